@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.21)
+project(unspool VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Whole, exact stack traces without frame pointers")
+
+include(CMakeDependentOption)
+include(GNUInstallDirs)
+
+option(UNSPOOL_TOOLS "Build the command and libunspool-symbols as well as libunspool"
+       ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(UNSPOOL_BPF "Build the eBPF sampler, with clang" ON UNSPOOL_TOOLS OFF)
+option(UNSPOOL_WERROR "Treat compiler warnings as errors" OFF)
+set(UNSPOOL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests" ${UNSPOOL_TOOLS})
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
+
+include(cmake/Layers.cmake)
+add_subdirectory(src)
+include(cmake/Install.cmake)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

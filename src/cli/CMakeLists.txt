@@ -1,0 +1,10 @@
+unspool_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
+add_executable(unspool ${sources})
+set_target_properties(unspool PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_definitions(unspool PRIVATE UNSPOOL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(unspool PRIVATE layer_store layer_sampler)
+
+file(GLOB extras CONFIGURE_DEPENDS *.cmake)
+foreach(extra ${extras})
+  include(${extra})
+endforeach()

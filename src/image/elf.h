@@ -1,0 +1,75 @@
+/* Bounds-checked views of a 64-bit little-endian ELF file, or of a module as it lies in memory.
+ *
+ * 1. Nothing here allocates or makes a system call, so a signal handler may use all of it.
+ * 2. What is damaged or cut off reads as absent.
+ * 3. An "address" is a link-time virtual address. Add the load bias to get a run-time one.
+ */
+#pragma once
+
+#include <elf.h>
+
+#include "image/bytes.h"
+
+struct elf {
+    struct bytes file;     /* empty for a loaded module, which has segments only */
+    uint64_t bias;         /* of a loaded module */
+    struct bytes segments; /* the program headers */
+    struct bytes sections; /* the section headers */
+    struct bytes section_names;
+    uint64_t entry;
+    uint16_t type, machine;
+};
+
+/* Returns NULL, or why the bytes can't be read, as words that fit after "FILE: ". */
+const char *usp_elf_open(struct elf *elf, struct bytes file);
+
+/* A module of this process, from its program headers. Its readable segments must stay mapped. */
+void usp_elf_open_loaded(struct elf *elf, struct bytes program_headers, uint64_t bias);
+
+/* False past the last one. */
+bool usp_elf_segment(const struct elf *elf, size_t index, Elf64_Phdr *segment);
+bool usp_elf_section(const struct elf *elf, size_t index, Elf64_Shdr *section);
+
+bool usp_elf_find_segment(const struct elf *elf, uint32_t type, Elf64_Phdr *segment);
+bool usp_elf_find_section(const struct elf *elf, const char *name, Elf64_Shdr *section);
+
+/* The PT_LOAD segment whose memory holds `address`. */
+bool usp_elf_segment_at(const struct elf *elf, uint64_t address, Elf64_Phdr *segment);
+
+/* "" if it has none. */
+const char *usp_elf_section_name(const struct elf *elf, const Elf64_Shdr *section);
+
+/* As stored, so possibly compressed. */
+struct bytes usp_elf_section_bytes(const struct elf *elf, const Elf64_Shdr *section);
+struct bytes usp_elf_segment_bytes(const struct elf *elf, const Elf64_Phdr *segment);
+
+/* From `address` to the end of what its segment takes from the file. */
+struct bytes usp_elf_bytes_at(const struct elf *elf, uint64_t address);
+
+/* The load bias that an executable mapping of the file implies. */
+bool usp_elf_code_bias(const struct elf *elf, uint64_t map_start, uint64_t map_size,
+                       uint64_t file_offset, uint64_t *bias);
+
+struct elf_note {
+    const char *owner;
+    uint32_t type;
+    struct bytes payload;
+};
+
+/* Takes the next note from a note segment or section whose header gives `alignment`. */
+bool usp_elf_next_note(struct reader *notes, uint64_t alignment, struct elf_note *note);
+
+struct bytes usp_elf_build_id(const struct elf *elf);
+
+struct elf_symbols {
+    struct bytes entries, names;
+};
+
+/* The table of type SHT_SYMTAB or SHT_DYNSYM. The latter is found without section headers too. */
+struct elf_symbols usp_elf_symbols(const struct elf *elf, uint32_t type);
+
+/* Returns the name of symbol `index` ("" if it has none), or NULL past the last one. */
+const char *usp_elf_symbol(const struct elf_symbols *symbols, size_t index, Elf64_Sym *symbol);
+
+/* The value of a tag in the dynamic segment. */
+bool usp_elf_dynamic(const struct elf *elf, int64_t tag, uint64_t *value);

@@ -1,0 +1,1 @@
+unspool_layer(unspool_static PkgConfig::GLIB)

@@ -1,0 +1,50 @@
+# What every .bats file loads: where things are, and a few checks.
+# shellcheck disable=SC2034 # the variables are for the tests
+
+bats_require_minimum_version 1.5.0
+
+UNSPOOL_SOURCE=${UNSPOOL_SOURCE:-$(realpath "${BASH_SOURCE[0]%/*}/../..")}
+UNSPOOL_BUILD=${UNSPOOL_BUILD:-$UNSPOOL_SOURCE/build}
+UNSPOOL=$UNSPOOL_BUILD/unspool
+FIXTURES=$UNSPOOL_SOURCE/tests/fixtures
+
+export DEBUGINFOD_URLS=
+export XDG_CACHE_HOME=$BATS_FILE_TMPDIR/cache
+
+# shellcheck source=scripts/lib/conda.sh
+source "$UNSPOOL_SOURCE/scripts/lib/conda.sh"
+
+fail() {
+    echo "$*" >&2
+    return 1
+}
+
+# assert_equal ACTUAL EXPECTED
+assert_equal() {
+    [[ $1 == "$2" ]] || fail "expected '$2', got '$1'"
+}
+
+# assert_matches TEXT EXTENDED_REGEX
+assert_matches() {
+    [[ $1 =~ $2 ]] || fail "no match for '$2' in: $1"
+}
+
+# refute_matches TEXT EXTENDED_REGEX
+refute_matches() {
+    [[ ! $1 =~ $2 ]] || fail "unwanted match for '$2' in: $1"
+}
+
+# assert_true EXPRESSION, in awk's arithmetic
+assert_true() {
+    awk "BEGIN { exit !($1) }" || fail "not true: $1"
+}
+
+need_root() {
+    ((EUID == 0)) || skip "needs root"
+}
+
+# need_conda NAME PACKAGE...: leaves the prefix of that conda-forge environment in CONDA_PREFIX_DIR.
+need_conda() {
+    command -v micromamba >/dev/null || skip "needs micromamba, to install ${*:2}"
+    CONDA_PREFIX_DIR=$(conda_prefix "$@")
+}
