@@ -1,0 +1,40 @@
+/* Where a command writes its profile: the options -o FILE (repeatable), --format and --source.
+ *
+ * 1. Whatever can be checked is checked before the command starts its work.
+ * 2. A file is written whole or not at all, and only its owner may read it.
+ * 3. A name that we chose never replaces a file.
+ */
+#pragma once
+
+#include <argp.h>
+
+#include "profile/profile.h"
+
+/* Start from {0}, and release with outputs_clear(). */
+struct outputs {
+    GPtrArray *paths;   /* as given; after outputs_write(), as written; "-" is standard output */
+    const char *format; /* --format: for "-", and for names with no known ending */
+    bool with_source;
+    bool named_by_us;
+};
+
+/* An argp child. In the parent's ARGP_KEY_INIT, point its child_inputs[] entry at the outputs. */
+extern const struct argp outputs_argp;
+
+enum outputs_flags {
+    /* Without -o, write unspool-DATE-TIME.html here. Otherwise a table goes to standard output. */
+    OUTPUTS_DEFAULT_TO_FILE = 1 << 0,
+    /* The profile will come from profile_compare(), which not every format can show. */
+    OUTPUTS_COMPARISON = 1 << 1,
+};
+
+/* Fills in the default, and fails if an output has no known format or cannot be created. */
+bool outputs_check(struct outputs *outputs, enum outputs_flags flags, GError **error);
+
+/* Writes every output, even after one fails, and reports the first failure. */
+bool outputs_write(struct outputs *outputs, struct profile *profile, GError **error);
+
+/* "a.html, b.svg", for a closing message. The caller frees it. */
+char *outputs_names(const struct outputs *outputs);
+
+void outputs_clear(struct outputs *outputs);

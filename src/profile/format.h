@@ -1,0 +1,35 @@
+/* The file formats, and the one way in and out of them. docs/formats.md describes each. */
+#pragma once
+
+#include "profile/profile.h"
+
+struct profile_format {
+    const char *name;   /* for --format */
+    const char *ending; /* of a file's name */
+    /* Appends the whole file, before compression. */
+    void (*write)(const struct profile *profile, GString *out);
+    bool gzipped;
+    bool shows_comparisons;
+};
+
+/* Ends with an entry that has no name. */
+extern const struct profile_format profile_formats[];
+
+/* NULL if there is none. */
+const struct profile_format *profile_format_named(const char *name);
+const struct profile_format *profile_format_of_path(const char *path);
+
+/* The bytes of the file. */
+GBytes *profile_encode(const struct profile *profile, const struct profile_format *format);
+
+struct profile_read_options {
+    const char *measure; /* which of a pprof file's sample types to read; NULL for its default */
+};
+
+/* Reads any format that we can, told by its content. `options` may be NULL. */
+struct profile *profile_decode(GBytes *file, const struct profile_read_options *options,
+                               GError **error);
+
+/* The same from a file, or from standard input for "-". Errors name the file. */
+struct profile *profile_load(const char *path, const struct profile_read_options *options,
+                             GError **error);

@@ -1,0 +1,211 @@
+/* The profile in memory. profile.h states the invariants. */
+#include "profile/profile.h"
+
+#include <string.h>
+
+/* An interner whose id 0 is `size` zero bytes. */
+static struct interner *table_new(size_t size)
+{
+    static const uint64_t zeros[4];
+    struct interner *table = interner_new();
+    interner_add(table, zeros, size);
+    return table;
+}
+
+struct profile *profile_new(void)
+{
+    struct profile *profile = g_new(struct profile, 1);
+    *profile = (struct profile){
+        .samples = g_array_new(false, false, sizeof(struct profile_sample)),
+        .events = g_array_new(false, false, sizeof(struct profile_event)),
+        .notes = g_array_new(false, false, sizeof(uint32_t)),
+        .source_lines = g_array_new(false, false, sizeof(struct profile_source_line)),
+        .strings = table_new(0),
+        .modules = table_new(sizeof(struct profile_module)),
+        .frames = table_new(sizeof(struct profile_frame)),
+        .stacks = table_new(0),
+        .label_sets = table_new(0),
+        .origins = table_new(sizeof(struct profile_origin)),
+        .sums = interner_new(),
+    };
+    profile->measure = profile_intern(profile, "cpu");
+    profile->unit = profile_intern(profile, "nanoseconds");
+    return profile;
+}
+
+void profile_free(struct profile *profile)
+{
+    if (!profile)
+        return;
+    g_array_unref(profile->samples);
+    g_array_unref(profile->events);
+    g_array_unref(profile->notes);
+    g_array_unref(profile->source_lines);
+    interner_free(profile->strings);
+    interner_free(profile->modules);
+    interner_free(profile->frames);
+    interner_free(profile->stacks);
+    interner_free(profile->label_sets);
+    interner_free(profile->origins);
+    interner_free(profile->sums);
+    g_free(profile);
+}
+
+uint32_t profile_intern(struct profile *profile, const char *text)
+{
+    return text ? profile_intern_bytes(profile, text, strlen(text)) : 0;
+}
+
+uint32_t profile_intern_bytes(struct profile *profile, const char *text, size_t size)
+{
+    if (size == 0 || g_utf8_validate_len(text, size, NULL))
+        return interner_add(profile->strings, text, size);
+
+    g_autoptr(GString) valid = g_string_sized_new(size);
+    const char *end = text + size, *invalid;
+    while (!g_utf8_validate_len(text, end - text, &invalid)) {
+        g_string_append_len(valid, text, invalid - text);
+        g_string_append_printf(valid, "\\x%02x", (uint8_t)*invalid);
+        text = invalid + 1;
+    }
+    g_string_append_len(valid, text, end - text);
+    return interner_add(profile->strings, valid->str, valid->len);
+}
+
+uint32_t profile_intern_module(struct profile *profile, const char *path, const char *build_id)
+{
+    struct profile_module module;
+    module.path = profile_intern(profile, path);
+    module.build_id = profile_intern(profile, build_id);
+    return interner_add(profile->modules, &module, sizeof module);
+}
+
+uint32_t profile_intern_frame(struct profile *profile, struct profile_frame frame)
+{
+    return interner_add(profile->frames, &frame, sizeof frame);
+}
+
+uint32_t profile_intern_stack(struct profile *profile, const uint32_t *leaf_first, size_t depth)
+{
+    return interner_add(profile->stacks, leaf_first, depth * sizeof *leaf_first);
+}
+
+uint32_t profile_intern_origin(struct profile *profile, struct profile_origin origin)
+{
+    return interner_add(profile->origins, &origin, sizeof origin);
+}
+
+uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char *key,
+                            const char *value)
+{
+    struct profile_label added;
+    added.key = profile_intern(profile, key);
+    added.value = profile_intern(profile, value);
+
+    /* Sorted by key, so that the order of the calls does not matter. */
+    struct profile_labels old = profile_labels(profile, labels);
+    g_autofree struct profile_label *items = g_new(struct profile_label, old.count + 1);
+    size_t count = 0;
+    for (size_t i = 0; i < old.count; i++)
+        if (old.items[i].key < added.key)
+            items[count++] = old.items[i];
+    items[count++] = added;
+    for (size_t i = 0; i < old.count; i++)
+        if (old.items[i].key > added.key)
+            items[count++] = old.items[i];
+    return interner_add(profile->label_sets, items, count * sizeof *items);
+}
+
+void profile_add(struct profile *profile, struct profile_sample sample)
+{
+    if (!profile->timed) {
+        uint32_t key[] = {sample.stack, sample.origin, sample.cut_reason,
+                          sample.off_cpu | sample.baseline << 1};
+        uint32_t index = interner_add(profile->sums, key, sizeof key);
+        if (index < profile->samples->len) {
+            struct profile_sample *sum =
+                &g_array_index(profile->samples, struct profile_sample, index);
+            sum->count += sample.count;
+            sum->weight += sample.weight;
+            return;
+        }
+        sample.time_ns = 0;
+    }
+    g_array_append_val(profile->samples, sample);
+}
+
+void profile_note(struct profile *profile, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+
+    uint32_t strings_before = interner_count(profile->strings);
+    uint32_t note = profile_intern(profile, text);
+    for (guint i = 0; note < strings_before && i < profile->notes->len; i++)
+        if (g_array_index(profile->notes, uint32_t, i) == note)
+            return;
+    g_array_append_val(profile->notes, note);
+}
+
+const char *profile_string(const struct profile *profile, uint32_t id)
+{
+    return interner_value(profile->strings, id);
+}
+
+const struct profile_module *profile_module(const struct profile *profile, uint32_t id)
+{
+    return interner_value(profile->modules, id);
+}
+
+const struct profile_frame *profile_frame(const struct profile *profile, uint32_t id)
+{
+    return interner_value(profile->frames, id);
+}
+
+struct profile_stack profile_stack(const struct profile *profile, uint32_t id)
+{
+    return (struct profile_stack){interner_value(profile->stacks, id),
+                                  interner_size(profile->stacks, id) / sizeof(uint32_t)};
+}
+
+const struct profile_origin *profile_origin(const struct profile *profile, uint32_t id)
+{
+    return interner_value(profile->origins, id);
+}
+
+struct profile_labels profile_labels(const struct profile *profile, uint32_t id)
+{
+    size_t size = interner_size(profile->label_sets, id);
+    return (struct profile_labels){interner_value(profile->label_sets, id),
+                                   size / sizeof(struct profile_label)};
+}
+
+const char *profile_label(const struct profile *profile, uint32_t labels, const char *key)
+{
+    struct profile_labels set = profile_labels(profile, labels);
+    for (size_t i = 0; i < set.count; i++)
+        if (strcmp(profile_string(profile, set.items[i].key), key) == 0)
+            return profile_string(profile, set.items[i].value);
+    return NULL;
+}
+
+bool profile_weighs_time(const struct profile *profile)
+{
+    return strcmp(profile_string(profile, profile->unit), "nanoseconds") == 0;
+}
+
+struct profile_totals profile_totals(const struct profile *profile, bool baseline)
+{
+    struct profile_totals totals = {0};
+    for (guint i = 0; i < profile->samples->len; i++) {
+        const struct profile_sample *sample = profile_sample(profile, i);
+        if (sample->baseline != baseline)
+            continue;
+        totals.count += sample->count;
+        totals.weight += sample->weight;
+        totals.whole += sample->cut_reason ? 0 : sample->count;
+    }
+    return totals;
+}

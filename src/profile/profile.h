@@ -1,0 +1,165 @@
+/* A profile in memory: samples, and the tables of distinct things that they point into.
+ *
+ * 1. Strings, modules, frames, stacks, label sets and origins are interned: equal values have equal
+ *    ids. Ids count up from 0, which is each table's empty value, and mean nothing in another
+ *    profile. Pointers to interned values last as long as the profile.
+ * 2. Every string is valid UTF-8 with no NUL: other bytes are spelled \xNN as they come in.
+ * 3. Nothing here locks, and nothing fails: GLib aborts when memory runs out.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "profile/interner.h"
+
+#define PROFILE_ERROR g_quark_from_static_string("unspool-profile")
+
+/* Stored in files: add new kinds at the end. */
+enum frame_kind {
+    FRAME_PROGRAM,
+    FRAME_LIBRARY,
+    FRAME_KERNEL,
+    FRAME_INTERPRETED,
+    FRAME_JIT,
+    FRAME_KIND_COUNT,
+};
+
+struct profile_module {
+    uint32_t path;     /* string */
+    uint32_t build_id; /* string, in lower-case hex */
+};
+
+/* One logical frame: an inlined call has its own. */
+struct profile_frame {
+    uint32_t function; /* string: demangled, or "file+0xSTART"; writers add the kernel's "_[k]" */
+    uint32_t file;     /* string */
+    uint32_t line;
+    uint32_t module;
+    uint16_t kind;    /* enum frame_kind */
+    uint16_t inlined; /* 1 if it was inlined into the next frame towards the root */
+};
+
+struct profile_stack {
+    const uint32_t *frames; /* the leaf comes first */
+    size_t depth;
+};
+
+struct profile_label {
+    uint32_t key, value; /* strings */
+};
+
+struct profile_labels {
+    const struct profile_label *items; /* each key once */
+    size_t count;
+};
+
+/* Where a sample was taken. Whatever is unknown is 0. */
+struct profile_origin {
+    uint32_t pid, tid;
+    uint32_t process, thread; /* strings */
+    uint32_t labels;          /* label set: "cgroup", "host" and any others */
+};
+
+/* One sample, or the sum of several. */
+struct profile_sample {
+    uint64_t time_ns; /* since the profile's start_ns; ignored unless the profile is `timed` */
+    uint64_t count;   /* how many samples this stands for */
+    uint64_t weight;  /* of all of them, in the profile's unit: count * period for CPU time */
+    uint32_t stack;
+    uint32_t origin;
+    uint32_t cut_reason; /* string: why the stack was cut short, in a few words; 0 if it is whole */
+    bool off_cpu;        /* the thread was blocked from time_ns, for `weight` nanoseconds */
+    bool baseline;       /* in a comparison: it belongs to the earlier side */
+};
+
+enum profile_phase { PROFILE_BEGIN, PROFILE_END, PROFILE_INSTANT };
+
+/* An event of an execution trace. Only the Chrome trace format writes these. */
+struct profile_event {
+    uint64_t time_ns;
+    uint32_t name; /* string */
+    uint32_t stack;
+    uint32_t origin;
+    uint32_t cut_reason;
+    enum profile_phase phase;
+};
+
+/* The text of one source line, present only when the user asked for it. */
+struct profile_source_line {
+    uint32_t file, line, text;
+};
+
+enum profile_comparison { PROFILE_SINGLE, PROFILE_COMPARE_SHARE, PROFILE_COMPARE_ABSOLUTE };
+
+struct profile {
+    /* Whoever fills the profile sets these. */
+    uint32_t title;       /* string: the command line, the target or the query */
+    uint32_t measure;     /* string: "cpu" at first; "off-cpu", "wall", "events"... */
+    uint32_t unit;        /* string: of weights; "nanoseconds" at first; "count", "bytes"... */
+    uint64_t period;      /* the weight of one sample; 0 if there is no such thing */
+    uint64_t start_ns;    /* since the Unix epoch; 0 if unknown */
+    uint64_t duration_ns; /* 0 if unknown */
+    uint64_t lost;        /* samples that were taken but never arrived */
+    bool timed;           /* samples have times; false at first */
+    bool ends_unknown;    /* from a tool that does not say whether its stacks are whole */
+    enum profile_comparison comparison;
+
+    GArray *samples;      /* struct profile_sample, in any order */
+    GArray *events;       /* struct profile_event */
+    GArray *notes;        /* uint32_t strings: what a reader should know, such as what is missing */
+    GArray *source_lines; /* struct profile_source_line */
+
+    /* interner_count() of each bounds its ids. */
+    struct interner *strings, *modules, *frames, *stacks, *label_sets, *origins;
+    struct interner *sums; /* private to profile_add() */
+};
+
+struct profile *profile_new(void);
+void profile_free(struct profile *profile);
+typedef struct profile Profile; /* for g_autoptr */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Profile, profile_free)
+
+/* Each returns the value's id. NULL is the empty string. */
+uint32_t profile_intern(struct profile *profile, const char *text);
+uint32_t profile_intern_bytes(struct profile *profile, const char *text, size_t size);
+uint32_t profile_intern_module(struct profile *profile, const char *path, const char *build_id);
+uint32_t profile_intern_frame(struct profile *profile, struct profile_frame frame);
+uint32_t profile_intern_stack(struct profile *profile, const uint32_t *leaf_first, size_t depth);
+uint32_t profile_intern_origin(struct profile *profile, struct profile_origin origin);
+/* The label set that is `labels` with `key` set to `value`. Start from 0. */
+uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char *key,
+                            const char *value);
+
+/* A timed profile keeps each sample. Any other sums those that differ only in count and weight, so
+ * its memory follows the number of distinct stacks. Set `timed` before the first. */
+void profile_add(struct profile *profile, struct profile_sample sample);
+
+/* Adds a note, unless it is already there. */
+void profile_note(struct profile *profile, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+const char *profile_string(const struct profile *profile, uint32_t id);
+const struct profile_module *profile_module(const struct profile *profile, uint32_t id);
+const struct profile_frame *profile_frame(const struct profile *profile, uint32_t id);
+struct profile_stack profile_stack(const struct profile *profile, uint32_t id);
+const struct profile_origin *profile_origin(const struct profile *profile, uint32_t id);
+struct profile_labels profile_labels(const struct profile *profile, uint32_t id);
+/* The value of `key` in a label set, or NULL. */
+const char *profile_label(const struct profile *profile, uint32_t labels, const char *key);
+
+static inline const struct profile_sample *profile_sample(const struct profile *profile, size_t i)
+{
+    return &g_array_index(profile->samples, struct profile_sample, i);
+}
+
+/* Whether weights are nanoseconds. */
+bool profile_weighs_time(const struct profile *profile);
+
+struct profile_totals {
+    uint64_t count, weight;
+    uint64_t whole; /* of `count`, those whose stacks were not cut short */
+};
+
+/* Sums one side of a comparison. Any other profile has only the side that is not the baseline. */
+struct profile_totals profile_totals(const struct profile *profile, bool baseline);
