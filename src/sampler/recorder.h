@@ -1,0 +1,64 @@
+/* Follows processes and threads through a sampler's reports, and gathers their samples.
+ *
+ * 1. Reports come in order of time, which is CLOCK_MONOTONIC in nanoseconds.
+ * 2. A process or thread that no report introduced is read from /proc when it first shows up.
+ * 3. Nothing that a report points to is kept, so stack bytes go no further than the walk.
+ */
+#pragma once
+
+#include "profile/profile.h"
+#include "target/space.h"
+
+struct memory;
+struct recorder;
+struct registers;
+
+enum user_stack {
+    USER_STACK_NONE,   /* a kernel thread, or a process between two programs */
+    USER_STACK_WALKED, /* `frames` is set */
+    USER_STACK_RAW,    /* `registers` and `memory` are set */
+    USER_STACK_32_BIT, /* which we don't walk */
+};
+
+struct sample {
+    uint64_t time_ns, weight_ns;
+    pid_t pid, tid;
+    bool off_cpu;
+
+    const uint64_t *kernel_frames; /* the leaf comes first */
+    size_t kernel_depth;
+
+    enum user_stack user;
+    const uint64_t *frames; /* a whole stack, as space_walk() would give it */
+    size_t depth;
+    uint64_t generation; /* of the space that they were walked against */
+    const struct registers *registers;
+    const struct memory *memory;
+
+    struct bytes interpreter; /* the interpreter's frames at that moment, if any */
+};
+
+uint64_t monotonic_ns(void);
+
+void recorder_sample(struct recorder *recorder, const struct sample *sample);
+
+/* Adds a sample with the stack of the thread's last one. False if it has had none. */
+bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns,
+                     bool off_cpu);
+
+/* A new thread, which is a new process if `pid` differs from `parent_pid`. */
+void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
+                   pid_t tid);
+/* Empties the process's space, and leaves it one thread. */
+void recorder_exec(struct recorder *recorder, pid_t pid, const char *name);
+void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name);
+void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file);
+void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns);
+void recorder_lose(struct recorder *recorder, uint64_t samples);
+
+/* Reads the process's mappings afresh from /proc, for a sampler that is not told of changes. */
+struct space *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid);
+struct space *recorder_space(struct recorder *recorder, pid_t pid, pid_t tid);
+
+/* Says, once, what a reader of the profile should know. */
+void recorder_note(struct recorder *recorder, const char *format, ...) G_GNUC_PRINTF(2, 3);

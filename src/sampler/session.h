@@ -1,0 +1,62 @@
+/* A recording: targets and options in, profiles out.
+ *
+ * 1. Every call on a session comes from the thread that started it.
+ * 2. From session_start() on, SIGINT, SIGTERM, SIGHUP and SIGQUIT are blocked, and end the session.
+ *    Start other threads afterwards, so that they block them too.
+ * 3. Everything that a session holds in the kernel hangs on a descriptor, so it goes when we do.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "profile/profile.h"
+
+enum sampler_kind { SAMPLER_AUTO, SAMPLER_BPF, SAMPLER_STREAM, SAMPLER_PTRACE };
+
+enum session_measure { MEASURE_CPU, MEASURE_OFF_CPU, MEASURE_WALL };
+
+struct session_options {
+    /* The target: exactly one of these. */
+    char **command;
+    pid_t pid;
+    const char *cgroup; /* a directory, or a path as /proc/PID/cgroup gives it */
+    bool whole_system;
+
+    unsigned frequency;   /* in Hz; 0 for the sampler's default */
+    uint64_t duration_ns; /* 0 for no limit */
+    enum session_measure measure;
+    enum sampler_kind sampler;
+    bool frame_pointers;     /* walk them, and no tables */
+    bool interpreter_frames; /* keep the C frames of an interpreter's own loop */
+    bool summed;             /* profiles keep no sample times */
+    bool symbols_only;       /* names come from symbol tables: no lines, inlines or debug files */
+};
+
+/* Starts to sample, and lets the command run. The options must outlive the session. */
+struct session *session_start(const struct session_options *options, GError **error);
+
+/* Samples for `span_ns` more. Returns false when the session is over, because the target has ended,
+ * the duration has passed or a signal said so. Sampling has then stopped. */
+bool session_run(struct session *session, uint64_t span_ns);
+
+/* Hands over what was sampled since the last call, while sampling goes on. Origins have the labels
+ * "cgroup" and "build_id" (of the process's program), where those are known. */
+struct profile *session_take_profile(struct session *session);
+
+/* Since the start. */
+struct session_progress {
+    const char *sampler;
+    uint64_t elapsed_ns;
+    uint64_t samples;
+    uint64_t with_user_stack;  /* the rest ran in the kernel alone */
+    uint64_t whole;            /* of those with a user stack */
+    uint64_t walked_in_kernel; /* likewise */
+    uint64_t lost;
+};
+
+struct session_progress session_progress(const struct session *session);
+
+/* Waits for the command, if there is one, to end. Returns its wait status, or else 0. */
+int session_wait(struct session *session);
+
+void session_free(struct session *session);

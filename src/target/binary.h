@@ -1,0 +1,62 @@
+/* The files that targets run, each opened once, whatever the number of processes that map it.
+ *
+ * 1. Targets control these files and root may be the reader. So only regular files are opened,
+ * paths resolve inside the target's root, and a file must have the inode that the kernel reported.
+ * 2. A binary is known by its file's identity, never by its path or the build id that it claims.
+ * 3. A file may shrink while we have it mapped: the lost pages then read as zeros.
+ */
+#pragma once
+
+#include <glib.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "image/elf.h"
+
+#define TARGET_ERROR g_quark_from_static_string("unspool-target")
+
+struct binary {
+    char *path; /* as the first process to map it saw it */
+    int fd;     /* -1 if it came from bytes */
+    int root;   /* that process's root directory; -1 if it is ours */
+    struct elf elf;
+    struct bytes build_id;
+    struct stat identity; /* when it was opened */
+    GData *attachments;   /* what other layers keep for it, freed with it */
+};
+
+/* Binaries are reference-counted. Both accept NULL. */
+struct binary *binary_ref(struct binary *binary);
+void binary_unref(struct binary *binary);
+
+struct binary *binary_open(const char *path, GError **error);
+
+/* From an image that has no file, such as a vDSO. Copies the bytes. NULL unless they are ELF. */
+struct binary *binary_from_bytes(const char *name, struct bytes image);
+
+/* False once the file has been written to, after which its contents say nothing about old samples.
+ */
+bool binary_is_intact(const struct binary *binary);
+
+/* A file as the kernel reports it in a mapping. */
+struct mapped_file {
+    uint64_t start, end, offset;
+    uint64_t device, inode; /* 0 for anonymous memory */
+    const char *path;       /* in the process's own root; may end in " (deleted)" */
+    uint64_t time_ns;       /* when it was mapped, by CLOCK_MONOTONIC; 0 if it is mapped now */
+};
+
+/* The set of open binaries. */
+struct binaries *binaries_new(void);
+void binaries_free(struct binaries *binaries);
+
+/* The binary behind a mapping of thread `tid`, which may have ended since. NULL if it is not ELF or
+ * can't be had. Take a reference to keep it past binaries_trim(). */
+struct binary *binaries_find(struct binaries *binaries, pid_t tid, const struct mapped_file *file);
+
+/* Lets go of those that binaries_find() has not returned since the last call, and nobody holds. */
+void binaries_trim(struct binaries *binaries);
+
+/* Opens a regular file to read, by its path inside the directory `root` (-1 for ours), which links
+ * cannot leave. Never blocks on a pipe or opens a device. Returns -1 with errno on failure. */
+int open_regular_file(int root, const char *path, struct stat *status);
