@@ -12,8 +12,8 @@ const char *argp_program_version = "unspool " UNSPOOL_VERSION;
 extern const struct command *const __start_unspool_commands[] __attribute__((weak));
 extern const struct command *const __stop_unspool_commands[] __attribute__((weak));
 
-#define FOR_EACH_COMMAND(entry)                                         \
-    for (const struct command *const *entry = __start_unspool_commands; \
+#define FOR_EACH_COMMAND(entry)                                           \
+    for (const struct command *const *(entry) = __start_unspool_commands; \
          (entry) < __stop_unspool_commands; (entry)++)
 
 void cli_say(const char *format, ...)

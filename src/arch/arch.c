@@ -1,0 +1,42 @@
+/* Registers, from the layouts in which the kernel hands them over. */
+#include "arch/arch.h"
+
+const struct arch *usp_arch_for(uint16_t elf_machine)
+{
+    static const struct arch *const all[] = {&usp_x86_64, &usp_aarch64};
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+        if (all[i]->elf_machine == elf_machine)
+            return all[i];
+    return NULL;
+}
+
+bool usp_registers_from_user(const struct arch *arch, struct bytes user_regs,
+                             struct registers *registers)
+{
+    *registers = (struct registers){0};
+    for (unsigned i = 0; i < arch->register_count; i++) {
+        uint64_t value;
+        if (!bytes_copy(user_regs, 8 * arch->user_word[i], &value, sizeof value))
+            return false;
+        register_set(registers, i, value);
+    }
+    return true;
+}
+
+void usp_registers_from_ucontext(const struct arch *arch, const void *ucontext,
+                                 struct registers *registers)
+{
+    for (unsigned i = 0; i < arch->register_count; i++)
+        memcpy(&registers->value[i], (const char *)ucontext + 8 * arch->ucontext_word[i], 8);
+    registers->known = REGISTER_BIT(arch->register_count) - 1;
+}
+
+struct rule usp_signal_rule(const struct arch *arch)
+{
+    return (struct rule){
+        .kind = RULE_SIGNAL,
+        .cfa_offset = arch->ucontext_offset + 8 * arch->ucontext_word[arch->sp],
+        .ra_offset = arch->ucontext_offset + 8 * arch->ucontext_word[arch->pc],
+        .fp_offset = arch->ucontext_offset + 8 * arch->ucontext_word[arch->fp],
+    };
+}

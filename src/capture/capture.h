@@ -1,0 +1,28 @@
+/* Capturing this thread's stack, for the rest of the library. All is async-signal-safe. */
+#pragma once
+
+#include <unspool/base.h>
+
+#include "arch/native.h"
+#include "arch/step.h"
+
+/* A frame that has called into the library. */
+struct caller {
+    uint64_t pc, sp, fp;
+};
+
+/* The caller of the function that this stands in, which must be marked CAPTURE_ENTRY. */
+#define THIS_CALLER()                                                           \
+    ((struct caller){(uintptr_t)__builtin_return_address(0) & native_pc_mask(), \
+                     (uintptr_t)__builtin_dwarf_cfa(), *(uint64_t *)__builtin_frame_address(0)})
+
+#define CAPTURE_ENTRY __attribute__((noinline))
+
+/* Both store up to `capacity` frame words (see arch/step.h), and return how many. */
+size_t usp_capture_from(const struct caller *caller, uint64_t *frames, size_t capacity,
+                        enum unspool_end *end);
+size_t usp_capture_context(const void *ucontext, uint64_t *frames, size_t capacity,
+                           enum unspool_end *end);
+
+/* unspool_stack_id, from `caller` outwards. */
+uint32_t usp_stack_id_from(const struct caller *caller);

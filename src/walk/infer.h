@@ -1,0 +1,18 @@
+/* Frames in code that no unwind information covers. The invariants of walk.h hold here too. */
+#pragma once
+
+#include "walk/walk.h"
+
+enum inference {
+    INFERRED_NOTHING,
+    INFERRED_FROM_CODE,  /* the row holds whenever this binary is at this pc, so it may be cached */
+    INFERRED_FROM_STATE, /* it holds for this frame only */
+};
+
+/* Makes a row for the walk's current frame, which is not a signal trampoline. An entry routine
+ * gets an undefined return address. A register whose fate is unknown must be LOCATION_UNDEFINED. */
+enum inference usp_infer_row(struct walk *walk, struct row *row);
+
+/* Whether an inferred return address is to be believed. `code` is where it lies. A signal
+ * trampoline is believed without asking. */
+bool usp_infer_believes(struct space *space, const struct code *code, uint64_t return_address);

@@ -1,0 +1,48 @@
+/* What a walk sees of a process, whether this one, a sample, a stopped one or a core. */
+#pragma once
+
+#include "rules/unwind_info.h"
+
+/* Executable memory. */
+struct code {
+    const struct unwind_info *info; /* NULL if no binary backs it, as with JIT code */
+    uint64_t bias;                  /* run-time address - link-time address */
+};
+
+/* Embed this in the state that its functions need. */
+struct space {
+    const struct arch *arch;
+    uint64_t pc_mask; /* strips a signature from a return address */
+
+    /* Stack memory that can be read directly, and where it lies in the process. May be empty. */
+    struct bytes stack;
+    uint64_t stack_address;
+
+    /* Reads any other memory, and fails if it can't. May be NULL. */
+    bool (*read)(struct space *space, uint64_t address, void *out, size_t size);
+
+    /* False unless `address` is executable. `code->info` is good until the next call. */
+    bool (*find_code)(struct space *space, uint64_t address, struct code *code);
+};
+
+/* Every read of a walk goes through here. */
+static inline bool space_read(struct space *space, uint64_t address, void *out, size_t size)
+{
+    return bytes_copy(space->stack, address - space->stack_address, out, size) ||
+           (space->read && space->read(space, address, out, size));
+}
+
+/* A read_word_fn over a struct space. */
+static inline bool space_read_word(void *space, uint64_t address, uint64_t *word)
+{
+    return space_read(space, address, word, sizeof *word);
+}
+
+/* Reads instructions: from the binary if `code` has one, else from memory. */
+static inline bool space_read_code(struct space *space, const struct code *code, uint64_t address,
+                                   void *out, size_t size)
+{
+    if (code->info)
+        return bytes_copy(usp_elf_bytes_at(&code->info->elf, address - code->bias), 0, out, size);
+    return space_read(space, address, out, size);
+}

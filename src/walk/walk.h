@@ -1,0 +1,55 @@
+/* The walker: from registers and memory to frames, and why they ended.
+ *
+ * 1. The fast path follows packed rules, and knows only the pc, sp and fp. When a row needs more,
+ *    the walk starts again on the general path, which tracks every register through full rows.
+ * 2. A frame is yielded only if it was interrupted or its address is code.
+ * 3. Every walk ends: sp rises, but for a bounded number of moves to another stack.
+ * 4. Nothing here allocates or locks.
+ */
+#pragma once
+
+#include <unspool/base.h>
+
+#include "walk/space.h"
+
+enum walk_path {
+    WALK_FAST,
+    WALK_GENERAL,
+    WALK_FRAME_POINTERS, /* for comparison: takes every function to keep a frame pointer */
+};
+
+struct walk {
+    struct space *space;
+    enum walk_path path;
+    const struct registers *origin; /* where the general path starts from */
+
+    /* The current frame. */
+    struct frame frame;
+    bool inferred;
+    bool in_code; /* false for a wild pc, and then `code` is zero */
+    struct code code;
+    struct registers registers; /* only on the general path */
+
+    enum unspool_end end; /* once usp_walk_next has returned false */
+    uint64_t lowest_sp;   /* on the current stack */
+    unsigned stack_switches;
+};
+
+/* Stands on the interrupted frame that `registers` describe, which must outlive the walk. They
+ * need the pc, sp and fp, and the link register where the CPU has one. */
+void usp_walk_begin(struct walk *walk, struct space *space, const struct registers *registers,
+                    enum walk_path path);
+
+/* Moves to the caller. At the last frame, stays there, sets `end` and returns false. */
+bool usp_walk_next(struct walk *walk);
+
+/* The current frame as one word. See arch/step.h. */
+static inline uint64_t walk_frame_word(const struct walk *walk)
+{
+    return frame_word_pc(walk->frame.pc) | (walk->frame.interrupted ? FRAME_INTERRUPTED : 0) |
+           (walk->inferred ? FRAME_INFERRED : 0);
+}
+
+/* Stores the words of up to `capacity` frames, innermost first, and returns how many. */
+size_t usp_walk(struct space *space, const struct registers *registers, enum walk_path path,
+                uint64_t *frames, size_t capacity, enum unspool_end *end);
