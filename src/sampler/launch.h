@@ -14,7 +14,8 @@
 struct launch {
     char *program; /* as found on the PATH */
     pid_t pid;
-    int gate;   /* a socket to the child, which its exec closes */
+    int gate; /* a socket to the child, which its exec closes */
+    bool released;
     bool ended; /* whoever reaps the command sets these two */
     int wait_status;
 };

@@ -7,15 +7,14 @@
 #pragma once
 
 #include "profile/profile.h"
-#include "target/space.h"
+#include "target/clock.h"
+#include "target/walk.h"
 
-struct memory;
 struct recorder;
-struct registers;
 
 enum user_stack {
     USER_STACK_NONE,   /* a kernel thread, or a process between two programs */
-    USER_STACK_WALKED, /* `frames` is set */
+    USER_STACK_WALKED, /* `walked` and `generation` are set */
     USER_STACK_RAW,    /* `registers` and `memory` are set */
     USER_STACK_32_BIT, /* which we don't walk */
 };
@@ -29,16 +28,13 @@ struct sample {
     size_t kernel_depth;
 
     enum user_stack user;
-    const uint64_t *frames; /* a whole stack, as space_walk() would give it */
-    size_t depth;
-    uint64_t generation; /* of the space that they were walked against */
+    struct walked_stack walked;
+    uint64_t generation; /* of the layout that it was walked against */
     const struct registers *registers;
     const struct memory *memory;
 
     struct bytes interpreter; /* the interpreter's frames at that moment, if any */
 };
-
-uint64_t monotonic_ns(void);
 
 void recorder_sample(struct recorder *recorder, const struct sample *sample);
 
@@ -49,7 +45,7 @@ bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uin
 /* A new thread, which is a new process if `pid` differs from `parent_pid`. */
 void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
                    pid_t tid);
-/* Empties the process's space, and leaves it one thread. */
+/* Empties the process's layout, and leaves it one thread. */
 void recorder_exec(struct recorder *recorder, pid_t pid, const char *name);
 void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name);
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file);
@@ -57,8 +53,8 @@ void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns);
 void recorder_lose(struct recorder *recorder, uint64_t samples);
 
 /* Reads the process's mappings afresh from /proc, for a sampler that is not told of changes. */
-struct space *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid);
-struct space *recorder_space(struct recorder *recorder, pid_t pid, pid_t tid);
+struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid);
+struct layout *recorder_layout(struct recorder *recorder, pid_t pid, pid_t tid);
 
 /* Says, once, what a reader of the profile should know. */
 void recorder_note(struct recorder *recorder, const char *format, ...) G_GNUC_PRINTF(2, 3);

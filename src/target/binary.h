@@ -21,8 +21,10 @@ struct binary {
     int root;   /* that process's root directory; -1 if it is ours */
     struct elf elf;
     struct bytes build_id;
-    struct stat identity; /* when it was opened */
-    GData *attachments;   /* what other layers keep for it, freed with it */
+    struct stat identity;  /* when it was opened */
+    GData *attachments;    /* what other layers keep for it, freed with it */
+    unsigned symbol_flags; /* enum unspool_symbols_flags, for when its names are first needed */
+    unsigned references;
 };
 
 /* Binaries are reference-counted. Both accept NULL. */
@@ -30,6 +32,9 @@ struct binary *binary_ref(struct binary *binary);
 void binary_unref(struct binary *binary);
 
 struct binary *binary_open(const char *path, GError **error);
+
+/* Takes over the descriptor, whatever happens. */
+struct binary *binary_from_fd(const char *path, int fd, GError **error);
 
 /* From an image that has no file, such as a vDSO. Copies the bytes. NULL unless they are ELF. */
 struct binary *binary_from_bytes(const char *name, struct bytes image);

@@ -1,0 +1,98 @@
+/* Forks the command and holds it at a gate: a socket that it reads before its exec.
+ *
+ * A byte opens the gate. If we close it instead, or die, the command exits. It answers a failed
+ * exec with its errno.
+ */
+#include "sampler/launch.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { CANNOT_RUN = 126, NOT_FOUND = 127 };
+
+static bool fail(const char *name, int cause, GError **error)
+{
+    g_set_error(
+        error, LAUNCH_ERROR, cause == ENOENT ? NOT_FOUND : CANNOT_RUN, "cannot run %s: %s", name,
+        cause == ENOENT && !strchr(name, '/') ? "no such command on the PATH" : g_strerror(cause));
+    return false;
+}
+
+static _Noreturn void wait_and_exec(int gate, const char *program, char **command)
+{
+    char go;
+    if (TEMP_FAILURE_RETRY(read(gate, &go, 1)) == 1) {
+        /* Unlike execv, this runs a script with no #! line through the shell. */
+        execvp(program, command);
+        int cause = errno;
+        send(gate, &cause, sizeof cause, MSG_NOSIGNAL);
+    }
+    _exit(CANNOT_RUN);
+}
+
+bool launch_prepare(struct launch *launch, char **command, GError **error)
+{
+    g_autofree char *program = g_find_program_in_path(command[0]);
+    if (!program)
+        return fail(command[0],
+                    strchr(command[0], '/') && access(command[0], F_OK) == 0 ? EACCES : ENOENT,
+                    error);
+    int gate[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) != 0)
+        return fail(command[0], errno, error);
+    pid_t pid = fork();
+    if (pid == 0) {
+        close(gate[0]);
+        /* A script sees the name that it was run by. */
+        wait_and_exec(gate[1], strchr(command[0], '/') ? command[0] : program, command);
+    }
+    int cause = errno;
+    close(gate[1]);
+    if (pid < 0) {
+        close(gate[0]);
+        return fail(command[0], cause, error);
+    }
+    /* If our parent ignores SIGCHLD then so do we, and the exit status would be thrown away. */
+    signal(SIGCHLD, SIG_DFL);
+    *launch = (struct launch){.program = g_steal_pointer(&program), .pid = pid, .gate = gate[0]};
+    return true;
+}
+
+void launch_release(struct launch *launch)
+{
+    launch->released = send(launch->gate, "", 1, MSG_NOSIGNAL) == 1;
+}
+
+bool launch_poll(struct launch *launch)
+{
+    siginfo_t info = {0};
+    if (!launch->ended && waitid(P_PID, launch->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+        info.si_pid && info.si_code != CLD_TRAPPED && info.si_code != CLD_STOPPED)
+        launch->ended = waitpid(launch->pid, &launch->wait_status, 0) > 0;
+    return launch->ended;
+}
+
+bool launch_check(struct launch *launch, GError **error)
+{
+    int cause;
+    if (recv(launch->gate, &cause, sizeof cause, MSG_DONTWAIT) != sizeof cause)
+        return true;
+    if (cause != ENOENT)
+        return fail(launch->program, cause, error);
+    g_set_error(error, LAUNCH_ERROR, NOT_FOUND,
+                "cannot run %s: its interpreter or loader is missing", launch->program);
+    return false;
+}
+
+void launch_clear(struct launch *launch)
+{
+    if (!launch->program)
+        return;
+    close(launch->gate);
+    if (!launch->released && !launch->ended)
+        waitpid(launch->pid, NULL, 0);
+    g_clear_pointer(&launch->program, g_free);
+}

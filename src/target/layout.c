@@ -1,0 +1,203 @@
+/* Keeps a process's executable mappings sorted as they change. */
+#include "target/layout.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "arch/native.h"
+#include "target/procfs.h"
+#include "target/runtime_jit.h"
+
+static uint64_t last_generation;
+
+static struct mapping *mapping_at(const struct layout *layout, size_t index)
+{
+    return &g_array_index(layout->mappings, struct mapping, index);
+}
+
+static void hold(const struct mapping *mapping)
+{
+    binary_ref(mapping->binary);
+    if (mapping->path)
+        g_ref_string_acquire(mapping->path);
+}
+
+static void drop(void *data)
+{
+    struct mapping *mapping = data;
+    binary_unref(mapping->binary);
+    if (mapping->path)
+        g_ref_string_release(mapping->path);
+}
+
+struct layout *layout_new(pid_t pid, uint16_t machine)
+{
+    struct layout *layout = g_rc_box_new0(struct layout);
+    layout->pid = pid;
+    layout->machine = machine ? machine : NATIVE_ARCH->elf_machine;
+    layout->generation = ++last_generation;
+    layout->mappings = g_array_new(false, false, sizeof(struct mapping));
+    g_array_set_clear_func(layout->mappings, drop);
+    return layout;
+}
+
+struct layout *layout_copy(const struct layout *parent, pid_t pid)
+{
+    struct layout *layout = layout_new(pid, parent->machine);
+    layout->program = binary_ref(parent->program);
+    g_array_append_vals(layout->mappings, parent->mappings->data, parent->mappings->len);
+    for (size_t i = 0; i < layout->mappings->len; i++)
+        hold(mapping_at(layout, i));
+    if (parent->jit)
+        layout->jit = jit_names_new(pid);
+    return layout;
+}
+
+struct layout *layout_ref(struct layout *layout)
+{
+    return g_rc_box_acquire(layout);
+}
+
+static void release(void *data)
+{
+    struct layout *layout = data;
+    g_datalist_clear(&layout->attachments);
+    g_array_unref(layout->mappings);
+    binary_unref(layout->program);
+    g_clear_pointer(&layout->jit, jit_names_free);
+}
+
+void layout_unref(struct layout *layout)
+{
+    g_rc_box_release_full(layout, release);
+}
+
+/* The index of the first mapping that ends after `address`. */
+static size_t search(const struct layout *layout, uint64_t address)
+{
+    size_t low = 0, high = layout->mappings->len;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (mapping_at(layout, middle)->end <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const struct mapping *layout_find(const struct layout *layout, uint64_t address)
+{
+    size_t index = search(layout, address);
+    bool found = index < layout->mappings->len && mapping_at(layout, index)->start <= address;
+    return found ? mapping_at(layout, index) : NULL;
+}
+
+/* Makes `address` a boundary between mappings. Returns the index of the first one above it. */
+static size_t split(struct layout *layout, uint64_t address)
+{
+    size_t index = search(layout, address);
+    if (index == layout->mappings->len || mapping_at(layout, index)->start >= address)
+        return index;
+    struct mapping upper = *mapping_at(layout, index);
+    upper.offset += address - upper.start;
+    upper.start = mapping_at(layout, index)->end = address;
+    hold(&upper);
+    g_array_insert_val(layout->mappings, index + 1, upper);
+    return index + 1;
+}
+
+/* The mapping that already says all that `file` does, if there is one. */
+static const struct mapping *covering(const struct layout *layout, const struct mapped_file *file)
+{
+    const struct mapping *old = layout_find(layout, file->start);
+    bool same = old && old->end >= file->end && old->inode == file->inode &&
+                (!file->inode || old->start - old->offset == file->start - file->offset);
+    return same ? old : NULL;
+}
+
+/* The kernel's names for memory with no file behind it, shared or private. */
+static bool is_anonymous(const char *path)
+{
+    static const char *const prefixes[] = {"//anon", "/anon_hugepage", "/dev/zero", "/SYSV",
+                                           "[anon",  "[heap",          "[stack"};
+    for (size_t i = 0; path && i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(path, prefixes[i]))
+            return true;
+    return !path || !*path;
+}
+
+static void look_for_jit(struct layout *layout, const struct mapping *mapping)
+{
+    bool is_dump = mapping->path && jit_is_dump(mapping->path);
+    if (!layout->pid || (mapping->path && !is_dump))
+        return;
+    if (!layout->jit)
+        layout->jit = jit_names_new(layout->pid);
+    if (is_dump)
+        jit_names_add_dump(layout->jit, mapping->path);
+}
+
+void layout_map(struct layout *layout, const struct mapped_file *file, struct binary *binary)
+{
+    struct mapping mapping = {
+        .start = file->start, .end = file->end, .offset = file->offset, .inode = file->inode};
+    if (binary && binary->elf.machine == layout->machine &&
+        usp_elf_code_bias(&binary->elf, file->start, file->end - file->start, file->offset,
+                          &mapping.bias))
+        mapping.binary = binary;
+    const struct mapping *old = covering(layout, file);
+    if (file->start >= file->end ||
+        (old && old->binary == mapping.binary && old->bias == mapping.bias))
+        return;
+
+    binary_ref(mapping.binary);
+    /* A JIT that never lets a page be both written and run maps its code from a memfd. */
+    if (binary || !(is_anonymous(file->path) || g_str_has_prefix(file->path, "/memfd:")))
+        mapping.path = g_ref_string_new_intern(file->path ? file->path : binary->path);
+    mapping.generation = layout->generation = ++last_generation;
+    size_t first = split(layout, file->start), end = split(layout, file->end);
+    mapping.replaced_ns = end > first ? file->time_ns : 0;
+    if (end > first)
+        g_array_remove_range(layout->mappings, first, end - first);
+    g_array_insert_val(layout->mappings, first, mapping);
+    if (!layout->program)
+        layout->program = binary_ref(mapping.binary);
+    look_for_jit(layout, &mapping);
+}
+
+/* The lowest mapping is not always the program's. */
+static void find_program(struct layout *layout, pid_t tid)
+{
+    char link[32];
+    struct stat status;
+    snprintf(link, sizeof link, "/proc/%d/exe", tid);
+    if (stat(link, &status) != 0)
+        return;
+    for (size_t i = 0; i < layout->mappings->len; i++) {
+        struct binary *binary = mapping_at(layout, i)->binary;
+        if (binary && binary->identity.st_ino == status.st_ino) {
+            binary_unref(layout->program);
+            layout->program = binary_ref(binary);
+            return;
+        }
+    }
+}
+
+bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GError **error)
+{
+    g_autofree char *maps = procfs_read(tid, "maps");
+    if (!maps) {
+        g_set_error(error, TARGET_ERROR, 0, "cannot read /proc/%d/maps: %s", tid,
+                    g_strerror(errno));
+        return false;
+    }
+    bool had_program = layout->program, executable;
+    struct mapped_file file;
+    for (char *rest = maps; procfs_next_mapping(&rest, &file, &executable);)
+        if (executable && !covering(layout, &file))
+            layout_map(layout, &file, binaries_find(binaries, tid, &file));
+    if (!had_program)
+        find_program(layout, tid);
+    return true;
+}

@@ -1,0 +1,50 @@
+/* What code a process has mapped.
+ *
+ * A layout holds one moment. Whoever feeds it applies changes and walks samples in order of time,
+ * so each sample is read against the mappings of its own moment.
+ *
+ * 1. Mappings are executable, sorted and disjoint.
+ * 2. One lasts until other code is mapped over it, since the kernel does not report munmap. No
+ *    intact stack leads to code that has gone.
+ * 3. Layouts with equal generations have equal mappings: every change takes a number never used.
+ */
+#pragma once
+
+#include "target/binary.h"
+
+struct mapping {
+    uint64_t start, end, offset;
+    uint64_t bias;         /* run-time address minus link-time address, if there is a binary */
+    struct binary *binary; /* NULL for JIT code, and for a file that could not be read */
+    char *path;            /* a GRefString; NULL for anonymous memory */
+    uint64_t inode;
+    uint64_t generation;  /* of the change that mapped it */
+    uint64_t replaced_ns; /* when it took the place of other code; else 0 */
+};
+
+struct layout {
+    pid_t pid;        /* 0 for a core */
+    uint16_t machine; /* EM_X86_64 or EM_AARCH64 */
+    uint64_t generation;
+    GArray *mappings;       /* struct mapping */
+    struct binary *program; /* the main executable, or NULL */
+    struct jit_names *jit;  /* once a live process has code with no file */
+    GData *attachments;     /* what other layers keep for it; a copy starts with none */
+};
+
+/* `machine` is 0 for this CPU. */
+struct layout *layout_new(pid_t pid, uint16_t machine);
+/* The layout of a forked child. */
+struct layout *layout_copy(const struct layout *parent, pid_t pid);
+/* Layouts are reference-counted. */
+struct layout *layout_ref(struct layout *layout);
+void layout_unref(struct layout *layout);
+
+/* Maps code over whatever was there. `binary` may be NULL. The first binary is the program. */
+void layout_map(struct layout *layout, const struct mapped_file *file, struct binary *binary);
+
+/* Maps what /proc/TID/maps lists. Its generation stays if nothing has changed. */
+bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GError **error);
+
+/* NULL if no code is mapped there. Valid until the next change. */
+const struct mapping *layout_find(const struct layout *layout, uint64_t address);

@@ -1,0 +1,74 @@
+/* Keeps each binary's symbols and each process's JIT names, and names what they leave unnamed. */
+#include "target/names.h"
+
+#include <inttypes.h>
+
+#include "target/runtime_jit.h"
+
+struct names {
+    struct unspool_symbols *symbols;
+    GStringChunk *made_up;
+};
+
+static G_DEFINE_QUARK(names, names)
+
+    static void free_names(void *data)
+{
+    struct names *names = data;
+    unspool_symbols_close(names->symbols);
+    g_string_chunk_free(names->made_up);
+    g_free(names);
+}
+
+static struct names *names_of(struct binary *binary)
+{
+    struct names *names = g_datalist_id_get_data(&binary->attachments, names_quark());
+    if (names)
+        return names;
+    struct symbols_origin origin = {.bytes = binary->elf.file,
+                                    .fd = binary->fd,
+                                    .path = binary->path,
+                                    .root_fd = binary->root,
+                                    .flags = binary->symbol_flags};
+    const char *why;
+    names = g_new(struct names, 1);
+    *names = (struct names){usp_symbols_open(&origin, &why), g_string_chunk_new(1024)};
+    g_datalist_id_set_data_full(&binary->attachments, names_quark(), names, free_names);
+    return names;
+}
+
+struct unspool_symbols *binary_symbols(struct binary *binary)
+{
+    return names_of(binary)->symbols;
+}
+
+char *name_by_address(const char *path, uint64_t address)
+{
+    const char *slash = strrchr(path, '/');
+    return g_strdup_printf("%s+0x%" PRIx64, slash ? slash + 1 : path, address);
+}
+
+size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain)
+{
+    struct names *names = names_of(binary);
+    int count = 0;
+    if (names->symbols)
+        count = unspool_symbols_lookup(names->symbols, address, chain, SYMBOLS_MAX_CHAIN);
+    if (count <= 0)
+        chain[0] = (struct unspool_location){0};
+    count = CLAMP(count, 1, SYMBOLS_MAX_CHAIN);
+    for (int i = 0; i < count; i++) {
+        if (chain[i].function)
+            continue;
+        g_autofree char *name = name_by_address(
+            binary->path,
+            names->symbols ? usp_symbols_function_start(names->symbols, address) : address);
+        chain[i].function = g_string_chunk_insert_const(names->made_up, name);
+    }
+    return count;
+}
+
+const char *layout_jit_name(struct layout *layout, uint64_t address, uint64_t time_ns)
+{
+    return layout->jit ? jit_names_find(layout->jit, address, time_ns) : NULL;
+}

@@ -1,0 +1,18 @@
+/* Names for the code of a target. Strings live as long as the binary or layout that gave them. */
+#pragma once
+
+#include "symbols/symbols.h"
+#include "target/layout.h"
+
+/* Opened at the first call. NULL if that fails. */
+struct unspool_symbols *binary_symbols(struct binary *binary);
+
+/* As unspool_symbols_lookup, but there is always at least one location, and each has a function:
+ * "file+0xSTART" if nothing names it. `chain` has room for SYMBOLS_MAX_CHAIN. */
+size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain);
+
+/* "file+0xADDRESS". The caller frees it. */
+char *name_by_address(const char *path, uint64_t address);
+
+/* The name that a JIT gave to the code at `address` at that time, or NULL. */
+const char *layout_jit_name(struct layout *layout, uint64_t address, uint64_t time_ns);

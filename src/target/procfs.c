@@ -1,0 +1,75 @@
+/* Reads and parses files under /proc. */
+#include "target/procfs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+char *procfs_read(pid_t tid, const char *name)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/%s", tid, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    GString *text = g_string_new(NULL);
+    char block[4096];
+    ssize_t size;
+    while ((size = read(fd, block, sizeof block)) > 0)
+        g_string_append_len(text, block, size);
+    int cause = errno;
+    close(fd);
+    char *contents = g_string_free(text, size < 0);
+    errno = cause;
+    return contents;
+}
+
+char *procfs_line(pid_t tid, const char *name)
+{
+    char *text = procfs_read(tid, name);
+    if (text && g_str_has_suffix(text, "\n"))
+        text[strlen(text) - 1] = '\0';
+    return text;
+}
+
+GArray *procfs_tasks(pid_t pid)
+{
+    GArray *ids = g_array_new(false, false, sizeof(pid_t));
+    g_autofree char *path = pid ? g_strdup_printf("/proc/%d/task", pid) : g_strdup("/proc");
+    g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+    for (const char *name; directory && (name = g_dir_read_name(directory));) {
+        pid_t id = (pid_t)strtol(name, NULL, 10);
+        if (id > 0)
+            g_array_append_val(ids, id);
+    }
+    return ids;
+}
+
+bool procfs_next_mapping(char **text, struct mapped_file *file, bool *executable)
+{
+    const char *line = strsep(text, "\n");
+    char permissions[5];
+    unsigned major, minor;
+    int path_offset;
+    *file = (struct mapped_file){0};
+    if (!line || sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64 " %n",
+                        &file->start, &file->end, permissions, &file->offset, &major, &minor,
+                        &file->inode, &path_offset) != 7)
+        return false;
+    file->device = makedev(major, minor);
+    file->path = line + path_offset;
+    *executable = permissions[2] == 'x';
+    return true;
+}
+
+char *procfs_cgroup(pid_t tid)
+{
+    g_autofree char *text = procfs_read(tid, "cgroup");
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+        if (g_str_has_prefix(line, "0::"))
+            return g_strdup(line + strlen("0::"));
+    return NULL;
+}

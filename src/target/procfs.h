@@ -1,0 +1,19 @@
+/* What /proc says about a process. A thread id serves wherever a process id does. */
+#pragma once
+
+#include "target/binary.h"
+
+/* The contents of /proc/TID/NAME, or NULL with errno. The caller frees it. */
+char *procfs_read(pid_t tid, const char *name);
+
+/* The same, without its last newline. */
+char *procfs_line(pid_t tid, const char *name);
+
+/* The ids of a process's threads, or of all processes for pid 0, as pid_t. Empty if it has gone. */
+GArray *procfs_tasks(pid_t pid);
+
+/* Takes the next line from the text of a maps file, which `file->path` then points into. */
+bool procfs_next_mapping(char **text, struct mapped_file *file, bool *executable);
+
+/* Its path in the unified hierarchy, or NULL. The caller frees it. */
+char *procfs_cgroup(pid_t tid);

@@ -1,0 +1,160 @@
+/* Shows the walker a layout as its address space, and keeps each binary's unwind information. */
+#include "target/walk.h"
+
+#include <stdlib.h>
+
+#include "arch/native.h"
+#include "target/names.h"
+
+enum {
+    /* Compiling this many bytes of CFI into a table takes as long as one look-up without it. */
+    CFI_BYTES_PER_LOOKUP = 32,
+    /* Compilers write a byte of CFI for every 5 to 20 of code. Far less means that it was off. */
+    MOST_CODE_PER_CFI_BYTE = 64,
+};
+
+struct unwinder {
+    struct unwind_info info;
+    struct cfi_index_entry *eh_frame_index, *debug_frame_index;
+    size_t lookups_until_table;
+};
+
+static G_DEFINE_QUARK(unwinder, unwinder)
+
+    static void free_unwinder(void *data)
+{
+    struct unwinder *unwinder = data;
+    free((void *)unwinder->info.table);
+    g_free(unwinder->eh_frame_index);
+    g_free(unwinder->debug_frame_index);
+    g_free(unwinder);
+}
+
+static struct cfi_index_entry *ensure_index(struct cfi *cfi)
+{
+    if (!cfi->section.size || cfi->index.size)
+        return NULL;
+    size_t count = usp_cfi_make_index(cfi, NULL, 0);
+    struct cfi_index_entry *entries = g_new(struct cfi_index_entry, count);
+    usp_cfi_make_index(cfi, entries, count);
+    return entries;
+}
+
+/* The search for a debug file is slow, so it is only made for a binary that seems to need one. */
+static bool may_need_debug_frame(const struct unwind_info *info)
+{
+    Elf64_Shdr section, eh_frame;
+    if (info->runtime)
+        return false;
+    return usp_elf_find_section(&info->elf, ".debug_frame", &section) ||
+           (usp_elf_find_section(&info->elf, ".text", &section) &&
+            (!usp_elf_find_section(&info->elf, ".eh_frame", &eh_frame) ||
+             section.sh_size / MOST_CODE_PER_CFI_BYTE > eh_frame.sh_size));
+}
+
+static struct unwinder *unwinder_of(struct binary *binary)
+{
+    struct unwinder *unwinder = g_datalist_id_get_data(&binary->attachments, unwinder_quark());
+    const struct arch *arch = usp_arch_for(binary->elf.machine);
+    if (unwinder || !arch)
+        return unwinder;
+    unwinder = g_new0(struct unwinder, 1);
+    struct unwind_info *info = &unwinder->info;
+    info->elf = binary->elf;
+    usp_unwind_info_open(info, arch);
+    if (may_need_debug_frame(info) && binary_symbols(binary))
+        usp_cfi_open_debug_frame(&info->debug_frame, arch,
+                                 usp_symbols_debug_frame(binary_symbols(binary)));
+    unwinder->eh_frame_index = ensure_index(&info->eh_frame);
+    unwinder->debug_frame_index = ensure_index(&info->debug_frame);
+    unwinder->lookups_until_table =
+        (info->eh_frame.section.size + info->debug_frame.section.size) / CFI_BYTES_PER_LOOKUP + 100;
+    g_datalist_id_set_data_full(&binary->attachments, unwinder_quark(), unwinder, free_unwinder);
+    return unwinder;
+}
+
+const struct unwind_info *binary_unwind_info(struct binary *binary)
+{
+    struct unwinder *unwinder = unwinder_of(binary);
+    return unwinder ? &unwinder->info : NULL;
+}
+
+struct layout_space {
+    struct space space;
+    const struct layout *layout;
+    const struct memory *memory;
+    const struct mapping *last_mapping;
+    struct unwinder *last_unwinder;
+    struct unwind_info no_information;
+};
+
+static bool read_memory(struct space *space, uint64_t address, void *out, size_t size)
+{
+    const struct memory *memory = ((struct layout_space *)space)->memory;
+    return memory->read(memory->context, address, out, size);
+}
+
+static bool find_code(struct space *space, uint64_t address, struct code *code)
+{
+    struct layout_space *view = (struct layout_space *)space;
+    const struct mapping *mapping = view->last_mapping;
+    if (!mapping || address < mapping->start || address >= mapping->end) {
+        mapping = layout_find(view->layout, address);
+        if (!mapping)
+            return false;
+        view->last_mapping = mapping;
+        view->last_unwinder = mapping->binary ? unwinder_of(mapping->binary) : NULL;
+    }
+    struct unwinder *unwinder = view->last_unwinder;
+    if (!unwinder) {
+        /* A file that we could not read must not pass for JIT code, which keeps frame pointers. */
+        *code = (struct code){.info = mapping->path ? &view->no_information : NULL};
+        return true;
+    }
+    /* A table is built once look-ups have cost as much as it will, so never more than doubles it.
+     */
+    if (unwinder->lookups_until_table && --unwinder->lookups_until_table == 0)
+        unwinder->info.table = usp_unwind_info_compile(&unwinder->info);
+    *code = (struct code){.info = &unwinder->info, .bias = mapping->bias};
+    return true;
+}
+
+static uint64_t pc_mask(const struct arch *arch, const struct memory *memory)
+{
+    if (memory->signature_mask)
+        return ~memory->signature_mask;
+    if (arch == NATIVE_ARCH)
+        return native_pc_mask();
+    return arch->has_link_register ? (UINT64_C(1) << 48) - 1 : UINT64_MAX;
+}
+
+void layout_walk(const struct layout *layout, const struct registers *registers,
+                 const struct memory *memory, enum walk_path path, struct walked_stack *stack,
+                 size_t capacity)
+{
+    const struct arch *arch = usp_arch_for(layout->machine);
+    struct layout_space view = {
+        .space = {.arch = arch,
+                  .pc_mask = pc_mask(arch, memory),
+                  .stack = memory->stack,
+                  .stack_address = memory->stack_address,
+                  .read = memory->read ? read_memory : NULL,
+                  .find_code = find_code},
+        .layout = layout,
+        .memory = memory,
+        .no_information = {.arch = arch},
+    };
+    struct walk walk;
+    usp_walk_begin(&walk, &view.space, registers, path);
+    stack->depth = 0;
+    do {
+        if (stack->depth == capacity) {
+            stack->end = UNSPOOL_END_FULL;
+            return;
+        }
+        if (stack->stack_pointers)
+            stack->stack_pointers[stack->depth] = walk.frame.sp;
+        stack->frames[stack->depth++] = walk_frame_word(&walk);
+    } while (usp_walk_next(&walk));
+    stack->end = walk.end;
+}

@@ -1,0 +1,30 @@
+/* The walk of a stack against a layout. */
+#pragma once
+
+#include "target/layout.h"
+#include "walk/walk.h"
+
+/* A thread's memory at the moment of its registers. Either part may be missing. */
+struct memory {
+    struct bytes stack; /* a copy */
+    uint64_t stack_address;
+    bool (*read)(void *context, uint64_t address, void *out, size_t size); /* anything else */
+    void *context;
+    uint64_t signature_mask; /* the bits of a return address that sign it; 0 for the usual ones */
+};
+
+/* Innermost first. */
+struct walked_stack {
+    uint64_t *frames;         /* words, as in arch/step.h */
+    uint64_t *stack_pointers; /* may be NULL */
+    size_t depth;
+    enum unspool_end end;
+};
+
+/* Fills the arrays that `stack` points to with up to `capacity` frames, and sets the rest of it. */
+void layout_walk(const struct layout *layout, const struct registers *registers,
+                 const struct memory *memory, enum walk_path path, struct walked_stack *stack,
+                 size_t capacity);
+
+/* From every source that the binary has. Opened at the first call. */
+const struct unwind_info *binary_unwind_info(struct binary *binary);
