@@ -1,0 +1,369 @@
+/* What an x86-64 instruction does to the general registers and the pc. */
+#include "arch/decode.h"
+#include "arch/x86_64/decode_fields.h"
+
+enum { RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R11 = 11, R12, R13, R14, R15, LINK };
+
+#define BIT(reg) (UINT32_C(1) << (reg))
+
+/* The registers that each opcode writes, unless a function below knows better:
+ *   r  ModRM's reg   m  ModRM's rm   x  both   o  the one in the opcode   (capitals: 8 bits wide)
+ *   a  rax           c  rcx          d  rax and rdx      s  those of a string instruction
+ *   k  rm and rax    ?  depends on ModRM's reg or on a prefix
+ */
+static const char plain_writes[256] = "MmRraa..MmRraa.."
+                                      "MmRraa..MmRraa.."
+                                      "MmRraa..MmRraa.."
+                                      "MmRraa.........."
+                                      "................"
+                                      "........oooooooo"
+                                      "...r.....r.r...."
+                                      "................"
+                                      "??.?..XxMmRrmr.m"
+                                      "????????ad.....a"
+                                      "aa..ssss..ssssss"
+                                      "OOOOOOOOoooooooo"
+                                      "Mm....??.....a.."
+                                      "MmMm...a.......?"
+                                      "ccc............."
+                                      "......??......M?";
+
+static const char escaped_writes[256] = "m?rr.?.........."
+                                        "..............?."
+                                        "............??.."
+                                        ".d.d............"
+                                        "rrrrrrrrrrrrrrrr"
+                                        "r..............."
+                                        "................"
+                                        "........??....?."
+                                        "................"
+                                        "MMMMMMMMMMMMMMMM"
+                                        "..?.mm?....mmm?r"
+                                        "Kk.m..rrr.?mrrrr"
+                                        "Xx...r.?oooooooo"
+                                        ".......r........"
+                                        "................"
+                                        "................";
+
+static unsigned dwarf_number(unsigned reg)
+{
+    static const uint8_t first_eight[] = {RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI};
+    return reg < 8 ? first_eight[reg] : reg;
+}
+
+static uint32_t bit_of(const struct x86_fields *fields, unsigned reg, bool eight_bits)
+{
+    /* Without REX, the byte registers 4 to 7 are ah, ch, dh and bh. */
+    return BIT(dwarf_number(eight_bits && !fields->rex ? reg & 3 : reg));
+}
+
+static uint32_t rm_bit(const struct x86_fields *fields, bool eight_bits)
+{
+    return fields->rm_is_register ? bit_of(fields, fields->rm, eight_bits) : 0;
+}
+
+static uint32_t plain_irregular_writes(const struct x86_fields *fields)
+{
+    unsigned extension = fields->reg & 7;
+    uint32_t rm = rm_bit(fields, !(fields->opcode & 1));
+    switch (fields->opcode) {
+    case 0x80 ... 0x83: /* arithmetic, or CMP */
+        return extension == 7 ? 0 : rm;
+    case 0x90 ... 0x97: /* XCHG, or NOP */
+        return fields->opcode_reg ? BIT(RAX) | bit_of(fields, fields->opcode_reg, false) : 0;
+    case 0xc6 ... 0xc7: /* MOV, or XBEGIN */
+        return rm;
+    case 0xdf: /* FNSTSW among them */
+        return BIT(RAX);
+    case 0xf6 ... 0xf7: /* TEST; NOT and NEG; MUL and DIV */
+        if (extension >= 4)
+            return BIT(RAX) | BIT(RDX);
+        return extension >= 2 ? rm : 0;
+    default: /* INC and DEC; CALL, JMP and PUSH */
+        return extension < 2 ? rm : 0;
+    }
+}
+
+static uint32_t escaped_irregular_writes(const struct x86_fields *fields)
+{
+    unsigned extension = fields->reg & 7;
+    uint32_t rm = rm_bit(fields, false);
+    switch (fields->opcode) {
+    case 0x05: /* SYSCALL */
+        return BIT(RAX) | BIT(RCX) | BIT(R11);
+    case 0x1e: /* RDSSP, or ENDBR64 */
+        return extension == 1 ? rm : 0;
+    case 0x2c ... 0x2d: /* conversions, to an integer register if scalar */
+    case 0x78 ... 0x79:
+        return fields->repeat ? bit_of(fields, fields->reg, false) : 0;
+    case 0x7e: /* MOVD out of a vector, or MOVQ between two */
+        return fields->repeat ? 0 : rm;
+    case 0xa2: /* CPUID */
+        return BIT(RAX) | BIT(RBX) | BIT(RCX) | BIT(RDX);
+    case 0xae: /* RDFSBASE and RDGSBASE; fences */
+        return extension < 2 ? rm : 0;
+    case 0xba: /* BT; BTS, BTR and BTC */
+        return extension == 4 ? 0 : rm;
+    case 0xc7: /* CMPXCHG16B; RDRAND and RDPID */
+        return BIT(RAX) | BIT(RDX) | rm;
+    default: /* XGETBV, RDTSCP, RDPKRU and VIA's PadLock */
+        return BIT(RAX) | BIT(RCX) | BIT(RDX) | BIT(RSI) | BIT(RDI);
+    }
+}
+
+/* As a letter of the tables, or v for VEX's own register and V for that and reg. */
+static char write_letter(const struct x86_fields *fields)
+{
+    uint8_t opcode = fields->opcode;
+    switch (fields->map) {
+    case X86_MAP_PLAIN:
+        return plain_writes[opcode];
+    case X86_MAP_0F:
+        /* Under VEX, the rows of CMOV and SET work on mask registers. */
+        if (fields->vex && (opcode >> 4 == 4 || opcode >> 4 == 9))
+            return opcode == 0x93 ? 'r' : '.';
+        return escaped_writes[opcode];
+    case X86_MAP_0F38:
+        if (fields->vex && (opcode == 0xf3 || opcode == 0xf6))
+            return opcode == 0xf3 ? 'v' : 'V';
+        return opcode >= 0xf0 || (fields->vex && opcode >= 0xe0) ? 'r' : '.';
+    default:
+        if (opcode >= 0x14 && opcode <= 0x17)
+            return 'm';
+        if (opcode == 0x61 || opcode == 0x63)
+            return 'c';
+        return opcode == 0xf0 ? 'r' : '.';
+    }
+}
+
+static uint32_t written_registers(const struct x86_fields *fields)
+{
+    char letter = write_letter(fields);
+    bool eight_bits = letter >= 'A' && letter <= 'Z' && letter != 'V';
+    uint32_t reg = bit_of(fields, fields->reg, eight_bits), rm = rm_bit(fields, eight_bits);
+    switch (eight_bits ? letter - 'A' + 'a' : letter) {
+    case 'r':
+        return reg;
+    case 'm':
+        return rm;
+    case 'x':
+        return reg | rm;
+    case 'k':
+        return rm | BIT(RAX);
+    case 'o':
+        return bit_of(fields, fields->opcode_reg, eight_bits);
+    case 'v':
+        return bit_of(fields, fields->vvvv, false);
+    case 'V':
+        return bit_of(fields, fields->vvvv, false) | reg;
+    case 'a':
+        return BIT(RAX);
+    case 'c':
+        return BIT(RCX);
+    case 'd':
+        return BIT(RAX) | BIT(RDX);
+    case 's':
+        return BIT(RAX) | BIT(RCX) | BIT(RSI) | BIT(RDI);
+    case '?':
+        return fields->map == X86_MAP_PLAIN ? plain_irregular_writes(fields)
+                                            : escaped_irregular_writes(fields);
+    default:
+        return 0;
+    }
+}
+
+static void push(struct instruction *instruction, unsigned reg)
+{
+    instruction_add_move(instruction, MOVE_STORE, reg, RSP, -8);
+    instruction_add_move(instruction, MOVE_ADD, RSP, RSP, -8);
+}
+
+static void pop(struct instruction *instruction, unsigned reg)
+{
+    instruction_add_move(instruction, MOVE_LOAD, reg, RSP, 0);
+    if (reg != RSP)
+        instruction_add_move(instruction, MOVE_ADD, RSP, RSP, 8);
+}
+
+static void leave_function(struct instruction *instruction, int32_t words_above_return)
+{
+    instruction->flow = FLOW_RETURN;
+    instruction_add_move(instruction, MOVE_LOAD, LINK, RSP, 8 * words_above_return);
+    instruction_add_move(instruction, MOVE_ADD, RSP, RSP, 8 * words_above_return + 8);
+}
+
+/* False if the instruction neither pushes nor pops. */
+static bool describe_stack_use(const struct x86_fields *fields, struct instruction *instruction)
+{
+    switch (fields->opcode) {
+    case 0x50 ... 0x57:
+        push(instruction, dwarf_number(fields->opcode_reg));
+        break;
+    case 0x58 ... 0x5f:
+        pop(instruction, dwarf_number(fields->opcode_reg));
+        instruction->clobbered = 0;
+        break;
+    case 0xff:
+        if ((fields->reg & 7) != 6)
+            return false;
+        push(instruction, fields->rm_is_register ? dwarf_number(fields->rm) : NO_REGISTER);
+        break;
+    case 0x68:
+    case 0x6a:
+    case 0x9c:
+        push(instruction, NO_REGISTER);
+        break;
+    case 0x8f:
+    case 0x9d:
+        instruction_add_move(instruction, MOVE_ADD, RSP, RSP, 8);
+        break;
+    case 0xc9:
+        instruction_add_move(instruction, MOVE_ADD, RSP, RBP, 0);
+        pop(instruction, RBP);
+        break;
+    default:
+        return false;
+    }
+    if (fields->narrow && !fields->wide)
+        instruction->clobbered = UINT32_MAX;
+    return true;
+}
+
+/* Replaces the clobbering by a move, where the instruction is a 64-bit MOV, LEA, ADD or SUB. */
+static void describe_move(const struct x86_fields *fields, struct instruction *instruction)
+{
+    unsigned reg = dwarf_number(fields->reg), rm = dwarf_number(fields->rm);
+    unsigned opcode = fields->opcode, extension = fields->reg & 7;
+    bool has_immediate = opcode == 0x81 || opcode == 0x83;
+
+    if (fields->rm_is_base && (opcode == 0x89 || opcode == 0x8b))
+        instruction_add_move(instruction, opcode == 0x89 ? MOVE_STORE : MOVE_LOAD, reg, rm,
+                             fields->displacement);
+    else if (fields->rm_is_base && opcode == 0x8d)
+        instruction_add_move(instruction, MOVE_ADD, reg, rm, fields->displacement);
+    else if (!fields->rm_is_register)
+        return;
+    else if (opcode == 0x89)
+        instruction_add_move(instruction, MOVE_ADD, rm, reg, 0);
+    else if (opcode == 0x8b)
+        instruction_add_move(instruction, MOVE_ADD, reg, rm, 0);
+    else if (has_immediate && (extension == 0 || extension == 5) && fields->immediate != INT32_MIN)
+        instruction_add_move(instruction, MOVE_ADD, rm, rm,
+                             extension ? -fields->immediate : fields->immediate);
+    else if ((opcode == 0x39 || opcode == 0x3b) && (reg == RSP || rm == RSP))
+        /* A loop that probes the stack ends on this CMP, after a number of turns that we can't
+         * count. */
+        instruction->clobbered = BIT(RSP);
+
+    if (instruction->move_count)
+        instruction->clobbered = 0;
+}
+
+/* The head of a lazy PLT is `push GOT[1]; jmp *GOT[2]`, with a word pushed before it. */
+static bool ends_lazy_plt_head(struct bytes code, size_t offset, const struct x86_fields *jump)
+{
+    struct x86_fields before;
+    return usp_x86_64_split(bytes_slice(code, offset - 6, 6), &before) &&
+           before.map == X86_MAP_PLAIN && before.opcode == 0xff && before.reg == 6 &&
+           before.rip_relative &&
+           (int64_t)before.displacement + 8 == (int64_t)jump->displacement + jump->length;
+}
+
+static void describe_indirect(struct bytes code, size_t offset, const struct x86_fields *fields,
+                              struct instruction *instruction)
+{
+    unsigned extension = fields->reg & 7;
+    if (extension == 2)
+        instruction->flow = FLOW_CALL;
+    else if (extension == 4 && fields->rip_relative)
+        leave_function(instruction, ends_lazy_plt_head(code, offset, fields) ? 2 : 0);
+    else if (extension == 4)
+        instruction->flow = FLOW_COMPUTED;
+    else if (extension > 1)
+        instruction->flow = FLOW_TRAP;
+}
+
+static void describe_plain(struct bytes code, size_t offset, const struct x86_fields *fields,
+                           struct instruction *instruction)
+{
+    if (describe_stack_use(fields, instruction))
+        return;
+    switch (fields->opcode) {
+    case 0x70 ... 0x7f:
+    case 0xe0 ... 0xe3:
+        instruction_set_target(instruction, FLOW_BRANCH, fields->length + fields->immediate);
+        break;
+    case 0xe8:
+        instruction_set_target(instruction, FLOW_CALL, fields->length + fields->immediate);
+        break;
+    case 0xe9:
+    case 0xeb:
+        instruction_set_target(instruction, FLOW_JUMP, fields->length + fields->immediate);
+        break;
+    case 0xc2: /* also pops arguments, which only JITs do, whose frames fp locates */
+    case 0xc3:
+        leave_function(instruction, 0);
+        break;
+    case 0xff:
+        describe_indirect(code, offset, fields, instruction);
+        break;
+    case 0x90:
+        if (!fields->opcode_reg && !fields->repeat)
+            instruction->flow = FLOW_PADDING;
+        break;
+    case 0xcc:
+    case 0xf1:
+    case 0xf4:
+        instruction->flow = FLOW_TRAP;
+        break;
+    default:
+        if (fields->wide)
+            describe_move(fields, instruction);
+    }
+}
+
+static void describe_escaped(const struct x86_fields *fields, struct instruction *instruction)
+{
+    if (fields->opcode >> 4 == 8)
+        instruction_set_target(instruction, FLOW_BRANCH, fields->length + fields->immediate);
+    else if (fields->opcode == 0x1f || (fields->opcode == 0x1e && fields->reg == 7)) /* or ENDBR */
+        instruction->flow = FLOW_PADDING;
+    else if (fields->opcode == 0x0b || fields->opcode == 0xb9 || fields->opcode == 0xff)
+        instruction->flow = FLOW_TRAP;
+}
+
+static bool decode(struct bytes code, size_t offset, struct instruction *instruction)
+{
+    struct x86_fields fields;
+    if (!usp_x86_64_split(bytes_from(code, offset), &fields))
+        return false;
+    *instruction =
+        (struct instruction){.length = fields.length, .clobbered = written_registers(&fields)};
+    if (fields.map == X86_MAP_PLAIN)
+        describe_plain(code, offset, &fields, instruction);
+    else if (fields.map == X86_MAP_0F && !fields.vex)
+        describe_escaped(&fields, instruction);
+    return true;
+}
+
+static const struct landmark landmarks[] = {
+    /* musl's clone: xor %ebp, %ebp; pop %rdi; call *%r9; and the exit that follows */
+    LANDMARK(LANDMARK_OUTERMOST, 0, 14, "\x31\xed\x5f\x41\xff\xd1"),
+    /* syscall; test %eax, %eax; jne over the child's part, which is the above */
+    LANDMARK(LANDMARK_CLONED, 2, 4, "\x0f\x05\x85\xc0\x75\x0f\x31\xed"),
+    /* glibc's clone and clone3: syscall; test %rax, %rax; jl error; je child; ret */
+    LANDMARK(LANDMARK_CLONED, 2, 7, "\x0f\x05\x48\x85\xc0\x7c\x13\x74\x01\xc3"),
+    LANDMARK(LANDMARK_CLONED, 2, 7, "\x0f\x05\x48\x85\xc0\x7c\x18\x74\x01\xc3"),
+    /* glibc's __start_context: mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi; je */
+    LANDMARK(LANDMARK_OUTERMOST, 0, 17, "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff\x74"),
+    {LANDMARK_NONE, 0, 0, 0, NULL},
+};
+
+const struct instruction_set usp_x86_64_instructions = {
+    .arch = &usp_x86_64,
+    .decode = decode,
+    .landmarks = landmarks,
+    .call_push = 8,
+    .min_length = 1,
+    .max_length = X86_MAX_LENGTH,
+};

@@ -1,0 +1,108 @@
+/* Rows for frames that no table covers: a wild pc, JIT code, an entry routine, or plain code. */
+#include "walk/infer.h"
+
+#include "rules/follow.h"
+
+/* How much JIT code is read. After a call, only an epilogue that comes at once is of interest. */
+enum { JIT_WINDOW = 128, JIT_WINDOW_AFTER_CALL = 16, PAGE = 4096 };
+
+/* The executable segment around `pc`. Its link-time address goes in `start`. */
+static bool locate(const struct code *code, uint64_t pc, bool interrupted, struct code_point *point,
+                   uint64_t *start)
+{
+    Elf64_Phdr segment;
+    uint64_t address = pc - code->bias;
+    if (!usp_elf_segment_at(&code->info->elf, address - !interrupted, &segment))
+        return false;
+    *start = segment.p_vaddr;
+    *point = (struct code_point){.isa = instruction_set_of(code->info->arch),
+                                 .code = usp_elf_segment_bytes(&code->info->elf, &segment),
+                                 .offset = address - segment.p_vaddr,
+                                 .interrupted = interrupted};
+    return point->offset <= point->code.size;
+}
+
+static struct row outermost_row(const struct arch *arch)
+{
+    struct row row = row_with_cfa(arch, arch->sp, 0);
+    row.columns[arch->ra].kind = LOCATION_UNDEFINED;
+    return row;
+}
+
+/* Nothing can have run at a wild pc, so the stack is as the call left it. */
+static struct row row_after_call(const struct arch *arch)
+{
+    int pushed = instruction_set_of(arch)->call_push;
+    struct row row = row_with_cfa(arch, arch->sp, pushed);
+    if (pushed)
+        row.columns[arch->ra] = (struct location){LOCATION_OFFSET, -pushed};
+    return row;
+}
+
+static bool infer_jit(struct walk *walk, struct row *row)
+{
+    uint8_t window[JIT_WINDOW];
+    uint64_t pc = walk->frame.pc;
+    size_t size = walk->frame.interrupted ? JIT_WINDOW : JIT_WINDOW_AFTER_CALL;
+    if (!space_read(walk->space, pc, window, size)) {
+        size_t to_page_end = PAGE - pc % PAGE;
+        size = to_page_end < size && space_read(walk->space, pc, window, to_page_end) ? to_page_end
+                                                                                      : 0;
+    }
+    struct code_point point = {.isa = instruction_set_of(walk->space->arch),
+                               .code = {window, size},
+                               .interrupted = walk->frame.interrupted};
+    return usp_follow_jit(&point, row);
+}
+
+static bool is_cloned_child(const struct walk *walk)
+{
+    /* Only the walk's first frame is sure to have its scratch registers at hand. */
+    const struct registers *origin = walk->origin;
+    return origin && walk->frame.interrupted && register_known(origin, 0) &&
+           origin->value[walk->space->arch->pc] == walk->frame.pc && origin->value[0] == 0;
+}
+
+static enum inference infer_in_binary(const struct walk *walk, struct row *row)
+{
+    struct code_point point;
+    uint64_t start;
+    if (!locate(&walk->code, walk->frame.pc, walk->frame.interrupted, &point, &start))
+        return INFERRED_NOTHING;
+
+    enum landmark_kind landmark = usp_landmark_at(&point);
+    enum inference success = landmark == LANDMARK_CLONED ? INFERRED_FROM_STATE : INFERRED_FROM_CODE;
+    if (landmark == LANDMARK_OUTERMOST || (landmark == LANDMARK_CLONED && is_cloned_child(walk)) ||
+        usp_in_entry_stub(&point, walk->code.info->elf.entry - start)) {
+        *row = outermost_row(walk->space->arch);
+        return success;
+    }
+    return usp_follow(&point, row) ? success : INFERRED_NOTHING;
+}
+
+enum inference usp_infer_row(struct walk *walk, struct row *row)
+{
+    if (!walk->in_code) {
+        *row = row_after_call(walk->space->arch);
+        return walk->frame.interrupted ? INFERRED_FROM_STATE : INFERRED_NOTHING;
+    }
+    if (!walk->code.info)
+        return infer_jit(walk, row) ? INFERRED_FROM_STATE : INFERRED_NOTHING;
+    return infer_in_binary(walk, row);
+}
+
+bool usp_infer_believes(struct space *space, const struct code *code, uint64_t return_address)
+{
+    (void)space;
+    /* JITs and language runtimes push return addresses that no call made. */
+    if (!code->info)
+        return true;
+    const struct runtime *runtime = code->info->runtime;
+    if (runtime && runtime->rule_at(runtime, return_address - 1 - code->bias).kind != RULE_NONE)
+        return true;
+
+    struct code_point point;
+    uint64_t start;
+    return locate(code, return_address, false, &point, &start) &&
+           (usp_follows_call(&point) || usp_landmark_at(&point) == LANDMARK_OUTERMOST);
+}
