@@ -1,14 +1,33 @@
 /* What the CPython walk needs and what it yields: plain data, shared with the eBPF program. */
 #pragma once
 
-#ifndef __bpf__
 #include <stdint.h>
-#endif
+
+/* Where one version keeps things: offsets in bytes, by struct. */
+struct python_layout {
+    uint16_t interpreter_next, interpreter_threads;
+    uint8_t thread_next, thread_id;
+    uint8_t thread_frame; /* the current frame, or the record that holds it */
+    uint8_t has_records;  /* up to 3.12, each native call of the interpreter has a _PyCFrame */
+    uint8_t record_frame, record_previous;
+    uint8_t frame_code, frame_previous, frame_instruction, frame_owner;
+    uint8_t frame_is_entry; /* 3.11 flags each native call's first frame; later, this is 0 */
+    uint8_t code_first_line, code_file, code_name, code_lines, code_first_traceable, code_bytecode;
+    uint8_t ascii_data, text_data;
+};
+
+/* One process's interpreter. */
+struct python_process {
+    uint64_t interpreters; /* the address of the head of their list; 0 if there is no Python */
+    uint64_t code_type;    /* the address of PyCode_Type */
+    uint64_t hash_seed;    /* secret, so that no program can choose to share another's names */
+    struct python_layout layout;
+};
 
 #define PYTHON_MAX_FRAMES 1024
 
 struct python_frame {
-    uint64_t code;          /* a hash of the code object's names and lines; 0 if unreadable */
+    uint64_t code;          /* the id of its python_code; 0 if that could not be read */
     uint64_t stack_address; /* an address inside the native frame that runs it; see below */
     uint32_t instruction;   /* in code units */
     uint32_t unused;
@@ -20,4 +39,22 @@ struct python_stack {
     uint32_t count;
     uint32_t is_cut_short;
     struct python_frame frames[PYTHON_MAX_FRAMES];
+};
+
+enum python_part { PYTHON_NAME, PYTHON_FILE, PYTHON_LINES, PYTHON_PARTS };
+
+/* In bytes. What is longer is cut. */
+enum { PYTHON_MAX_TEXT = 2048, PYTHON_MAX_LINES = 26 * 1024 };
+
+/* A copy of what names a code object. Its id is a hash of the rest, and owes nothing to the
+ * object's address, which another may take. Only the words in use need be sent. */
+struct python_code {
+    uint64_t id;
+    int32_t first_line;
+    uint16_t word_count;
+    struct {
+        uint16_t size;  /* in bytes; each part starts at the next whole word */
+        uint16_t width; /* of a character: 1, 2 or 4 */
+    } parts[PYTHON_PARTS];
+    uint64_t words[(2 * PYTHON_MAX_TEXT + PYTHON_MAX_LINES) / 8 + 16]; /* some are for padding */
 };

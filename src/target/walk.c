@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "arch/native.h"
+#include "runtimes/go_rules.h"
 #include "target/names.h"
 
 enum {
@@ -15,6 +16,7 @@ enum {
 
 struct unwinder {
     struct unwind_info info;
+    struct go_runtime go;
     struct cfi_index_entry *eh_frame_index, *debug_frame_index;
     size_t lookups_until_table;
 };
@@ -62,6 +64,8 @@ static struct unwinder *unwinder_of(struct binary *binary)
     struct unwind_info *info = &unwinder->info;
     info->elf = binary->elf;
     usp_unwind_info_open(info, arch);
+    if (usp_go_runtime_open(&unwinder->go, &info->elf))
+        info->runtime = &unwinder->go.runtime;
     if (may_need_debug_frame(info) && binary_symbols(binary))
         usp_cfi_open_debug_frame(&info->debug_frame, arch,
                                  usp_symbols_debug_frame(binary_symbols(binary)));
