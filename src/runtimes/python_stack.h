@@ -1,6 +1,7 @@
 /* What the CPython walk needs and what it yields: plain data, shared with the eBPF program. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Where one version keeps things: offsets in bytes, by struct. */
@@ -34,7 +35,7 @@ struct python_frame {
 };
 
 /* Innermost first. One native frame runs several Python ones, and only the outermost of them has a
- * stack address. Only the first `count` frames need be sent. */
+ * stack address. */
 struct python_stack {
     uint32_t count;
     uint32_t is_cut_short;
@@ -47,7 +48,7 @@ enum python_part { PYTHON_NAME, PYTHON_FILE, PYTHON_LINES, PYTHON_PARTS };
 enum { PYTHON_MAX_TEXT = 2048, PYTHON_MAX_LINES = 26 * 1024 };
 
 /* A copy of what names a code object. Its id is a hash of the rest, and owes nothing to the
- * object's address, which another may take. Only the words in use need be sent. */
+ * object's address, which another may take. */
 struct python_code {
     uint64_t id;
     int32_t first_line;
@@ -58,3 +59,13 @@ struct python_code {
     } parts[PYTHON_PARTS];
     uint64_t words[(2 * PYTHON_MAX_TEXT + PYTHON_MAX_LINES) / 8 + 16]; /* some are for padding */
 };
+
+static inline size_t python_stack_size(const struct python_stack *stack)
+{
+    return offsetof(struct python_stack, frames) + stack->count * sizeof *stack->frames;
+}
+
+static inline size_t python_code_size(const struct python_code *code)
+{
+    return offsetof(struct python_code, words) + code->word_count * sizeof *code->words;
+}

@@ -1,0 +1,246 @@
+/* Finds each process's interpreter, walks stopped threads, and merges the two kinds of stack.
+ *
+ * Each native call of the interpreter leaves a marker in its own stack frame, and the chain of
+ * Python frames runs through those markers. So a marker's address says exactly which native frame
+ * runs which Python ones, with no symbol and no counting.
+ */
+#include "sampler/python.h"
+
+#include "runtimes/python.h"
+#include "runtimes/python_walk.h"
+#include "sampler/python_codes.h"
+
+struct python {
+    bool keep_interpreter;
+    struct python_codes *codes;
+    GArray *merged; /* struct python_merged_frame */
+    struct python_walk walk;
+    struct python_code code;
+};
+
+/* Attached to every binary that we have looked at. */
+struct examined_binary {
+    enum python_support support;
+    struct python_binary python;
+    char *problem;
+};
+
+/* Attached to a layout. */
+struct interpreter {
+    uint64_t generation;
+    struct python_process process;
+    const struct binary *folded; /* the binary, if all of its code is the interpreter's */
+    const char *problem;
+};
+
+struct python *python_new(bool keep_interpreter)
+{
+    struct python *python = g_new0(struct python, 1);
+    python->keep_interpreter = keep_interpreter;
+    python->codes = python_codes_new();
+    python->merged = g_array_new(false, false, sizeof(struct python_merged_frame));
+    return python;
+}
+
+void python_free(struct python *python)
+{
+    python_codes_free(python->codes);
+    g_array_unref(python->merged);
+    g_free(python);
+}
+
+bool python_use_bpf(struct python *python, struct bpf_object *object)
+{
+    return python_codes_use_bpf(python->codes, object);
+}
+
+static GQuark attachment(void)
+{
+    static GQuark quark;
+    if (!quark)
+        quark = g_quark_from_static_string("python");
+    return quark;
+}
+
+static void free_examined(void *data)
+{
+    g_free(((struct examined_binary *)data)->problem);
+    g_free(data);
+}
+
+static const struct examined_binary *examine(struct binary *binary)
+{
+    struct examined_binary *examined = g_datalist_id_get_data(&binary->attachments, attachment());
+    if (examined)
+        return examined;
+    examined = g_new0(struct examined_binary, 1);
+    examined->support = usp_python_open(&examined->python, &binary->elf);
+    if (examined->support == PYTHON_UNSUPPORTED)
+        examined->problem = g_strdup_printf("%s shows native frames only, since its Python is %s",
+                                            binary->path, examined->python.problem);
+    g_datalist_id_set_data_full(&binary->attachments, attachment(), examined, free_examined);
+    return examined;
+}
+
+static uint64_t hash_seed(void)
+{
+    static uint64_t seed;
+    if (!seed)
+        seed = (uint64_t)g_random_int() << 32 | g_random_int();
+    return seed;
+}
+
+static void find_interpreter(struct interpreter *interpreter, const struct layout *layout)
+{
+    *interpreter = (struct interpreter){.generation = layout->generation};
+    for (size_t i = 0; i < layout->mappings->len; i++) {
+        const struct mapping *mapping = &g_array_index(layout->mappings, struct mapping, i);
+        const struct examined_binary *examined = mapping->binary ? examine(mapping->binary) : NULL;
+        if (!examined || examined->support == PYTHON_ABSENT)
+            continue;
+        interpreter->problem = examined->problem;
+        if (examined->support == PYTHON_UNSUPPORTED)
+            return;
+        interpreter->process = examined->python.process;
+        interpreter->process.interpreters += mapping->bias;
+        interpreter->process.code_type += mapping->bias;
+        interpreter->process.hash_seed = hash_seed();
+        /* Any other name is that of a program with CPython linked in, and code of its own. */
+        g_autofree char *name = g_path_get_basename(mapping->binary->path);
+        if (g_str_has_prefix(name, "python") || g_str_has_prefix(name, "libpython"))
+            interpreter->folded = mapping->binary;
+        return;
+    }
+}
+
+static const struct interpreter *interpreter_of(struct layout *layout)
+{
+    struct interpreter *interpreter = g_datalist_id_get_data(&layout->attachments, attachment());
+    if (interpreter && interpreter->generation == layout->generation)
+        return interpreter;
+    interpreter = g_new(struct interpreter, 1);
+    find_interpreter(interpreter, layout);
+    g_datalist_id_set_data_full(&layout->attachments, attachment(), interpreter, g_free);
+    return interpreter;
+}
+
+const struct python_process *python_process_of(struct layout *layout)
+{
+    const struct python_process *process = &interpreter_of(layout)->process;
+    return process->interpreters ? process : NULL;
+}
+
+const char *python_problem(struct layout *layout)
+{
+    return interpreter_of(layout)->problem;
+}
+
+struct stopped_walk {
+    const struct memory *memory;
+    struct python_codes *codes;
+};
+
+static bool python_read(struct python_walker *walker, uint64_t address, void *out, uint32_t size)
+{
+    const struct memory *memory = ((struct stopped_walk *)walker->context)->memory;
+    return memory->read(memory->context, address, out, size);
+}
+
+static void python_loop(uint32_t count, python_loop_body *body, struct python_walker *walker)
+{
+    for (uint32_t i = 0; i < count && !body(i, walker); i++)
+        continue;
+}
+
+static bool python_share_code(struct python_walker *walker)
+{
+    python_codes_add(((struct stopped_walk *)walker->context)->codes, walker->code,
+                     python_code_size(walker->code));
+    return true;
+}
+
+const struct python_stack *python_walk_stopped(struct python *python, struct layout *layout,
+                                               const struct memory *memory, uint64_t thread_pointer)
+{
+    const struct python_process *process = python_process_of(layout);
+    if (!process || !memory->read || !thread_pointer)
+        return NULL;
+    python->walk.process = *process;
+    python->walk.thread_pointer = thread_pointer;
+    struct stopped_walk stopped = {memory, python->codes};
+    struct python_walker walker = {&python->walk, &python->code, &stopped};
+    return python_walk(&walker) ? &python->walk.stack : NULL;
+}
+
+/* The end of the group of frames that starts at `first`; or `first`, if that can't be placed. */
+static size_t group_end(const struct python_stack *stack, size_t first)
+{
+    for (size_t i = first; i < MIN(stack->count, PYTHON_MAX_FRAMES); i++)
+        if (stack->frames[i].stack_address)
+            return i + 1;
+    return first;
+}
+
+static void add_python_frames(struct python *python, const struct python_frame *frames,
+                              size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct python_place place = {"[python]", "", 0};
+        python_codes_find(python->codes, &frames[i], &place);
+        struct python_merged_frame frame = {place.function, place.file, place.line, 0};
+        g_array_append_val(python->merged, frame);
+    }
+}
+
+static bool frame_holds(const struct walked_stack *native, size_t index, uint64_t address)
+{
+    return index + 1 < native->depth && native->stack_pointers[index] <= address &&
+           address < native->stack_pointers[index + 1];
+}
+
+/* How many native frames, from the innermost, we know all the Python frames of. */
+static size_t explained_depth(const struct python_stack *stack, const struct walked_stack *native)
+{
+    size_t depth = 0, next = 0, end = group_end(stack, 0);
+    for (size_t i = 0; i < native->depth && end > next; i++) {
+        if (frame_holds(native, i, stack->frames[end - 1].stack_address)) {
+            depth = i + 1;
+            next = end;
+            end = group_end(stack, next);
+        }
+    }
+    bool has_placed_all = next == stack->count && !stack->is_cut_short;
+    /* The outermost frame stays, to show that the stack is whole. */
+    return has_placed_all && depth ? native->depth - 1 : depth;
+}
+
+size_t python_merge(struct python *python, struct layout *layout, const struct python_stack *stack,
+                    const struct walked_stack *native, const struct python_merged_frame **merged)
+{
+    const struct binary *folded = interpreter_of(layout)->folded;
+    size_t foldable = python->keep_interpreter ? 0 : explained_depth(stack, native);
+    python_codes_trim(python->codes);
+    g_array_set_size(python->merged, 0);
+
+    size_t next = 0, end = group_end(stack, 0);
+    for (size_t i = 0; i < native->depth; i++) {
+        bool runs_python =
+            end > next && frame_holds(native, i, stack->frames[end - 1].stack_address);
+        if (runs_python) {
+            add_python_frames(python, &stack->frames[next], end - next);
+            next = end;
+            end = group_end(stack, next);
+        }
+        const struct mapping *mapping =
+            layout_find(layout, frame_word_lookup_pc(native->frames[i]));
+        if (i >= foldable || !(runs_python || (folded && mapping && mapping->binary == folded)))
+            g_array_append_val(python->merged, ((struct python_merged_frame){.native_index = i}));
+    }
+    /* The callers of a native stack that is cut short are still known, as far as they are Python.
+     */
+    if (native->end != UNSPOOL_END_WHOLE && next < stack->count)
+        add_python_frames(python, &stack->frames[next],
+                          MIN(stack->count, PYTHON_MAX_FRAMES) - next);
+    *merged = (const struct python_merged_frame *)python->merged->data;
+    return python->merged->len;
+}
