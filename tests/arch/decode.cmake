@@ -1,0 +1,1 @@
+add_test_program(arch/decode_check.c PkgConfig::GLIB)
