@@ -6,6 +6,7 @@
 #include "sampler/launch.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -59,6 +60,21 @@ bool launch_prepare(struct launch *launch, char **command, GError **error)
     signal(SIGCHLD, SIG_DFL);
     *launch = (struct launch){.program = g_steal_pointer(&program), .pid = pid, .gate = gate[0]};
     return true;
+}
+
+char *launch_interpreter(const struct launch *launch)
+{
+    char line[256] = "";
+    FILE *file = fopen(launch->program, "re");
+    bool is_script = file && fgets(line, sizeof line, file) && g_str_has_prefix(line, "#!");
+    if (file)
+        fclose(file);
+    char *rest, *found = NULL;
+    for (char *word = is_script ? strtok_r(line + 2, " \t\r\n", &rest) : NULL; word && !found;
+         word = strtok_r(NULL, " \t\r\n", &rest))
+        if (!g_str_has_suffix(word, "/env"))
+            found = g_find_program_in_path(word);
+    return found ? found : g_strdup(launch->program);
 }
 
 void launch_release(struct launch *launch)

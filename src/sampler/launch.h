@@ -23,6 +23,9 @@ struct launch {
 /* Fails before the fork if there is no such program. */
 bool launch_prepare(struct launch *launch, char **command, GError **error);
 
+/* The file that will run: the program, or the one that its #! line names. The caller frees it. */
+char *launch_interpreter(const struct launch *launch);
+
 /* Lets the command go, without waiting for its exec, which a tracer may have to allow. */
 void launch_release(struct launch *launch);
 

@@ -6,11 +6,12 @@
  */
 #pragma once
 
-#include "profile/profile.h"
+#include "sampler/python.h"
+#include "sampler/session.h"
 #include "target/clock.h"
 #include "target/walk.h"
 
-struct recorder;
+enum { RECORDER_MAX_DEPTH = 1 << 16 };
 
 enum user_stack {
     USER_STACK_NONE,   /* a kernel thread, or a process between two programs */
@@ -33,10 +34,28 @@ struct sample {
     const struct registers *registers;
     const struct memory *memory;
 
-    struct bytes interpreter; /* the interpreter's frames at that moment, if any */
+    /* Python's frames at that moment, or else what finds them if `memory` can read anything. */
+    const struct python_stack *python;
+    uint64_t thread_pointer;
 };
 
-void recorder_sample(struct recorder *recorder, const struct sample *sample);
+struct recorder *recorder_new(const struct session_options *options);
+void recorder_free(struct recorder *recorder);
+
+/* Sets the moment that the first profile starts at. */
+void recorder_begin(struct recorder *recorder, uint64_t time_ns);
+/* The samples since the last call, named. Threads that are still blocked count up to `time_ns`. */
+struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns);
+struct python *recorder_python(struct recorder *recorder);
+struct session_progress recorder_progress(const struct recorder *recorder);
+
+/* Returns the user stack, which lasts until the next report. */
+const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample);
+
+/* An off-CPU sample with no weight lasts until the thread wakes, unless it is forgotten. */
+void recorder_wake(struct recorder *recorder, pid_t tid, uint64_t time_ns);
+void recorder_forget_block(struct recorder *recorder, pid_t tid);
+bool recorder_has_stack(const struct recorder *recorder, pid_t tid);
 
 /* Adds a sample with the stack of the thread's last one. False if it has had none. */
 bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns,
@@ -51,6 +70,9 @@ void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file);
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns);
 void recorder_lose(struct recorder *recorder, uint64_t samples);
+/* Some reports other than samples were lost, so nothing that we know of any process can be trusted.
+ */
+void recorder_distrust(struct recorder *recorder);
 
 /* Reads the process's mappings afresh from /proc, for a sampler that is not told of changes. */
 struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid);

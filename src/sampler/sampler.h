@@ -8,7 +8,8 @@
 #define SAMPLER_ERROR g_quark_from_static_string("unspool-sampler")
 
 enum sampler_error {
-    SAMPLER_UNAVAILABLE, /* another sampler might work */
+    SAMPLER_UNAVAILABLE,   /* another sampler might work */
+    SAMPLER_NOT_PERMITTED, /* likewise, and it is no surprise */
     SAMPLER_FAILED,
 };
 

@@ -56,6 +56,10 @@ struct session_progress {
 
 struct session_progress session_progress(const struct session *session);
 
+/* Once the session is over: false if that is because the command could not be executed. */
+bool session_command_ran(struct session *session, GError **error);
+bool session_command_runs(struct session *session);
+
 /* Waits for the command, if there is one, to end. Returns its wait status, or else 0. */
 int session_wait(struct session *session);
 

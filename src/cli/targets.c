@@ -1,0 +1,127 @@
+/* Parses the options that say what to sample and how. */
+#include "cli/targets.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "target/clock.h"
+
+/* The kernel's clock event fires at most every 10 microseconds. */
+enum { HIGHEST_FREQUENCY = 100000, LONGEST_SECONDS = 1000000000 };
+
+enum {
+    OPTION_CGROUP = 0x200,
+    OPTION_OFF_CPU,
+    OPTION_WALL,
+    OPTION_SAMPLER,
+    OPTION_UNWIND,
+    OPTION_INTERPRETER
+};
+
+static const struct argp_option option_list[] = {
+    {NULL, 0, NULL, 0, "What to sample, if not a command:", 1},
+    {"pid", 'p', "PID", 0, "A running process: all its threads, and children that it starts", 0},
+    {"cgroup", OPTION_CGROUP, "PATH", 0, "Everything in a cgroup and below it", 0},
+    {"all", 'a', NULL, 0, "The whole system", 0},
+    {NULL, 0, NULL, 0, "How:", 2},
+    {"frequency", 'F', "HZ", 0, "Samples for each second of CPU time", 0},
+    {"duration", 'd', "SECONDS", 0, "Stop sampling after this long", 0},
+    {"off-cpu", OPTION_OFF_CPU, NULL, 0, "Measure where threads block, and for how long", 0},
+    {"wall", OPTION_WALL, NULL, 0, "Measure time on and off the CPU together", 0},
+    {"sampler", OPTION_SAMPLER, "WHICH", 0, "auto (the default), bpf, stream or ptrace", 0},
+    {"unwind", OPTION_UNWIND, "HOW", 0, "auto (the default), or fp to follow frame pointers only",
+     0},
+    {"interpreter-frames", OPTION_INTERPRETER, NULL, 0, "Keep CPython's own C frames", 0},
+    {0},
+};
+
+static long whole_number(struct argp_state *state, const char *option, const char *text,
+                         long highest)
+{
+    gint64 number = 0;
+    if (!g_ascii_string_to_signed(text, 10, 1, highest, &number, NULL))
+        argp_error(state, "%s takes a whole number from 1 to %ld, not '%s'", option, highest, text);
+    return number;
+}
+
+static uint64_t duration_ns(struct argp_state *state, const char *text)
+{
+    char *rest;
+    double seconds = g_ascii_strtod(text, &rest);
+    if ((*rest && strcmp(rest, "s") != 0) || !(seconds >= 0.001 && seconds <= LONGEST_SECONDS))
+        argp_error(state, "-d takes a number of seconds, such as 30 or 0.5, not '%s'", text);
+    return (uint64_t)(seconds * (double)NS_PER_SECOND);
+}
+
+/* `choices` are separated by '|'. Returns the index of `text` among them. */
+static int choice(struct argp_state *state, const char *option, const char *text,
+                  const char *choices)
+{
+    g_auto(GStrv) words = g_strsplit(choices, "|", -1);
+    for (int i = 0; words[i]; i++)
+        if (g_ascii_strcasecmp(words[i], text) == 0)
+            return i;
+    argp_error(state, "%s takes %s, not '%s'", option, choices, text);
+    return 0;
+}
+
+static void check_target(struct argp_state *state, const struct session_options *options)
+{
+    int targets = !!options->command + !!options->pid + !!options->cgroup + options->whole_system;
+    if (targets != 1)
+        argp_error(state, "%s: -- COMMAND, -p PID, --cgroup PATH or -a",
+                   targets ? "give only one thing to sample" : "say what to sample");
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct session_options *options = state->input;
+    enum session_measure measure = key == OPTION_WALL ? MEASURE_WALL : MEASURE_OFF_CPU;
+    switch (key) {
+    case 'p':
+        if (options->pid)
+            argp_error(state, "-p takes one process; for several, use their --cgroup or -a");
+        options->pid = (pid_t)whole_number(state, "-p", argument, INT_MAX);
+        return 0;
+    case OPTION_CGROUP:
+        if (options->cgroup || !*argument)
+            argp_error(state, "--cgroup takes one path");
+        options->cgroup = argument;
+        return 0;
+    case 'a':
+        options->whole_system = true;
+        return 0;
+    case 'F':
+        options->frequency = whole_number(state, "-F", argument, HIGHEST_FREQUENCY);
+        return 0;
+    case 'd':
+        options->duration_ns = duration_ns(state, argument);
+        return 0;
+    case OPTION_OFF_CPU:
+    case OPTION_WALL:
+        if (options->measure != MEASURE_CPU && options->measure != measure)
+            argp_error(state, "give --off-cpu or --wall, not both");
+        options->measure = measure;
+        return 0;
+    case OPTION_SAMPLER:
+        options->sampler = choice(state, "--sampler", argument, "auto|bpf|stream|ptrace");
+        return 0;
+    case OPTION_UNWIND:
+        options->frame_pointers = choice(state, "--unwind", argument, "auto|fp");
+        return 0;
+    case OPTION_INTERPRETER:
+        options->interpreter_frames = true;
+        return 0;
+    case ARGP_KEY_ARGS:
+        options->command = state->argv + state->next;
+        state->next = state->argc;
+        return 0;
+    case ARGP_KEY_END:
+        check_target(state, options);
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+const struct argp targets_argp = {.options = option_list, .parser = parse_option};

@@ -1,0 +1,80 @@
+/* What the eBPF programs and the command pass to each other. */
+#pragma once
+
+#include "arch/step.h"
+#include "runtimes/python_stack.h"
+
+enum {
+    BPF_MAX_FRAMES = 12288,
+    BPF_MAX_STACK_POINTERS = 4096, /* an interpreter's stack that is deeper goes raw */
+    BPF_MAX_KERNEL_FRAMES = 127,
+    BPF_MAX_MAPPINGS = 128, /* of one process, counting only those that stacks have been seen in */
+    BPF_REGISTER_WORDS = 34,
+    BPF_COPY_PAGE = 4096,
+    BPF_MAX_COPY = 256 << 10,
+    BPF_BLIND_COPY = 64 << 10, /* of a stack whose top is not known */
+};
+
+/* Fixed before the load, so that the verifier sees constants. With the CPU described here, one
+ * object file serves them all. */
+struct bpf_settings {
+    uint64_t pc_mask;
+    uint64_t ring_size;
+    uint64_t pid_namespace; /* its inode; 0 for the first, whose ids need no translating */
+    uint64_t cgroup;        /* the target's id, or 0 */
+    uint32_t pid;           /* the target's, or 0 */
+    uint32_t arena_mask;
+    uint32_t frame_pointers;
+    uint32_t is_aarch64;
+    /* Indexes into the saved registers. */
+    uint32_t register_words, pc, sp, fp, lr, go_g, go_saved_sp;
+    uint32_t mode, mode_mask, mode_64_bit;
+};
+
+/* The arena is an array of words. Tables follow its first, which holds the oldest serial number
+ * whose tables are still there. */
+enum { ARENA_OLDEST_SERIAL, ARENA_FIRST_TABLE };
+
+struct bpf_mapping {
+    uint64_t start, bias;
+    uint32_t size;
+    uint32_t table; /* the index of its first word in the arena */
+};
+
+/* What the program knows of a process: a part of its layout, as it once was. */
+struct bpf_process {
+    uint64_t identity; /* differs after an exec, and for another process with this pid */
+    uint64_t generation;
+    uint32_t serial; /* of this entry: never 0, and never used again */
+    struct python_process python;
+    struct bpf_mapping mappings[BPF_MAX_MAPPINGS]; /* sorted */
+};
+
+enum bpf_sample_kind { BPF_NO_USER_STACK, BPF_WALKED, BPF_RAW, BPF_32_BIT };
+
+enum bpf_walk_end { BPF_GOING, BPF_WHOLE, BPF_CHAIN_ENDED, BPF_UNKNOWN_CODE, BPF_GAVE_UP };
+
+/* Followed by its kernel frames and its walked frames; then, if there is an interpreter's stack,
+ * the walked frames' stack pointers and that stack; and last, if it is raw, the registers and the
+ * copy. */
+struct bpf_sample {
+    uint64_t time_ns;
+    uint64_t identity, generation;
+    uint64_t stack_address;
+    uint32_t pid, tid;
+    uint32_t serial; /* 0 if the process had no entry */
+    uint32_t kernel_depth, depth, stack_size, interpreter_size;
+    uint8_t kind; /* enum bpf_sample_kind */
+    uint8_t end;  /* enum bpf_walk_end */
+    uint8_t off_cpu;
+};
+
+/* A thread that was blocked before we attached. */
+struct bpf_sleeper {
+    uint32_t pid, tid;
+    uint32_t kind, kernel_depth;
+    uint64_t switches; /* how often it has left a CPU */
+    uint64_t thread_pointer;
+    uint64_t registers[BPF_REGISTER_WORDS];
+    uint64_t kernel_frames[BPF_MAX_KERNEL_FRAMES];
+};

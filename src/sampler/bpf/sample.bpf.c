@@ -1,0 +1,174 @@
+/* The eBPF programs: one runs for each perf sample, and one lists the threads that are asleep.
+ *
+ * Every sample reaches the ring, walked or raw, or is counted as lost.
+ */
+#include "sampler/bpf/walk.bpf.h"
+#include "sampler/python.bpf.h"
+
+/* The kernel only lends its stack and memory readers to programs with a GPL-compatible licence. */
+char program_licence[] SEC("license") = "Dual MIT/GPL";
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} samples SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, uint32_t);
+    __type(value, uint64_t);
+} losses SEC(".maps");
+
+/* struct bpf_perf_event_data, whose registers depend on the CPU. */
+struct bpf_perf_event_data {
+    uint64_t sample_period;
+} __attribute__((preserve_access_index));
+
+enum { RED_ZONE = 128 };
+
+/* The main thread's stack ends where its arguments start, and any other's at its TLS. */
+static __always_inline void choose_stack_copy(struct task_struct *task, struct bpf_sample *sample,
+                                              uint64_t sp)
+{
+    uint64_t start = (sp - RED_ZONE) & -(uint64_t)BPF_COPY_PAGE;
+    uint64_t size = task->mm->start_stack - start;
+    if (size >= BPF_MAX_COPY)
+        size = thread_pointer(task) - start;
+    if (size >= BPF_MAX_COPY)
+        size = BPF_BLIND_COPY - 1;
+    sample->stack_address = start;
+    sample->stack_size = (size | (BPF_COPY_PAGE - 1)) + 1;
+}
+
+static __always_inline void put(struct bpf_dynptr *record, uint32_t *offset, const void *data,
+                                uint64_t size, uint64_t most)
+{
+    OPAQUE(size);
+    if (size <= most)
+        bpf_dynptr_write(record, *offset, (void *)data, size, 0);
+    *offset += size;
+}
+
+/* A page that can't be read is left as zeros, which lead no walk anywhere. A large buffer that was
+ * never touched is such a page, and the frames beyond it are good. */
+static __always_inline void put_stack(struct bpf_dynptr *record, uint32_t offset,
+                                      const struct bpf_sample *sample)
+{
+    for (uint32_t done = 0; done < BPF_MAX_COPY && done < sample->stack_size;
+         done += BPF_COPY_PAGE) {
+        void *page = bpf_dynptr_data(record, offset + done, BPF_COPY_PAGE);
+        if (!page)
+            break;
+        bpf_probe_read_user(page, BPF_COPY_PAGE, (void *)(sample->stack_address + done));
+    }
+}
+
+static __always_inline void count_loss(void)
+{
+    uint32_t first = 0;
+    uint64_t *count = bpf_map_lookup_elem(&losses, &first);
+    if (count)
+        __sync_fetch_and_add(count, 1);
+}
+
+static __always_inline void send(struct scratch *scratch, const struct python_stack *python)
+{
+    const struct bpf_sample *sample = &scratch->sample;
+    uint32_t head = sizeof *sample + sample->kernel_depth * sizeof(uint64_t);
+    uint32_t frames = sample->depth * sizeof(uint64_t), stack_pointers = python ? frames : 0;
+    uint32_t registers = sample->stack_size ? sizeof scratch->registers : 0;
+    uint32_t size =
+        head + frames + stack_pointers + registers + sample->interpreter_size + sample->stack_size;
+    struct bpf_dynptr record;
+    if (bpf_ringbuf_reserve_dynptr(&samples, size, 0, &record) != 0) {
+        bpf_ringbuf_discard_dynptr(&record, 0);
+        count_loss();
+        return;
+    }
+    uint32_t offset = 0;
+    put(&record, &offset, scratch, head, offsetof(struct scratch, registers));
+    put(&record, &offset, scratch->frames, frames, sizeof scratch->frames);
+    if (python) {
+        put(&record, &offset, scratch->stack_pointers, stack_pointers,
+            sizeof scratch->stack_pointers);
+        put(&record, &offset, python, sample->interpreter_size, sizeof *python);
+    }
+    if (registers) {
+        put(&record, &offset, scratch->registers, sizeof scratch->registers,
+            sizeof scratch->registers);
+        put_stack(&record, size - sample->stack_size, sample);
+    }
+    /* A wake-up costs more than a sample, so the command mostly comes by its own clock. */
+    bool is_filling = bpf_ringbuf_query(&samples, BPF_RB_AVAIL_DATA) > settings.ring_size / 4;
+    bpf_ringbuf_submit_dynptr(&record, is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+SEC("perf_event")
+int on_sample(struct bpf_perf_event_data *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct scratch *scratch = this_scratch();
+    if (!scratch || !task->pid)
+        return 0;
+    struct bpf_sample *sample = &scratch->sample;
+    *sample = (struct bpf_sample){
+        .time_ns = bpf_ktime_get_ns(),
+        .identity = task->group_leader->start_time + task->self_exec_id,
+        .pid = id_in_our_namespace(task->group_leader),
+        .tid = id_in_our_namespace(task),
+        .off_cpu = context->sample_period <= 1, /* every switch is sampled */
+    };
+    long size = bpf_get_stack(context, scratch->kernel_frames, sizeof scratch->kernel_frames, 0);
+    sample->kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
+    sample->kind = read_user_registers(task, scratch->registers);
+
+    const struct python_stack *python = NULL;
+    const struct bpf_process *process = bpf_map_lookup_elem(&processes, &sample->pid);
+    if (sample->kind == BPF_RAW && process && process->identity == sample->identity) {
+        sample->serial = process->serial;
+        sample->generation = process->generation;
+        python = python_walk_current(&process->python, 0);
+    }
+    if (python)
+        sample->interpreter_size = python_stack_size(python);
+    if (sample->kind == BPF_RAW && walk_stack() &&
+        !(python && sample->depth > BPF_MAX_STACK_POINTERS)) {
+        sample->kind = BPF_WALKED;
+    } else if (sample->kind == BPF_RAW) {
+        sample->depth = 0;
+        choose_stack_copy(task, sample, scratch->registers[settings.sp]);
+    }
+    send(scratch, python);
+    return 0;
+}
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+} __attribute__((preserve_access_index));
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+} __attribute__((preserve_access_index));
+
+/* Only the command runs the iterator, so one is enough. */
+static struct bpf_sleeper sleeper;
+
+SEC("iter/task")
+int list_sleepers(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    if (!task || !task->__state || (settings.cgroup && !is_in_target_cgroup(task)))
+        return 0;
+    sleeper.pid = id_in_our_namespace(task->group_leader);
+    if (settings.pid && sleeper.pid != settings.pid)
+        return 0;
+    sleeper.tid = id_in_our_namespace(task);
+    sleeper.switches = task->nvcsw + task->nivcsw;
+    sleeper.thread_pointer = thread_pointer(task);
+    sleeper.kind = read_user_registers(task, sleeper.registers);
+    long size = bpf_get_task_stack(task, sleeper.kernel_frames, sizeof sleeper.kernel_frames, 0);
+    sleeper.kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
+    bpf_seq_write(context->meta->seq, &sleeper, sizeof sleeper);
+    return 0;
+}

@@ -1,0 +1,79 @@
+/* A thread that stays blocked causes no event. An iterator gives us its registers and kernel stack
+ * without waking it, and we read its user stack from outside.
+ */
+#include <bpf/bpf.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "sampler/bpf/abi.h"
+#include "sampler/bpf/program.h"
+#include "target/procfs.h"
+
+static GArray *list_sleepers(struct bpf_object *object)
+{
+    struct bpf_link *link =
+        bpf_program__attach_iter(bpf_object__find_program_by_name(object, "list_sleepers"), NULL);
+    FILE *list = link ? fdopen(bpf_iter_create(bpf_link__fd(link)), "r") : NULL;
+    GArray *sleepers = g_array_new(false, false, sizeof(struct bpf_sleeper));
+    for (struct bpf_sleeper sleeper; list && fread(&sleeper, sizeof sleeper, 1, list) == 1;)
+        g_array_append_val(sleepers, sleeper);
+    if (list)
+        fclose(list);
+    bpf_link__destroy(link);
+    return sleepers;
+}
+
+static uint64_t status_number(const char *status, const char *key)
+{
+    const char *line = strstr(status, key);
+    return line ? strtoull(line + strlen(key), NULL, 10) : 0;
+}
+
+/* If so, what we read of its stack belongs with the registers. */
+static bool has_not_run(const struct bpf_sleeper *sleeper)
+{
+    g_autofree char *status = procfs_read((pid_t)sleeper->tid, "status");
+    return status && !strstr(status, "\nState:\tR") && !strstr(status, "\nState:\tZ") &&
+           status_number(status, "\nvoluntary_ctxt_switches:") +
+                   status_number(status, "\nnonvoluntary_ctxt_switches:") ==
+               sleeper->switches;
+}
+
+static bool read_memory(void *context, uint64_t address, void *out, size_t size)
+{
+    const struct bpf_sleeper *sleeper = context;
+    struct iovec ours = {out, size}, theirs = {(void *)address, size};
+    return process_vm_readv((pid_t)sleeper->tid, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
+}
+
+void sleepers_report(struct bpf_object *object, struct sampler *sampler,
+                     const struct sampler_setup *setup)
+{
+    g_autoptr(GArray) sleepers = list_sleepers(object);
+    /* Those that blocked since the start have samples by now. */
+    sampler->drain(sampler);
+    for (size_t i = 0; i < sleepers->len; i++) {
+        struct bpf_sleeper *sleeper = &g_array_index(sleepers, struct bpf_sleeper, i);
+        struct registers registers;
+        registers_from_saved(sleeper->registers, &registers);
+        struct memory memory = {.read = read_memory, .context = sleeper};
+        struct sample sample = {
+            .pid = (pid_t)sleeper->pid,
+            .tid = (pid_t)sleeper->tid,
+            .off_cpu = true,
+            .kernel_frames = sleeper->kernel_frames,
+            .kernel_depth = sleeper->kernel_depth,
+            .user = (enum user_stack)sleeper->kind,
+            .registers = &registers,
+            .memory = &memory,
+            .thread_pointer = sleeper->thread_pointer,
+        };
+        if (recorder_has_stack(setup->recorder, sample.tid))
+            continue;
+        recorder_sample(setup->recorder, &sample);
+        if (!has_not_run(sleeper))
+            recorder_forget_block(setup->recorder, sample.tid);
+    }
+}

@@ -1,0 +1,74 @@
+/* Tries the samplers in order of merit, and says why a better one was passed over. */
+#include "sampler/choice.h"
+
+#include "runtimes/python.h"
+
+#ifndef UNSPOOL_BPF
+static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
+{
+    (void)setup;
+    g_set_error(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED,
+                "this unspool was built with -DUNSPOOL_BPF=OFF");
+    return NULL;
+}
+
+const struct sampler_type bpf_sampler = {"eBPF", 999, refuse};
+#endif
+
+#pragma weak ptrace_sampler
+
+static const struct sampler_type *const types[] = {[SAMPLER_BPF] = &bpf_sampler,
+                                                   [SAMPLER_STREAM] = &stream_sampler,
+                                                   [SAMPLER_PTRACE] = &ptrace_sampler};
+
+static struct sampler *start(struct sampler_setup *setup, enum sampler_kind kind,
+                             const struct sampler_type **chosen, GError **error)
+{
+    *chosen = types[kind];
+    unsigned frequency = setup->options->frequency;
+    setup->period_ns = NS_PER_SECOND / (frequency ? frequency : (*chosen)->default_frequency);
+    return (*chosen)->start(setup, error);
+}
+
+static bool runs_python(const struct sampler_setup *setup)
+{
+    if (!setup->pid)
+        return false;
+    g_autofree char *link = g_strdup_printf("/proc/%d/exe", setup->pid);
+    g_autofree char *interpreter = setup->launch ? launch_interpreter(setup->launch) : NULL;
+    struct binary *program = binary_open(interpreter ? interpreter : link, NULL);
+    bool is_python = program && usp_python_is_used_by(&program->elf);
+    binary_unref(program);
+    return is_python;
+}
+
+struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler_type **chosen,
+                               GError **error)
+{
+    if (setup->options->sampler != SAMPLER_AUTO)
+        return start(setup, setup->options->sampler, chosen, error);
+
+    g_autoptr(GError) no_bpf = NULL, no_stream = NULL, no_ptrace = NULL;
+    struct sampler *sampler = start(setup, SAMPLER_BPF, chosen, &no_bpf);
+    if (sampler)
+        return sampler;
+    /* Python's frames are on the heap, which has changed by the time that a copied stack arrives.
+     */
+    if (types[SAMPLER_PTRACE] && runs_python(setup) &&
+        (sampler = start(setup, SAMPLER_PTRACE, chosen, NULL)))
+        return sampler;
+    if ((sampler = start(setup, SAMPLER_STREAM, chosen, &no_stream))) {
+        /* An ordinary user hears what root would add from the stream sampler. */
+        if (no_bpf->code != SAMPLER_NOT_PERMITTED)
+            recorder_note(setup->recorder, "not using eBPF: %s", no_bpf->message);
+        return sampler;
+    }
+    if (setup->pid && types[SAMPLER_PTRACE] &&
+        (sampler = start(setup, SAMPLER_PTRACE, chosen, &no_ptrace))) {
+        recorder_note(setup->recorder, "not using perf events: %s", no_stream->message);
+        return sampler;
+    }
+    g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "%s%s%s", no_stream->message,
+                no_ptrace ? "; and " : "", no_ptrace ? no_ptrace->message : "");
+    return NULL;
+}

@@ -1,0 +1,99 @@
+/* Reads the functions in /proc/kallsyms into a sorted array. */
+#include "sampler/kernel_names.h"
+
+#include <glib.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The list gives no sizes. Code further than this from a symbol was loaded after we read it. */
+enum { LARGEST_FUNCTION = 256 << 10 };
+
+struct symbol {
+    uint64_t address;
+    const char *name;
+};
+
+struct kernel_names {
+    GThread *reader; /* NULL once it has been joined */
+    GArray *symbols;
+    GStringChunk *text;
+};
+
+static int by_address(const void *a, const void *b)
+{
+    uint64_t left = ((const struct symbol *)a)->address,
+             right = ((const struct symbol *)b)->address;
+    return (left > right) - (left < right);
+}
+
+/* A line is "ADDRESS TYPE NAME", and then perhaps a tab and a module. */
+static void add_line(struct kernel_names *names, const char *line)
+{
+    char *rest;
+    struct symbol symbol = {strtoull(line, &rest, 16), NULL};
+    if (!symbol.address || strlen(rest) < 4 || !strchr("tTwW", rest[1]) ||
+        g_str_has_prefix(rest + 3, "__pfx_"))
+        return;
+    symbol.name =
+        g_string_chunk_insert_len(names->text, rest + 3, (gssize)strcspn(rest + 3, "\t\n"));
+    g_array_append_val(names->symbols, symbol);
+}
+
+static void *read_symbols(void *data)
+{
+    struct kernel_names *names = data;
+    FILE *file = fopen("/proc/kallsyms", "re");
+    if (!file)
+        return NULL;
+    char buffer[1 << 16], line[1024];
+    setvbuf(file, buffer, _IOFBF, sizeof buffer);
+    while (fgets(line, sizeof line, file))
+        add_line(names, line);
+    fclose(file);
+    g_array_sort(names->symbols, by_address);
+    return NULL;
+}
+
+struct kernel_names *kernel_names_new(void)
+{
+    struct kernel_names *names = g_new(struct kernel_names, 1);
+    names->symbols = g_array_new(false, false, sizeof(struct symbol));
+    names->text = g_string_chunk_new(1 << 18);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    names->reader = g_thread_new("kallsyms", read_symbols, names);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return names;
+}
+
+void kernel_names_free(struct kernel_names *names)
+{
+    g_clear_pointer(&names->reader, g_thread_join);
+    g_array_unref(names->symbols);
+    g_string_chunk_free(names->text);
+    g_free(names);
+}
+
+const char *kernel_names_find(struct kernel_names *names, uint64_t address)
+{
+    g_clear_pointer(&names->reader, g_thread_join);
+    const struct symbol *symbols = (const void *)names->symbols->data;
+    size_t low = 0, high = names->symbols->len;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (symbols[middle].address <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low && address - symbols[low - 1].address < LARGEST_FUNCTION ? symbols[low - 1].name
+                                                                        : NULL;
+}
+
+bool kernel_names_known(const struct kernel_names *names)
+{
+    return names->symbols->len > 0;
+}

@@ -1,0 +1,25 @@
+/* From Linux 5.19, hardened usercopy took a lock when eBPF read user memory from an interrupt, and
+ * could deadlock. "mm: Fix copy_from_user_nofault()" cured that in 6.5, 6.4.1, 6.3.10 and 6.1.36.
+ * The program needs 6.0 in any case, for maps as large as its arena.
+ */
+#include "sampler/kernel_version.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define VERSION(major, minor, patch) ((major)*1000000 + (minor)*1000 + (patch))
+
+const char *kernel_problem(const char *release, const char *version)
+{
+    /* Debian's release is x.y.0, whatever its kernel is. */
+    const char *debian = strstr(version, "Debian ");
+    unsigned major = 0, minor = 0, patch = 0;
+    sscanf(debian ? debian + strlen("Debian ") : release, "%u.%u.%u", &major, &minor, &patch);
+    unsigned number = VERSION(major, minor, patch);
+    if (number < VERSION(5, 19, 0))
+        return "it needs Linux 6.1.36 or later";
+    if (number < VERSION(6, 1, 36) || (number >= VERSION(6, 2, 0) && number < VERSION(6, 3, 10)) ||
+        number == VERSION(6, 4, 0))
+        return "it could hang this kernel; Linux 6.1.36, 6.3.10 and 6.4.1 have the fix";
+    return NULL;
+}

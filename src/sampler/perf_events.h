@@ -1,0 +1,34 @@
+/* The perf events of a recording, on every CPU and every thread of its target.
+ *
+ * A tracker event reports forks, execs, mappings and context switches. It has rings of its own, so
+ * that a flood of samples loses only samples. The events that sample are the CPU clock and the
+ * context switch. They either run an eBPF program or copy the stack into a second set of rings.
+ */
+#pragma once
+
+#include "sampler/perf_ring.h"
+#include "sampler/sampler.h"
+
+struct perf_events {
+    int poll_fd;             /* readable when a ring is filling up; from epoll */
+    GArray *trackers;        /* descriptors */
+    GArray *samplers;        /* descriptors */
+    struct perf_ring *rings; /* each CPU's for the tracker, and then each one's for samples */
+    size_t cpu_count, ring_count;
+};
+
+/* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or at the command's exec.
+ */
+bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup, int program,
+                      GError **error);
+void perf_events_stop(struct perf_events *events);
+void perf_events_close(struct perf_events *events);
+
+/* How many samples found their ring full. Before Linux 6.0, always 0. */
+uint64_t perf_events_lost(const struct perf_events *events);
+
+/* How often to read the rings: soon enough that files are still there, and tables arrive early. */
+static inline uint64_t perf_events_tick_ns(const struct sampler_setup *setup)
+{
+    return CLAMP(10 * setup->period_ns, 10 * NS_PER_MS, 100 * NS_PER_MS);
+}

@@ -1,0 +1,200 @@
+/* Parses perf records, in the formats that perf_events.c asks for. */
+#include "sampler/perf_feed.h"
+
+#include <sys/epoll.h>
+#include <sys/sysmacros.h>
+
+#include "sampler/cpu.h"
+
+static uint64_t read_u64(struct reader *reader)
+{
+    return read_unsigned(reader, 8);
+}
+
+static pid_t read_id(struct reader *reader)
+{
+    return (pid_t)read_unsigned(reader, 4);
+}
+
+static void read_kernel_frames(struct reader *record, struct sample *sample)
+{
+    struct bytes chain = read_bytes(record, read_u64(record) * sizeof(uint64_t));
+    /* The first entry only says that the rest are the kernel's. */
+    if (chain.size > sizeof(uint64_t)) {
+        sample->kernel_frames = (const uint64_t *)chain.data + 1;
+        sample->kernel_depth = chain.size / sizeof(uint64_t) - 1;
+    }
+}
+
+static enum user_stack read_user_state(struct reader *record, bool in_kernel,
+                                       struct registers *registers, struct memory *memory)
+{
+    static const uint8_t numbers[] = PERF_REGISTER_NUMBERS;
+    uint64_t abi = read_u64(record);
+    if (abi != PERF_SAMPLE_REGS_ABI_64)
+        return abi == PERF_SAMPLE_REGS_ABI_NONE ? USER_STACK_NONE : USER_STACK_32_BIT;
+    for (size_t i = 0; i < sizeof numbers; i++)
+        register_set(registers, numbers[i], read_u64(record));
+    struct bytes room = read_bytes(record, read_u64(record));
+    memory->stack = bytes_slice(room, 0, read_u64(record));
+    memory->stack_address = registers->value[NATIVE_ARCH->sp];
+    /* An exec has thrown the stack away, or else this is a worker that the kernel made. */
+    if (in_kernel && !memory->stack.size && (may_be_in_exec(registers) || !memory->stack_address))
+        return USER_STACK_NONE;
+    return USER_STACK_RAW;
+}
+
+static void report_sample(struct perf_feed *feed, struct reader *record)
+{
+    struct registers registers = {.known = 0};
+    struct memory memory = {0};
+    struct sample sample = {.registers = &registers, .memory = &memory};
+    sample.pid = read_id(record);
+    sample.tid = read_id(record);
+    sample.time_ns = read_u64(record);
+    sample.off_cpu = read_u64(record) == 1;
+    sample.weight_ns = sample.off_cpu ? 0 : feed->setup->period_ns;
+    read_kernel_frames(record, &sample);
+    sample.user = read_user_state(record, sample.kernel_depth > 0, &registers, &memory);
+    if (!sample.off_cpu || sample.tid > 0)
+        recorder_sample(feed->setup->recorder, &sample);
+}
+
+static void report_mapping(struct recorder *recorder, struct reader *record, uint64_t time_ns)
+{
+    pid_t pid = read_id(record), tid = read_id(record);
+    struct mapped_file file = {.start = read_u64(record), .time_ns = time_ns};
+    file.end = file.start + read_u64(record);
+    file.offset = read_u64(record);
+    unsigned major = read_unsigned(record, 4), minor = read_unsigned(record, 4);
+    file.device = makedev(major, minor);
+    file.inode = read_u64(record);
+    read_bytes(record, 16); /* the inode's generation, the protection and the flags */
+    file.path = (const char *)record->next;
+    if (pid > 0)
+        recorder_map(recorder, pid, tid, &file);
+}
+
+static void report_task(struct recorder *recorder, uint32_t type, struct reader *record,
+                        uint64_t time_ns)
+{
+    pid_t pid = read_id(record), parent_pid = read_id(record);
+    pid_t tid = read_id(record), parent_tid = read_id(record);
+    if (tid <= 0)
+        return;
+    if (type == PERF_RECORD_EXIT)
+        recorder_exit(recorder, tid, time_ns);
+    else
+        recorder_fork(recorder, parent_pid, parent_tid, pid, tid);
+}
+
+static void report_name(struct recorder *recorder, bool is_exec, struct reader *record)
+{
+    pid_t pid = read_id(record), tid = read_id(record);
+    if (pid > 0 && is_exec)
+        recorder_exec(recorder, pid, (const char *)record->next);
+    else if (pid > 0)
+        recorder_rename(recorder, pid, tid, (const char *)record->next);
+}
+
+static void report_switch(const struct sampler_setup *setup, uint16_t flags, struct bytes record,
+                          uint64_t time_ns)
+{
+    pid_t tid = 0;
+    bytes_copy(record, record.size - sizeof time_ns - sizeof tid, &tid, sizeof tid);
+    if (!(flags & PERF_RECORD_MISC_SWITCH_OUT))
+        recorder_wake(setup->recorder, tid, time_ns);
+    else if ((flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) &&
+             setup->options->measure != MEASURE_WALL)
+        recorder_forget_block(setup->recorder, tid); /* it is only waiting for a CPU */
+}
+
+static void report_losses(struct perf_feed *feed, uint64_t total)
+{
+    if (total > feed->lost)
+        recorder_lose(feed->setup->recorder, total - feed->lost);
+    feed->lost = MAX(feed->lost, total);
+}
+
+static void report(struct perf_feed *feed, const struct perf_ring *ring)
+{
+    struct recorder *recorder = feed->setup->recorder;
+    struct bytes bytes = perf_ring_peek(ring, feed->spare);
+    const struct perf_event_header *header = (const void *)bytes.data;
+    struct reader record = reader_over(bytes_from(bytes, sizeof *header));
+    switch (header->type) {
+    case PERF_RECORD_SAMPLE:
+        report_sample(feed, &record);
+        break;
+    case PERF_RECORD_MMAP2:
+        report_mapping(recorder, &record, ring->next_ns);
+        break;
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT:
+        report_task(recorder, header->type, &record, ring->next_ns);
+        break;
+    case PERF_RECORD_COMM:
+        report_name(recorder, header->misc & PERF_RECORD_MISC_COMM_EXEC, &record);
+        break;
+    case PERF_RECORD_SWITCH:
+    case PERF_RECORD_SWITCH_CPU_WIDE:
+        report_switch(feed->setup, header->misc, bytes, ring->next_ns);
+        break;
+    case PERF_RECORD_LOST:
+        read_u64(&record);
+        if (ring < feed->events.rings + feed->events.cpu_count)
+            recorder_distrust(recorder);
+        else
+            report_losses(feed, feed->lost + read_u64(&record));
+        break;
+    case PERF_RECORD_THROTTLE:
+        recorder_note(recorder,
+                      "the kernel held the rate down, so some CPU time is missing; lower -F");
+        break;
+    default:
+        break;
+    }
+}
+
+bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, int program,
+                    GError **error)
+{
+    feed->setup = setup;
+    return perf_events_open(&feed->events, setup, program, error);
+}
+
+void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns)
+{
+    struct perf_ring *rings = feed->events.rings, *end = rings + feed->events.ring_count;
+    if (time_ns > feed->complete_ns) {
+        feed->complete_ns = monotonic_ns();
+        feed->earliest_ns = 0;
+        for (struct perf_ring *ring = rings; ring < end; ring++)
+            perf_ring_refresh(ring);
+    }
+    while (feed->earliest_ns <= time_ns) {
+        struct perf_ring *earliest = rings;
+        for (struct perf_ring *ring = rings; ring < end; ring++)
+            if (ring->next_ns < earliest->next_ns)
+                earliest = ring;
+        feed->earliest_ns = earliest->next_ns;
+        if (earliest->next_ns <= time_ns) {
+            report(feed, earliest);
+            perf_ring_pop(earliest);
+        }
+    }
+}
+
+void perf_feed_acknowledge(struct perf_feed *feed)
+{
+    struct epoll_event ready[64];
+    epoll_wait(feed->events.poll_fd, ready, G_N_ELEMENTS(ready), 0);
+}
+
+void perf_feed_finish(struct perf_feed *feed)
+{
+    perf_feed_drain(feed, monotonic_ns());
+    /* A ring only reports its losses along with its next record. */
+    report_losses(feed, perf_events_lost(&feed->events));
+    perf_events_close(&feed->events);
+}

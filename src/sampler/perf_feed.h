@@ -1,0 +1,30 @@
+/* Merges the records of all perf rings by time, and reports them to the recorder.
+ *
+ * The kernel finishes writing a record before its thread does anything else. So once we have read
+ * the clock and then the rings' heads, we hold every record that a sample up to then depends on.
+ */
+#pragma once
+
+#include "sampler/perf_events.h"
+
+struct perf_feed {
+    struct perf_events events;
+    const struct sampler_setup *setup;
+    uint64_t complete_ns; /* the rings' heads were read after this */
+    uint64_t earliest_ns; /* no record that we have seen is older */
+    uint64_t lost;        /* samples reported so far */
+    uint64_t spare[1 << 13];
+};
+
+/* As perf_events_open(). The feed must start as zeros. */
+bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, int program,
+                    GError **error);
+
+/* Reports the records up to `time_ns`, which must have passed. */
+void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns);
+
+/* Call it before a round of draining, so that the events' `poll_fd` is no longer readable. */
+void perf_feed_acknowledge(struct perf_feed *feed);
+
+/* Reports what is left, once the events are stopped, and closes them. */
+void perf_feed_finish(struct perf_feed *feed);

@@ -1,0 +1,24 @@
+/* One CPU's ring of perf records, read in place. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "image/bytes.h"
+
+struct perf_ring {
+    struct perf_event_mmap_page *control; /* NULL if it is not mapped */
+    int fd;                               /* of the event that it belongs to */
+    uint64_t head, tail;
+    uint64_t next_ns; /* the time of the record at the tail; UINT64_MAX if there is none */
+};
+
+/* `size` is a power of two. Fails with errno. */
+bool perf_ring_map(struct perf_ring *ring, int fd, size_t size);
+void perf_ring_unmap(struct perf_ring *ring);
+
+/* Looks for records that the kernel has added. */
+void perf_ring_refresh(struct perf_ring *ring);
+
+/* The record at the tail, with its header. One that wraps around is copied to `spare`. */
+struct bytes perf_ring_peek(const struct perf_ring *ring, uint64_t spare[static 1 << 13]);
+void perf_ring_pop(struct perf_ring *ring);

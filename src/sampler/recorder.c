@@ -1,0 +1,431 @@
+/* Turns reports into samples: finds the thread, walks the stack if it is raw, and interns it.
+ *
+ * Until it is taken, the profile's samples hold ids from `stacks`, not its own.
+ */
+#include "sampler/recorder.h"
+
+#include <errno.h>
+#include <unspool/symbols.h>
+
+#include "image/build_id.h"
+#include "sampler/stacks.h"
+#include "sampler/tasks.h"
+
+struct recorder {
+    const struct session_options *options;
+    struct binaries *binaries;
+    struct python *python;
+    struct tasks tasks;
+    struct stacks *stacks;
+    struct profile *profile;
+    uint64_t start_ns; /* of the profile */
+    struct session_progress progress;
+    GPtrArray *notes;
+    struct walked_stack walked;
+    uint64_t frames[RECORDER_MAX_DEPTH], stack_pointers[RECORDER_MAX_DEPTH];
+};
+
+static void begin_profile(struct recorder *recorder, uint64_t time_ns)
+{
+    recorder->stacks =
+        stacks_new(recorder->options->symbols_only ? UNSPOOL_SYMBOLS_NO_NETWORK : 0);
+    recorder->profile = profile_new();
+    recorder->profile->timed = true;
+    recorder->start_ns = time_ns;
+}
+
+struct recorder *recorder_new(const struct session_options *options)
+{
+    struct recorder *recorder = g_new0(struct recorder, 1);
+    recorder->options = options;
+    recorder->binaries = binaries_new();
+    recorder->python = python_new(options->interpreter_frames);
+    recorder->notes = g_ptr_array_new_with_free_func(g_free);
+    tasks_init(&recorder->tasks);
+    begin_profile(recorder, monotonic_ns());
+    return recorder;
+}
+
+void recorder_begin(struct recorder *recorder, uint64_t time_ns)
+{
+    recorder->start_ns = time_ns;
+}
+
+void recorder_free(struct recorder *recorder)
+{
+    profile_free(recorder->profile);
+    stacks_free(recorder->stacks);
+    tasks_clear(&recorder->tasks);
+    binaries_free(recorder->binaries);
+    python_free(recorder->python);
+    g_ptr_array_unref(recorder->notes);
+    g_free(recorder);
+}
+
+struct python *recorder_python(struct recorder *recorder)
+{
+    return recorder->python;
+}
+
+void recorder_note(struct recorder *recorder, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *note = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    if (!g_ptr_array_find_with_equal_func(recorder->notes, note, g_str_equal, NULL))
+        g_ptr_array_add(recorder->notes, g_steal_pointer(&note));
+}
+
+static void load_layout(struct recorder *recorder, struct thread *thread)
+{
+    struct process *process = thread->process;
+    if (!process->layout)
+        process->layout = layout_new(process->pid, 0);
+    g_autoptr(GError) error = NULL;
+    if (!layout_load(process->layout, recorder->binaries, thread->tid, &error) &&
+        error->code == EACCES)
+        recorder_note(recorder, "some stacks are cut short, since we may not read the mappings of "
+                                "their processes; that takes CAP_SYS_PTRACE");
+}
+
+static struct layout *layout_of(struct recorder *recorder, struct thread *thread)
+{
+    if (!thread->process->layout)
+        load_layout(recorder, thread);
+    return thread->process->layout;
+}
+
+struct layout *recorder_layout(struct recorder *recorder, pid_t pid, pid_t tid)
+{
+    return layout_of(recorder, tasks_get(&recorder->tasks, pid, tid));
+}
+
+struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid)
+{
+    struct thread *thread = tasks_get(&recorder->tasks, pid, tid);
+    load_layout(recorder, thread);
+    return thread->process->layout;
+}
+
+static uint32_t origin_of(struct profile *profile, const struct thread *thread)
+{
+    struct process *process = thread->process;
+    uint32_t labels = 0;
+    if (process_cgroup(process))
+        labels = profile_with_label(profile, labels, "cgroup", process_cgroup(process));
+    const struct binary *program = process->layout ? process->layout->program : NULL;
+    char text[BUILD_ID_TEXT_SIZE];
+    if (program && usp_build_id_format(program->build_id, text))
+        labels = profile_with_label(profile, labels, "build_id", text);
+    return profile_intern_origin(profile, (struct profile_origin){
+                                              .pid = MAX(process->pid, 0),
+                                              .tid = MAX(thread->tid, 0),
+                                              .process = profile_intern(profile, process->name),
+                                              .thread = profile_intern(profile, thread->name),
+                                              .labels = labels,
+                                          });
+}
+
+static void add_sample(struct recorder *recorder, struct thread *thread, uint64_t time_ns,
+                       uint64_t weight_ns, bool off_cpu)
+{
+    const struct kept_stack *stack = &thread->last_stack;
+    /* In an exec, the program is not known yet. */
+    if (!thread->origin || thread->process->in_exec)
+        thread->origin = origin_of(recorder->profile, thread);
+    profile_add(recorder->profile,
+                (struct profile_sample){
+                    .time_ns = MAX(time_ns, recorder->start_ns) - recorder->start_ns,
+                    .count = 1,
+                    .weight = weight_ns,
+                    .stack = stack->id,
+                    .origin = thread->origin,
+                    .cut_reason = stack->cut_reason
+                                      ? profile_intern(recorder->profile, stack->cut_reason)
+                                      : 0,
+                    .off_cpu = off_cpu,
+                });
+    recorder->progress.samples++;
+    recorder->progress.with_user_stack += stack->has_user_part;
+    recorder->progress.whole += stack->has_user_part && !stack->cut_reason;
+    recorder->progress.walked_in_kernel += stack->walked_in_kernel;
+}
+
+static void end_block(struct recorder *recorder, struct thread *thread, uint64_t time_ns)
+{
+    if (thread->blocked_ns && time_ns > thread->blocked_ns)
+        add_sample(recorder, thread, thread->blocked_ns, time_ns - thread->blocked_ns, true);
+    thread->blocked_ns = 0;
+}
+
+static const char *end_reason(enum unspool_end end)
+{
+    return end == UNSPOOL_END_WHOLE ? NULL : unspool_end_name(end);
+}
+
+/* The kernel walked with the mappings that we last gave it. Where code has been replaced since, it
+ * has followed the wrong rule, so that frame is the last that can be believed. */
+static const char *check_walked(struct walked_stack *stack, const struct layout *layout,
+                                uint64_t generation)
+{
+    for (size_t i = 0; layout->generation != generation && i < stack->depth; i++) {
+        const struct mapping *mapping = layout_find(layout, frame_word_lookup_pc(stack->frames[i]));
+        if (!mapping || mapping->generation > generation) {
+            stack->depth = i + (mapping != NULL);
+            return "its code had just been replaced";
+        }
+    }
+    return end_reason(stack->end);
+}
+
+/* The kernel follows frame pointers knowing nothing of the code, so they may lead anywhere. */
+static const char *check_chain(struct walked_stack *stack, const struct layout *layout)
+{
+    for (size_t i = 0; i < stack->depth; i++) {
+        uint64_t pc = frame_word_lookup_pc(stack->frames[i]);
+        const struct mapping *mapping = layout_find(layout, pc);
+        const struct unwind_info *info =
+            mapping && mapping->binary ? binary_unwind_info(mapping->binary) : NULL;
+        if (!mapping) {
+            stack->depth = MAX(i, 1);
+            break;
+        }
+        if (i + 1 == stack->depth && info &&
+            usp_unwind_info_rule(info, pc - mapping->bias).kind == RULE_END)
+            return NULL;
+    }
+    return end_reason(stack->end);
+}
+
+/* Leaves the frames in `recorder->walked`, and returns all but the id. */
+static struct kept_stack walk_user(struct recorder *recorder, struct thread *thread,
+                                   const struct sample *sample)
+{
+    struct walked_stack *stack = &recorder->walked;
+    *stack =
+        (struct walked_stack){recorder->frames, recorder->stack_pointers, 0, UNSPOOL_END_WHOLE};
+    if (sample->user == USER_STACK_NONE)
+        return (struct kept_stack){0};
+    if (sample->user == USER_STACK_32_BIT) {
+        recorder_note(recorder, "32-bit processes are not supported, so they have no user stacks");
+        return (struct kept_stack){.has_user_part = true, .cut_reason = "a 32-bit process"};
+    }
+    const struct layout *layout = layout_of(recorder, thread);
+    bool frame_pointers = recorder->options->frame_pointers;
+    struct kept_stack kept = {.has_user_part = true,
+                              .walked_in_kernel = sample->user == USER_STACK_WALKED};
+    if (kept.walked_in_kernel) {
+        *stack = sample->walked;
+        kept.cut_reason = frame_pointers ? check_chain(stack, layout)
+                                         : check_walked(stack, layout, sample->generation);
+    } else {
+        layout_walk(layout, sample->registers, sample->memory,
+                    frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST, stack, RECORDER_MAX_DEPTH);
+        kept.cut_reason = end_reason(stack->end);
+    }
+    if (thread->process->in_exec && stack->depth &&
+        !layout_find(layout, frame_word_pc(stack->frames[0]))) {
+        stack->depth = 0;
+        return (struct kept_stack){0};
+    }
+    if (thread->process->in_exec)
+        thread->origin = 0;
+    thread->process->in_exec = false;
+    return kept;
+}
+
+static void push_user(struct recorder *recorder, struct layout *layout, const struct sample *sample)
+{
+    const struct walked_stack *native = &recorder->walked;
+    const struct python_stack *python = sample->python;
+    if (!python && sample->user == USER_STACK_RAW && sample->memory->read)
+        python =
+            python_walk_stopped(recorder->python, layout, sample->memory, sample->thread_pointer);
+    if (!python && python_problem(layout))
+        recorder_note(recorder, "%s", python_problem(layout));
+
+    const struct python_merged_frame *merged = NULL;
+    size_t depth =
+        python ? python_merge(recorder->python, layout, python, native, &merged) : native->depth;
+    for (size_t i = 0; i < depth; i++) {
+        if (merged && merged[i].function)
+            stacks_push_named(recorder->stacks, FRAME_INTERPRETED, merged[i].function,
+                              merged[i].file, merged[i].line);
+        else
+            stacks_push_user(recorder->stacks, layout,
+                             native->frames[merged ? merged[i].native_index : i], sample->time_ns);
+    }
+}
+
+const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample)
+{
+    struct thread *thread = tasks_get(&recorder->tasks, sample->pid, sample->tid);
+    if (thread->blocked_ns) {
+        /* We never heard when it woke. */
+        thread->blocked_ns = 0;
+        recorder_lose(recorder, 1);
+    }
+    thread->last_stack = walk_user(recorder, thread, sample);
+    thread->has_stack = true;
+    const struct walked_stack *stack = &recorder->walked;
+    stacks_push_kernel(recorder->stacks, sample->kernel_frames, sample->kernel_depth);
+    if (stack->depth)
+        push_user(recorder, thread->process->layout, sample);
+    thread->last_stack.id = stacks_end(recorder->stacks);
+
+    if (!sample->off_cpu || sample->weight_ns)
+        add_sample(recorder, thread, sample->time_ns, sample->weight_ns, sample->off_cpu);
+    else if (!thread->exit_ns && sample->tid > 0)
+        thread->blocked_ns = MAX(sample->time_ns, recorder->start_ns);
+    return stack;
+}
+
+bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns,
+                     bool off_cpu)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (!thread || !thread->has_stack)
+        return false;
+    add_sample(recorder, thread, time_ns, weight_ns, off_cpu);
+    return true;
+}
+
+void recorder_wake(struct recorder *recorder, pid_t tid, uint64_t time_ns)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (thread)
+        end_block(recorder, thread, time_ns);
+}
+
+void recorder_forget_block(struct recorder *recorder, pid_t tid)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (thread)
+        thread->blocked_ns = 0;
+}
+
+bool recorder_has_stack(const struct recorder *recorder, pid_t tid)
+{
+    const struct thread *thread = tasks_find(&recorder->tasks, tid);
+    return thread && thread->has_stack;
+}
+
+void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
+                   pid_t tid)
+{
+    struct thread *parent = tasks_get(&recorder->tasks, parent_pid, parent_tid);
+    struct layout *layout =
+        pid == parent_pid ? NULL : layout_copy(layout_of(recorder, parent), pid);
+    struct thread *child = tasks_fork(&recorder->tasks, parent, pid, tid);
+    if (layout)
+        process_set_layout(child->process, layout);
+}
+
+void recorder_exec(struct recorder *recorder, pid_t pid, const char *name)
+{
+    struct thread *thread = tasks_get(&recorder->tasks, pid, pid);
+    /* When another thread calls exec, the first exits and hands it its id. */
+    thread->exit_ns = 0;
+    thread->has_stack = false;
+    thread->process->in_exec = true;
+    thread->process->cgroup_is_own = false;
+    process_set_layout(thread->process, layout_new(pid, 0));
+    g_free(thread->process->name);
+    thread->process->name = g_strdup(name);
+    tasks_rename(thread, name);
+}
+
+void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name)
+{
+    struct thread *thread = tasks_get(&recorder->tasks, pid, tid);
+    tasks_rename(thread, name);
+    if (tid == pid) {
+        g_free(thread->process->name);
+        thread->process->name = g_strdup(name);
+    }
+}
+
+void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file)
+{
+    layout_map(recorder_layout(recorder, pid, tid), file,
+               binaries_find(recorder->binaries, tid, file));
+}
+
+void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (!thread)
+        return;
+    end_block(recorder, thread, time_ns);
+    tasks_exit(&recorder->tasks, thread, time_ns);
+}
+
+void recorder_lose(struct recorder *recorder, uint64_t samples)
+{
+    recorder->profile->lost += samples;
+    recorder->progress.lost += samples;
+}
+
+void recorder_distrust(struct recorder *recorder)
+{
+    GHashTableIter iterator;
+    struct thread *thread;
+    for (g_hash_table_iter_init(&iterator, recorder->tasks.threads);
+         g_hash_table_iter_next(&iterator, NULL, (void **)&thread);)
+        process_set_layout(thread->process, NULL);
+    recorder_note(recorder, "we fell behind the kernel's reports of processes and their mappings, "
+                            "so some stacks are cut short");
+}
+
+struct session_progress recorder_progress(const struct recorder *recorder)
+{
+    return recorder->progress;
+}
+
+static void name_samples(struct profile *profile, struct stacks *stacks, bool summed)
+{
+    g_autofree uint32_t *named = stacks_name(stacks, profile);
+    size_t count;
+    g_autofree struct profile_sample *samples = g_array_steal(profile->samples, &count);
+    profile->timed = !summed;
+    for (size_t i = 0; i < count; i++) {
+        samples[i].stack = named[samples[i].stack];
+        profile_add(profile, samples[i]);
+    }
+}
+
+struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns)
+{
+    g_autoptr(GPtrArray) threads = g_ptr_array_new();
+    GHashTableIter iterator;
+    struct thread *thread;
+    for (g_hash_table_iter_init(&iterator, recorder->tasks.threads);
+         g_hash_table_iter_next(&iterator, NULL, (void **)&thread);) {
+        g_ptr_array_add(threads, thread);
+        uint64_t blocked_ns = thread->blocked_ns;
+        end_block(recorder, thread, time_ns);
+        thread->blocked_ns = blocked_ns ? MAX(blocked_ns, time_ns) : 0;
+    }
+
+    struct profile *profile = recorder->profile;
+    struct stacks *stacks = recorder->stacks;
+    profile->start_ns = epoch_ns(recorder->start_ns);
+    profile->duration_ns = time_ns - recorder->start_ns;
+    for (size_t i = 0; i < recorder->notes->len; i++)
+        profile_note(profile, "%s", (const char *)recorder->notes->pdata[i]);
+    name_samples(profile, stacks, recorder->options->summed);
+
+    begin_profile(recorder, time_ns);
+    for (size_t i = 0; i < threads->len; i++) {
+        thread = threads->pdata[i];
+        thread->origin = 0;
+        thread->has_stack &= recorder->options->measure != MEASURE_CPU && !thread->exit_ns;
+        if (thread->has_stack)
+            thread->last_stack.id = stacks_copy(recorder->stacks, stacks, thread->last_stack.id);
+    }
+    stacks_free(stacks);
+    tasks_sweep(&recorder->tasks, time_ns);
+    binaries_trim(recorder->binaries);
+    return profile;
+}

@@ -1,0 +1,258 @@
+/* Interns places and stacks while sampling, and names them afterwards. */
+#include "sampler/stacks.h"
+
+#include "arch/step.h"
+#include "image/build_id.h"
+#include "sampler/kernel_names.h"
+#include "target/clock.h"
+#include "target/names.h"
+
+/* With a `function` it is named already. Otherwise its kind says where the name will come from. */
+struct place {
+    uint64_t address; /* in a binary, the link-time one */
+    void *owner;      /* a binary; for JIT code, a layout */
+    uint32_t function, file, line;
+    uint32_t kind; /* enum frame_kind */
+};
+
+struct stacks {
+    struct interner *strings, *places, *lists;
+    GArray *pushed; /* place ids */
+    struct kernel_names *kernel;
+    unsigned symbol_flags;
+};
+
+struct stacks *stacks_new(unsigned symbol_flags)
+{
+    struct stacks stacks = {interner_new(), interner_new(),
+                            interner_new(), g_array_new(false, false, sizeof(uint32_t)),
+                            NULL,           symbol_flags};
+    interner_add(stacks.strings, "", 0);
+    return g_memdup2(&stacks, sizeof stacks);
+}
+
+static const struct place *place_at(const struct stacks *stacks, uint32_t id)
+{
+    return interner_value(stacks->places, id);
+}
+
+void stacks_free(struct stacks *stacks)
+{
+    for (uint32_t id = 0; id < interner_count(stacks->places); id++) {
+        const struct place *place = place_at(stacks, id);
+        if (place->owner && place->kind == FRAME_JIT)
+            layout_unref(place->owner);
+        else
+            binary_unref(place->owner);
+    }
+    interner_free(stacks->strings);
+    interner_free(stacks->places);
+    interner_free(stacks->lists);
+    g_array_unref(stacks->pushed);
+    g_clear_pointer(&stacks->kernel, kernel_names_free);
+    g_free(stacks);
+}
+
+static void push(struct stacks *stacks, struct place place)
+{
+    uint32_t count = interner_count(stacks->places);
+    uint32_t id = interner_add(stacks->places, &place, sizeof place);
+    g_array_append_val(stacks->pushed, id);
+    if (id < count)
+        return;
+    if (place.owner && place.kind == FRAME_JIT)
+        layout_ref(place.owner);
+    else
+        binary_ref(place.owner);
+    if (place.kind == FRAME_KERNEL && !stacks->kernel)
+        stacks->kernel = kernel_names_new();
+}
+
+void stacks_push_kernel(struct stacks *stacks, const uint64_t *frames, size_t depth)
+{
+    /* All but the first are return addresses. */
+    for (size_t i = 0; i < depth; i++)
+        push(stacks, (struct place){.address = frames[i] - (i > 0), .kind = FRAME_KERNEL});
+}
+
+void stacks_push_named(struct stacks *stacks, enum frame_kind kind, const char *function,
+                       const char *file, uint32_t line)
+{
+    function = *function ? function : "[unknown]";
+    push(stacks, (struct place){
+                     .function = interner_add(stacks->strings, function, strlen(function)),
+                     .file = file ? interner_add(stacks->strings, file, strlen(file)) : 0,
+                     .line = line,
+                     .kind = kind,
+                 });
+}
+
+void stacks_push_user(struct stacks *stacks, struct layout *layout, uint64_t frame_word,
+                      uint64_t time_ns)
+{
+    uint64_t pc = frame_word_lookup_pc(frame_word);
+    const struct mapping *mapping = layout_find(layout, pc);
+    if (!mapping) {
+        stacks_push_named(stacks, FRAME_LIBRARY, "", NULL, 0);
+    } else if (mapping->binary) {
+        enum frame_kind kind = mapping->binary == layout->program ? FRAME_PROGRAM : FRAME_LIBRARY;
+        push(stacks,
+             (struct place){.address = pc - mapping->bias, .owner = mapping->binary, .kind = kind});
+    } else if (mapping->path) {
+        g_autofree char *name =
+            name_by_address(mapping->path, pc - mapping->start + mapping->offset);
+        stacks_push_named(stacks, FRAME_LIBRARY, name, NULL, 0);
+    } else {
+        /* A JIT reuses addresses, so ask now. */
+        const char *name = layout_jit_name(layout, pc, time_ns);
+        if (name)
+            stacks_push_named(stacks, FRAME_JIT, name, NULL, 0);
+        else
+            push(stacks, (struct place){.address = pc, .owner = layout, .kind = FRAME_JIT});
+    }
+}
+
+uint32_t stacks_end(struct stacks *stacks)
+{
+    uint32_t id =
+        interner_add(stacks->lists, stacks->pushed->data, stacks->pushed->len * sizeof id);
+    g_array_set_size(stacks->pushed, 0);
+    return id;
+}
+
+uint32_t stacks_copy(struct stacks *stacks, const struct stacks *other, uint32_t id)
+{
+    const uint32_t *list = interner_value(other->lists, id);
+    for (size_t i = 0; i < interner_size(other->lists, id) / sizeof *list; i++) {
+        const struct place *place = place_at(other, list[i]);
+        if (place->function)
+            stacks_push_named(stacks, place->kind, interner_value(other->strings, place->function),
+                              interner_value(other->strings, place->file), place->line);
+        else
+            push(stacks, *place);
+    }
+    return stacks_end(stacks);
+}
+
+/* The frames of each place: more than one where calls were inlined. */
+struct naming {
+    struct stacks *stacks;
+    struct profile *profile;
+    GArray *frames;
+    struct span {
+        uint32_t first, count;
+    } * spans; /* by place id */
+};
+
+static void add_frame(struct naming *naming, uint32_t place, const char *function, const char *file,
+                      struct profile_frame frame)
+{
+    frame.function = profile_intern(naming->profile, function);
+    frame.file = profile_intern(naming->profile, file);
+    frame.kind = place_at(naming->stacks, place)->kind;
+    if (naming->spans[place].count++ == 0)
+        naming->spans[place].first = naming->frames->len;
+    uint32_t id = profile_intern_frame(naming->profile, frame);
+    g_array_append_val(naming->frames, id);
+}
+
+static void name_without_binary(struct naming *naming, uint32_t id)
+{
+    const struct stacks *stacks = naming->stacks;
+    const struct place *place = place_at(stacks, id);
+    const char *function = interner_value(stacks->strings, place->function);
+    if (place->kind == FRAME_KERNEL) {
+        function = kernel_names_find(stacks->kernel, place->address);
+        if (!function && !kernel_names_known(stacks->kernel))
+            profile_note(naming->profile,
+                         "kernel frames have no names, since /proc/kallsyms hides "
+                         "addresses; that takes CAP_SYSLOG, and kernel.kptr_restrict below 2");
+    } else if (place->owner) {
+        function = layout_jit_name(place->owner, place->address, monotonic_ns());
+    }
+    if (!function)
+        function = place->kind == FRAME_KERNEL ? "[kernel]" : "[jit]";
+    add_frame(naming, id, function, interner_value(stacks->strings, place->file),
+              (struct profile_frame){.line = place->line});
+}
+
+static void name_in_binary(struct naming *naming, struct binary *binary, const GArray *places)
+{
+    const uint32_t *ids = (const uint32_t *)places->data;
+    g_autofree uint64_t *addresses = g_new(uint64_t, places->len);
+    for (size_t i = 0; i < places->len; i++)
+        addresses[i] = place_at(naming->stacks, ids[i])->address;
+    if (!binary_is_intact(binary)) {
+        profile_note(naming->profile,
+                     "%s was overwritten while we recorded, so its frames have no names",
+                     binary->path);
+        for (size_t i = 0; i < places->len; i++) {
+            g_autofree char *name = name_by_address(binary->path, addresses[i]);
+            add_frame(naming, ids[i], name, NULL, (struct profile_frame){0});
+        }
+        return;
+    }
+
+    char build_id[BUILD_ID_TEXT_SIZE];
+    usp_build_id_format(binary->build_id, build_id);
+    uint32_t module = profile_intern_module(naming->profile, binary->path, build_id);
+    binary->symbol_flags = naming->stacks->symbol_flags;
+    struct unspool_symbols *symbols = binary_symbols(binary);
+    if (symbols)
+        unspool_symbols_prepare(symbols, addresses, places->len);
+    for (size_t i = 0; i < places->len; i++) {
+        struct unspool_location chain[SYMBOLS_MAX_CHAIN];
+        size_t length = binary_name(binary, addresses[i], chain);
+        for (size_t link = 0; link < length; link++)
+            add_frame(naming, ids[i], chain[link].function, chain[link].file,
+                      (struct profile_frame){.line = chain[link].line,
+                                             .module = module,
+                                             .inlined = link + 1 < length});
+    }
+    if (symbols && unspool_symbols_problem(symbols))
+        profile_note(naming->profile, "%s", unspool_symbols_problem(symbols));
+}
+
+static void name_places(struct naming *naming)
+{
+    g_autoptr(GHashTable) by_binary =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    g_autoptr(GArray) others = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t id = 0; id < interner_count(naming->stacks->places); id++) {
+        const struct place *place = place_at(naming->stacks, id);
+        bool in_binary = place->owner && place->kind != FRAME_JIT;
+        GArray *ids = in_binary ? g_hash_table_lookup(by_binary, place->owner) : others;
+        if (!ids) {
+            ids = g_array_new(false, false, sizeof id);
+            g_hash_table_insert(by_binary, place->owner, ids);
+        }
+        g_array_append_val(ids, id);
+    }
+    GHashTableIter iterator;
+    void *binary, *ids;
+    for (g_hash_table_iter_init(&iterator, by_binary);
+         g_hash_table_iter_next(&iterator, &binary, &ids);)
+        name_in_binary(naming, binary, ids);
+    /* These come last, to give the kernel's names time to arrive. */
+    for (size_t i = 0; i < others->len; i++)
+        name_without_binary(naming, g_array_index(others, uint32_t, i));
+}
+
+uint32_t *stacks_name(struct stacks *stacks, struct profile *profile)
+{
+    g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
+    g_autofree struct span *spans = g_new0(struct span, interner_count(stacks->places));
+    name_places(&(struct naming){stacks, profile, frames, spans});
+
+    g_autoptr(GArray) stack = g_array_new(false, false, sizeof(uint32_t));
+    uint32_t *ids = g_new(uint32_t, interner_count(stacks->lists));
+    for (uint32_t id = 0; id < interner_count(stacks->lists); id++) {
+        const uint32_t *list = interner_value(stacks->lists, id);
+        g_array_set_size(stack, 0);
+        for (size_t i = 0; i < interner_size(stacks->lists, id) / sizeof *list; i++)
+            g_array_append_vals(stack, &g_array_index(frames, uint32_t, spans[list[i]].first),
+                                spans[list[i]].count);
+        ids[id] = profile_intern_stack(profile, (const uint32_t *)stack->data, stack->len);
+    }
+    return ids;
+}

@@ -1,0 +1,64 @@
+/* The processes and threads that a recording knows.
+ *
+ * 1. A process lives as long as we know a thread of it.
+ * 2. The kernel reports an exit before the thread has finished running, so an ended thread is kept
+ *    for a while. A new thread with its id takes its place at once.
+ */
+#pragma once
+
+#include "target/layout.h"
+
+struct process {
+    pid_t pid;
+    char *name;
+    char *cgroup;          /* NULL if unknown */
+    bool cgroup_is_own;    /* not just taken to be its parent's */
+    struct layout *layout; /* NULL until it is read from /proc */
+    bool in_exec;          /* its registers may still be those of the last program */
+    unsigned threads;
+};
+
+/* A stack as the recorder keeps it. */
+struct kept_stack {
+    uint32_t id;
+    const char *cut_reason; /* static; NULL if it is whole */
+    bool has_user_part, walked_in_kernel;
+};
+
+struct thread {
+    pid_t tid;
+    struct process *process;
+    char *name;
+    uint64_t exit_ns; /* 0 while it lives */
+
+    /* These are the recorder's, and start as zero. */
+    uint32_t origin;
+    bool has_stack;
+    struct kept_stack last_stack;
+    uint64_t blocked_ns; /* since when it has been off the CPU with that stack */
+};
+
+struct tasks {
+    GHashTable *threads, *processes; /* by id */
+    GQueue ended;                    /* thread ids, oldest first */
+};
+
+void tasks_init(struct tasks *tasks);
+void tasks_clear(struct tasks *tasks);
+
+/* NULL if it is not known. */
+struct thread *tasks_find(const struct tasks *tasks, pid_t tid);
+/* Reads it from /proc if it is not known. */
+struct thread *tasks_get(struct tasks *tasks, pid_t pid, pid_t tid);
+
+/* A new process starts with no layout. */
+struct thread *tasks_fork(struct tasks *tasks, const struct thread *parent, pid_t pid, pid_t tid);
+void tasks_rename(struct thread *thread, const char *name);
+void tasks_exit(struct tasks *tasks, struct thread *thread, uint64_t time_ns);
+
+/* Forgets threads that have ended unreported, as one does that has left the cgroup. */
+void tasks_sweep(struct tasks *tasks, uint64_t time_ns);
+
+/* Takes over `layout`, which may be NULL. */
+void process_set_layout(struct process *process, struct layout *layout);
+const char *process_cgroup(struct process *process);
