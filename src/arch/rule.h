@@ -19,6 +19,8 @@ enum rule_kind {
     RULE_RUNTIME, /* only the binary's language runtime can say: it switches stacks here */
 };
 
+#define RULE_MAX_CFA_OFFSET ((1U << 29) - 1)
+
 /* Offsets are in bytes. */
 struct rule {
     uint32_t kind;

@@ -56,9 +56,17 @@ size_t usp_cfi_make_index(struct cfi *cfi, struct cfi_index_entry *entries, size
 /* Iterates in the section's order. Start with `*offset` and `*fde` zeroed. */
 bool usp_cfi_next_fde(const struct cfi *cfi, size_t *offset, struct fde *fde);
 
+static inline size_t cfi_index_count(const struct cfi *cfi)
+{
+    return cfi->index.size / sizeof(struct cfi_index_entry);
+}
+
+/* The FDE at a position in the index, unless it is corrupt or empty. Start with `*fde` zeroed. */
+bool usp_cfi_indexed_fde(const struct cfi *cfi, size_t position, struct fde *fde);
+
 bool usp_cfi_find_fde(const struct cfi *cfi, uint64_t address, struct fde *fde);
 
-/* Both return false if the FDE is corrupt. */
+/* Both return false if the FDE is corrupt. The visit then ends with a row that has no CFA. */
 bool usp_cfi_row_at(const struct cfi *cfi, const struct fde *fde, uint64_t address,
                     struct row *row);
 bool usp_cfi_visit_rows(const struct cfi *cfi, const struct fde *fde, visit_row_fn *visit,

@@ -50,6 +50,13 @@ static inline struct row row_with_cfa(const struct arch *arch, unsigned cfa_regi
                         .ra_column = arch->ra};
 }
 
+/* Whether the slot at CFA + `offset` is known to lie below sp. */
+static inline bool row_is_below_sp(const struct arch *arch, const struct row *row, int64_t offset)
+{
+    return row->cfa_kind == CFA_REGISTER && row->cfa_register == arch->sp &&
+           offset < -(int64_t)row->cfa_offset;
+}
+
 /* The DWARF expression that an operand refers to. */
 struct bytes usp_row_expression(const struct row *row, int32_t operand);
 

@@ -17,6 +17,10 @@ struct sframe {
 /* False if there is none, or it is of another version or CPU. */
 bool usp_sframe_open(struct sframe *sframe, const struct arch *arch, const struct elf *elf);
 
+/* The range of function `index`, of `function_count`. False if its entry is corrupt. */
+bool usp_sframe_function(const struct sframe *sframe, uint32_t index, uint64_t *start,
+                         uint64_t *end);
+
 bool usp_sframe_row_at(const struct sframe *sframe, uint64_t address, struct row *row);
 
 /* False if `visit` stopped it. */

@@ -11,7 +11,7 @@ struct table_builder;
 struct table_builder *usp_table_builder_new(void);
 
 /* Ranges may come in any order, though ascending is fastest. Where two overlap, the one that
- * starts first holds, or else the one added first. A failure shows in usp_table_builder_finish. */
+ * starts first holds. A failure shows in usp_table_builder_finish. */
 void usp_table_builder_add(struct table_builder *builder, uint64_t start, uint64_t end,
                            struct rule rule);
 

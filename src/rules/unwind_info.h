@@ -13,8 +13,9 @@ struct runtime {
     /* RULE_NONE for code that is not the runtime's. Its rules come before any other source's. */
     struct rule (*rule_at)(const struct runtime *runtime, uint64_t address);
     void (*add_rules)(const struct runtime *runtime, struct table_builder *builder);
-    /* For a frame whose rule is RULE_RUNTIME: fills in `caller`, as step_packed would. */
-    enum step_result (*step)(const struct runtime *runtime, struct walk *walk,
+    /* For a frame whose rule is RULE_RUNTIME: fills in `caller`, as step_packed would. The rule's
+     * offsets are the runtime's own to use. */
+    enum step_result (*step)(const struct runtime *runtime, struct rule rule, struct walk *walk,
                              struct frame *caller);
 };
 
@@ -33,6 +34,12 @@ struct unwind_info {
 /* Finds .eh_frame and .sframe in `info->elf`, which the caller has opened, and sets all else. */
 void usp_unwind_info_open(struct unwind_info *info, const struct arch *arch);
 
+static inline struct rule unwind_info_runtime_rule(const struct unwind_info *info, uint64_t address)
+{
+    const struct runtime *runtime = info->runtime;
+    return runtime ? runtime->rule_at(runtime, address) : (struct rule){.kind = RULE_NONE};
+}
+
 enum row_search { ROW_FOUND, ROW_ABSENT, ROW_CORRUPT };
 
 /* From .eh_frame, .debug_frame or .sframe, in that order. */
@@ -41,6 +48,10 @@ enum row_search usp_unwind_info_row(const struct unwind_info *info, uint64_t add
 
 /* Corrupt information gives RULE_COMPLEX, so that a walk finds it so and stops. */
 struct rule usp_unwind_info_rule(const struct unwind_info *info, uint64_t address);
+
+/* The rows of those three, less any that an earlier source or the runtime overrules. Corrupt
+ * information gives a row with no CFA. What `visit` returns is ignored. */
+void usp_unwind_info_visit_rows(const struct unwind_info *info, visit_row_fn *visit, void *context);
 
 /* Compiles every source. As usp_table_builder_finish. */
 uint32_t *usp_unwind_info_compile(const struct unwind_info *info);

@@ -31,17 +31,36 @@ struct walk {
     struct registers registers; /* only on the general path */
 
     enum unspool_end end; /* once usp_walk_next has returned false */
+    uint64_t ucontext;    /* of the last signal frame passed, or 0 */
     uint64_t lowest_sp;   /* on the current stack */
     unsigned stack_switches;
 };
 
 /* Stands on the interrupted frame that `registers` describe, which must outlive the walk. They
- * need the pc, sp and fp, and the link register where the CPU has one. */
+ * need the pc and sp; the walk goes as far as it can without any others that they lack. */
 void usp_walk_begin(struct walk *walk, struct space *space, const struct registers *registers,
                     enum walk_path path);
 
+/* Carries on from `frame`, which lies further out on the same stack, perhaps in a new space. */
+void usp_walk_resume(struct walk *walk, struct space *space, const struct frame *frame);
+
+enum rule_origin {
+    RULE_FROM_TABLES, /* holds whenever this binary is at this pc */
+    RULE_FROM_CODE,   /* likewise, but inferred, so its result must be checked */
+    RULE_FROM_STATE,  /* inferred, for this frame only */
+};
+
+/* The rule for the current frame. */
+struct rule usp_walk_rule(struct walk *walk, enum rule_origin *origin);
+
+/* A register as it was when the current run of frames was last interrupted. */
+bool usp_walk_interrupted_register(struct walk *walk, unsigned number, uint64_t *value);
+
 /* Moves to the caller. At the last frame, stays there, sets `end` and returns false. */
 bool usp_walk_next(struct walk *walk);
+
+/* The same on the fast path, by a rule that usp_walk_rule gave for this pc, unless complex. */
+bool usp_walk_next_by(struct walk *walk, struct rule rule, bool inferred);
 
 /* The current frame as one word. See arch/step.h. */
 static inline uint64_t walk_frame_word(const struct walk *walk)

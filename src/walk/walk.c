@@ -1,0 +1,328 @@
+/* The walker. Each step finds the frame's rule, takes it, and checks where it leads. */
+#include "walk/walk.h"
+
+#include "walk/general.h"
+#include "walk/infer.h"
+
+/* Nested signal stacks and calls onto another stack each take one. */
+enum { MAX_STACK_SWITCHES = 64 };
+
+static struct frame frame_of(const struct arch *arch, const struct registers *registers,
+                             bool interrupted)
+{
+    const uint64_t *value = registers->value;
+    return (struct frame){.pc = value[arch->pc],
+                          .sp = value[arch->sp],
+                          .fp = register_known(registers, arch->fp) ? value[arch->fp] : 0,
+                          .lr = register_known(registers, arch->ra) ? value[arch->ra] : 0,
+                          .interrupted = interrupted};
+}
+
+static void registers_of(const struct arch *arch, const struct frame *frame,
+                         struct registers *registers)
+{
+    registers->known = 0;
+    register_set(registers, arch->pc, frame->pc);
+    register_set(registers, arch->sp, frame->sp);
+    register_set(registers, arch->fp, frame->fp);
+    if (arch->has_link_register && frame->interrupted)
+        register_set(registers, arch->ra, frame->lr);
+}
+
+static bool find_code(struct space *space, const struct frame *frame, struct code *code)
+{
+    /* A signal trampoline or a fiber's entry is returned to, and may be the first byte mapped. */
+    if (space->find_code(space, frame_lookup_pc(frame), code) ||
+        (!frame->interrupted && space->find_code(space, frame->pc, code)))
+        return true;
+    *code = (struct code){0};
+    return false;
+}
+
+void usp_walk_resume(struct walk *walk, struct space *space, const struct frame *frame)
+{
+    walk->space = space;
+    walk->frame = *frame;
+    walk->in_code = find_code(space, frame, &walk->code);
+}
+
+void usp_walk_begin(struct walk *walk, struct space *space, const struct registers *registers,
+                    enum walk_path path)
+{
+    const struct arch *arch = space->arch;
+    bool has_enough = register_known(registers, arch->fp) && register_known(registers, arch->ra);
+    struct frame first = frame_of(arch, registers, true);
+    *walk = (struct walk){.path = path == WALK_FAST && !has_enough ? WALK_GENERAL : path,
+                          .origin = registers,
+                          .registers = *registers,
+                          .lowest_sp = first.sp};
+    usp_walk_resume(walk, space, &first);
+}
+
+bool usp_walk_interrupted_register(struct walk *walk, unsigned number, uint64_t *value)
+{
+    if (walk->ucontext && number < REGISTER_COUNT)
+        return space_read_word(
+            walk->space, walk->ucontext + 8 * walk->space->arch->ucontext_word[number], value);
+    if (!register_known(walk->origin, number))
+        return false;
+    *value = walk->origin->value[number];
+    return true;
+}
+
+static bool has_sigreturn_at(struct space *space, const struct code *code, uint64_t address)
+{
+    struct bytes wanted = space->arch->sigreturn_code;
+    uint8_t found[16];
+    return space_read_code(space, code, address, found, wanted.size) &&
+           memcmp(found, wanted.data, wanted.size) == 0;
+}
+
+/* musl's trampoline has no CFI, and that of AArch64's vDSO has none or too little. */
+static bool is_signal_trampoline(struct space *space, const struct code *code,
+                                 const struct frame *frame)
+{
+    return has_sigreturn_at(space, code, frame->pc) ||
+           (frame->interrupted &&
+            has_sigreturn_at(space, code, frame->pc - space->arch->sigreturn_call_offset));
+}
+
+static uint64_t link_time_pc(const struct walk *walk)
+{
+    return frame_lookup_pc(&walk->frame) - walk->code.bias;
+}
+
+static struct rule stated_rule(struct walk *walk)
+{
+    struct rule rule = {.kind = RULE_NONE};
+    if (walk->code.info)
+        rule = usp_unwind_info_rule(walk->code.info, link_time_pc(walk));
+    if ((rule.kind == RULE_NONE || rule.kind == RULE_COMPLEX) && walk->in_code &&
+        is_signal_trampoline(walk->space, &walk->code, &walk->frame))
+        return usp_signal_rule(walk->space->arch);
+    return rule;
+}
+
+/* Fills in `row` only if it has to infer one. */
+static struct rule find_rule(struct walk *walk, struct row *row, enum rule_origin *origin)
+{
+    *origin = RULE_FROM_TABLES;
+    struct rule rule = stated_rule(walk);
+    if (rule.kind != RULE_NONE)
+        return rule;
+    enum inference inference = usp_infer_row(walk, row);
+    *origin = inference == INFERRED_FROM_CODE ? RULE_FROM_CODE : RULE_FROM_STATE;
+    return inference == INFERRED_NOTHING ? rule : usp_row_pack(walk->space->arch, row);
+}
+
+/* What one step comes to. */
+struct move {
+    enum unspool_end end; /* unless `done` */
+    bool done, inferred, wants_registers;
+    struct frame caller;
+    uint64_t ucontext;
+};
+
+static void conclude(struct move *move, enum step_result result, enum unspool_end if_not_packed)
+{
+    move->done = result == STEP_DONE;
+    move->end = result == STEP_OUTERMOST    ? UNSPOOL_END_WHOLE
+                : result == STEP_UNREADABLE ? UNSPOOL_END_UNREADABLE
+                                            : if_not_packed;
+}
+
+/* Follows a full row, with whatever registers the path knows. */
+static void take_row(struct walk *walk, const struct row *row, struct registers *registers,
+                     struct move *move)
+{
+    const struct arch *arch = walk->space->arch;
+    if (walk->path == WALK_FAST)
+        registers_of(arch, &walk->frame, registers);
+    enum step_result result = usp_step_row(walk->space, row, walk->code.bias, registers);
+    conclude(move, result, move->inferred ? UNSPOOL_END_NO_RULE : UNSPOOL_END_BAD_RULE);
+    move->caller = frame_of(arch, registers, row->is_signal_frame);
+    move->wants_registers =
+        walk->path == WALK_FAST &&
+        (result == STEP_NOT_PACKED || (move->done && !register_known(registers, arch->fp)));
+}
+
+/* Follows a packed rule, after which nothing is known of other registers. */
+static void take_rule(struct walk *walk, struct rule rule, struct registers *registers,
+                      struct move *move)
+{
+    struct space *space = walk->space;
+    const struct arch *arch = space->arch;
+    const struct runtime *runtime = walk->code.info ? walk->code.info->runtime : NULL;
+    move->caller = walk->frame;
+    enum step_result result =
+        rule.kind == RULE_RUNTIME && runtime
+            ? runtime->step(runtime, rule, walk, &move->caller)
+            : step_packed(rule, &move->caller, space->pc_mask, space_read_word, space);
+    conclude(move, result, UNSPOOL_END_NO_RULE);
+    if (rule.kind == RULE_SIGNAL)
+        move->ucontext = walk->frame.sp + arch->ucontext_offset;
+
+    if (walk->path != WALK_GENERAL || !move->done)
+        return;
+    if (rule.kind == RULE_SIGNAL)
+        conclude(move, usp_step_ucontext(space, move->ucontext, registers), UNSPOOL_END_NO_RULE);
+    else
+        registers_of(arch, &move->caller, registers);
+}
+
+static bool needs_row(const struct walk *walk, struct rule rule, bool inferred)
+{
+    if (rule.kind == RULE_COMPLEX)
+        return true;
+    if (walk->path == WALK_FAST ||
+        (rule.kind != RULE_SP && rule.kind != RULE_FP && rule.kind != RULE_PLT))
+        return false;
+    return inferred ||
+           unwind_info_runtime_rule(walk->code.info, link_time_pc(walk)).kind == RULE_NONE;
+}
+
+static void move_by_tables(struct walk *walk, struct move *move)
+{
+    struct row row;
+    enum rule_origin origin;
+    struct rule rule = find_rule(walk, &row, &origin);
+    move->inferred = origin != RULE_FROM_TABLES;
+    if (!needs_row(walk, rule, move->inferred))
+        take_rule(walk, rule, &walk->registers, move);
+    else if (move->inferred ||
+             usp_unwind_info_row(walk->code.info, link_time_pc(walk), &row) == ROW_FOUND)
+        take_row(walk, &row, &walk->registers, move);
+    else
+        move->end = UNSPOOL_END_BAD_RULE;
+}
+
+/* The tables only tell a whole stack from a chain that ends early. */
+static void move_by_frame_pointer(struct walk *walk, struct move *move)
+{
+    if (stated_rule(walk).kind == RULE_END) {
+        move->end = UNSPOOL_END_WHOLE;
+        return;
+    }
+    move->end = UNSPOOL_END_NO_FRAME_POINTER;
+    move->caller = walk->frame;
+    move->done = walk->frame.fp >= walk->frame.sp &&
+                 step_packed(FRAME_POINTER_RULE, &move->caller, walk->space->pc_mask,
+                             space_read_word, walk->space) == STEP_DONE;
+}
+
+static bool stop(struct walk *walk, enum unspool_end end)
+{
+    walk->end = end;
+    return false;
+}
+
+/* A step has to rise, or else use up a switch, to a stack where the walk has not been. */
+static bool makes_progress(struct walk *walk, const struct frame *caller)
+{
+    const struct frame *frame = &walk->frame;
+    uint64_t word;
+    if (caller->sp > frame->sp) {
+        /* A handler's own stack may lie below the interrupted one, with free space in between. */
+        walk->lowest_sp = caller->interrupted ? caller->sp : walk->lowest_sp;
+        /* The same pc again is recursion, unless a rule marches on without reading anything. */
+        return caller->pc != frame->pc || space_read_word(walk->space, caller->sp - 8, &word) ||
+               stop(walk, UNSPOOL_END_UNREADABLE);
+    }
+
+    bool stays = caller->sp == frame->sp;
+    if ((stays ? caller->pc == frame->pc : caller->sp >= walk->lowest_sp) ||
+        ++walk->stack_switches > MAX_STACK_SWITCHES)
+        return stop(walk, UNSPOOL_END_LOOP);
+    walk->lowest_sp = stays ? walk->lowest_sp : caller->sp;
+    return true;
+}
+
+static bool arrive(struct walk *walk, const struct move *move)
+{
+    if (!move->done)
+        return stop(walk, move->end);
+    const struct frame *caller = &move->caller;
+    struct code code;
+    bool in_code = find_code(walk->space, caller, &code);
+    if (!in_code && !caller->interrupted)
+        return stop(walk, walk->path == WALK_FRAME_POINTERS ? UNSPOOL_END_NO_FRAME_POINTER
+                          : move->inferred                  ? UNSPOOL_END_NO_RULE
+                                                            : UNSPOOL_END_BAD_ADDRESS);
+    if (move->inferred && !is_signal_trampoline(walk->space, &code, caller)) {
+        if (!usp_infer_believes(walk->space, &code, caller->pc))
+            return stop(walk, UNSPOOL_END_NO_RULE);
+        find_code(walk->space, caller, &code); /* believing it may have looked elsewhere */
+    }
+    if (!makes_progress(walk, caller))
+        return false;
+
+    walk->frame = *caller;
+    walk->inferred = move->inferred;
+    walk->in_code = in_code;
+    walk->code = code;
+    walk->ucontext = move->ucontext ? move->ucontext : walk->ucontext;
+    return true;
+}
+
+/* Walks again from the origin to the current frame, this time with every register. */
+static bool restart_on_general_path(struct walk *walk)
+{
+    struct frame target = walk->frame;
+    usp_walk_begin(walk, walk->space, walk->origin, WALK_GENERAL);
+    while (walk->frame.sp != target.sp || walk->frame.pc != target.pc) {
+        struct move move = {0};
+        move_by_tables(walk, &move);
+        if (!arrive(walk, &move)) {
+            usp_walk_resume(walk, walk->space, &target);
+            return stop(walk, UNSPOOL_END_BAD_RULE);
+        }
+    }
+    return true;
+}
+
+bool usp_walk_next(struct walk *walk)
+{
+    struct move move = {0};
+    if (walk->path == WALK_FRAME_POINTERS)
+        move_by_frame_pointer(walk, &move);
+    else
+        move_by_tables(walk, &move);
+
+    if (move.wants_registers) {
+        if (!restart_on_general_path(walk))
+            return false;
+        move = (struct move){0};
+        move_by_tables(walk, &move);
+    }
+    return arrive(walk, &move);
+}
+
+bool usp_walk_next_by(struct walk *walk, struct rule rule, bool inferred)
+{
+    struct move move = {.inferred = inferred};
+    take_rule(walk, rule, &walk->registers, &move);
+    return arrive(walk, &move);
+}
+
+struct rule usp_walk_rule(struct walk *walk, enum rule_origin *origin)
+{
+    struct row row;
+    return find_rule(walk, &row, origin);
+}
+
+size_t usp_walk(struct space *space, const struct registers *registers, enum walk_path path,
+                uint64_t *frames, size_t capacity, enum unspool_end *end)
+{
+    struct walk walk;
+    usp_walk_begin(&walk, space, registers, path);
+    size_t count = 0;
+    do {
+        if (count == capacity) {
+            walk.end = UNSPOOL_END_FULL;
+            break;
+        }
+        frames[count++] = walk_frame_word(&walk);
+    } while (usp_walk_next(&walk));
+    *end = walk.end;
+    return count;
+}
