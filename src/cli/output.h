@@ -1,4 +1,4 @@
-/* Where a command writes its profile: the options -o FILE (repeatable), --format and --source.
+/* Where a command writes its profile: -o FILE (repeatable), --format, --top and --source.
  *
  * 1. Whatever can be checked is checked before the command starts its work.
  * 2. A file is written whole or not at all, and only its owner may read it.
@@ -14,6 +14,7 @@
 struct outputs {
     GPtrArray *paths;   /* as given; after outputs_write(), as written; "-" is standard output */
     const char *format; /* --format: for "-", and for names with no known ending */
+    const char *top;    /* --top, as given */
     bool with_source;
     bool named_by_us;
 };

@@ -6,7 +6,7 @@
 struct profile_format {
     const char *name;   /* for --format */
     const char *ending; /* of a file's name */
-    /* Appends the whole file, before compression. */
+    /* Appends the whole file, before compression. NULL for the table, which takes a row count. */
     void (*write)(const struct profile *profile, GString *out);
     bool gzipped;
     bool shows_comparisons;
@@ -19,8 +19,9 @@ extern const struct profile_format profile_formats[];
 const struct profile_format *profile_format_named(const char *name);
 const struct profile_format *profile_format_of_path(const char *path);
 
-/* The bytes of the file. */
-GBytes *profile_encode(const struct profile *profile, const struct profile_format *format);
+/* The bytes of the file. The table lists at most `rows` functions, or all of them for 0. */
+GBytes *profile_encode(const struct profile *profile, const struct profile_format *format,
+                       size_t rows);
 
 struct profile_read_options {
     const char *measure; /* which of a pprof file's sample types to read; NULL for its default */

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <glib.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,6 +13,8 @@ struct interner;
 
 struct interner *interner_new(void);
 void interner_free(struct interner *interner);
+typedef struct interner Interner; /* for g_autoptr */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Interner, interner_free)
 
 /* The value's id, which equals the count before the call if the value is new. */
 uint32_t interner_add(struct interner *interner, const void *value, size_t size);

@@ -116,12 +116,17 @@ uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char
     return interner_add(profile->label_sets, items, count * sizeof *items);
 }
 
+uint32_t profile_sample_key(struct interner *keys, const struct profile_sample *sample)
+{
+    uint32_t key[] = {sample->stack, sample->origin, sample->cut_reason,
+                      sample->off_cpu | sample->baseline << 1};
+    return interner_add(keys, key, sizeof key);
+}
+
 void profile_add(struct profile *profile, struct profile_sample sample)
 {
     if (!profile->timed) {
-        uint32_t key[] = {sample.stack, sample.origin, sample.cut_reason,
-                          sample.off_cpu | sample.baseline << 1};
-        uint32_t index = interner_add(profile->sums, key, sizeof key);
+        uint32_t index = profile_sample_key(profile->sums, &sample);
         if (index < profile->samples->len) {
             struct profile_sample *sum =
                 &g_array_index(profile->samples, struct profile_sample, index);
@@ -191,9 +196,25 @@ const char *profile_label(const struct profile *profile, uint32_t labels, const 
     return NULL;
 }
 
+int profile_order_by_time(const void *left, const void *right)
+{
+    const struct profile_sample *const *a = left, *const *b = right;
+    return ((*a)->time_ns > (*b)->time_ns) - ((*a)->time_ns < (*b)->time_ns);
+}
+
 bool profile_weighs_time(const struct profile *profile)
 {
     return strcmp(profile_string(profile, profile->unit), "nanoseconds") == 0;
+}
+
+bool profile_weighs_evenly(const struct profile *profile)
+{
+    for (guint i = 0; i < profile->samples->len; i++) {
+        const struct profile_sample *sample = profile_sample(profile, i);
+        if (sample->weight != sample->count * profile->period)
+            return false;
+    }
+    return true;
 }
 
 struct profile_totals profile_totals(const struct profile *profile, bool baseline)

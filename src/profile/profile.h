@@ -136,6 +136,9 @@ uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char
  * its memory follows the number of distinct stacks. Set `timed` before the first. */
 void profile_add(struct profile *profile, struct profile_sample sample);
 
+/* An id in `keys` that samples share if they differ only in time, count and weight. */
+uint32_t profile_sample_key(struct interner *keys, const struct profile_sample *sample);
+
 /* Adds a note, unless it is already there. */
 void profile_note(struct profile *profile, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
@@ -153,8 +156,14 @@ static inline const struct profile_sample *profile_sample(const struct profile *
     return &g_array_index(profile->samples, struct profile_sample, i);
 }
 
+/* For sorting an array of pointers to samples. */
+int profile_order_by_time(const void *left, const void *right);
+
 /* Whether weights are nanoseconds. */
 bool profile_weighs_time(const struct profile *profile);
+
+/* Whether every sample weighs one period, so that counts say as much as weights. */
+bool profile_weighs_evenly(const struct profile *profile);
 
 struct profile_totals {
     uint64_t count, weight;

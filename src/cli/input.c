@@ -1,0 +1,78 @@
+/* Loads, merges and filters a command's profiles. */
+#include "cli/input.h"
+
+#include "profile/combine.h"
+#include "profile/format.h"
+
+enum { OPTION_FOCUS = 0x1100, OPTION_IGNORE, OPTION_MEASURE };
+
+static const struct argp_option options[] = {
+    {"focus", OPTION_FOCUS, "REGEX", 0, "Keep only stacks with a function or process that matches",
+     0},
+    {"ignore", OPTION_IGNORE, "REGEX", 0, "Drop stacks with a function or process that matches", 0},
+    {"measure", OPTION_MEASURE, "NAME", 0,
+     "Read this sample type of a pprof file, such as alloc_space", 0},
+    {0},
+};
+
+/* A repeated option adds an alternative. */
+static void add_pattern(GRegex **regex, const char *pattern, struct argp_state *state)
+{
+    g_autoptr(GRegex) earlier = *regex;
+    g_autofree char *all =
+        earlier ? g_strjoin("|", g_regex_get_pattern(earlier), pattern, NULL) : g_strdup(pattern);
+    g_autoptr(GError) error = NULL;
+    *regex = g_regex_new(all, G_REGEX_OPTIMIZE, 0, &error);
+    if (!*regex) {
+        g_autofree char *message = g_str_to_ascii(error->message, "C");
+        argp_error(state, "%s", message);
+    }
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct inputs *inputs = state->input;
+    switch (key) {
+    case OPTION_FOCUS:
+        add_pattern(&inputs->focus, argument, state);
+        return 0;
+    case OPTION_IGNORE:
+        add_pattern(&inputs->ignore, argument, state);
+        return 0;
+    case OPTION_MEASURE:
+        inputs->measure = argument;
+        return 0;
+    case ARGP_KEY_ARGS:
+        inputs->paths = state->argv + state->next;
+        inputs->count = state->argc - state->next;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+const struct argp inputs_argp = {.options = options, .parser = parse_option};
+
+struct profile *inputs_load(const struct inputs *inputs, size_t first, size_t count, GError **error)
+{
+    g_autoptr(GPtrArray) profiles = g_ptr_array_new_with_free_func((GDestroyNotify)profile_free);
+    struct profile_read_options read_options = {inputs->measure};
+    for (size_t i = first; i < first + count; i++) {
+        struct profile *profile = profile_load(inputs->paths[i], &read_options, error);
+        if (!profile)
+            return NULL;
+        g_ptr_array_add(profiles, profile);
+    }
+    struct profile_filter filter = {inputs->focus, inputs->ignore};
+    bool filters = filter.focus || filter.ignore;
+    if (count == 1 && !filters)
+        return g_ptr_array_steal_index(profiles, 0);
+    return profile_merge((struct profile **)profiles->pdata, count, filters ? &filter : NULL,
+                         error);
+}
+
+void inputs_clear(struct inputs *inputs)
+{
+    g_clear_pointer(&inputs->focus, g_regex_unref);
+    g_clear_pointer(&inputs->ignore, g_regex_unref);
+}

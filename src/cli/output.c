@@ -1,0 +1,245 @@
+/* Checks and writes a command's outputs. output.h states the promises. */
+#include "cli/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "profile/format.h"
+#include "profile/source.h"
+
+enum { OPTION_FORMAT = 0x1000, OPTION_TOP, OPTION_SOURCE };
+enum { DEFAULT_ROWS = 30 };
+
+static const struct argp_option options[] = {
+    {"output", 'o', "FILE", 0,
+     "Write FILE, as its ending says: .html, .svg, .folded, .pb.gz (pprof), .json.gz (Firefox "
+     "Profiler), .json (Chrome trace), .txt (table) or .tree. '-' is standard output. May be "
+     "repeated",
+     0},
+    {"format", OPTION_FORMAT, "NAME", 0,
+     "The format for '-' (otherwise folded) and for other endings: html, svg, folded, pprof, "
+     "firefox, chrome, table or tree",
+     0},
+    {"top", OPTION_TOP, "N", 0, "List N functions in a table (default 30; 0 for all)", 0},
+    {"source", OPTION_SOURCE, NULL, 0, "Put the text of the sampled source lines in the profile",
+     0},
+    {0},
+};
+
+static void add_path(struct outputs *outputs, char *path)
+{
+    if (!outputs->paths)
+        outputs->paths = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(outputs->paths, path);
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct outputs *outputs = state->input;
+    switch (key) {
+    case 'o':
+        add_path(outputs, g_strdup(argument));
+        return 0;
+    case OPTION_FORMAT:
+        if (!profile_format_named(argument))
+            argp_error(state, "'%s' is not a format", argument);
+        outputs->format = argument;
+        return 0;
+    case OPTION_TOP:
+        if (!g_ascii_string_to_unsigned(argument, 10, 0, G_MAXUINT, NULL, NULL))
+            argp_error(state, "--top takes a whole number, not '%s'", argument);
+        outputs->top = argument;
+        return 0;
+    case OPTION_SOURCE:
+        outputs->with_source = true;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+const struct argp outputs_argp = {.options = options, .parser = parse_option};
+
+static bool refuse(const char *path, const char *cause, GError **error)
+{
+    g_set_error(error, PROFILE_ERROR, 0, "cannot write %s: %s",
+                g_str_equal(path, "-") ? "standard output" : path, cause);
+    return false;
+}
+
+static const struct profile_format *format_of(const struct outputs *outputs, const char *path)
+{
+    const struct profile_format *format = profile_format_of_path(path);
+    if (!format && outputs->format)
+        return profile_format_named(outputs->format);
+    return g_str_equal(path, "-") ? profile_format_named("folded") : format;
+}
+
+/* Creates a private file in the folder of `path`, and leaves its name in `temporary`. */
+static int create_beside(const char *path, char **temporary)
+{
+    g_autofree char *folder = g_path_get_dirname(path);
+    *temporary = g_build_filename(folder, ".unspool-XXXXXX", NULL);
+    return mkostemp(*temporary, O_CLOEXEC);
+}
+
+static bool check_creatable(const char *path, GError **error)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 ? !S_ISREG(status.st_mode) : errno != ENOENT)
+        return refuse(path, access(path, F_OK) ? g_strerror(errno) : "it is not a regular file",
+                      error);
+    if (access(path, W_OK) != 0 && errno != ENOENT)
+        return refuse(path, g_strerror(errno), error);
+    g_autofree char *temporary = NULL;
+    int fd = create_beside(path, &temporary);
+    if (fd < 0)
+        return refuse(path, g_strerror(errno), error);
+    close(fd);
+    unlink(temporary);
+    return true;
+}
+
+static bool check_format(const struct outputs *outputs, const char *path, bool is_comparison,
+                         GError **error)
+{
+    const struct profile_format *format = format_of(outputs, path);
+    if (!format)
+        return refuse(path,
+                      "its ending names no format; use .html, .svg, .folded, .pb.gz, .json.gz, "
+                      ".json or .txt, or give --format",
+                      error);
+    if (is_comparison && !format->shows_comparisons)
+        return refuse(path, "that format cannot hold a comparison; use .html, .svg, .pb.gz or .txt",
+                      error);
+    if (format->gzipped && g_str_equal(path, "-") && isatty(STDOUT_FILENO))
+        return refuse(path, "it is a terminal, and the format is binary; redirect it", error);
+    return true;
+}
+
+static void add_default(struct outputs *outputs, enum outputs_flags flags)
+{
+    if (flags & OUTPUTS_DEFAULT_TO_FILE) {
+        g_autoptr(GDateTime) now = g_date_time_new_now_local();
+        g_autofree char *stem = g_date_time_format(now, "unspool-%Y%m%d-%H%M%S");
+        const char *format = outputs->format ? outputs->format : "html";
+        add_path(outputs, g_strconcat(stem, profile_format_named(format)->ending, NULL));
+        outputs->named_by_us = true;
+    } else {
+        add_path(outputs, g_strdup("-"));
+        outputs->format = outputs->format ? outputs->format : "table";
+    }
+}
+
+bool outputs_check(struct outputs *outputs, enum outputs_flags flags, GError **error)
+{
+    if (!outputs->paths)
+        add_default(outputs, flags);
+    for (guint i = 0; i < outputs->paths->len; i++) {
+        const char *path = outputs->paths->pdata[i];
+        if (g_str_equal(path, "-") && flags & OUTPUTS_COMPARISON && !outputs->format)
+            outputs->format = "table";
+        if (!check_format(outputs, path, flags & OUTPUTS_COMPARISON, error) ||
+            (!g_str_equal(path, "-") && !check_creatable(path, error)))
+            return false;
+    }
+    return true;
+}
+
+static bool write_all(int fd, GBytes *bytes)
+{
+    gsize size;
+    for (const char *data = g_bytes_get_data(bytes, &size); size > 0;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, data, size));
+        if (written < 0)
+            return false;
+        data += written;
+        size -= written;
+    }
+    return true;
+}
+
+/* Whoever ran sudo is the owner in all but name, and their browser must be able to open the file.
+ */
+static void give_to_sudo_user(int fd)
+{
+    const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
+    if (geteuid() == 0 && user && group)
+        (void)!fchown(fd, strtoul(user, NULL, 10), strtoul(group, NULL, 10));
+}
+
+/* Claims `*path`, or else the first free name with a number before its ending. */
+static bool claim_free_name(char **path)
+{
+    g_autofree char *wanted = g_strdup(*path);
+    const char *ending = strchr(wanted, '.');
+    for (unsigned number = 2;; number++) {
+        int fd = open(*path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (fd >= 0 || errno != EEXIST)
+            return fd >= 0 && close(fd) == 0;
+        g_free(*path);
+        *path = g_strdup_printf("%.*s-%u%s", (int)(ending - wanted), wanted, number, ending);
+    }
+}
+
+static bool write_file(char **path, bool may_replace, GBytes *bytes, GError **error)
+{
+    g_autofree char *temporary = NULL;
+    int fd = create_beside(*path, &temporary);
+    if (fd < 0)
+        return refuse(*path, g_strerror(errno), error);
+    give_to_sudo_user(fd);
+    /* Syncing is slow, and needed only so that a crash cannot lose both the old file and the new.
+     */
+    bool ok = write_all(fd, bytes) && (access(*path, F_OK) != 0 || fsync(fd) == 0);
+    ok = close(fd) == 0 && ok && (may_replace || claim_free_name(path)) &&
+         rename(temporary, *path) == 0;
+    if (!ok) {
+        refuse(*path, g_strerror(errno), error);
+        unlink(temporary);
+    }
+    return ok;
+}
+
+static bool write_output(struct outputs *outputs, char **path, const struct profile *profile,
+                         GError **error)
+{
+    if (!check_format(outputs, *path, profile->comparison, error))
+        return false;
+    size_t rows = outputs->top ? strtoul(outputs->top, NULL, 10) : DEFAULT_ROWS;
+    g_autoptr(GBytes) bytes = profile_encode(profile, format_of(outputs, *path), rows);
+    if (!g_str_equal(*path, "-"))
+        return write_file(path, !outputs->named_by_us, bytes, error);
+    return (fflush(stdout) == 0 && write_all(STDOUT_FILENO, bytes)) ||
+           refuse(*path, g_strerror(errno), error);
+}
+
+bool outputs_write(struct outputs *outputs, struct profile *profile, GError **error)
+{
+    if (outputs->with_source)
+        source_add_lines(profile);
+    bool ok = true;
+    for (guint i = 0; i < outputs->paths->len; i++)
+        ok &= write_output(outputs, (char **)&outputs->paths->pdata[i], profile, ok ? error : NULL);
+    return ok;
+}
+
+char *outputs_names(const struct outputs *outputs)
+{
+    GString *names = g_string_new(NULL);
+    for (guint i = 0; i < outputs->paths->len; i++) {
+        const char *path = outputs->paths->pdata[i];
+        g_string_append_printf(names, "%s%s", i ? ", " : "",
+                               g_str_equal(path, "-") ? "standard output" : path);
+    }
+    return g_string_free(names, false);
+}
+
+void outputs_clear(struct outputs *outputs)
+{
+    g_clear_pointer(&outputs->paths, g_ptr_array_unref);
+}

@@ -1,0 +1,73 @@
+/* unspool report: converts, merges and filters profiles, or prints their top functions. */
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "cli/input.h"
+#include "cli/output.h"
+
+enum { OPTION_TREE = 0x100 };
+
+struct arguments {
+    struct inputs inputs;
+    struct outputs outputs;
+};
+
+static const struct argp_option options[] = {
+    {"tree", OPTION_TREE, NULL, 0, "Print the call tree instead of the top functions", 0},
+    {0},
+};
+
+static error_t parse_option(int key, G_GNUC_UNUSED char *argument, struct argp_state *state)
+{
+    struct arguments *arguments = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &arguments->inputs;
+        state->child_inputs[1] = &arguments->outputs;
+        return 0;
+    case OPTION_TREE:
+        arguments->outputs.format = "tree";
+        return 0;
+    case ARGP_KEY_END:
+        if (arguments->inputs.count == 0)
+            argp_error(state, "name a profile to read, or '-' for standard input");
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static bool report(struct arguments *arguments, GError **error)
+{
+    if (!outputs_check(&arguments->outputs, 0, error))
+        return false;
+    g_autoptr(Profile) profile = inputs_load(&arguments->inputs, 0, arguments->inputs.count, error);
+    if (profile && profile->samples->len == 0)
+        cli_say("the profile has no samples%s",
+                arguments->inputs.focus || arguments->inputs.ignore ? " that pass the filter" : "");
+    return profile && outputs_write(&arguments->outputs, profile, error);
+}
+
+static int run(int argc, char **argv)
+{
+    static const struct argp_child children[] = {
+        {.argp = &inputs_argp}, {.argp = &outputs_argp}, {0}};
+    static const struct argp argp = {
+        .options = options,
+        .parser = parse_option,
+        .args_doc = "FILE...",
+        .doc = "Adds up profiles, and prints the top functions or writes other formats.\v"
+               "A FILE is pprof, folded stacks, or a page or trace from unspool. '-' is standard "
+               "input.",
+        .children = children,
+    };
+    struct arguments arguments = {0};
+    argp_parse(&argp, argc, argv, 0, NULL, &arguments);
+    g_autoptr(GError) error = NULL;
+    int status = report(&arguments, &error) ? EXIT_SUCCESS : cli_fail(error);
+    inputs_clear(&arguments.inputs);
+    outputs_clear(&arguments.outputs);
+    return status;
+}
+
+COMMAND(.name = "report", .summary = "Show, convert or merge profiles", .run = run);

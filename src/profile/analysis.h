@@ -1,0 +1,49 @@
+/* The questions that tables and graphs ask of a profile's paths: what each function costs, what
+ * the call tree looks like, and what changed. viewer/change.js judges changes by the same rule. */
+#pragma once
+
+#include "profile/paths.h"
+
+struct function_cost {
+    const struct step *step;
+    struct tally self, total; /* a recursive function counts once in a sample's total */
+};
+
+/* Every function on a path. A process stands in as the leaf of samples that have no frames. */
+GArray *analysis_functions(const struct paths *paths);
+
+struct tree_node {
+    const struct step *step;
+    uint32_t level; /* 0 for a process */
+    bool inlined;
+    double left, width; /* as shares of the whole; in a comparison, of both sides together */
+    struct tally tally;
+    uint32_t first_path, end_path;
+};
+
+enum tree_order { TREE_BY_NAME, TREE_WIDEST_FIRST };
+
+/* The nodes of the call tree that are at least `least_width` wide, each before its children.
+ * Sorts the paths. */
+GArray *analysis_tree(struct paths *paths, enum tree_order order, double least_width);
+
+/* How a comparison's changes are judged. */
+struct judge {
+    struct tally total;
+    bool by_share;
+    double threshold; /* in standard deviations */
+};
+
+struct judge analysis_judge(const struct paths *paths, const GArray *functions);
+
+struct change {
+    /* As shares of each side's own total or, when comparing absolutely, of the baseline's. */
+    double before, after;
+    bool is_real; /* more than sampling noise explains */
+};
+
+struct change analysis_change(const struct judge *judge, const struct tally *tally);
+
+/* Of the real changes to any function's self or total, the largest growth, as a share. Sets `name`
+ * to that function, which lasts as long as the profile. Returns 0 if nothing really grew. */
+double analysis_largest_growth(const struct profile *comparison, const char **name);

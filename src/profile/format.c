@@ -1,0 +1,120 @@
+/* Picks the reader by a file's content, and the writer by a name. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "profile/codecs.h"
+#include "profile/intake.h"
+#include "profile/text.h"
+
+const struct profile_format profile_formats[] = {
+    {"html", ".html", html_write, .shows_comparisons = true},
+    {"svg", ".svg", svg_write, .shows_comparisons = true},
+    {.name = "folded", .ending = ".folded", .write = folded_write},
+    {"pprof", ".pb.gz", pprof_write, .gzipped = true, .shows_comparisons = true},
+    {"firefox", ".json.gz", firefox_write, .gzipped = true},
+    {"table", ".txt", NULL, .shows_comparisons = true},
+    {"tree", ".tree", tree_write, .shows_comparisons = true},
+    {0},
+};
+
+const struct profile_format *profile_format_named(const char *name)
+{
+    for (const struct profile_format *format = profile_formats; format->name; format++)
+        if (g_ascii_strcasecmp(name, format->name) == 0)
+            return format;
+    return NULL;
+}
+
+const struct profile_format *profile_format_of_path(const char *path)
+{
+    g_autofree char *lower_case = g_ascii_strdown(path, -1);
+    for (const struct profile_format *format = profile_formats; format->name; format++)
+        if (g_str_has_suffix(lower_case, format->ending))
+            return format;
+    return NULL;
+}
+
+GBytes *profile_encode(const struct profile *profile, const struct profile_format *format,
+                       size_t rows)
+{
+    g_autoptr(GString) out = g_string_new(NULL);
+    if (format->write)
+        format->write(profile, out);
+    else
+        table_write(profile, rows, out);
+    return format->gzipped ? gzip_compress(out) : g_string_free_to_bytes(g_steal_pointer(&out));
+}
+
+static struct bytes view(GBytes *bytes)
+{
+    return (struct bytes){g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)};
+}
+
+struct profile *profile_decode(GBytes *file, const struct profile_read_options *options,
+                               GError **error)
+{
+    /* The wrappings, outermost first: a page may have been gzipped, and holds a gzipped file. */
+    static const struct {
+        bool (*recognize)(struct bytes file);
+        GBytes *(*open)(struct bytes file, GError **error);
+    } wrappings[] = {{gzip_recognize, gzip_expand},
+                     {html_recognize, html_extract},
+                     {gzip_recognize, gzip_expand}};
+
+    g_autoptr(GBytes) content = g_bytes_ref(file);
+    for (size_t i = 0; i < G_N_ELEMENTS(wrappings); i++) {
+        if (!wrappings[i].recognize(view(content)))
+            continue;
+        g_autoptr(GBytes) outer = content;
+        if (!(content = wrappings[i].open(view(outer), error)))
+            return NULL;
+    }
+    if (folded_recognize(view(content)))
+        return folded_read(view(content), error);
+    return pprof_read(view(content), options ? options->measure : NULL, error);
+}
+
+static GBytes *read_all(int fd, GError **error)
+{
+    struct stat status;
+    size_t size = 0, room = fstat(fd, &status) == 0 ? MAX(status.st_size + 1, 1 << 16) : 1 << 16;
+    g_autofree char *data = NULL;
+    for (; room <= MAX_FILE_SIZE; room *= 2) {
+        char *grown = g_try_realloc(data, room);
+        ssize_t got = grown ? 1 : -1;
+        data = grown ? grown : data;
+        while (got > 0 && size < room)
+            if ((got = read(fd, data + size, room - size)) > 0)
+                size += got;
+        if (got == 0)
+            return g_bytes_new_take(g_steal_pointer(&data), size);
+        if (got < 0) {
+            intake_refuse(error, "%s", g_strerror(errno));
+            return NULL;
+        }
+    }
+    intake_refuse(error, "it is over the limit of %d MiB", MAX_FILE_SIZE >> 20);
+    return NULL;
+}
+
+struct profile *profile_load(const char *path, const struct profile_read_options *options,
+                             GError **error)
+{
+    bool is_stdin = g_str_equal(path, "-");
+    int fd = is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    struct profile *profile = NULL;
+    if (fd < 0) {
+        intake_refuse(error, "%s", g_strerror(errno));
+    } else {
+        g_autoptr(GBytes) file = read_all(fd, error);
+        close(fd);
+        profile = file ? profile_decode(file, options, error) : NULL;
+    }
+    if (!profile)
+        g_prefix_error(error, "cannot read %s: ", is_stdin ? "standard input" : path);
+    else if (!profile->title && !is_stdin)
+        profile->title = profile_intern(profile, text_basename(path));
+    return profile;
+}

@@ -1,0 +1,51 @@
+/* The page: the viewer, and the profile as a gzipped pprof file in base64.
+ *
+ * No name from the profile appears in the markup, so none can break out of it, and a page is read
+ * back without loss.
+ */
+#include "profile/codecs.h"
+#include "profile/embed.h"
+#include "profile/intake.h"
+
+EMBED_TEXT(html_template, "page.html");
+
+/* Pages of every version have this. */
+static const char DATA_TAG[] = "<script type=\"application/octet-stream\" id=\"profile\">";
+
+void html_write(const struct profile *profile, GString *out)
+{
+    g_autoptr(GBytes) pprof = profile_encode(profile, profile_format_named("pprof"), 0);
+    g_autofree char *data = g_base64_encode(g_bytes_get_data(pprof, NULL), g_bytes_get_size(pprof));
+    const char *rest = strstr(html_template, DATA_TAG) + strlen(DATA_TAG);
+    g_string_append_len(out, html_template, rest - html_template);
+    g_string_append(out, data);
+    g_string_append(out, rest);
+}
+
+bool html_recognize(struct bytes file)
+{
+    g_autofree char *start =
+        g_strndup(file.size ? (const char *)file.data : "", MIN(file.size, 32));
+    return strcasestr(start, "<!doctype html") != NULL;
+}
+
+GBytes *html_extract(struct bytes file, GError **error)
+{
+    const uint8_t *tag = memmem(file.data, file.size, DATA_TAG, strlen(DATA_TAG));
+    if (!tag) {
+        intake_refuse(error, "it is a web page with no profile from unspool in it");
+        return NULL;
+    }
+    struct bytes rest = bytes_from(file, tag + strlen(DATA_TAG) - file.data);
+    const uint8_t *end = rest.size ? memchr(rest.data, '<', rest.size) : NULL;
+    size_t length = end ? end - rest.data : 0;
+    g_autofree uint8_t *data = g_malloc(length + 3);
+    int state = 0;
+    guint saved = 0;
+    size_t size = g_base64_decode_step((const char *)rest.data, length, data, &state, &saved);
+    if (!gzip_recognize((struct bytes){data, size})) {
+        intake_refuse(error, "the page is cut short or corrupt");
+        return NULL;
+    }
+    return g_bytes_new_take(g_steal_pointer(&data), size);
+}

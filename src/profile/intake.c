@@ -1,0 +1,36 @@
+/* Checks a reader's running totals against the limits. */
+#include "profile/intake.h"
+
+bool intake_refuse(GError **error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_propagate_error(error, g_error_new_valist(PROFILE_ERROR, 0, format, arguments));
+    va_end(arguments);
+    return false;
+}
+
+bool intake_stack(struct intake *intake, uint64_t depth, GError **error)
+{
+    if (depth > MAX_DEPTH)
+        return intake_refuse(error, "a stack is over the limit of %d frames", MAX_DEPTH);
+    intake->frames += depth;
+    return intake->frames <= MAX_FRAMES ||
+           intake_refuse(error, "its stacks are over the limit of %d frames in all", MAX_FRAMES);
+}
+
+bool intake_samples(struct intake *intake, uint64_t samples, GError **error)
+{
+    intake->samples += samples;
+    return intake->samples <= MAX_SAMPLES ||
+           intake_refuse(error, "it is over the limit of %d samples", MAX_SAMPLES);
+}
+
+bool intake_values(struct intake *intake, uint64_t count, uint64_t weight, GError **error)
+{
+    if (count > INT64_MAX - intake->count || weight > INT64_MAX - intake->weight)
+        return intake_refuse(error, "its values add up to more than 63 bits can hold");
+    intake->count += count;
+    intake->weight += weight;
+    return true;
+}

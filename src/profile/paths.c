@@ -1,0 +1,149 @@
+/* Sums a profile's samples by path. */
+#include "profile/paths.h"
+
+#include <string.h>
+
+struct builder {
+    struct paths *paths;
+    struct interner *step_keys;
+    uint32_t *step_of_frame;
+    uint32_t truncated_step;
+    GArray *scratch;
+};
+
+const char *step_suffix(const struct step *step)
+{
+    return step->frame.kind == FRAME_KERNEL ? KERNEL_SUFFIX : "";
+}
+
+void tally_add(struct tally *sum, const struct tally *tally)
+{
+    for (int side = SIDE_AFTER; side <= SIDE_BEFORE; side++) {
+        sum->count[side] += tally->count[side];
+        sum->weight[side] += tally->weight[side];
+        sum->variance[side] += tally->variance[side];
+    }
+}
+
+static uint32_t add_step(struct builder *builder, struct step step, uint32_t name, uint32_t file)
+{
+    uint32_t key[] = {step.role, name, file, step.frame.kind == FRAME_KERNEL};
+    uint32_t id = interner_add(builder->step_keys, key, sizeof key);
+    if (id == builder->paths->steps->len)
+        g_array_append_val(builder->paths->steps, step);
+    return id;
+}
+
+static const char *name_or_unknown(const struct profile *profile, uint32_t name)
+{
+    return name ? profile_string(profile, name) : "[unknown]";
+}
+
+static void add_function_steps(struct builder *builder, enum paths_identity identity)
+{
+    const struct profile *profile = builder->paths->profile;
+    for (uint32_t id = 0; id < interner_count(profile->frames); id++) {
+        const struct profile_frame *frame = profile_frame(profile, id);
+        struct step step = {name_or_unknown(profile, frame->function), STEP_FUNCTION, *frame};
+        bool by_file = identity == PATHS_BY_FUNCTION && frame->kind == FRAME_INTERPRETED;
+        builder->step_of_frame[id] =
+            add_step(builder, step, frame->function, by_file ? frame->file : 0);
+    }
+}
+
+static uint32_t add_path(struct builder *builder, uint32_t stack_id, uint32_t process, bool is_cut)
+{
+    struct paths *paths = builder->paths;
+    struct profile_stack stack = profile_stack(paths->profile, stack_id);
+    g_array_set_size(builder->scratch, stack.depth + 2);
+    uint32_t *steps = &g_array_index(builder->scratch, uint32_t, 0), length = 0;
+
+    struct step first = {.name = name_or_unknown(paths->profile, process), .role = STEP_PROCESS};
+    steps[length++] = add_step(builder, first, process, 0);
+    if (is_cut)
+        steps[length++] = builder->truncated_step;
+    for (size_t i = stack.depth; i-- > 0;)
+        steps[length++] = builder->step_of_frame[stack.frames[i]];
+
+    uint32_t id = interner_add(paths->storage, steps, length * sizeof *steps);
+    if (id == paths->list->len) {
+        struct path path = {
+            .steps = interner_value(paths->storage, id), .length = length, .stack = stack_id};
+        g_array_append_val(paths->list, path);
+    }
+    return id;
+}
+
+static void add_samples(struct builder *builder)
+{
+    struct paths *paths = builder->paths;
+    const struct profile *profile = paths->profile;
+    /* A stack nearly always takes the path that it took last time. */
+    g_autofree struct last_path {
+        uint32_t process, path;
+        bool is_known, is_cut;
+    } *last_paths = g_new0(struct last_path, interner_count(profile->stacks));
+
+    for (guint i = 0; i < profile->samples->len; i++) {
+        const struct profile_sample *sample = profile_sample(profile, i);
+        uint32_t process = profile_origin(profile, sample->origin)->process;
+        bool is_cut = sample->cut_reason;
+        struct last_path *last = &last_paths[sample->stack];
+        if (!last->is_known || last->process != process || last->is_cut != is_cut)
+            *last = (struct last_path){process, add_path(builder, sample->stack, process, is_cut),
+                                       true, is_cut};
+
+        struct tally *tally = &g_array_index(paths->list, struct path, last->path).tally;
+        tally->count[sample->baseline] += sample->count;
+        tally->weight[sample->baseline] += sample->weight;
+        tally->variance[sample->baseline] +=
+            (double)sample->weight * sample->weight / MAX(sample->count, 1);
+    }
+}
+
+struct paths *paths_new(const struct profile *profile, enum paths_identity identity)
+{
+    struct paths *paths = g_new0(struct paths, 1);
+    paths->profile = profile;
+    paths->steps = g_array_new(false, false, sizeof(struct step));
+    paths->list = g_array_new(false, false, sizeof(struct path));
+    paths->storage = interner_new();
+
+    g_autoptr(Interner) step_keys = interner_new();
+    g_autofree uint32_t *step_of_frame = g_new(uint32_t, interner_count(profile->frames));
+    g_autoptr(GArray) scratch = g_array_new(false, false, sizeof(uint32_t));
+    struct builder builder = {paths, step_keys, step_of_frame, 0, scratch};
+    builder.truncated_step =
+        add_step(&builder, (struct step){.name = TRUNCATED_NAME, .role = STEP_TRUNCATED}, 0, 0);
+    add_function_steps(&builder, identity);
+    add_samples(&builder);
+    for (guint i = 0; i < paths->list->len; i++)
+        tally_add(&paths->total, &paths_at(paths, i)->tally);
+    return paths;
+}
+
+void paths_free(struct paths *paths)
+{
+    g_array_unref(paths->steps);
+    g_array_unref(paths->list);
+    interner_free(paths->storage);
+    g_free(paths);
+}
+
+static int compare_paths(const void *left, const void *right, void *paths)
+{
+    const struct path *a = left, *b = right;
+    for (uint32_t i = 0; i < MIN(a->length, b->length); i++) {
+        if (a->steps[i] == b->steps[i])
+            continue;
+        int order =
+            strcmp(paths_step(paths, a->steps[i])->name, paths_step(paths, b->steps[i])->name);
+        return order ? order : a->steps[i] < b->steps[i] ? -1 : 1;
+    }
+    return (a->length > b->length) - (a->length < b->length);
+}
+
+void paths_sort(struct paths *paths)
+{
+    g_array_sort_with_data(paths->list, compare_paths, paths);
+}

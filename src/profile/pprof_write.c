@@ -1,0 +1,358 @@
+/* Writes pprof.
+ *
+ * 1. Protobuf messages merge when they are joined, so the file is a series of small Profiles.
+ * 2. Samples that differ only in time share a record. Other tools then read a tenth as much, and
+ *    see no label for each instant.
+ * 3. The strings come last, so a file that was cut anywhere does not read as a whole one.
+ */
+#include "profile/codecs.h"
+#include "profile/paths.h"
+#include "profile/pprof.h"
+
+struct writer {
+    const struct profile *profile;
+    GString *out;
+    struct interner *strings, *functions;
+    struct interner *locations;  /* each a run of inlined frames and the one that holds them */
+    uint32_t *location_of_frame; /* for runs of one frame; 0 until it is written */
+    bool has_count_column;
+    GArray *location_ids, *labels, *label_pointers, *gaps, *counts, *weights; /* of one record */
+};
+
+/* The samples with equal fields, which become one record. */
+struct group {
+    const struct profile_sample **samples;
+    size_t size;
+    struct profile_stack stack;
+};
+
+/* Location ids. */
+enum { TRUNCATED_ID = 1, FIRST_ID = 2 };
+
+static void append_message(GString *out, const ProtobufCMessage *message)
+{
+    size_t start = out->len;
+    g_string_set_size(out, start + protobuf_c_message_get_packed_size(message));
+    protobuf_c_message_pack(message, (uint8_t *)out->str + start);
+}
+
+#define APPEND_ONE(writer, field, item)                 \
+    do {                                                \
+        Pprof__Profile part = PPROF__PROFILE__INIT;     \
+        part.n_##field = 1;                             \
+        part.field = (__typeof__(*part.field)[]){item}; \
+        append_message((writer)->out, &part.base);      \
+    } while (0)
+
+static uint64_t text_id(struct writer *writer, const char *text)
+{
+    return interner_add(writer->strings, text, strlen(text));
+}
+
+static uint64_t string_id(struct writer *writer, uint32_t string)
+{
+    return text_id(writer, profile_string(writer->profile, string));
+}
+
+static uint64_t function_id(struct writer *writer, uint64_t name, uint64_t file)
+{
+    uint32_t known = interner_count(writer->functions);
+    uint32_t index = interner_add(writer->functions, (uint64_t[]){name, file}, 2 * sizeof name);
+    if (index == known) {
+        Pprof__Function function = PPROF__FUNCTION__INIT;
+        function.id = index + 1;
+        function.name = name;
+        function.file = file;
+        APPEND_ONE(writer, functions, &function);
+    }
+    return index + 1;
+}
+
+static void write_location(struct writer *writer, uint64_t id, const uint32_t *run, size_t size)
+{
+    g_autofree Pprof__Line *lines = g_new(Pprof__Line, size);
+    g_autofree Pprof__Line **pointers = g_new(Pprof__Line *, size);
+    Pprof__Location location = PPROF__LOCATION__INIT;
+    for (size_t i = 0; i < size; i++) {
+        const struct profile_frame *frame = profile_frame(writer->profile, run[i]);
+        uint64_t name = string_id(writer, frame->function);
+        pprof__line__init(pointers[i] = &lines[i]);
+        lines[i].function_id = function_id(writer, name, string_id(writer, frame->file));
+        lines[i].number = frame->line;
+        location.mapping_id = frame->module;
+        location.kind = frame->kind;
+    }
+    location.id = id;
+    location.n_lines = size;
+    location.lines = pointers;
+    APPEND_ONE(writer, locations, &location);
+}
+
+/* A frame at the root of a stack that was cut short, so that other tools show it as such. */
+static void write_truncated_location(struct writer *writer)
+{
+    Pprof__Line line = PPROF__LINE__INIT;
+    line.function_id = function_id(writer, text_id(writer, TRUNCATED_NAME), 0);
+    Pprof__Location location = PPROF__LOCATION__INIT;
+    location.id = TRUNCATED_ID;
+    location.n_lines = 1;
+    location.lines = (Pprof__Line *[]){&line};
+    APPEND_ONE(writer, locations, &location);
+}
+
+static uint64_t location_id(struct writer *writer, const uint32_t *run, size_t size)
+{
+    uint32_t known = interner_count(writer->locations);
+    uint32_t index = interner_add(writer->locations, run, size * sizeof *run);
+    if (index == known)
+        write_location(writer, FIRST_ID + index, run, size);
+    if (size == 1 && !profile_frame(writer->profile, *run)->inlined)
+        writer->location_of_frame[*run] = FIRST_ID + index;
+    return FIRST_ID + index;
+}
+
+static void set_locations(struct writer *writer, Pprof__Sample *record, struct profile_stack stack,
+                          bool is_cut)
+{
+    g_array_set_size(writer->location_ids, stack.depth + 1);
+    record->location_ids = (uint64_t *)writer->location_ids->data;
+    for (size_t first = 0, last; first < stack.depth; first = last + 1) {
+        last = first;
+        uint64_t id = writer->location_of_frame[stack.frames[first]];
+        if (!id) {
+            while (last + 1 < stack.depth &&
+                   profile_frame(writer->profile, stack.frames[last])->inlined)
+                last++;
+            id = location_id(writer, stack.frames + first, last - first + 1);
+        }
+        record->location_ids[record->n_location_ids++] = id;
+    }
+    if (is_cut)
+        record->location_ids[record->n_location_ids++] = TRUNCATED_ID;
+}
+
+static void add_label(struct writer *writer, const char *key, uint64_t text, int64_t number)
+{
+    if (!text && !number)
+        return;
+    Pprof__Label label = PPROF__LABEL__INIT;
+    label.key = text_id(writer, key);
+    label.text = text;
+    label.number = number;
+    g_array_append_val(writer->labels, label);
+}
+
+static void set_labels(struct writer *writer, Pprof__Sample *record,
+                       const struct profile_sample *sample)
+{
+    const struct profile *profile = writer->profile;
+    const struct profile_origin *origin = profile_origin(profile, sample->origin);
+    const char *const *keys = pprof_key_names;
+    g_array_set_size(writer->labels, 0);
+    add_label(writer, keys[PPROF_PROCESS], string_id(writer, origin->process), 0);
+    add_label(writer, keys[PPROF_THREAD], string_id(writer, origin->thread), 0);
+    add_label(writer, keys[PPROF_PID], 0, origin->pid);
+    add_label(writer, keys[PPROF_TID], 0, origin->tid);
+    if (sample->cut_reason)
+        add_label(writer, keys[PPROF_TRUNCATED], string_id(writer, sample->cut_reason), 0);
+    if (sample->off_cpu)
+        add_label(writer, keys[PPROF_OFF_CPU], text_id(writer, "true"), 0);
+    if (sample->baseline)
+        add_label(writer, keys[PPROF_BASELINE], text_id(writer, "true"), 0);
+
+    struct profile_labels labels = profile_labels(profile, origin->labels);
+    for (size_t i = 0; i < labels.count; i++) {
+        const char *key = profile_string(profile, labels.items[i].key);
+        bool is_taken = pprof_key_named(key) != PPROF_OTHER_KEY;
+        g_autofree char *free_key = is_taken ? g_strconcat("label.", key, NULL) : NULL;
+        add_label(writer, is_taken ? free_key : key, string_id(writer, labels.items[i].value), 0);
+    }
+
+    record->n_labels = writer->labels->len;
+    record->labels =
+        (Pprof__Label **)g_array_set_size(writer->label_pointers, record->n_labels)->data;
+    for (size_t i = 0; i < record->n_labels; i++)
+        record->labels[i] = &g_array_index(writer->labels, Pprof__Label, i);
+}
+
+static void set_timeline(struct writer *writer, Pprof__Sample *record, const struct group *group)
+{
+    qsort(group->samples, group->size, sizeof *group->samples, profile_order_by_time);
+    record->n_gaps_us = group->size;
+    record->gaps_us = (uint64_t *)g_array_set_size(writer->gaps, group->size)->data;
+    record->counts = (uint64_t *)g_array_set_size(writer->counts, group->size)->data;
+    record->weights = (uint64_t *)g_array_set_size(writer->weights, group->size)->data;
+    uint64_t last_us = 0;
+    for (size_t i = 0; i < group->size; i++) {
+        const struct profile_sample *sample = group->samples[i];
+        record->gaps_us[i] = sample->time_ns / 1000 - last_us;
+        last_us = sample->time_ns / 1000;
+        record->counts[i] = sample->count;
+        record->weights[i] = sample->weight;
+        if (sample->count != record->counts[0])
+            record->n_counts = group->size;
+        if (sample->weight != record->weights[0])
+            record->n_weights = group->size;
+    }
+}
+
+static void write_record(struct writer *writer, const struct group *group, GString *scratch)
+{
+    const struct profile_sample *first = group->samples[0];
+    int64_t values[2] = {0}, sign = first->baseline ? -1 : 1;
+    for (size_t i = 0; i < group->size; i++) {
+        values[0] += sign * (int64_t)group->samples[i]->count;
+        values[1] += sign * (int64_t)group->samples[i]->weight;
+    }
+    Pprof__Sample record = PPROF__SAMPLE__INIT;
+    record.n_values = 1 + writer->has_count_column;
+    record.values = values + !writer->has_count_column;
+    set_locations(writer, &record, group->stack, first->cut_reason);
+    set_labels(writer, &record, first);
+    if (writer->profile->timed)
+        set_timeline(writer, &record, group);
+
+    append_message(g_string_truncate(scratch, 0), &record.base);
+    ProtobufCBinaryData packed = {scratch->len, (uint8_t *)scratch->str};
+    APPEND_ONE(writer, samples, packed);
+}
+
+/* From the root down, which puts records that share most of their bytes side by side for gzip. */
+static int compare_stacks(const void *left, const void *right)
+{
+    struct profile_stack a = ((const struct group *)left)->stack;
+    struct profile_stack b = ((const struct group *)right)->stack;
+    while (a.depth && b.depth)
+        if (a.frames[--a.depth] != b.frames[--b.depth])
+            return a.frames[a.depth] < b.frames[b.depth] ? -1 : 1;
+    return (a.depth > 0) - (b.depth > 0);
+}
+
+/* A counting sort, into `order`, which has room for every sample. */
+static GArray *group_samples(const struct profile *profile, const struct profile_sample **order)
+{
+    GArray *groups = g_array_new(false, true, sizeof(struct group));
+    g_autoptr(Interner) keys = interner_new();
+    g_autofree uint32_t *group_of = g_new(uint32_t, profile->samples->len);
+    for (guint i = 0; i < profile->samples->len; i++) {
+        group_of[i] = profile_sample_key(keys, profile_sample(profile, i));
+        if (group_of[i] == groups->len)
+            g_array_set_size(groups, groups->len + 1);
+        g_array_index(groups, struct group, group_of[i]).size++;
+    }
+    for (guint i = 0; i < groups->len; i++)
+        g_array_index(groups, struct group, i).samples = order +=
+            g_array_index(groups, struct group, i).size;
+    for (guint i = profile->samples->len; i-- > 0;)
+        *--g_array_index(groups, struct group, group_of[i]).samples = profile_sample(profile, i);
+    for (guint i = 0; i < groups->len; i++) {
+        struct group *group = &g_array_index(groups, struct group, i);
+        group->stack = profile_stack(profile, group->samples[0]->stack);
+    }
+    g_array_sort(groups, compare_stacks);
+    return groups;
+}
+
+static void write_records(struct writer *writer)
+{
+    GArray **numbers[] = {&writer->location_ids, &writer->gaps, &writer->counts, &writer->weights};
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
+        *numbers[i] = g_array_new(false, false, sizeof(uint64_t));
+    g_autoptr(GArray) labels = writer->labels = g_array_new(false, false, sizeof(Pprof__Label));
+    g_autoptr(GArray) pointers = writer->label_pointers = g_array_new(false, false, sizeof(void *));
+    g_autoptr(GString) scratch = g_string_new(NULL);
+
+    g_autofree const struct profile_sample **order =
+        g_new(const struct profile_sample *, writer->profile->samples->len);
+    g_autoptr(GArray) groups = group_samples(writer->profile, order);
+    for (guint i = 0; i < groups->len; i++)
+        write_record(writer, &g_array_index(groups, struct group, i), scratch);
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
+        g_array_unref(*numbers[i]);
+}
+
+static void write_mappings(struct writer *writer)
+{
+    for (uint32_t id = 1; id < interner_count(writer->profile->modules); id++) {
+        const struct profile_module *module = profile_module(writer->profile, id);
+        Pprof__Mapping mapping = PPROF__MAPPING__INIT;
+        mapping.id = id;
+        mapping.path = string_id(writer, module->path);
+        mapping.build_id = string_id(writer, module->build_id);
+        /* These keep pprof from naming the frames again. */
+        mapping.has_functions = mapping.has_files = mapping.has_lines = mapping.has_inlines = true;
+        APPEND_ONE(writer, mappings, &mapping);
+    }
+}
+
+static void write_extras(struct writer *writer)
+{
+    const struct profile *profile = writer->profile;
+    Pprof__Extras extras = PPROF__EXTRAS__INIT;
+    extras.version = PPROF_VERSION;
+    extras.title = string_id(writer, profile->title);
+    extras.lost = profile->lost;
+    extras.timed = profile->timed;
+    extras.ends_unknown = profile->ends_unknown;
+    extras.comparison = profile->comparison;
+    g_autofree uint64_t *triples = g_new(uint64_t, 3 * profile->source_lines->len);
+    extras.source_lines = triples;
+    for (guint i = 0; i < profile->source_lines->len; i++) {
+        struct profile_source_line line =
+            g_array_index(profile->source_lines, struct profile_source_line, i);
+        triples[extras.n_source_lines++] = string_id(writer, line.file);
+        triples[extras.n_source_lines++] = line.line;
+        triples[extras.n_source_lines++] = string_id(writer, line.text);
+    }
+    Pprof__Profile part = PPROF__PROFILE__INIT;
+    part.extras = &extras;
+    append_message(writer->out, &part.base);
+}
+
+static void write_header(struct writer *writer)
+{
+    const struct profile *profile = writer->profile;
+    Pprof__ValueType count = PPROF__VALUE_TYPE__INIT, weight = PPROF__VALUE_TYPE__INIT;
+    count.type = text_id(writer, "samples");
+    count.unit = text_id(writer, "count");
+    weight.type = string_id(writer, profile->measure);
+    weight.unit = string_id(writer, profile->unit);
+    writer->has_count_column = weight.type != count.type;
+
+    Pprof__ValueType *types[] = {&count, &weight};
+    Pprof__Profile header = PPROF__PROFILE__INIT;
+    header.n_sample_types = 1 + writer->has_count_column;
+    header.sample_types = types + !writer->has_count_column;
+    header.period_type = &weight;
+    header.period = profile->period;
+    header.start_ns = profile->start_ns;
+    header.duration_ns = profile->duration_ns;
+    append_message(writer->out, &header.base);
+    for (guint i = 0; i < profile->notes->len; i++)
+        APPEND_ONE(writer, comments, string_id(writer, g_array_index(profile->notes, uint32_t, i)));
+}
+
+void pprof_write(const struct profile *profile, GString *out)
+{
+    g_autoptr(Interner) strings = interner_new();
+    g_autoptr(Interner) functions = interner_new();
+    g_autoptr(Interner) locations = interner_new();
+    g_autofree uint32_t *location_of_frame = g_new0(uint32_t, interner_count(profile->frames));
+    struct writer writer = {.profile = profile,
+                            .out = out,
+                            .strings = strings,
+                            .functions = functions,
+                            .locations = locations,
+                            .location_of_frame = location_of_frame};
+    text_id(&writer, "");
+    write_header(&writer);
+    write_extras(&writer);
+    write_mappings(&writer);
+    write_truncated_location(&writer);
+    write_records(&writer);
+    for (uint32_t id = 0; id < interner_count(strings); id++) {
+        ProtobufCBinaryData text = {interner_size(strings, id),
+                                    (void *)interner_value(strings, id)};
+        APPEND_ONE(&writer, strings, text);
+    }
+}

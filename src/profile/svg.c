@@ -1,0 +1,195 @@
+/* The flame graph as one SVG file. It is a finished picture without its script, viewer/svg.js,
+ * which adds zoom and search by moving the boxes that are written here. */
+#include <math.h>
+
+#include "profile/analysis.h"
+#include "profile/codecs.h"
+#include "profile/embed.h"
+#include "profile/text.h"
+
+EMBED_TEXT(svg_script, "svg.js");
+
+/* In pixels. viewer/svg.js has the same. */
+enum { WIDTH = 1200, MARGIN = 10, ROW = 17, HEADER = 74, FOOTER = 28, TEXT_INSET = 3 };
+static const double CHARACTER_WIDTH = 6.65;
+static const double LEAST_WIDTH = 1e-4; /* of the whole; narrower boxes are left out */
+
+struct colour {
+    const char *meaning;
+    int hue, saturation, lightness;
+};
+
+enum { INLINED = FRAME_KIND_COUNT, TRUNCATED, PROCESS, GREW, SHRANK, VANISHED, NOISE };
+
+static const struct colour colours[] = {
+    [FRAME_PROGRAM] = {"program", 28, 92, 72},
+    [FRAME_LIBRARY] = {"library", 48, 80, 70},
+    [FRAME_KERNEL] = {"kernel", 208, 70, 76},
+    [FRAME_INTERPRETED] = {"interpreted", 135, 45, 70},
+    [FRAME_JIT] = {"JIT", 275, 60, 80},
+    [INLINED] = {"inlined", 178, 45, 74},
+    [TRUNCATED] = {"cut short", 355, 85, 76},
+    [PROCESS] = {"process", 220, 10, 82},
+    [GREW] = {"grew", 5, 90, 68},
+    [SHRANK] = {"shrank", 212, 85, 68},
+    [VANISHED] = {"vanished", 262, 65, 74},
+    [NOISE] = {"within noise", 220, 6, 86},
+};
+
+struct picture {
+    const struct paths *paths;
+    struct judge judge;
+    int height;
+    GString *out;
+};
+
+static struct colour colour_of_change(const struct picture *picture, const struct tree_node *node)
+{
+    struct change change = analysis_change(&picture->judge, &node->tally);
+    if (!change.is_real)
+        return colours[NOISE];
+    struct colour colour = colours[change.after == 0              ? VANISHED
+                                   : change.after > change.before ? GREW
+                                                                  : SHRANK];
+    double strength = fabs(change.after - change.before) / fmax(change.after, change.before);
+    colour.lightness += 16 * (1 - sqrt(strength));
+    return colour;
+}
+
+static struct colour colour_of(const struct picture *picture, const struct tree_node *node)
+{
+    if (picture->paths->profile->comparison)
+        return colour_of_change(picture, node);
+    if (node->step->role != STEP_FUNCTION)
+        return colours[node->step->role == STEP_PROCESS ? PROCESS : TRUNCATED];
+    struct colour colour = colours[node->inlined ? INLINED : node->step->frame.kind];
+    colour.lightness += (int)(g_str_hash(node->step->name) % 11) - 5;
+    return colour;
+}
+
+/* In hex, since not every program that draws SVG knows hsl(). */
+static void append_fill(struct colour colour, GString *out)
+{
+    double lightness = colour.lightness / 100.0;
+    double reach = colour.saturation / 100.0 * fmin(lightness, 1 - lightness);
+    g_string_append(out, " fill=\"#");
+    for (int channel = 0; channel < 3; channel++) {
+        double phase = fmod(channel * 8 + colour.hue / 30.0, 12);
+        double level = lightness - reach * CLAMP(fmin(phase - 3, 9 - phase), -1, 1);
+        g_string_append_printf(out, "%02x", (int)(255 * level));
+    }
+    g_string_append_c(out, '"');
+}
+
+static void append_figures(const struct picture *picture, const struct tree_node *node)
+{
+    const struct profile *profile = picture->paths->profile;
+    const uint64_t *weight = node->tally.weight;
+    if (!profile->comparison) {
+        g_string_append_printf(picture->out, "%s, %.2f%%%s",
+                               text_of_weight(profile, weight[SIDE_AFTER]).text, 100 * node->width,
+                               node->inlined ? ", inlined" : "");
+        return;
+    }
+    struct change change = analysis_change(&picture->judge, &node->tally);
+    g_string_append_printf(picture->out, "%s before, %s after, %+.2f%%%s",
+                           text_of_weight(profile, weight[SIDE_BEFORE]).text,
+                           text_of_weight(profile, weight[SIDE_AFTER]).text,
+                           100 * (change.after - change.before),
+                           change.is_real ? "" : ", within noise");
+}
+
+static void append_label(const char *name, double width, GString *out)
+{
+    long room = (width - 2 * TEXT_INSET) / CHARACTER_WIDTH;
+    if (room < 3)
+        return;
+    bool fits = g_utf8_strlen(name, -1) <= room;
+    g_autofree char *start = fits ? NULL : g_utf8_substring(name, 0, room - 1);
+    text_append_markup(out, fits ? name : start);
+    g_string_append(out, fits ? "" : "…");
+}
+
+/* The title has the name on its first line, and the figures on its second. */
+static void append_box(const struct picture *picture, const struct tree_node *node)
+{
+    GString *out = picture->out;
+    double x = MARGIN + node->left * (WIDTH - 2 * MARGIN),
+           width = node->width * (WIDTH - 2 * MARGIN);
+    int y = picture->height - FOOTER - (node->level + 1) * ROW;
+    g_autofree char *name = g_strconcat(node->step->name, step_suffix(node->step), NULL);
+
+    text_append_markup(g_string_append(out, "<g><title>"), name);
+    g_string_append_c(out, '\n');
+    append_figures(picture, node);
+    g_string_append_printf(out, "</title><rect x=\"%.4f\" y=\"%d\" width=\"%.4f\" height=\"%d\"", x,
+                           y, width, ROW - 1);
+    append_fill(colour_of(picture, node), out);
+    g_string_append_printf(out, "/><text x=\"%.0f\" y=\"%d\">", x + TEXT_INSET, y + ROW - 5);
+    append_label(name, width, out);
+    g_string_append(out, "</text></g>\n");
+}
+
+static void append_legend(bool is_comparison, GString *out)
+{
+    double x = MARGIN;
+    for (int i = is_comparison ? GREW : 0; i <= (is_comparison ? NOISE : TRUNCATED); i++) {
+        g_string_append_printf(out, "<rect x=\"%.0f\" y=\"52\" width=\"10\" height=\"10\"", x);
+        append_fill(colours[i], out);
+        g_string_append_printf(out, "/><text x=\"%.0f\" y=\"61\">%s</text>\n", x + 14,
+                               colours[i].meaning);
+        x += 28 + CHARACTER_WIDTH * strlen(colours[i].meaning);
+    }
+}
+
+static void append_header(const struct picture *picture)
+{
+    const struct profile *profile = picture->paths->profile;
+    GString *out = picture->out;
+    g_string_append_printf(
+        out,
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 %d %d\" font-size=\"11\" "
+        "font-family=\"DejaVu Sans Mono, Menlo, Consolas, monospace\" fill=\"#1b1f24\">\n"
+        "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
+        "<text x=\"%d\" y=\"22\" font-size=\"15\" font-weight=\"bold\">",
+        WIDTH, picture->height, MARGIN);
+    append_label(profile->title ? profile_string(profile, profile->title) : "Flame graph",
+                 0.7 * WIDTH, out);
+
+    g_autoptr(GString) summary = g_string_new(NULL);
+    if (profile->comparison) {
+        text_append_summary(g_string_append(summary, "before: "), profile, true);
+        g_string_append(summary, "; after: ");
+    }
+    text_append_summary(summary, profile, false);
+    for (guint i = 0; i < profile->notes->len; i++)
+        g_string_append_printf(summary, "; %s",
+                               profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
+    g_string_append_printf(out, "</text>\n<text x=\"%d\" y=\"41\"><title>", MARGIN);
+    text_append_markup(out, summary->str);
+    append_label(summary->str, WIDTH - 2 * MARGIN, g_string_append(out, "</title>"));
+    g_string_append(out, "</text>\n");
+    append_legend(profile->comparison, out);
+}
+
+void svg_write(const struct profile *profile, GString *out)
+{
+    g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_FUNCTION);
+    g_autoptr(GArray) nodes = analysis_tree(paths, TREE_BY_NAME, LEAST_WIDTH);
+    struct picture picture = {.paths = paths, .out = out};
+    if (profile->comparison) {
+        g_autoptr(GArray) functions = analysis_functions(paths);
+        picture.judge = analysis_judge(paths, functions);
+    }
+    uint32_t rows = 0;
+    for (guint i = 0; i < nodes->len; i++)
+        rows = MAX(rows, g_array_index(nodes, struct tree_node, i).level + 1);
+    picture.height = HEADER + rows * ROW + FOOTER;
+
+    append_header(&picture);
+    g_string_append(out, "<g id=\"boxes\">\n");
+    for (guint i = 0; i < nodes->len; i++)
+        append_box(&picture, &g_array_index(nodes, struct tree_node, i));
+    g_string_append_printf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", svg_script);
+}
