@@ -19,6 +19,11 @@ static inline uint64_t frame_word_pc(uint64_t word)
     return word & (FRAME_INTERRUPTED - 1);
 }
 
+static inline uint64_t frame_word(const struct frame *frame)
+{
+    return frame_word_pc(frame->pc) | (frame->interrupted ? FRAME_INTERRUPTED : 0);
+}
+
 /* A call can be a function's last instruction, so look up the call, not what follows it. */
 static inline uint64_t frame_lookup_pc(const struct frame *frame)
 {

@@ -5,15 +5,16 @@
  */
 #pragma once
 
-#include "image/bytes.h"
+#include "capture/module.h"
 
 struct module_record {
     uint64_t start, end; /* run-time addresses */
     uint64_t bias;
-    struct bytes build_id; /* may be empty */
-    const char *path;      /* as the loader has it; "" for the main program */
-    bool permanent;        /* can't be unloaded */
-    uint64_t key_shift;    /* see rule_cache.h */
+    struct bytes build_id;     /* may be empty */
+    const char *path;          /* as the loader has it; "" for the main program */
+    bool permanent;            /* can't be unloaded */
+    uint64_t build_id_address; /* in the module itself; 0 if it has none */
+    uint64_t key_shift;        /* see rule_cache.h; 0 if permanent, or if there is no build id */
 };
 
 /* The number of the record of what is loaded at `address` now, made if need be. 0 if nothing is
@@ -25,3 +26,19 @@ uint32_t usp_module_limit(void);
 
 /* NULL if `number` stands for nothing. */
 const struct module_record *usp_module_record(uint32_t number);
+
+static inline bool module_record_holds(const struct module_record *record, uint64_t address)
+{
+    return record->start <= address && address < record->end;
+}
+
+/* False too if there is no build id to tell by. */
+static inline bool module_record_is_loaded(const struct module_record *record)
+{
+    return record->permanent ||
+           (record->build_id_address &&
+            usp_module_is_loaded(record->start, record->build_id_address, record->build_id));
+}
+
+/* Where anything that is costly to work out about a module can be published. */
+void *_Atomic *usp_module_attachment(uint32_t number);

@@ -65,8 +65,7 @@ bool usp_walk_next_by(struct walk *walk, struct rule rule, bool inferred);
 /* The current frame as one word. See arch/step.h. */
 static inline uint64_t walk_frame_word(const struct walk *walk)
 {
-    return frame_word_pc(walk->frame.pc) | (walk->frame.interrupted ? FRAME_INTERRUPTED : 0) |
-           (walk->inferred ? FRAME_INFERRED : 0);
+    return frame_word(&walk->frame) | (walk->inferred ? FRAME_INFERRED : 0);
 }
 
 /* Stores the words of up to `capacity` frames, innermost first, and returns how many. */

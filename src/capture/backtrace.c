@@ -1,0 +1,116 @@
+/* The entry points that capture a stack into an array. */
+#include <errno.h>
+#include <unspool.h>
+
+#include "capture/methods.h"
+
+static size_t capacity_of(int size)
+{
+    return size > 0 ? size : 0;
+}
+
+CAPTURE_ENTRY int unspool_backtrace(void **frames, int size)
+{
+    struct remembered *remembered = remembered_hold();
+    struct capture_result result = capture_from_caller(
+        remembered, &THIS_CALLER(), (any_word *)frames, capacity_of(size), WORD_MASK_PC);
+    remembered_release(remembered);
+    return (int)result.count;
+}
+
+static struct capture_result capture_by_tables(struct capture_request request,
+                                               const struct caller *caller, const void *ucontext)
+{
+    request.remembered = remembered_hold();
+    struct capture_result result = usp_capture_walk(&request, caller, ucontext);
+    remembered_release(request.remembered);
+    return result;
+}
+
+int unspool_backtrace_context(const void *ucontext, void **frames, int size)
+{
+    if (!ucontext) {
+        errno = EINVAL;
+        return -1;
+    }
+    struct capture_request request = {(any_word *)frames, capacity_of(size),
+                                      .word_mask = WORD_MASK_PC};
+    return (int)capture_by_tables(request, NULL, ucontext).count;
+}
+
+static size_t capture_words(const struct caller *caller, const void *ucontext, uint64_t *frames,
+                            size_t capacity, enum unspool_end *end)
+{
+    struct capture_request request = {frames, capacity, .word_mask = WORD_MASK_ALL};
+    struct capture_result result = capture_by_tables(request, caller, ucontext);
+    *end = result.end;
+    return result.count;
+}
+
+size_t usp_capture_from(const struct caller *caller, uint64_t *frames, size_t capacity,
+                        enum unspool_end *end)
+{
+    return capture_words(caller, NULL, frames, capacity, end);
+}
+
+size_t usp_capture_context(const void *ucontext, uint64_t *frames, size_t capacity,
+                           enum unspool_end *end)
+{
+    return capture_words(NULL, ucontext, frames, capacity, end);
+}
+
+/* A program built with a later header may pass more fields, as long as it leaves them zero. */
+static bool options_are_valid(const struct unspool_options *options)
+{
+    if (options->size < sizeof *options)
+        return false;
+    for (size_t i = sizeof *options; i < options->size; i++)
+        if (((const char *)options)[i])
+            return false;
+    return options->skip >= 0 && (unsigned)options->method <= UNSPOOL_METHOD_SHADOW_STACK;
+}
+
+static struct capture_result capture_by_method(const struct unspool_options *options,
+                                               const struct capture_request *request,
+                                               const struct caller *caller)
+{
+    const void *ucontext = options->ucontext;
+    if (options->method == UNSPOOL_METHOD_FRAME_POINTERS)
+        return usp_capture_by_frame_pointers(*request, first_frame(caller, ucontext));
+    if (options->method == UNSPOOL_METHOD_SHADOW_STACK)
+        return usp_capture_by_shadow_stack(*request, NATIVE_ARCH, native_shadow_stack(),
+                                           first_frame(caller, ucontext));
+    return options->layers_off ? usp_capture_walk(request, caller, ucontext)
+                               : capture_by_tables(*request, caller, ucontext);
+}
+
+CAPTURE_ENTRY int unspool_capture(const struct unspool_options *options, void **frames, int size,
+                                  enum unspool_end *end)
+{
+    static const struct unspool_options defaults = {.size = sizeof defaults};
+    options = options ? options : &defaults;
+    if (!options_are_valid(options)) {
+        errno = EINVAL;
+        return -1;
+    }
+    if (options->method == UNSPOOL_METHOD_SHADOW_STACK && !native_shadow_stack()) {
+        errno = ENOTSUP;
+        return -1;
+    }
+
+    struct capture_request request = {
+        .frames = (any_word *)frames,
+        .capacity = capacity_of(size),
+        .word_mask = options->flags ? WORD_MASK_ALL : WORD_MASK_PC,
+        .skip = options->skip,
+        .without_cache = options->layers_off & UNSPOOL_LAYER_RULE_CACHE,
+    };
+    struct capture_result result = capture_by_method(options, &request, &THIS_CALLER());
+    for (size_t i = 0; options->flags && i < result.count; i++) {
+        options->flags[i] = request.frames[i] >> FRAME_FLAGS_SHIFT;
+        request.frames[i] = frame_word_pc(request.frames[i]);
+    }
+    if (end)
+        *end = result.end;
+    return (int)result.count;
+}

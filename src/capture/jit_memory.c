@@ -1,0 +1,81 @@
+/* Only the kernel knows what is executable, and it is slow to say, so recent answers are kept. */
+#include "capture/jit_memory.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+
+#include "capture/memory.h"
+#include "capture/syscall.h"
+
+enum { KEPT_RANGES = 64, PAGE_COUNT_BITS = 28 };
+
+static _Atomic uint64_t kept[KEPT_RANGES]; /* | first page:36 | page count:28 | */
+static _Atomic unsigned next_to_replace;
+
+bool usp_jit_memory_known(uint64_t address)
+{
+    for (int i = 0; i < KEPT_RANGES; i++) {
+        uint64_t range = atomic_load_explicit(&kept[i], memory_order_relaxed);
+        if (address / MEMORY_PAGE_SIZE - (range >> PAGE_COUNT_BITS) <
+            range % (1 << PAGE_COUNT_BITS))
+            return true;
+    }
+    return false;
+}
+
+void usp_jit_memory_note(struct address_range range)
+{
+    uint64_t pages = (range.end - range.start) / MEMORY_PAGE_SIZE;
+    if (range.end <= MEMORY_END && pages < 1 << PAGE_COUNT_BITS)
+        atomic_store(&kept[atomic_fetch_add(&next_to_replace, 1) % KEPT_RANGES],
+                     range.start / MEMORY_PAGE_SIZE << PAGE_COUNT_BITS | pages);
+}
+
+/* "START-END rwxp ...", a character at a time, since a line may be longer than the buffer. */
+struct line {
+    enum { START, END, PERMISSIONS, REST } field;
+    uint64_t bounds[2];
+    bool executable;
+};
+
+static void parse(struct line *line, char c)
+{
+    if (line->field == REST)
+        return;
+    if (c == (line->field == START ? '-' : ' '))
+        line->field++;
+    else if (line->field == PERMISSIONS)
+        line->executable |= c == 'x';
+    else
+        line->bounds[line->field] =
+            16 * line->bounds[line->field] + (c <= '9' ? c - '0' : c - 'a' + 10);
+}
+
+/* Stops at the first mapping that ends above the address. */
+static struct line read_up_to(long fd, uint64_t address)
+{
+    struct line line = {0};
+    char buffer[512];
+    for (long size; (size = QUIET_SYSCALL(SYS_read, fd, (long)buffer, sizeof buffer)) > 0;) {
+        for (long i = 0; i < size; i++) {
+            if (buffer[i] != '\n') /* NOLINT(clang-analyzer-core.*): the kernel filled it */
+                parse(&line, buffer[i]);
+            else if (line.bounds[END] > address)
+                return line;
+            else
+                line = (struct line){0};
+        }
+    }
+    return (struct line){0};
+}
+
+bool usp_find_executable_mapping(uint64_t address, struct address_range *range)
+{
+    long fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)"/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    struct line line = read_up_to(fd, address);
+    QUIET_SYSCALL(SYS_close, fd);
+    *range = (struct address_range){line.bounds[START], line.bounds[END]};
+    return line.executable && range->start <= address;
+}

@@ -1,0 +1,186 @@
+/* Asks the kernel's auxiliary vector, then _dl_find_object, or else reads the loader's list.
+ *
+ * dl_iterate_phdr is never called: it takes a lock that the interrupted code may hold.
+ */
+#include "capture/module.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <sys/auxv.h>
+
+#include "capture/memory.h"
+
+/* struct dl_find_object, spelled out so that a build for an older glibc uses a newer one's. */
+struct found_object {
+    uint64_t flags, start, end;
+    const struct link_map *link_map;
+    uint64_t unused[8];
+};
+extern int find_object(uint64_t address, struct found_object *found) __asm__("_dl_find_object")
+    __attribute__((weak));
+
+#ifdef __GLIBC__
+enum { LOADER_UNLOADS = true };
+static const struct r_debug *loader_state(void)
+{
+    return &_r_debug;
+}
+#else
+enum { LOADER_UNLOADS = false };
+extern const struct r_debug *const _dl_debug_addr __attribute__((weak));
+static const struct r_debug *loader_state(void)
+{
+    return &_dl_debug_addr ? _dl_debug_addr : NULL;
+}
+#endif
+
+enum { MAX_LISTED_MODULES = 1 << 16, MAX_BUILD_ID_SIZE = 64 };
+
+static uint64_t auxiliary_value(unsigned long type)
+{
+    int saved_errno = errno;
+    uint64_t value = getauxval(type);
+    errno = saved_errno;
+    return value;
+}
+
+static bool open_if_it_holds(struct module *module, struct bytes program_headers, uint64_t bias,
+                             uint64_t address)
+{
+    usp_elf_open_loaded(&module->elf, program_headers, bias);
+    Elf64_Phdr segment;
+    if (!usp_elf_segment_at(&module->elf, address - bias, &segment))
+        return false;
+    module->start = UINT64_MAX;
+    module->end = 0;
+    for (size_t i = 0; usp_elf_segment(&module->elf, i, &segment); i++) {
+        uint64_t start = memory_page_of(bias + segment.p_vaddr);
+        uint64_t end = bias + segment.p_vaddr + segment.p_memsz;
+        if (segment.p_type == PT_LOAD) {
+            module->start = start < module->start ? start : module->start;
+            module->end = end > module->end ? end : module->end;
+        }
+    }
+    return true;
+}
+
+/* The page at `header` must be readable. */
+static bool open_by_header(struct module *module, uint64_t header, uint64_t address)
+{
+    struct elf first_page;
+    Elf64_Phdr first;
+    if (usp_elf_open(&first_page, (struct bytes){(const uint8_t *)header, MEMORY_PAGE_SIZE}) ||
+        !usp_elf_find_segment(&first_page, PT_LOAD, &first) ||
+        !open_if_it_holds(module, first_page.segments, header + first.p_offset - first.p_vaddr,
+                          address))
+        return false;
+    module->elf.entry = first_page.entry;
+    return true;
+}
+
+static bool find_in_program(uint64_t address, struct module *module)
+{
+    uint64_t at = auxiliary_value(AT_PHDR);
+    struct bytes headers = {(const uint8_t *)at, auxiliary_value(AT_PHNUM) * sizeof(Elf64_Phdr)};
+    usp_elf_open_loaded(&module->elf, headers, 0);
+    Elf64_Phdr self;
+    /* A static program may not say where its program headers are: just after its ELF header. */
+    if (!usp_elf_find_segment(&module->elf, PT_PHDR, &self))
+        return at && open_by_header(module, memory_page_of(at), address);
+    if (!open_if_it_holds(module, headers, at - self.p_vaddr, address))
+        return false;
+    module->elf.entry = auxiliary_value(AT_ENTRY) - module->elf.bias;
+    return true;
+}
+
+/* The list starts with what was loaded at start-up, and the loader itself is among that. What comes
+ * before it can't be unloaded, and so is safe to read. The few that follow it are taken for
+ * transient, which costs only time. */
+static bool loaded_at_start(const struct link_map *wanted)
+{
+    const struct r_debug *state = loader_state();
+    if (!state || !state->r_ldbase)
+        return false;
+    const struct link_map *map = state->r_map;
+    while (map && map != wanted && map->l_addr != state->r_ldbase)
+        map = map->l_next;
+    return map == wanted;
+}
+
+static bool find_with_loader(uint64_t address, struct module *module)
+{
+    struct found_object found;
+    if (find_object(address, &found) != 0)
+        return false;
+    module->path = found.link_map->l_name;
+    module->permanent = loaded_at_start(found.link_map);
+    /* For a module with holes, the start is that of one segment. */
+    uint64_t bias = found.link_map->l_addr;
+    return open_by_header(module, memory_page_of(found.start), address) ||
+           (usp_memory_readable(bias, 1) && open_by_header(module, memory_page_of(bias), address));
+}
+
+/* Reads only through the kernel: this may be a neighbour that another thread is unloading. */
+static bool library_holds(uint64_t bias, uint64_t address)
+{
+    Elf64_Ehdr header;
+    if (!usp_memory_copy(bias, &header, sizeof header) ||
+        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+        return false;
+    Elf64_Phdr segment;
+    for (size_t i = 0; i < header.e_phnum; i++) {
+        if (!usp_memory_copy(bias + header.e_phoff + i * sizeof segment, &segment, sizeof segment))
+            return false;
+        if (segment.p_type == PT_LOAD && address - bias - segment.p_vaddr < segment.p_memsz)
+            return true;
+    }
+    return false;
+}
+
+bool usp_module_find_in_list(uint64_t address, struct module *module)
+{
+    const struct r_debug *state = loader_state();
+    const struct link_map *next = state ? state->r_map : NULL, *nearest = NULL;
+    struct link_map map, nearest_map = {0};
+    for (int i = 0; next && i < MAX_LISTED_MODULES; i++, next = map.l_next) {
+        if (!usp_memory_copy((uintptr_t)next, &map, sizeof map))
+            break;
+        if (map.l_addr <= address && map.l_addr > nearest_map.l_addr) {
+            nearest = next;
+            nearest_map = map;
+        }
+    }
+    if (!nearest || !library_holds(nearest_map.l_addr, address))
+        return false;
+    module->path = nearest_map.l_name;
+    module->permanent = !LOADER_UNLOADS || loaded_at_start(nearest);
+    return open_by_header(module, nearest_map.l_addr, address);
+}
+
+bool usp_module_find(uint64_t address, struct module *module)
+{
+    module->permanent = true;
+    module->path = "";
+    if (find_in_program(address, module))
+        return true;
+    uint64_t vdso = auxiliary_value(AT_SYSINFO_EHDR);
+    module->path = "[vdso]";
+    if (vdso && address >= vdso && open_by_header(module, vdso, address))
+        return true;
+    return find_object ? find_with_loader(address, module)
+                       : usp_module_find_in_list(address, module);
+}
+
+bool usp_module_is_loaded(uint64_t start, uint64_t id_address, struct bytes build_id)
+{
+    /* Whatever starts there now, its first page is readable. */
+    if (find_object && id_address + build_id.size - start <= MEMORY_PAGE_SIZE) {
+        struct found_object found;
+        return find_object(start, &found) == 0 && found.start == start &&
+               memcmp((const void *)id_address, build_id.data, build_id.size) == 0;
+    }
+    uint8_t present[MAX_BUILD_ID_SIZE];
+    return build_id.size <= sizeof present && usp_memory_copy(id_address, present, build_id.size) &&
+           memcmp(present, build_id.data, build_id.size) == 0;
+}

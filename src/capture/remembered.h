@@ -1,0 +1,131 @@
+/* The checked shadow stack: each thread remembers the frames of its last walk, so that the next
+ * can stop at the first frame that it shares, and only compare the rest.
+ *
+ * 1. What is remembered is an implication, which never goes stale: from this pc and sp, if these
+ *    words are still in these slots and these modules still loaded, a walk gives these frames.
+ * 2. The words are all that such a walk would depend on: each return address, and each fp that a
+ *    CFA was computed from. An fp that was saved further in than the join is compared with the
+ *    live one instead.
+ * 3. Every slot is on the thread's own stack, so any may be read at any time. Addresses there are
+ *    kept as offsets from its top.
+ * 4. One capture holds this at a time. One that interrupts it does without.
+ */
+#pragma once
+
+#include <unspool/base.h>
+
+#include "arch/native.h"
+#include "arch/step.h"
+#include "capture/memory.h"
+#include "capture/module_record.h"
+#include "capture/own_stack.h"
+
+enum {
+    REMEMBERED_FRAMES = 256, /* the outermost ones. A byte indexes them. */
+    REMEMBERED_MODULES = 16,
+    SP_HASH_SIZE = 1024,
+    FP_IN_REGISTER = INT32_MIN, /* as a slot */
+};
+
+/* A frame whose CFA came from fp. The fp lies within that frame, so these sort as the frames do. */
+struct fp_use {
+    int32_t slot, fp;
+};
+
+/* Frames, innermost first. Each follows from the one before by an ordinary rule. */
+struct trail {
+    uint64_t words[REMEMBERED_FRAMES];
+    int32_t sps[REMEMBERED_FRAMES];
+    struct fp_use fp_uses[REMEMBERED_FRAMES];
+    uint16_t ra_offsets[NATIVE_RA_OFFSET ? 1 : REMEMBERED_FRAMES]; /* of each frame's rule */
+};
+
+/* The modules on a trail that can be unloaded. */
+struct module_list {
+    unsigned count;
+    struct listed_module {
+        const struct module_record *record;
+        uint64_t outermost_sp;
+    } modules[REMEMBERED_MODULES];
+};
+
+struct remembered {
+    bool held;
+    bool whole; /* the last frame is the outermost; else what follows is unknown */
+    uint32_t first, first_fp_use; /* `kept` is filled from its end */
+    struct module_list modules;
+    uint8_t frame_by_sp[SP_HASH_SIZE]; /* a guess, to be checked */
+    struct trail kept;
+    uint32_t ids[REMEMBERED_FRAMES]; /* for stack_id.c: 0 when a frame is new */
+
+    struct trail fresh;                /* a ring of the frames that the present walk has found */
+    uint64_t spare[REMEMBERED_FRAMES]; /* for the holder to use */
+};
+
+extern SIGNAL_SAFE_TLS struct remembered *usp_remembered;
+
+struct remembered *usp_remembered_create(void);
+
+/* NULL if this interrupts another capture, or memory ran out. */
+static inline struct remembered *remembered_hold(void)
+{
+    struct remembered *remembered = usp_remembered;
+    if (__builtin_expect(!remembered, 0))
+        remembered = usp_remembered_create();
+    if (!remembered || remembered->held)
+        return NULL;
+    remembered->held = true;
+    atomic_signal_fence(memory_order_seq_cst);
+    return remembered;
+}
+
+static inline void remembered_release(struct remembered *remembered)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    if (remembered)
+        remembered->held = false;
+}
+
+static inline unsigned remembered_sp_hash(int32_t sp)
+{
+    return (uint32_t)sp / 16 % SP_HASH_SIZE;
+}
+
+/* Whether this very frame is remembered, and at which index. */
+static inline bool remembered_find(const struct remembered *remembered, uint64_t word, int64_t sp,
+                                   unsigned *index)
+{
+    *index = remembered->frame_by_sp[remembered_sp_hash((int32_t)sp)];
+    return remembered->kept.words[*index] == word && remembered->kept.sps[*index] == sp &&
+           *index >= remembered->first;
+}
+
+/* Where a walk meets a remembered frame. */
+struct join {
+    unsigned index;
+    int32_t fp_slot; /* where the live fp was saved */
+    uint64_t fp;
+    uint64_t word_mask; /* applied to each word stored */
+};
+
+/* Compares the remembered frames from the join outwards with the live stack, storing up to `room`
+ * of them. Returns how many there are, up to `room` + 1, and forgets those further in. On a
+ * difference, returns 0 and forgets the frames up to it. */
+size_t usp_remembered_recall(struct remembered *remembered, const struct join *join,
+                             any_word *frames, size_t room);
+
+/* The part of `fresh` that is to be kept: entries from `start` up to `end`, modulo the ring. */
+struct fresh_span {
+    size_t start, end;
+    size_t fp_use_count;
+};
+
+static inline void remembered_forget(struct remembered *remembered)
+{
+    remembered->first = remembered->first_fp_use = REMEMBERED_FRAMES;
+    remembered->modules.count = 0;
+}
+
+/* Puts fresh frames before the kept ones, whose first must be the caller of the last of them. */
+void usp_remembered_prepend(struct remembered *remembered, struct fresh_span span,
+                            const struct module_list *modules);
