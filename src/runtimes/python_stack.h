@@ -4,7 +4,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Where one version keeps things: offsets in bytes, by struct. */
+/* Offsets and values that every supported version shares. */
+enum {
+    PYTHON_OBJECT_TYPE = 8,
+    PYTHON_OBJECT_LENGTH = 16,
+    PYTHON_BYTES_DATA = 32,
+    PYTHON_TEXT_STATE = 32,
+    PYTHON_TEXT_WIDTH_SHIFT = 2,
+    PYTHON_TEXT_COMPACT = 1 << 5,
+    PYTHON_TEXT_ASCII = 1 << 6,
+    PYTHON_OWNED_BY_GENERATOR = 1,
+    PYTHON_OWNED_BY_C = 3, /* this and above: a marker on the native stack, with no code */
+    PYTHON_REFERENCE_TAGS = 3,
+};
+
+/* Where one version keeps the rest: offsets in bytes, by struct. */
 struct python_layout {
     uint16_t interpreter_next, interpreter_threads;
     uint8_t thread_next, thread_id;

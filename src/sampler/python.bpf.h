@@ -3,19 +3,16 @@
 
 #include "runtimes/python_walk.h"
 
-/* A timer may interrupt a context switch's program on the same CPU, so each has its own room. */
-#define PYTHON_SLOTS 2
-
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, PYTHON_SLOTS);
+    __uint(max_entries, 1);
     __type(key, uint32_t);
     __type(value, struct python_walk);
 } python_walks SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, PYTHON_SLOTS);
+    __uint(max_entries, 1);
     __type(key, uint32_t);
     __type(value, struct python_code);
 } python_copies SEC(".maps");
@@ -32,18 +29,6 @@ struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 1 << 20);
 } python_ring SEC(".maps");
-
-/* The loader finds these fields in the running kernel's types. */
-struct thread_struct___python {
-    unsigned long fsbase;
-    struct {
-        unsigned long tp_value;
-    } __attribute__((preserve_access_index)) uw;
-} __attribute__((preserve_access_index));
-
-struct task_struct___python {
-    struct thread_struct___python thread;
-} __attribute__((preserve_access_index));
 
 static __always_inline bool python_read(struct python_walker *walker, uint64_t address, void *out,
                                         uint32_t size)
@@ -72,17 +57,17 @@ static __always_inline bool python_share_code(struct python_walker *walker)
     return true;
 }
 
-/* The Python stack of the current thread, or NULL. `slot` is below PYTHON_SLOTS. */
+/* The Python stack of the current thread, or NULL. */
 static __always_inline const struct python_stack *
-python_walk_current(const struct python_process *process, uint32_t slot)
+python_walk_current(const struct python_process *process, uint64_t thread_pointer)
 {
     if (!process->interpreters)
         return NULL;
-    struct python_walker walker = {.walk = bpf_map_lookup_elem(&python_walks, &slot),
-                                   .code = bpf_map_lookup_elem(&python_copies, &slot)};
+    uint32_t first = 0;
+    struct python_walker walker = {.walk = bpf_map_lookup_elem(&python_walks, &first),
+                                   .code = bpf_map_lookup_elem(&python_copies, &first)};
     if (!walker.walk || !walker.code)
         return NULL;
-    struct task_struct___python *task = (void *)bpf_get_current_task_btf();
     walker.walk->process = *process;
     walker.walk->thread_pointer =
         bpf_core_field_exists(task->thread.fsbase) ? task->thread.fsbase : task->thread.uw.tp_value;

@@ -127,7 +127,7 @@ int on_sample(struct bpf_perf_event_data *context)
     if (sample->kind == BPF_RAW && process && process->identity == sample->identity) {
         sample->serial = process->serial;
         sample->generation = process->generation;
-        python = python_walk_current(&process->python, 0);
+        python = python_walk_current(&process->python, thread_pointer(task));
     }
     if (python)
         sample->interpreter_size = python_stack_size(python);
