@@ -320,20 +320,16 @@ static void add_rules(const struct runtime *runtime, struct table_builder *build
     }
 }
 
-static enum step_result step(const struct runtime *runtime, struct walk *walk, struct frame *caller)
+static enum step_result step(const struct runtime *runtime, struct rule rule, struct walk *walk,
+                             struct frame *caller)
 {
-    const struct arch *arch = walk->space->arch;
-    const struct registers *origin = walk->origin;
-    bool is_aarch64 = arch->elf_machine == EM_AARCH64;
-    unsigned saved_sp = is_aarch64 ? AARCH64_SAVED_SP : X86_SAVED_SP;
-    struct go_registers registers = {
-        .pc = register_known(origin, saved_sp) ? origin->value[arch->pc] : 0,
-        .g = origin->value[is_aarch64 ? AARCH64_G : X86_G],
-        .saved_sp = origin->value[saved_sp],
-    };
-    *caller = walk->frame;
-    return go_step(rule_at(runtime, frame_lookup_pc(caller) - walk->code.bias), caller, &registers,
-                   is_aarch64, space_read_word, walk->space);
+    bool is_aarch64 = program_of(runtime)->machine == EM_AARCH64;
+    struct go_registers registers = {0};
+    usp_walk_interrupted_register(walk, is_aarch64 ? AARCH64_G : X86_G, &registers.g);
+    if (usp_walk_interrupted_register(walk, is_aarch64 ? AARCH64_SAVED_SP : X86_SAVED_SP,
+                                      &registers.saved_sp))
+        usp_walk_interrupted_register(walk, walk->space->arch->pc, &registers.pc);
+    return go_step(rule, caller, &registers, is_aarch64, space_read_word, walk->space);
 }
 
 bool usp_go_runtime_open(struct go_runtime *go, const struct elf *elf)

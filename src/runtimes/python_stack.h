@@ -58,8 +58,14 @@ struct python_stack {
 
 enum python_part { PYTHON_NAME, PYTHON_FILE, PYTHON_LINES, PYTHON_PARTS };
 
-/* In bytes. What is longer is cut. */
-enum { PYTHON_MAX_TEXT = 2048, PYTHON_MAX_LINES = 26 * 1024 };
+/* What is longer is cut. */
+enum {
+    PYTHON_MAX_TEXT = 1024, /* bytes */
+    PYTHON_MAX_LINES = 16383,
+    PYTHON_TEXT_WORDS = 512,
+    PYTHON_CODE_WORDS = PYTHON_TEXT_WORDS + (PYTHON_MAX_LINES + 1) / 8,
+    PYTHON_HASH_BLOCK = 8, /* words */
+};
 
 /* A copy of what names a code object. Its id is a hash of the rest, and owes nothing to the
  * object's address, which another may take. */
@@ -71,7 +77,7 @@ struct python_code {
         uint16_t size;  /* in bytes; each part starts at the next whole word */
         uint16_t width; /* of a character: 1, 2 or 4 */
     } parts[PYTHON_PARTS];
-    uint64_t words[(2 * PYTHON_MAX_TEXT + PYTHON_MAX_LINES) / 8 + 16]; /* some are for padding */
+    uint64_t words[PYTHON_CODE_WORDS + PYTHON_HASH_BLOCK];
 };
 
 static inline size_t python_stack_size(const struct python_stack *stack)

@@ -3,8 +3,7 @@
  * 1. The thread may be at any instruction, and other threads run on. So nothing read is trusted:
  *    a chain that does not end as it should is marked as cut short.
  * 2. Names are read with the frames, never afterwards, when the code object may be gone.
- * 3. Each loop's body is a function and its state is in `struct python_walk`, for eBPF's verifier,
- *    which also wants each index checked just before its use.
+ * 3. Each loop's body is a function and its state is in `struct python_walk`, for eBPF's verifier.
  *
  * Whoever includes this file defines the three functions that it declares.
  */
@@ -17,7 +16,6 @@
 
 enum {
     PYTHON_MAX_THREADS = 4096,
-    PYTHON_HASH_BLOCK = 8, /* words */
     /* A pthread_t is the thread pointer on x86-64, and lies just below it on AArch64. */
     PYTHON_MAX_PTHREAD_SIZE = 4096,
 };
@@ -49,8 +47,20 @@ static bool python_share_code(struct python_walker *walker);
 
 #define PYTHON_INLINE static inline __attribute__((always_inline))
 
-/* Keeps the compiler from checking one copy of a value and using another. */
-#define PYTHON_OPAQUE(value) __asm__ volatile("" : "+r"(value))
+/* Changes nothing, but shows the verifier a bound in a way that the compiler can't move or drop. */
+PYTHON_INLINE uint64_t python_bounded(uint64_t value, uint64_t mask)
+{
+    __asm__ volatile("" : "+r"(value));
+    return value & mask;
+}
+
+/* An index into a code's words. Its bound is no power of two, so it takes two masks. */
+PYTHON_INLINE uint64_t python_word_index(uint64_t index)
+{
+    uint64_t low = index < PYTHON_TEXT_WORDS ? index : PYTHON_TEXT_WORDS - 1;
+    return python_bounded(low, PYTHON_TEXT_WORDS - 1) +
+           python_bounded(index - low, PYTHON_MAX_LINES / 8);
+}
 
 /* The field at `offset`, in the low bits. */
 PYTHON_INLINE uint64_t python_field(const uint64_t *words, uint8_t offset)
@@ -110,13 +120,9 @@ PYTHON_INLINE bool python_copy_part(struct python_walker *walker, enum python_pa
         width = state & PYTHON_TEXT_COMPACT ? state >> PYTHON_TEXT_WIDTH_SHIFT & 7 : 0;
         limit = PYTHON_MAX_TEXT;
     }
-    uint64_t size = header[PYTHON_OBJECT_LENGTH / 8] * width, at = code->word_count;
-    if (size > limit)
-        size = limit;
-    PYTHON_OPAQUE(size);
-    PYTHON_OPAQUE(at);
-    if (size > limit || at > 2 * PYTHON_MAX_TEXT / 8)
-        return false;
+    uint64_t size = header[PYTHON_OBJECT_LENGTH / 8] * width;
+    size = python_bounded(size < limit ? size : limit, PYTHON_MAX_LINES);
+    uint64_t at = python_bounded(code->word_count, PYTHON_TEXT_WORDS - 1);
     code->words[at + size / 8] = 0;
     if (!python_read(walker, data, &code->words[at], size))
         return false;
@@ -135,10 +141,8 @@ PYTHON_INLINE uint64_t python_mix(uint64_t hash, uint64_t word)
 static long python_hash_block(uint32_t index, struct python_walker *walker)
 {
     struct python_code *code = walker->code;
-    uint64_t first = (uint64_t)index * PYTHON_HASH_BLOCK, hash = code->id;
-    PYTHON_OPAQUE(first);
-    if (first > sizeof code->words / 8 - PYTHON_HASH_BLOCK)
-        return 1;
+    uint64_t first = python_word_index(index * PYTHON_HASH_BLOCK);
+    uint64_t hash = code->id;
     for (int i = 0; i < PYTHON_HASH_BLOCK; i++)
         hash = python_mix(hash, code->words[first + i]);
     code->id = hash;
@@ -159,10 +163,8 @@ PYTHON_INLINE void python_describe_code(struct python_walker *walker)
     /* The lines of a module built into the interpreter may never have been paged in. */
     python_copy_part(walker, PYTHON_LINES, python_field(walk->object, layout->code_lines));
 
-    uint64_t count = code->word_count, hash = walk->process.hash_seed ^ (uint32_t)code->first_line;
-    PYTHON_OPAQUE(count);
-    if (count > sizeof code->words / 8 - PYTHON_HASH_BLOCK)
-        return;
+    uint64_t count = python_word_index(code->word_count);
+    uint64_t hash = walk->process.hash_seed ^ (uint32_t)code->first_line;
     for (int i = 0; i < PYTHON_HASH_BLOCK; i++)
         code->words[count + i] = 0;
     for (int i = 0; i < PYTHON_PARTS; i++)
@@ -195,10 +197,9 @@ PYTHON_INLINE bool python_add_frame(struct python_walker *walker, uint8_t owner)
         instruction < (int32_t)python_field(walk->object, layout->code_first_traceable))
         return true;
 
-    uint64_t count = walk->stack.count;
-    PYTHON_OPAQUE(count);
-    if (count >= PYTHON_MAX_FRAMES)
+    if (walk->stack.count == PYTHON_MAX_FRAMES)
         return false;
+    uint64_t count = python_bounded(walk->stack.count, PYTHON_MAX_FRAMES - 1);
     walk->stack.frames[count] = (struct python_frame){
         .code = walker->code->id, .instruction = instruction < 0 ? 0 : instruction};
     walk->stack.count = count + 1;
@@ -224,9 +225,8 @@ static long python_take_frame(uint32_t index, struct python_walker *walker)
         walk->record = python_word(walker, walk->record + layout->record_previous);
     }
 
-    uint64_t last = (uint64_t)walk->stack.count - 1;
-    PYTHON_OPAQUE(last);
-    if (last < PYTHON_MAX_FRAMES && !walk->stack.frames[last].stack_address)
+    uint64_t last = python_bounded(walk->stack.count - 1, PYTHON_MAX_FRAMES - 1);
+    if (walk->stack.count && !walk->stack.frames[last].stack_address)
         walk->stack.frames[last].stack_address = stack_address;
     walk->frame = python_field(walk->fields, layout->frame_previous);
     if (walk->frame)

@@ -48,9 +48,8 @@ static __always_inline bool python_share_code(struct python_walker *walker)
     struct python_code *code = walker->code;
     if (bpf_map_lookup_elem(&python_sent, &code->id))
         return true;
-    uint64_t size = python_code_size(code);
-    PYTHON_OPAQUE(size);
-    if (size > sizeof *code || bpf_ringbuf_output(&python_ring, code, size, BPF_RB_NO_WAKEUP) != 0)
+    uint64_t size = offsetof(struct python_code, words) + 8 * python_word_index(code->word_count);
+    if (bpf_ringbuf_output(&python_ring, code, size, BPF_RB_NO_WAKEUP) != 0)
         return false;
     const uint8_t present = 1;
     bpf_map_update_elem(&python_sent, &code->id, &present, BPF_ANY);
@@ -69,7 +68,6 @@ python_walk_current(const struct python_process *process, uint64_t thread_pointe
     if (!walker.walk || !walker.code)
         return NULL;
     walker.walk->process = *process;
-    walker.walk->thread_pointer =
-        bpf_core_field_exists(task->thread.fsbase) ? task->thread.fsbase : task->thread.uw.tp_value;
+    walker.walk->thread_pointer = thread_pointer;
     return python_walk(&walker) ? &walker.walk->stack : NULL;
 }

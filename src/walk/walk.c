@@ -119,6 +119,7 @@ static struct rule find_rule(struct walk *walk, struct row *row, enum rule_origi
 struct move {
     enum unspool_end end; /* unless `done` */
     bool done, inferred, wants_registers;
+    bool switches; /* a runtime may go back to a stack that the walk has left */
     struct frame caller;
     uint64_t ucontext;
 };
@@ -159,6 +160,7 @@ static void take_rule(struct walk *walk, struct rule rule, struct registers *reg
             ? runtime->step(runtime, rule, walk, &move->caller)
             : step_packed(rule, &move->caller, space->pc_mask, space_read_word, space);
     conclude(move, result, UNSPOOL_END_NO_RULE);
+    move->switches = rule.kind == RULE_RUNTIME;
     if (rule.kind == RULE_SIGNAL)
         move->ucontext = walk->frame.sp + arch->ucontext_offset;
 
@@ -253,6 +255,8 @@ static bool arrive(struct walk *walk, const struct move *move)
             return stop(walk, UNSPOOL_END_NO_RULE);
         find_code(walk->space, caller, &code); /* believing it may have looked elsewhere */
     }
+    if (move->switches)
+        walk->lowest_sp = caller->sp + 1;
     if (!makes_progress(walk, caller))
         return false;
 
