@@ -1,0 +1,13 @@
+/* `unspool symbolize` as a filter: adds names and source lines to the stacks in a log. */
+#pragma once
+
+#include <stdio.h>
+
+struct filter_options {
+    const char *debug_directories; /* separated by colons; may be NULL */
+    const char *const *binaries;   /* tried by build id for each module; ends in NULL; may be NULL */
+    unsigned flags;                /* enum unspool_symbols_flags */
+};
+
+/* Copies `in` to `out`, with each frame that libunspool wrote named. Returns the exit status. */
+int filter_log(FILE *in, FILE *out, const struct filter_options *options);
