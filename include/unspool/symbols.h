@@ -3,16 +3,10 @@
  * Any number of threads may share a handle. Everything here allocates and locks, so none of it is
  * for a signal handler. On failure a function returns -1 or NULL, and sets errno.
  */
-#pragma once
+#ifndef UNSPOOL_SYMBOLS_H
+#define UNSPOOL_SYMBOLS_H
 
-#include <stddef.h>
-#include <stdint.h>
-
-#include <unspool.h>
-
-#ifdef __cplusplus
-extern "C" {
-#endif
+#include <unspool/base.h>
 
 /* One function at an address. What is unknown is NULL or 0. */
 struct unspool_location {
@@ -24,10 +18,11 @@ struct unspool_location {
 };
 
 enum unspool_symbols_flags {
-    UNSPOOL_SYMBOLS_MANGLED = 1,    /* leave `function` mangled */
-    UNSPOOL_SYMBOLS_NO_CACHE = 2,   /* neither read nor write the index on disk */
-    UNSPOOL_SYMBOLS_NO_NETWORK = 4, /* ignore DEBUGINFOD_URLS */
-    UNSPOOL_SYMBOLS_NO_THREADS = 8, /* do all work on the calling thread */
+    UNSPOOL_SYMBOLS_MANGLED = 1,      /* leave `function` mangled */
+    UNSPOOL_SYMBOLS_NO_CACHE = 2,     /* neither read nor write the index on disk */
+    UNSPOOL_SYMBOLS_NO_NETWORK = 4,   /* ignore DEBUGINFOD_URLS */
+    UNSPOOL_SYMBOLS_NO_THREADS = 8,   /* do all work on the calling thread */
+    UNSPOOL_SYMBOLS_TABLES_ONLY = 16, /* read no DWARF and no debug file: quick, and small */
 };
 
 struct unspool_symbols_options {
@@ -67,6 +62,4 @@ UNSPOOL_API const char *unspool_symbols_problem(struct unspool_symbols *symbols)
 UNSPOOL_API int unspool_symbolize(const void *address, struct unspool_location *locations,
                                   int size);
 
-#ifdef __cplusplus
-}
 #endif

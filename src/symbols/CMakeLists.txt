@@ -1,1 +1,21 @@
-unspool_layer(layer_runtimes)
+# libunspool-symbols: this folder and src/runtimes.
+pkg_check_modules(SYMBOLS REQUIRED IMPORTED_TARGET GLOBAL libdw libelf libdeflate libzstd liblzma)
+find_library(IBERTY_LIBRARY iberty REQUIRED)
+find_package(Threads REQUIRED)
+set(dependencies PkgConfig::SYMBOLS ${IBERTY_LIBRARY} ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS})
+
+unspool_layer(layer_runtimes ${dependencies})
+
+set(objects $<TARGET_OBJECTS:layer_symbols> $<TARGET_OBJECTS:layer_runtimes>)
+add_library(unspool_symbols_static STATIC ${objects})
+target_link_libraries(unspool_symbols_static PUBLIC unspool_static ${dependencies})
+
+# libunspool.so exports none of its ELF and CFI readers, so this takes a private copy of them.
+add_library(unspool_symbols_shared SHARED $<TARGET_OBJECTS:layer_symbols>)
+target_link_libraries(unspool_symbols_shared PRIVATE layer_runtimes ${dependencies})
+target_link_options(unspool_symbols_shared PRIVATE -Wl,--exclude-libs,ALL)
+
+set_target_properties(unspool_symbols_static unspool_symbols_shared PROPERTIES
+                      OUTPUT_NAME unspool-symbols LINKER_LANGUAGE C)
+set_target_properties(unspool_symbols_shared PROPERTIES
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -28,6 +28,9 @@ struct symbols_origin {
 /* On failure sets errno, and `why` to words that fit after "FILE: ". Costs a few system calls. */
 struct unspool_symbols *usp_symbols_open(const struct symbols_origin *origin, const char **why);
 
+/* The file that was opened. When that was by build id, it may be a debug file, with no code. */
+const struct elf *usp_symbols_elf(const struct unspool_symbols *symbols);
+
 /* The first address of the function that holds `address`, by its symbol or else its unwind
  * information, or `address` itself if neither says: the START of "file+0xSTART". */
 uint64_t usp_symbols_function_start(struct unspool_symbols *symbols, uint64_t address);
@@ -41,8 +44,8 @@ struct bytes usp_symbols_debug_frame(struct unspool_symbols *symbols);
 
 /* Where a binary's names come from. */
 struct symbols_sources {
-    const char *debug_file;                      /* the path of the separate debug file, or NULL */
-    size_t dwarf_units;                          /* those that have code */
+    const char *debug_file; /* the path of the separate debug file, or NULL */
+    size_t dwarf_units;
     size_t symtab, dynsym, mini_debug_info, plt; /* functions in each */
     bool go;                                     /* Go's pclntab */
 };

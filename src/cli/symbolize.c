@@ -1,0 +1,269 @@
+/* `unspool symbolize`: a stand-in for addr2line.
+ *
+ * Every line of input gets exactly one answer, and all that has been read is answered before the
+ * next read. So a program can drive it through pipes, while a file still goes in large batches.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/symbolize_format.h"
+#include "symbols/parallel.h"
+#include "symbols/symbols.h"
+
+enum { READ_SIZE = 4 << 20, ADDRESSES_PER_JOB = 256, JOBS_PER_ROUND = 32 };
+enum { OPTION_JSON = 256, OPTION_DEMANGLE, OPTION_DEBUG_DIR, OPTION_ROOT };
+
+struct session {
+    const char *path, *root;
+    GString *debug_directories;
+    bool demangle;
+    struct answer_style style;
+
+    struct unspool_symbols *symbols;
+    GArray *addresses; /* read, and not answered yet */
+    bool said_problem, said_bad_line;
+};
+
+static const struct argp_option options[] = {
+    {"exe", 'e', "FILE", 0, "The program, library or debug file", 0},
+    {"addresses", 'a', NULL, 0, "Show each address before its answer", 0},
+    {"functions", 'f', NULL, 0, "Show function names", 0},
+    {"inlines", 'i', NULL, 0, "Show the callers of inlined code too", 0},
+    {NULL, 'C', NULL, 0, "Demangle C++ and Rust names", 0},
+    {"demangle", OPTION_DEMANGLE, "STYLE", OPTION_ARG_OPTIONAL, "As -C; the style is detected", 0},
+    {"pretty-print", 'p', NULL, 0, "Put each location on one line", 0},
+    {"basenames", 's', NULL, 0, "Leave folders out of file names", 0},
+    {"json", OPTION_JSON, NULL, 0, "Answer each address with one line of JSON that has everything",
+     0},
+    {"debug-dir", OPTION_DEBUG_DIR, "DIR", 0, "Look for debug files here too; may be repeated", 0},
+    {"root", OPTION_ROOT, "DIR", 0, "Find FILE and its debug files in a container's root", 0},
+    {0},
+};
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct session *session = state->input;
+    switch (key) {
+    case 'e':
+        session->path = argument;
+        return 0;
+    case 'a':
+        session->style.addresses = true;
+        return 0;
+    case 'f':
+        session->style.functions = true;
+        return 0;
+    case 'i':
+        session->style.inlines = true;
+        return 0;
+    case 'p':
+        session->style.pretty = true;
+        return 0;
+    case 's':
+        session->style.basenames = true;
+        return 0;
+    case OPTION_JSON:
+        session->style.json = true;
+        return 0;
+    case 'C':
+    case OPTION_DEMANGLE:
+        session->demangle = true;
+        return 0;
+    case OPTION_DEBUG_DIR:
+        g_string_append_printf(session->debug_directories, "%s:", argument);
+        return 0;
+    case OPTION_ROOT:
+        session->root = argument;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static const struct argp parser = {
+    .options = options,
+    .parser = parse_option,
+    .args_doc = "-e FILE [ADDRESS...]\n[LOG...]",
+    .doc =
+        "Turn addresses into functions, source lines and inlined calls, as addr2line does."
+        "\vAn ADDRESS is in hex, or is FUNCTION[+OFFSET]. With none, they are read from standard "
+        "input, one a line. Without -e, copies a saved log or crash report, naming its frames by "
+        "their build ids.",
+};
+
+static bool parse_number(const char *text, unsigned base, uint64_t *number)
+{
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, base);
+    return g_ascii_isxdigit(*text) && !errno && !*end;
+}
+
+static bool parse_address(struct session *session, const char *text, uint64_t *address)
+{
+    if (parse_number(text, 16, address))
+        return true;
+    const char *plus = strrchr(text, '+');
+    uint64_t offset = 0, size;
+    g_autofree char *name = g_strndup(text, plus ? (size_t)(plus - text) : strlen(text));
+    if ((plus && !parse_number(plus + 1, 0, &offset)) ||
+        !(g_ascii_isalpha(*name) || *name == '_') ||
+        !usp_symbols_find_function(session->symbols, name, address, &size))
+        return false;
+    *address += offset;
+    return true;
+}
+
+struct round {
+    const struct session *session;
+    size_t first; /* among the session's addresses */
+    GString *text[JOBS_PER_ROUND];
+};
+
+static void answer_job(void *context, size_t job, unsigned worker)
+{
+    (void)worker;
+    struct round *round = context;
+    const struct session *session = round->session;
+    struct unspool_location chain[SYMBOLS_MAX_CHAIN];
+    int size = session->style.inlines || session->style.json ? SYMBOLS_MAX_CHAIN : 1;
+    size_t first = round->first + job * ADDRESSES_PER_JOB;
+    for (size_t i = first; i < MIN(first + ADDRESSES_PER_JOB, session->addresses->len); i++) {
+        uint64_t address = g_array_index(session->addresses, uint64_t, i);
+        int length = unspool_symbols_lookup(session->symbols, address, chain, size);
+        answer_append(round->text[job], &session->style, address, chain, MIN(length, size));
+    }
+}
+
+static void answer_all(struct session *session)
+{
+    size_t count = session->addresses->len;
+    unspool_symbols_prepare(session->symbols, (void *)session->addresses->data, count);
+    struct round round = {.session = session};
+    for (size_t job = 0; job < JOBS_PER_ROUND; job++)
+        round.text[job] = g_string_new(NULL);
+    for (; round.first < count; round.first += JOBS_PER_ROUND * ADDRESSES_PER_JOB) {
+        size_t jobs = MIN(JOBS_PER_ROUND, (count - round.first - 1) / ADDRESSES_PER_JOB + 1);
+        usp_parallel(jobs, MAX_WORKERS, answer_job, &round);
+        for (size_t job = 0; job < jobs; job++) {
+            fwrite(round.text[job]->str, 1, round.text[job]->len, stdout);
+            g_string_truncate(round.text[job], 0);
+        }
+    }
+    for (size_t job = 0; job < JOBS_PER_ROUND; job++)
+        g_string_free(round.text[job], true);
+    g_array_set_size(session->addresses, 0);
+
+    const char *problem = unspool_symbols_problem(session->symbols);
+    if (problem && !session->said_problem) {
+        cli_say("%s", problem);
+        session->said_problem = true;
+    }
+    fflush(stdout);
+}
+
+/* A line that is no address gets address 0's answer. perf sends a comma to get just that. */
+static void take_line(struct session *session, char *line)
+{
+    if (g_str_has_prefix(line, "\xef\xbb\xbf"))
+        line += 3;
+    uint64_t address;
+    if (!parse_address(session, g_strstrip(line), &address)) {
+        address = 0;
+        if (*line && strcmp(line, ",") != 0 && !session->said_bad_line) {
+            g_autofree char *shown = g_strescape(line, NULL);
+            cli_say("'%.80s' is neither a hex address nor a function in %s", shown, session->path);
+            session->said_bad_line = true;
+        }
+    }
+    g_array_append_val(session->addresses, address);
+}
+
+static int answer_input(struct session *session)
+{
+    g_autofree char *input = g_malloc(READ_SIZE + 1);
+    for (size_t held = 0; !ferror(stdout);) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(STDIN_FILENO, input + held, READ_SIZE - held));
+        if (got < 0 || held == READ_SIZE) {
+            cli_say("cannot read addresses: %s",
+                    got < 0 ? g_strerror(errno) : "a line is too long");
+            return EXIT_FAILURE;
+        }
+        char *line = input, *end = input + held + got;
+        if (got == 0 && held)
+            *end++ = '\n';
+        for (char *newline; (newline = memchr(line, '\n', end - line)); line = newline + 1) {
+            *newline = '\0';
+            take_line(session, line);
+        }
+        answer_all(session);
+        if (got == 0)
+            break;
+        held = end - line;
+        memmove(input, line, held);
+    }
+    return EXIT_SUCCESS;
+}
+
+static int answer_arguments(struct session *session, char **arguments)
+{
+    for (; *arguments; arguments++) {
+        uint64_t address;
+        if (!parse_address(session, *arguments, &address)) {
+            cli_say("'%s' is neither a hex address nor a function in %s", *arguments,
+                    session->path);
+            return EXIT_USAGE;
+        }
+        g_array_append_val(session->addresses, address);
+    }
+    answer_all(session);
+    return EXIT_SUCCESS;
+}
+
+static bool open_symbols(struct session *session)
+{
+    bool demangle = session->style.json || (session->demangle && session->style.functions);
+    struct symbols_origin origin = {.fd = -1,
+                                    .path = session->path,
+                                    .root_fd = -1,
+                                    .debug_directories = session->debug_directories->str,
+                                    .flags = demangle ? 0 : UNSPOOL_SYMBOLS_MANGLED};
+    if (session->root && (origin.root_fd = open(session->root, O_PATH | O_DIRECTORY)) < 0) {
+        cli_say("%s: %s", session->root, g_strerror(errno));
+        return false;
+    }
+    const char *why;
+    session->symbols = usp_symbols_open(&origin, &why);
+    if (!session->symbols)
+        cli_say("%s: %s", session->path, why);
+    if (origin.root_fd >= 0)
+        close(origin.root_fd);
+    return session->symbols;
+}
+
+static int run(int argc, char **argv)
+{
+    g_autoptr(GString) debug_directories = g_string_new(NULL);
+    g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
+    struct session session = {.debug_directories = debug_directories, .addresses = addresses};
+    if (strcmp(program_invocation_short_name, "addr2line") == 0)
+        session.path = "a.out";
+    int first;
+    argp_parse(&parser, argc, argv, 0, &first, &session);
+    if (!session.path) {
+        cli_say("name the program with -e FILE");
+        return EXIT_USAGE;
+    }
+    if (!open_symbols(&session))
+        return EXIT_FAILURE;
+    int status = first < argc ? answer_arguments(&session, argv + first) : answer_input(&session);
+    unspool_symbols_close(session.symbols);
+    return status;
+}
+
+COMMAND(.name = "symbolize",
+        .summary = "Turn addresses into functions and lines, as addr2line does",
+        .alias = "addr2line", .run = run);

@@ -1,0 +1,295 @@
+/* Walks a unit's DIEs once, entering only those that can hold code. */
+#include "symbols/dwarf/scopes.h"
+
+#include <dwarf.h>
+
+#include "image/names.h"
+
+enum { MAX_NESTING = 1024, RECENT_NAMES = 1024 };
+
+struct walker {
+    struct scope_sources from;
+    struct unit_builder *builder;
+    Dwarf *dwarf;
+    bool types_hold_code, is_assembly, damaged;
+    /* Most inlined calls are of a few functions. A miss only stores a name twice. */
+    struct {
+        const void *origin;
+        uint32_t name;
+    } recent[RECENT_NAMES];
+};
+
+/* Where in the tree a DIE is. */
+struct place {
+    uint32_t scope; /* the innermost with code, or SPAN_NONE */
+    uint32_t depth;
+    bool in_function;
+};
+
+/* The attributes that matter, from one pass. Those that are absent have no `valp`. */
+struct attributes {
+    Dwarf_Attribute low_pc, high_pc, ranges, origin, file, line, column, discriminator;
+    bool is_declaration;
+};
+
+static int take_attribute(Dwarf_Attribute *attribute, void *context)
+{
+    struct attributes *found = context;
+    switch (attribute->code) {
+    case DW_AT_low_pc:
+        found->low_pc = *attribute;
+        break;
+    case DW_AT_high_pc:
+        found->high_pc = *attribute;
+        break;
+    case DW_AT_ranges:
+        found->ranges = *attribute;
+        break;
+    case DW_AT_abstract_origin:
+        found->origin = *attribute;
+        break;
+    case DW_AT_call_file:
+        found->file = *attribute;
+        break;
+    case DW_AT_call_line:
+        found->line = *attribute;
+        break;
+    case DW_AT_call_column:
+        found->column = *attribute;
+        break;
+    case DW_AT_GNU_discriminator:
+        found->discriminator = *attribute;
+        break;
+    case DW_AT_declaration:
+        found->is_declaration = true;
+        return DWARF_CB_ABORT;
+    default:
+        break;
+    }
+    return DWARF_CB_OK;
+}
+
+static uint64_t number_of(Dwarf_Attribute *attribute)
+{
+    Dwarf_Word value;
+    return attribute->valp && dwarf_formudata(attribute, &value) == 0 ? value : 0;
+}
+
+/* Where a split DWARF 5 list starts. Starting there lets dwarf_ranges take our base address. */
+static ptrdiff_t split_list_offset(struct bytes lists, Dwarf_Attribute *ranges)
+{
+    if (ranges->form != DW_FORM_rnglistx)
+        return (ptrdiff_t)number_of(ranges);
+    struct reader header = reader_over(lists);
+    size_t offset_size = read_unsigned(&header, 4) == UINT32_MAX ? 8 : 4;
+    size_t table = offset_size == 8 ? 20 : 12;
+    struct reader entry = reader_over(bytes_from(lists, table + number_of(ranges) * offset_size));
+    return (ptrdiff_t)(table + read_unsigned(&entry, offset_size));
+}
+
+static void add_range(struct walker *walker, struct span span, uint64_t *entry)
+{
+    if (!is_live_code(walker->builder->code, span.start) || span.start >= span.end)
+        return;
+    usp_spans_add(&walker->builder->spans, span);
+    if (*entry == UINT64_MAX)
+        *entry = span.start;
+}
+
+/* Returns where the first range starts, which is the function's entry, or UINT64_MAX. */
+static uint64_t add_ranges(struct walker *walker, Dwarf_Die *die, struct attributes *found,
+                           struct span span)
+{
+    uint64_t entry = UINT64_MAX;
+    if (found->low_pc.valp && found->high_pc.valp) {
+        walker->damaged |= dwarf_formaddr(&found->low_pc, &span.start) != 0;
+        if (dwarf_formaddr(&found->high_pc, &span.end) != 0)
+            span.end = span.start + number_of(&found->high_pc);
+        add_range(walker, span, &entry);
+    } else if (found->ranges.valp) {
+        const struct split_ranges *split = walker->from.split;
+        Dwarf_Addr unit_base = split ? split->base_address : 0, base = unit_base;
+        ptrdiff_t next =
+            split && split->lists.size ? split_list_offset(split->lists, &found->ranges) : 0;
+        while ((next = dwarf_ranges(die, next, &base, &span.start, &span.end)) > 0) {
+            /* In split DWARF 4, libdw has counted from 0 unless the list set a base of its own. */
+            span.start += base ? 0 : unit_base;
+            span.end += base ? 0 : unit_base;
+            add_range(walker, span, &entry);
+        }
+        walker->damaged |= next < 0;
+    }
+    return entry;
+}
+
+static const char *inherited_string(Dwarf_Die *die, unsigned attribute)
+{
+    Dwarf_Attribute found;
+    return dwarf_formstring(dwarf_attr_integrate(die, attribute, &found));
+}
+
+/* A mangled name says more than the bare one. Any other linkage name is an alias, such as glibc's
+ * __GI_ ones, that nobody wrote. */
+static const char *name_of(Dwarf_Die *die)
+{
+    const char *linkage = inherited_string(die, DW_AT_linkage_name);
+    if (!linkage)
+        linkage = inherited_string(die, DW_AT_MIPS_linkage_name);
+    if (linkage && usp_name_is_mangled(linkage))
+        return linkage;
+    const char *name = inherited_string(die, DW_AT_name);
+    return name ? name : linkage;
+}
+
+static uint32_t add_string(struct walker *walker, const char *text, size_t length)
+{
+    uint32_t offset = usp_unit_builder_begin_string(walker->builder);
+    buffer_append(&walker->builder->strings, text, length);
+    buffer_append(&walker->builder->strings, "", 1);
+    return offset;
+}
+
+static uint32_t add_name(struct walker *walker, const char *name)
+{
+    return name && *name ? add_string(walker, name, strlen(name)) : 0;
+}
+
+static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, Dwarf_Attribute *reference)
+{
+    Dwarf_Die origin;
+    if (!reference->valp || !dwarf_formref_die(reference, &origin))
+        return add_name(walker, name_of(die));
+    size_t slot = (uintptr_t)origin.addr % RECENT_NAMES;
+    if (walker->recent[slot].origin != origin.addr) {
+        walker->recent[slot].origin = origin.addr;
+        walker->recent[slot].name = add_name(walker, name_of(&origin));
+    }
+    return walker->recent[slot].name;
+}
+
+/* The symbol wins where it is the public alias (malloc, for __libc_malloc), or says more (gcc gives
+ * local C++ functions no linkage name). Otherwise DWARF's name stays, as it goes with the lines
+ * even where the linker folded functions. */
+static uint32_t function_name(struct walker *walker, Dwarf_Die *die, uint64_t entry)
+{
+    const char *name = name_of(die);
+    if (name && usp_name_is_mangled(name))
+        return add_name(walker, name);
+    const struct named_range *symbol =
+        usp_name_table_find(usp_tables_get(walker->from.tables, walker->from.symtab), entry);
+    if (!symbol || symbol->start != entry)
+        return add_name(walker, name);
+    if (!name || walker->is_assembly)
+        return add_name(walker, symbol->name);
+    if (!usp_name_is_mangled(symbol->name) &&
+        usp_name_underscores(symbol->name) >= usp_name_underscores(name))
+        return add_name(walker, name);
+    /* Leave out a compiler's ".isra.0". Rust's older scheme has dots of its own. */
+    bool is_rust = strchr(symbol->name, '$') || strstr(symbol->name, "..");
+    return add_string(walker, symbol->name, strcspn(symbol->name, is_rust ? "" : "."));
+}
+
+/* Adds a function or an inlined call, and updates `place` for its children. False if they can hold
+ * no code. */
+static bool add_scope(struct walker *walker, Dwarf_Die *die, bool is_inlined, struct place *place)
+{
+    struct attributes found = {0};
+    walker->damaged |= dwarf_getattrs(die, take_attribute, &found, 0) < 0;
+    if (found.is_declaration)
+        return false;
+    struct buffer *scopes = &walker->builder->scopes;
+    uint32_t number = BUFFER_COUNT(*scopes, struct scope);
+    uint64_t entry =
+        add_ranges(walker, die, &found, (struct span){.value = number, .depth = place->depth});
+
+    struct scope scope = {.caller = SPAN_NONE};
+    place->in_function = true;
+    if (is_inlined) {
+        scope = (struct scope){
+            .name = inlined_name(walker, die, &found.origin),
+            .caller = place->scope,
+            .call_file =
+                found.file.valp ? usp_lines_file(walker->from.lines, number_of(&found.file)) : 0,
+            .call_line = number_of(&found.line),
+            .call_column = narrow_or_zero(number_of(&found.column)),
+            .call_discriminator = narrow_or_zero(number_of(&found.discriminator)),
+        };
+    } else if (entry != UINT64_MAX) {
+        scope.name = function_name(walker, die, entry);
+    } else {
+        /* It has no code itself, but gcc puts the functions of its local classes inside it. */
+        place->scope = SPAN_NONE;
+        return true;
+    }
+    buffer_append(scopes, &scope, sizeof scope);
+    place->scope = number;
+    return true;
+}
+
+static bool enter(struct walker *walker, Dwarf_Die *die, struct place *place)
+{
+    switch (dwarf_tag(die)) {
+    case DW_TAG_subprogram:
+        return add_scope(walker, die, false, place);
+    case DW_TAG_inlined_subroutine:
+        return place->scope != SPAN_NONE && add_scope(walker, die, true, place);
+    case DW_TAG_namespace:
+    case DW_TAG_module:
+    case DW_TAG_lexical_block:
+    case DW_TAG_try_block:
+    case DW_TAG_catch_block:
+        return true;
+    case DW_TAG_class_type:
+    case DW_TAG_structure_type:
+    case DW_TAG_union_type:
+    case DW_TAG_enumeration_type:
+    case DW_TAG_interface_type:
+        return place->in_function || walker->types_hold_code;
+    default:
+        return false;
+    }
+}
+
+/* Returns what follows the children, if it is known: dwarf_siblingof would read them all again. */
+static uint8_t *walk_children(struct walker *walker, Dwarf_Die *parent, struct place place)
+{
+    Dwarf_Die die, next;
+    int status = ++place.depth > MAX_NESTING ? -1 : dwarf_child(parent, &die);
+    while (status == 0) {
+        struct place inside = place;
+        uint8_t *end = enter(walker, &die, &inside) ? walk_children(walker, &die, inside) : NULL;
+        if (end) {
+            if (!dwarf_die_addr_die(walker->dwarf, end, &next) || next.cu != die.cu)
+                return NULL;
+            if (*end == 0)
+                return end + 1;
+        } else if ((status = dwarf_siblingof(&die, &next)) > 0) {
+            return next.addr ? (uint8_t *)next.addr + 1 : NULL;
+        }
+        die = next;
+    }
+    walker->damaged |= status < 0;
+    return NULL;
+}
+
+/* C and C++ compilers define a member function outside its class, unless the class is local. */
+static bool is_c_family(int language)
+{
+    return language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 ||
+           language == DW_LANG_C11 || language == DW_LANG_C_plus_plus ||
+           language == DW_LANG_C_plus_plus_11 || language == DW_LANG_C_plus_plus_14;
+}
+
+bool usp_scopes_read(Dwarf_Die *unit, const struct scope_sources *sources)
+{
+    int language = (int)usp_die_number(unit, DW_AT_language, 0);
+    struct walker walker = {
+        .from = *sources,
+        .builder = sources->lines->builder,
+        .dwarf = dwarf_cu_getdwarf(unit->cu),
+        .types_hold_code = !is_c_family(language),
+        .is_assembly = language == DW_LANG_Mips_Assembler,
+    };
+    walk_children(&walker, unit, (struct place){.scope = SPAN_NONE});
+    return !walker.damaged;
+}

@@ -1,0 +1,89 @@
+/* Sorting a symbol table into ranges. */
+#include "symbols/name_table.h"
+
+#include "image/names.h"
+#include "symbols/spans.h"
+
+void usp_name_table_add(struct name_table *table, struct named_range range)
+{
+    if (range.name)
+        buffer_append(&table->ranges, &range, sizeof range);
+    if (table->ranges.failed && range.owns_name)
+        free((char *)range.name);
+}
+
+/* The alias rule's choice among the symbols that `spans` index. */
+static struct elf_name best_alias(const struct elf_symbols *symbols, const struct span *spans,
+                                  size_t count, Elf64_Sym *symbol)
+{
+    struct elf_name best = {0};
+    for (size_t i = 0; i < count; i++) {
+        const char *text = usp_elf_symbol(symbols, spans[i].value, symbol);
+        struct elf_name name = usp_name_of_symbol(symbol, text);
+        if (i == 0 || usp_name_is_better(&name, &best))
+            best = name;
+    }
+    return best;
+}
+
+void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf, uint32_t type)
+{
+    struct elf_symbols symbols = usp_elf_symbols(elf, type);
+    struct buffer sorted = {0};
+    Elf64_Sym symbol;
+    const char *text;
+    for (uint32_t i = 0; (text = usp_elf_symbol(&symbols, i, &symbol)); i++) {
+        struct span span = {symbol.st_value, symbol.st_value + symbol.st_size, i, 0};
+        if (usp_elf_symbol_is_code(elf, &symbol, text))
+            buffer_append(&sorted, &span, sizeof span);
+    }
+    usp_spans_sort(&sorted);
+
+    const struct span *spans = sorted.data;
+    size_t count = BUFFER_COUNT(sorted, struct span);
+    uint64_t covered_to = 0;
+    for (size_t first = 0, next = 0; first < count; first = next) {
+        uint64_t start = spans[first].start, end = spans[first].end;
+        while (next < count && spans[next].start == start && spans[next].end == end)
+            next++;
+        struct elf_name name = best_alias(&symbols, spans + first, next - first, &symbol);
+        if (start == end) {
+            if (start < covered_to)
+                continue;
+            end = type == SHT_SYMTAB ? usp_elf_symbol_limit(elf, &symbol) : start + 1;
+            if (next < count && spans[next].start < end)
+                end = spans[next].start;
+        }
+        covered_to = end > covered_to ? end : covered_to;
+        bool has_version = name.text[name.length];
+        text = has_version ? strndup(name.text, name.length) : name.text;
+        usp_name_table_add(table, (struct named_range){start, end, text, has_version});
+    }
+    buffer_free(&sorted);
+}
+
+void usp_name_table_finish(struct name_table *table)
+{
+    const struct named_range *ranges = table->ranges.data;
+    for (uint32_t i = 0; i < BUFFER_COUNT(table->ranges, *ranges); i++)
+        usp_spans_add(&table->edges, (struct span){ranges[i].start, ranges[i].end, i, 0});
+    usp_spans_flatten(&table->edges);
+    if (table->edges.failed)
+        buffer_free(&table->edges);
+}
+
+const struct named_range *usp_name_table_find(const struct name_table *table, uint64_t address)
+{
+    uint32_t index = edges_value_at(buffer_bytes(&table->edges), address);
+    return index == SPAN_NONE ? NULL : (const struct named_range *)table->ranges.data + index;
+}
+
+void usp_name_table_free(struct name_table *table)
+{
+    const struct named_range *ranges = table->ranges.data;
+    for (size_t i = 0; i < BUFFER_COUNT(table->ranges, *ranges); i++)
+        if (ranges[i].owns_name)
+            free((char *)ranges[i].name);
+    buffer_free(&table->ranges);
+    buffer_free(&table->edges);
+}
