@@ -6,6 +6,7 @@
 #include "image/names.h"
 
 enum { MAX_NESTING = 1024, RECENT_NAMES = 1024 };
+enum { AT_GNU_DISCRIMINATOR = 0x2136 }; /* which <dwarf.h> lacks */
 
 struct walker {
     struct scope_sources from;
@@ -57,7 +58,7 @@ static int take_attribute(Dwarf_Attribute *attribute, void *context)
     case DW_AT_call_column:
         found->column = *attribute;
         break;
-    case DW_AT_GNU_discriminator:
+    case AT_GNU_DISCRIMINATOR:
         found->discriminator = *attribute;
         break;
     case DW_AT_declaration:
