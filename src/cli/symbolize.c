@@ -120,7 +120,7 @@ static bool parse_address(struct session *session, const char *text, uint64_t *a
 struct round {
     const struct session *session;
     size_t first; /* among the session's addresses */
-    GString *text[JOBS_PER_ROUND];
+    struct buffer text[JOBS_PER_ROUND];
 };
 
 static void answer_job(void *context, size_t job, unsigned worker)
@@ -130,12 +130,16 @@ static void answer_job(void *context, size_t job, unsigned worker)
     const struct session *session = round->session;
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int size = session->style.inlines || session->style.json ? SYMBOLS_MAX_CHAIN : 1;
+    struct buffer text = round->text[job]; /* its neighbours are other threads' */
     size_t first = round->first + job * ADDRESSES_PER_JOB;
     for (size_t i = first; i < MIN(first + ADDRESSES_PER_JOB, session->addresses->len); i++) {
         uint64_t address = g_array_index(session->addresses, uint64_t, i);
         int length = unspool_symbols_lookup(session->symbols, address, chain, size);
-        answer_append(round->text[job], &session->style, address, chain, MIN(length, size));
+        answer_append(&text, &session->style, address, chain, MIN(length, size));
     }
+    if (text.failed)
+        g_error("out of memory");
+    round->text[job] = text;
 }
 
 static void answer_all(struct session *session)
@@ -143,18 +147,16 @@ static void answer_all(struct session *session)
     size_t count = session->addresses->len;
     unspool_symbols_prepare(session->symbols, (void *)session->addresses->data, count);
     struct round round = {.session = session};
-    for (size_t job = 0; job < JOBS_PER_ROUND; job++)
-        round.text[job] = g_string_new(NULL);
     for (; round.first < count; round.first += JOBS_PER_ROUND * ADDRESSES_PER_JOB) {
         size_t jobs = MIN(JOBS_PER_ROUND, (count - round.first - 1) / ADDRESSES_PER_JOB + 1);
         usp_parallel(jobs, MAX_WORKERS, answer_job, &round);
         for (size_t job = 0; job < jobs; job++) {
-            fwrite(round.text[job]->str, 1, round.text[job]->len, stdout);
-            g_string_truncate(round.text[job], 0);
+            fwrite(round.text[job].data, 1, round.text[job].size, stdout);
+            round.text[job].size = 0;
         }
     }
     for (size_t job = 0; job < JOBS_PER_ROUND; job++)
-        g_string_free(round.text[job], true);
+        buffer_free(&round.text[job]);
     g_array_set_size(session->addresses, 0);
 
     const char *problem = unspool_symbols_problem(session->symbols);
@@ -168,7 +170,7 @@ static void answer_all(struct session *session)
 /* A line that is no address gets address 0's answer. perf sends a comma to get just that. */
 static void take_line(struct session *session, char *line)
 {
-    if (g_str_has_prefix(line, "\xef\xbb\xbf"))
+    if (strncmp(line, "\xef\xbb\xbf", 3) == 0)
         line += 3;
     uint64_t address;
     if (!parse_address(session, g_strstrip(line), &address)) {

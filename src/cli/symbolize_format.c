@@ -1,16 +1,22 @@
 /* Formats answers. This runs for every frame of every address, so it keeps clear of printf. */
 #include "cli/symbolize_format.h"
 
-#include <string.h>
+#include <glib.h>
 
-#define APPEND(out, literal) g_string_append_len(out, literal, sizeof(literal) - 1)
+#define APPEND(out, literal) buffer_append(out, literal, sizeof(literal) - 1)
 
-static void append_number(GString *out, uint64_t number, unsigned base, int least_digits)
+static inline void append_string(struct buffer *out, const char *text)
+{
+    buffer_append(out, text, strlen(text));
+}
+
+static inline void append_number(struct buffer *out, uint64_t number, unsigned base,
+                                 int least_digits)
 {
     char digits[20], *first = digits + sizeof digits;
     for (; number || least_digits > 0; number /= base, least_digits--)
         *--first = "0123456789abcdef"[number % base];
-    g_string_append_len(out, first, digits + sizeof digits - first);
+    buffer_append(out, first, digits + sizeof digits - first);
 }
 
 /* Whether the text is printable ASCII that JSON need not escape, as nearly every name is. */
@@ -33,37 +39,39 @@ static bool is_plain(const char *text, size_t length)
 }
 
 /* A control character in a name could forge an answer, or drive the terminal. */
-static void append_text(GString *out, const char *text)
+static void append_text(struct buffer *out, const char *text)
 {
     size_t length = strlen(text);
-    g_string_append_len(out, text, length);
-    if (is_plain(text, length))
+    if (is_plain(text, length)) {
+        buffer_append(out, text, length);
         return;
-    for (size_t at = out->len - length; at < out->len; at++)
-        if (g_ascii_iscntrl(out->str[at]))
-            out->str[at] = '?';
+    }
+    for (; *text; text++)
+        buffer_append(out, g_ascii_iscntrl(*text) ? "?" : text, 1);
 }
 
-static void append_json_string(GString *out, const char *text)
+static void append_json_string(struct buffer *out, const char *text)
 {
     if (!text) {
         APPEND(out, "null");
         return;
     }
     size_t length = strlen(text);
-    g_string_append_c(out, '"');
+    APPEND(out, "\"");
     if (is_plain(text, length)) {
-        g_string_append_len(out, text, length);
+        buffer_append(out, text, length);
     } else {
         g_autofree char *valid = g_utf8_make_valid(text, length);
         for (const char *next = valid; *next; next++) {
-            if (g_ascii_iscntrl(*next) || *next == '"' || *next == '\\')
-                g_string_append_printf(out, "\\u%04x", *next);
-            else
-                g_string_append_c(out, *next);
+            if (g_ascii_iscntrl(*next) || *next == '"' || *next == '\\') {
+                APPEND(out, "\\u");
+                append_number(out, *next, 16, 4);
+            } else {
+                buffer_append(out, next, 1);
+            }
         }
     }
-    g_string_append_c(out, '"');
+    APPEND(out, "\"");
 }
 
 static const char *file_of(const struct answer_style *style,
@@ -73,14 +81,14 @@ static const char *file_of(const struct answer_style *style,
     return slash ? slash + 1 : location->file;
 }
 
-static void append_json(GString *out, const struct answer_style *style, uint64_t address,
+static void append_json(struct buffer *out, const struct answer_style *style, uint64_t address,
                         const struct unspool_location *chain, int length)
 {
     APPEND(out, "{\"address\":\"0x");
     append_number(out, address, 16, 1);
     APPEND(out, "\",\"frames\":[");
     for (int i = 0; i < length; i++) {
-        g_string_append(out, i ? ",{\"function\":" : "{\"function\":");
+        append_string(out, i ? ",{\"function\":" : "{\"function\":");
         append_json_string(out, chain[i].function);
         APPEND(out, ",\"linkage_name\":");
         append_json_string(out, chain[i].linkage_name);
@@ -92,33 +100,33 @@ static void append_json(GString *out, const struct answer_style *style, uint64_t
         append_number(out, chain[i].column, 10, 1);
         APPEND(out, ",\"discriminator\":");
         append_number(out, chain[i].discriminator, 10, 1);
-        g_string_append_c(out, '}');
+        APPEND(out, "}");
     }
     APPEND(out, "]}\n");
 }
 
-static void append_location(GString *out, const struct answer_style *style,
+static void append_location(struct buffer *out, const struct answer_style *style,
                             const struct unspool_location *location)
 {
     if (style->functions) {
         append_text(out, location->function ? location->function : "??");
-        g_string_append(out, style->pretty ? " at " : "\n");
+        append_string(out, style->pretty ? " at " : "\n");
     }
     append_text(out, location->file ? file_of(style, location) : "??");
-    g_string_append_c(out, ':');
+    APPEND(out, ":");
     if (location->line)
         append_number(out, location->line, 10, 1);
     else
-        g_string_append_c(out, '?');
+        APPEND(out, "?");
     if (location->line && location->discriminator) {
         APPEND(out, " (discriminator ");
         append_number(out, location->discriminator, 10, 1);
-        g_string_append_c(out, ')');
+        APPEND(out, ")");
     }
-    g_string_append_c(out, '\n');
+    APPEND(out, "\n");
 }
 
-void answer_append(GString *out, const struct answer_style *style, uint64_t address,
+void answer_append(struct buffer *out, const struct answer_style *style, uint64_t address,
                    const struct unspool_location *chain, int length)
 {
     if (style->json) {
@@ -128,11 +136,11 @@ void answer_append(GString *out, const struct answer_style *style, uint64_t addr
     if (style->addresses) {
         APPEND(out, "0x");
         append_number(out, address, 16, 16);
-        g_string_append(out, style->pretty ? ": " : "\n");
+        append_string(out, style->pretty ? ": " : "\n");
     }
     if (length == 0) {
         if (style->functions)
-            g_string_append(out, style->pretty ? "?? " : "??\n");
+            append_string(out, style->pretty ? "?? " : "??\n");
         APPEND(out, "??:0\n");
     }
     for (int i = 0; i < length && (i == 0 || style->inlines); i++) {

@@ -3,15 +3,15 @@
 
 #include <libdeflate.h>
 #include <libiberty/demangle.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include <stdatomic.h>
 
 #include "image/names.h"
 #include "symbols/buffer.h"
 
 struct demangled {
-    UT_hash_handle hh;
+    struct demangled *_Atomic children[4];
+    const char *name;
+    uint32_t hash;
     char text[]; /* empty if the name could not be demangled */
 };
 
@@ -45,13 +45,15 @@ char *usp_demangle(const char *name)
     return out.data;
 }
 
-static struct demangled *new_entry(const char *name)
+static struct demangled *new_entry(const char *name, uint32_t hash)
 {
     char *text = usp_demangle(name);
     size_t size = text ? strlen(text) + 1 : 1;
     struct demangled *entry = malloc(sizeof *entry + size);
-    if (entry)
+    if (entry) {
+        *entry = (struct demangled){.name = name, .hash = hash};
         memcpy(entry->text, text ? text : "", size);
+    }
     free(text);
     return entry;
 }
@@ -60,33 +62,36 @@ const char *usp_demangler_get(struct demangler *demangler, const char *name)
 {
     if (!usp_name_is_mangled(name))
         return name;
-    size_t length = strlen(name);
-    unsigned hash = libdeflate_crc32(0, name, length);
-    struct demangled *entry;
-    pthread_mutex_lock(&demangler->lock);
-    HASH_FIND_BYHASHVALUE(hh, demangler->known, name, length, hash, entry);
-    pthread_mutex_unlock(&demangler->lock);
-
-    /* Two threads may both add a name. That wastes less than demangling under the lock would. */
-    if (!entry && (entry = new_entry(name))) {
-        pthread_mutex_lock(&demangler->lock);
-        HASH_ADD_KEYPTR_BYHASHVALUE(hh, demangler->known, name, length, hash, entry);
-        if (!entry->hh.tbl) {
-            free(entry);
-            entry = NULL;
+    uint32_t hash = libdeflate_crc32(0, name, strlen(name));
+    struct demangled *_Atomic *link = &demangler->roots[hash >> (32 - DEMANGLER_ROOT_BITS)];
+    for (uint32_t path = hash;; path >>= 2) {
+        struct demangled *entry = *link;
+        if (!entry) {
+            struct demangled *added = new_entry(name, hash);
+            if (!added)
+                return name;
+            if (atomic_compare_exchange_strong(link, &entry, added))
+                entry = added;
+            else
+                free(added);
         }
-        pthread_mutex_unlock(&demangler->lock);
+        if (entry->hash == hash && (entry->name == name || strcmp(entry->name, name) == 0))
+            return entry->text[0] ? entry->text : name;
+        link = &entry->children[path & 3];
     }
-    return entry && entry->text[0] ? entry->text : name;
+}
+
+static void free_entries(struct demangled *_Atomic *links, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct demangled *entry = links[i];
+        if (entry)
+            free_entries(entry->children, 4);
+        free(entry);
+    }
 }
 
 void usp_demangler_free(struct demangler *demangler)
 {
-    struct demangled *entry = demangler->known;
-    HASH_CLEAR(hh, demangler->known);
-    while (entry) {
-        struct demangled *next = entry->hh.next;
-        free(entry);
-        entry = next;
-    }
+    free_entries(demangler->roots, 1 << DEMANGLER_ROOT_BITS);
 }

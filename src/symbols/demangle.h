@@ -1,15 +1,15 @@
 /* C++ and Rust names as their programmers wrote them. */
 #pragma once
 
-#include <pthread.h>
-
 /* Returns a string to free, or NULL if `name` is not mangled or memory ran out. */
 char *usp_demangle(const char *name);
 
-/* Remembers what it has demangled. Any thread may use it. */
+enum { DEMANGLER_ROOT_BITS = 10 };
+
+/* Remembers what it has demangled, in a trie by hash that only grows. So threads share it with no
+ * lock, on which they would spend most of their time. Zeroed, it is empty. */
 struct demangler {
-    pthread_mutex_t lock;
-    struct demangled *known;
+    struct demangled *_Atomic roots[1 << DEMANGLER_ROOT_BITS];
 };
 
 /* Returns `name` itself if it is not mangled. `name` must outlive the demangler. */

@@ -16,8 +16,6 @@ void usp_spans_add(struct buffer *spans, struct span span)
 static int winner_last(const void *left, const void *right)
 {
     const struct span *a = left, *b = right;
-    if (a->start != b->start)
-        return a->start < b->start ? -1 : 1;
     if (a->end != b->end)
         return a->end > b->end ? -1 : 1;
     if (a->depth != b->depth)
@@ -25,10 +23,59 @@ static int winner_last(const void *left, const void *right)
     return (a->value < b->value) - (a->value > b->value);
 }
 
+static bool is_sorted_by_start(const struct span *spans, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        if (spans[i].start < spans[i - 1].start)
+            return false;
+    return true;
+}
+
+/* Sorting a symbol table is most of what a first look-up costs, so qsort is too slow. This
+ * passes over only the bytes in which the starts differ. */
+static void radix_sort_by_start(struct buffer *spans, size_t count)
+{
+    struct buffer spare = {0};
+    if (!buffer_reserve(&spare, spans->size)) {
+        spans->failed = true;
+        spans->size = 0;
+        return;
+    }
+    spare.size = spans->size;
+    uint64_t varying = 0;
+    for (const struct span *all = spans->data, *each = all; each < all + count; each++)
+        varying |= each->start ^ all->start;
+
+    for (unsigned shift = 0; shift < 64; shift += 8) {
+        if (!(uint8_t)(varying >> shift))
+            continue;
+        struct span *from = spans->data, *to = spare.data;
+        size_t places[UINT8_MAX + 2] = {0};
+        for (size_t i = 0; i < count; i++)
+            places[(uint8_t)(from[i].start >> shift) + 1]++;
+        for (size_t digit = 0; digit < UINT8_MAX; digit++)
+            places[digit + 1] += places[digit];
+        for (size_t i = 0; i < count; i++)
+            to[places[(uint8_t)(from[i].start >> shift)]++] = from[i];
+        struct buffer sorted = spare;
+        spare = *spans;
+        *spans = sorted;
+    }
+    buffer_free(&spare);
+}
+
 void usp_spans_sort(struct buffer *spans)
 {
-    if (spans->size)
-        qsort(spans->data, BUFFER_COUNT(*spans, struct span), sizeof(struct span), winner_last);
+    if (!spans->failed && !is_sorted_by_start(spans->data, BUFFER_COUNT(*spans, struct span)))
+        radix_sort_by_start(spans, BUFFER_COUNT(*spans, struct span));
+    struct span *all = spans->data;
+    size_t count = BUFFER_COUNT(*spans, *all);
+    for (size_t first = 0, next = 0; first < count; first = next) {
+        while (next < count && all[next].start == all[first].start)
+            next++;
+        if (next - first > 1)
+            qsort(all + first, next - first, sizeof *all, winner_last);
+    }
 }
 
 static void add_edge(struct buffer *edges, uint64_t start, uint32_t value)

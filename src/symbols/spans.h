@@ -38,7 +38,7 @@ static inline const void *last_record_at(struct bytes records, size_t size, uint
     while (count > 1) {
         size_t half = count / 2;
         memcpy(&start, low + half * size, sizeof start);
-        low += start <= address ? half * size : 0;
+        low += (half * size) & -(size_t)(start <= address); /* a branch would miss half the time */
         count -= half;
     }
     memcpy(&start, low, sizeof start);

@@ -49,8 +49,9 @@ for (const [, start, size, name] of listing.matchAll(/^(\w+) (\w{16} )?\w ([^@\n
 
 const areAliases = (a, b) =>
   symbols.get(a)?.some((one) => symbols.get(b)?.some((other) => one.start === other.start));
+// A label with no size is allowed the few bytes of a trampoline.
 const covers = (name, address) =>
-  symbols.get(name)?.some(({ start, size }) => address >= start && address < start + size);
+  symbols.get(name)?.some(({ start, size }) => address >= start && address < start + (size || 16));
 
 // Each returns "" for no difference, the kind of an explained one, or null.
 function compareNames(our, their, sourceName, address) {
