@@ -26,23 +26,33 @@ void usp_spans_sort(struct buffer *spans);
 /* Turns a buffer of spans into a buffer of edges. */
 void usp_spans_flatten(struct buffer *spans);
 
+static inline uint64_t record_start(const uint8_t *record)
+{
+    uint64_t start;
+    memcpy(&start, record, sizeof start);
+    return start;
+}
+
 /* Among sorted records that each begin with a 64-bit address, the last that is not past `address`,
  * or NULL. */
 static inline const void *last_record_at(struct bytes records, size_t size, uint64_t address)
 {
     size_t count = records.size / size;
-    if (!count)
+    if (!count || record_start(records.data) > address)
         return NULL;
+    /* The time goes in waiting for memory, so probe three places at once, and never branch. */
     const uint8_t *low = records.data;
-    uint64_t start;
-    while (count > 1) {
-        size_t half = count / 2;
-        memcpy(&start, low + half * size, sizeof start);
-        low += (half * size) & -(size_t)(start <= address); /* a branch would miss half the time */
-        count -= half;
+    while (count >= 4) {
+        size_t quarter = count / 4, stride = quarter * size;
+        low += stride * ((record_start(low + stride) <= address) +
+                         (record_start(low + 2 * stride) <= address) +
+                         (record_start(low + 3 * stride) <= address));
+        count -= 3 * quarter;
     }
-    memcpy(&start, low, sizeof start);
-    return start <= address ? low : NULL;
+    size_t steps = 0;
+    for (size_t i = 1; i < count; i++)
+        steps += record_start(low + i * size) <= address;
+    return low + steps * size;
 }
 
 static inline uint32_t edges_value_at(struct bytes edges, uint64_t address)

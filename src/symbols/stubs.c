@@ -5,10 +5,13 @@
  */
 #include <stdio.h>
 
+#include "symbols/functions.h"
 #include "symbols/spans.h"
 #include "symbols/tables.h"
 
-enum { ENDBR64 = 0xfa1e0ff3, PUSH_IMMEDIATE = 0x68, JUMP_INDIRECT = 0x25ff, BTI_C = 0xd503245f };
+enum { JUMP_INDIRECT = 0x25ff, JUMP_RELATIVE = 0xe9, PUSH_IMMEDIATE = 0x68 };
+#define ENDBR64 0xfa1e0ff3U
+#define BTI_C   0xd503245fU
 
 struct plt {
     struct tables *tables;
@@ -115,10 +118,38 @@ static void decode_aarch64(struct plt *plt, struct bytes code, uint64_t address)
     }
 }
 
+static bool is_vdso(const struct elf *elf, const struct elf_symbols *symbols)
+{
+    uint64_t offset;
+    const char *name =
+        usp_elf_dynamic(elf, DT_SONAME, &offset) ? bytes_string(symbols->names, offset) : NULL;
+    return name && strcmp(name, "linux-vdso.so.1") == 0;
+}
+
+/* In many kernels, a function that the vDSO exports is one jump to a body that has no symbol. */
+static void name_vdso_bodies(struct tables *tables, const struct elf *elf, struct name_table *out)
+{
+    const struct buffer *exported = &usp_tables_get(tables, TABLE_DYNSYM)->ranges;
+    const struct named_range *exports = exported->data;
+    struct functions functions;
+    usp_functions_open(&functions, elf);
+    for (size_t i = 0; i < BUFFER_COUNT(*exported, *exports); i++) {
+        struct bytes code = usp_elf_bytes_at(elf, exports[i].start);
+        size_t at = word_at(code, 0) == ENDBR64 ? 4 : 0;
+        uint64_t body = exports[i].start + at + 5 + (int32_t)word_at(code, at + 1), start, end;
+        if ((uint8_t)word_at(code, at) == JUMP_RELATIVE &&
+            usp_functions_find(&functions, body, &start, &end) && start == body)
+            usp_name_table_add(out, (struct named_range){start, end, exports[i].name, false});
+    }
+    usp_functions_close(&functions);
+}
+
 void usp_add_stub_names(struct tables *tables, struct name_table *table)
 {
     const struct elf *elf = &tables->binary->elf;
     struct plt plt = {.tables = tables, .out = table, .symbols = usp_elf_symbols(elf, SHT_DYNSYM)};
+    if (elf->machine == EM_X86_64 && is_vdso(elf, &plt.symbols))
+        name_vdso_bodies(tables, elf, table);
     gather_relocations(&plt, elf);
     Elf64_Shdr section;
     for (size_t i = 0; usp_elf_section(elf, i, &section); i++) {
