@@ -54,7 +54,8 @@ bool usp_elf_symbol_is_code(const struct elf *elf, const Elf64_Sym *symbol, cons
     Elf64_Shdr section;
     return type == STT_NOTYPE && usp_elf_section(elf, symbol->st_shndx, &section) &&
            (section.sh_flags & SHF_EXECINSTR) &&
-           symbol->st_value - section.sh_addr < section.sh_size && !strchr("$.", text[0]);
+           symbol->st_value - section.sh_addr < section.sh_size && !strchr("$.", text[0]) &&
+           strcmp(text, "_PROCEDURE_LINKAGE_TABLE_") != 0;
 }
 
 uint64_t usp_elf_symbol_limit(const struct elf *elf, const Elf64_Sym *symbol)

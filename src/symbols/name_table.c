@@ -48,7 +48,8 @@ void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf,
             next++;
         struct elf_name name = best_alias(&symbols, spans + first, next - first, &symbol);
         if (start == end) {
-            if (start < covered_to)
+            /* mold labels its stubs, which are better named as other linkers' are. */
+            if (start < covered_to || strstr(name.text, "$plt"))
                 continue;
             end = type == SHT_SYMTAB ? usp_elf_symbol_limit(elf, &symbol) : start + 1;
             if (next < count && spans[next].start < end)

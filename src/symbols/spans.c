@@ -18,8 +18,8 @@ static int winner_last(const void *left, const void *right)
     const struct span *a = left, *b = right;
     if (a->end != b->end)
         return a->end > b->end ? -1 : 1;
-    if (a->depth != b->depth)
-        return a->depth < b->depth ? -1 : 1;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
     return (a->value < b->value) - (a->value > b->value);
 }
 

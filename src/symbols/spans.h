@@ -5,10 +5,10 @@
 
 #define SPAN_NONE UINT32_MAX
 
-/* Of equal ranges, the deepest wins, and then the one with the lowest value. */
+/* Of equal ranges, the highest rank wins, and then the lowest value. */
 struct span {
     uint64_t start, end;
-    uint32_t value, depth;
+    uint32_t value, rank;
 };
 
 /* `value` holds from `start` up to the next edge. */

@@ -35,7 +35,8 @@ describe() {
 assert_same_names() {
     describe "$1" >reference.json
     grep -q '"innermost".*"middle".*"first"' reference.json
-    all_addresses "$1" | "$UNSPOOL" symbolize --json -e "${@:2}" 2>&1 | diff reference.json -
+    all_addresses "$1" | "$UNSPOOL" symbolize --json -e "${@:2}" &>actual.json
+    cmp -s reference.json actual.json || fail "$(diff reference.json actual.json | grep -m2 '^>')"
 }
 
 # agrees_with_llvm BINARY [SYMBOL_FILE] < ADDRESSES

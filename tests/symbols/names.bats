@@ -7,6 +7,7 @@ function_at() {
 
 @test "among aliases, the name that a programmer would write" {
     gcc -nostdlib -static -Wl,-e0 -o aliases "$SOURCES/aliases.s"
+    objcopy --redefine-sym two_lines=$'line\nbreak' aliases
     assert_equal "$(all_addresses aliases | sed -n '1~4p' | function_at aliases)" \
         'fewest_underscores_wins global_wins shorter_wins current_wins ?? label label line?break'
 }
@@ -60,7 +61,6 @@ assert_stubs_named() {
     for variant in "${variants[@]}"; do
         # shellcheck disable=SC2086 # a linker and its flags
         gcc -fuse-ld=$variant -o program first.o second.o 2>/dev/null
-        objcopy -N "puts\$plt" program
         assert_stubs_named program
     done
 }

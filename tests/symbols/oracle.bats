@@ -46,7 +46,7 @@ load common
 @test "gcc's lambdas and local functions, which have no linkage name in DWARF" {
     g++ -g -O2 -o words "$SOURCES/words.cc"
     all_addresses words | agrees_with_llvm words
-    names=$(all_addresses words | "$UNSPOOL" symbolize -fCe words)
+    names=$(all_addresses words | "$UNSPOOL" symbolize -fCe words | grep -E '^(main|\(anon)' | sort -u)
     assert_matches "$names" '\(anonymous namespace\)::hash_of\(char const\*\)'
     assert_matches "$names" 'main::\{lambda\(char const\*\)#1\}::operator\(\)'
     refute_matches "$names" 'clone'

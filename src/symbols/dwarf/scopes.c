@@ -4,6 +4,7 @@
 #include <dwarf.h>
 
 #include "image/names.h"
+#include "symbols/dwarf/naming.h"
 
 enum { MAX_NESTING = 1024, RECENT_NAMES = 1024 };
 enum { AT_GNU_DISCRIMINATOR = 0x2136 }; /* which <dwarf.h> lacks */
@@ -23,7 +24,8 @@ struct walker {
 /* Where in the tree a DIE is. */
 struct place {
     uint32_t scope; /* the innermost with code, or SPAN_NONE */
-    uint32_t depth;
+    uint16_t depth;
+    uint16_t fit; /* of the function to its lines */
     bool in_function;
 };
 
@@ -123,71 +125,64 @@ static uint64_t add_ranges(struct walker *walker, Dwarf_Die *die, struct attribu
     return entry;
 }
 
-static const char *inherited_string(Dwarf_Die *die, unsigned attribute)
+static uint32_t add_name(struct walker *walker, struct bytes name)
 {
-    Dwarf_Attribute found;
-    return dwarf_formstring(dwarf_attr_integrate(die, attribute, &found));
-}
-
-/* A mangled name says more than the bare one. Any other linkage name is an alias, such as glibc's
- * __GI_ ones, that nobody wrote. */
-static const char *name_of(Dwarf_Die *die)
-{
-    const char *linkage = inherited_string(die, DW_AT_linkage_name);
-    if (!linkage)
-        linkage = inherited_string(die, DW_AT_MIPS_linkage_name);
-    if (linkage && usp_name_is_mangled(linkage))
-        return linkage;
-    const char *name = inherited_string(die, DW_AT_name);
-    return name ? name : linkage;
-}
-
-static uint32_t add_string(struct walker *walker, const char *text, size_t length)
-{
+    if (!name.size)
+        return 0;
     uint32_t offset = usp_unit_builder_begin_string(walker->builder);
-    buffer_append(&walker->builder->strings, text, length);
+    buffer_append(&walker->builder->strings, name.data, name.size);
     buffer_append(&walker->builder->strings, "", 1);
     return offset;
-}
-
-static uint32_t add_name(struct walker *walker, const char *name)
-{
-    return name && *name ? add_string(walker, name, strlen(name)) : 0;
 }
 
 static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, Dwarf_Attribute *reference)
 {
     Dwarf_Die origin;
-    if (!reference->valp || !dwarf_formref_die(reference, &origin))
-        return add_name(walker, name_of(die));
+    if (!usp_die_follow(reference, &origin))
+        origin = *die;
     size_t slot = (uintptr_t)origin.addr % RECENT_NAMES;
     if (walker->recent[slot].origin != origin.addr) {
         walker->recent[slot].origin = origin.addr;
-        walker->recent[slot].name = add_name(walker, name_of(&origin));
+        walker->recent[slot].name =
+            add_name(walker, usp_choose_name(usp_die_declaration(&origin).name, NULL, false));
     }
     return walker->recent[slot].name;
 }
 
-/* The symbol wins where it is the public alias (malloc, for __libc_malloc), or says more (gcc gives
- * local C++ functions no linkage name). Otherwise DWARF's name stays, as it goes with the lines
- * even where the linker folded functions. */
-static uint32_t function_name(struct walker *walker, Dwarf_Die *die, uint64_t entry)
+static uint32_t function_name(struct walker *walker, const char *declared, uint64_t entry)
 {
-    const char *name = name_of(die);
-    if (name && usp_name_is_mangled(name))
-        return add_name(walker, name);
-    const struct named_range *symbol =
-        usp_name_table_find(usp_tables_get(walker->from.tables, walker->from.symtab), entry);
-    if (!symbol || symbol->start != entry)
-        return add_name(walker, name);
-    if (!name || walker->is_assembly)
-        return add_name(walker, symbol->name);
-    if (!usp_name_is_mangled(symbol->name) &&
-        usp_name_underscores(symbol->name) >= usp_name_underscores(name))
-        return add_name(walker, name);
-    /* Leave out a compiler's ".isra.0". Rust's older scheme has dots of its own. */
-    bool is_rust = strchr(symbol->name, '$') || strstr(symbol->name, "..");
-    return add_string(walker, symbol->name, strcspn(symbol->name, is_rust ? "" : "."));
+    const struct named_range *symbol = NULL;
+    if (!declared || !usp_name_is_mangled(declared))
+        symbol =
+            usp_name_table_find(usp_tables_get(walker->from.tables, walker->from.symtab), entry);
+    return add_name(walker, usp_choose_name(declared,
+                                            symbol && symbol->start == entry ? symbol->name : NULL,
+                                            walker->is_assembly));
+}
+
+/* Functions that the linker folded tie on their range, and only one of them has kept its lines.
+ * That is the one declared nearest to the line at the entry. */
+static uint16_t fit_to_lines(const struct walker *walker, uint64_t entry, uint64_t declared_line)
+{
+    const struct line_row *row =
+        last_record_at(buffer_bytes(&walker->builder->rows), sizeof *row, entry);
+    return row && row->line >= declared_line && row->line - declared_line < UINT16_MAX
+               ? UINT16_MAX - (row->line - declared_line)
+               : 0;
+}
+
+static struct scope inlined_call(struct walker *walker, Dwarf_Die *die, struct attributes *found,
+                                 uint32_t caller)
+{
+    return (struct scope){
+        .name = inlined_name(walker, die, &found->origin),
+        .caller = caller,
+        .call_file =
+            found->file.valp ? usp_lines_file(walker->from.lines, number_of(&found->file)) : 0,
+        .call_line = number_of(&found->line),
+        .call_column = narrow_or_zero(number_of(&found->column)),
+        .call_discriminator = narrow_or_zero(number_of(&found->discriminator)),
+    };
 }
 
 /* Adds a function or an inlined call, and updates `place` for its children. False if they can hold
@@ -198,30 +193,26 @@ static bool add_scope(struct walker *walker, Dwarf_Die *die, bool is_inlined, st
     walker->damaged |= dwarf_getattrs(die, take_attribute, &found, 0) < 0;
     if (found.is_declaration)
         return false;
-    struct buffer *scopes = &walker->builder->scopes;
+    struct buffer *scopes = &walker->builder->scopes, *spans = &walker->builder->spans;
     uint32_t number = BUFFER_COUNT(*scopes, struct scope);
-    uint64_t entry =
-        add_ranges(walker, die, &found, (struct span){.value = number, .depth = place->depth});
+    size_t first_span = BUFFER_COUNT(*spans, struct span);
+    uint64_t entry = add_ranges(walker, die, &found, (struct span){.value = number});
 
     struct scope scope = {.caller = SPAN_NONE};
     place->in_function = true;
     if (is_inlined) {
-        scope = (struct scope){
-            .name = inlined_name(walker, die, &found.origin),
-            .caller = place->scope,
-            .call_file =
-                found.file.valp ? usp_lines_file(walker->from.lines, number_of(&found.file)) : 0,
-            .call_line = number_of(&found.line),
-            .call_column = narrow_or_zero(number_of(&found.column)),
-            .call_discriminator = narrow_or_zero(number_of(&found.discriminator)),
-        };
+        scope = inlined_call(walker, die, &found, place->scope);
     } else if (entry != UINT64_MAX) {
-        scope.name = function_name(walker, die, entry);
+        struct declaration declared = usp_die_declaration(die);
+        scope.name = function_name(walker, declared.name, entry);
+        place->fit = fit_to_lines(walker, entry, declared.line);
     } else {
         /* It has no code itself, but gcc puts the functions of its local classes inside it. */
         place->scope = SPAN_NONE;
         return true;
     }
+    for (size_t i = first_span; i < BUFFER_COUNT(*spans, struct span); i++)
+        ((struct span *)spans->data)[i].rank = (uint32_t)place->fit << 16 | place->depth;
     buffer_append(scopes, &scope, sizeof scope);
     place->scope = number;
     return true;

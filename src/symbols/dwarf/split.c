@@ -41,8 +41,7 @@ static uint64_t number_at(struct bytes table, uint64_t index, size_t size)
     return read_unsigned(&reader, size);
 }
 
-/* Narrows a package's sections to one unit's share of them (DWARF 5, section 7.3.5). */
-static bool narrow_to_unit(struct dwarf_sections *sections, struct bytes unit_table, uint64_t id)
+bool usp_split_narrow(struct dwarf_sections *sections, struct bytes unit_table, uint64_t id)
 {
     struct reader in = reader_over(unit_table);
     uint64_t version = read_unsigned(&in, 4), columns = read_unsigned(&in, 4);
@@ -96,7 +95,7 @@ static bool find_unit(struct split_unit *unit, const struct split_file *file,
     uint64_t id = id_of(skeleton->cu);
     struct dwarf_sections view = file->sections;
     if (!file->file.path ||
-        (file->unit_table.bytes.size && !narrow_to_unit(&view, file->unit_table.bytes, id)))
+        (file->unit_table.bytes.size && !usp_split_narrow(&view, file->unit_table.bytes, id)))
         return false;
     /* Start the shared sections where this unit's share does, since libdw will count from 0. */
     uint64_t addresses =

@@ -30,6 +30,9 @@ struct split_unit {
 void usp_split_open_package(struct split_sources *sources);
 void usp_split_file_close(struct split_file *file);
 
+/* Narrows a package's sections to one unit's share of them (DWARF 5, section 7.3.5). */
+bool usp_split_narrow(struct dwarf_sections *sections, struct bytes unit_table, uint64_t id);
+
 /* The name of the unit's .dwo file, or NULL if it is not a skeleton. */
 const char *usp_split_name(Dwarf_Die *unit);
 
