@@ -37,8 +37,9 @@ static void read_next_time(struct perf_ring *ring)
 
 void perf_ring_refresh(struct perf_ring *ring)
 {
-    if (ring->control)
-        ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+    if (!ring->control)
+        return;
+    ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
     read_next_time(ring);
 }
 

@@ -28,7 +28,7 @@ struct recorder {
 static void begin_profile(struct recorder *recorder, uint64_t time_ns)
 {
     recorder->stacks =
-        stacks_new(recorder->options->symbols_only ? UNSPOOL_SYMBOLS_NO_NETWORK : 0);
+        stacks_new(recorder->options->symbols_only ? UNSPOOL_SYMBOLS_TABLES_ONLY : 0);
     recorder->profile = profile_new();
     recorder->profile->timed = true;
     recorder->start_ns = time_ns;

@@ -2,33 +2,19 @@
 #include "target/binary.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <linux/openat2.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+
+#include "symbols/file.h"
 
 int open_regular_file(int root, const char *path, struct stat *status)
 {
-    /* O_PATH opens nothing, so we can see what the file is before its driver hears of us. */
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
-    int handle = root < 0 ? open(path, O_PATH | O_CLOEXEC)
-                          : (int)syscall(SYS_openat2, root, path, &how, sizeof how);
-    if (handle < 0)
-        return -1;
-    int fd = -1;
-    errno = EINVAL;
-    if (fstat(handle, status) == 0 && S_ISREG(status->st_mode)) {
-        char link[32];
-        snprintf(link, sizeof link, "/proc/self/fd/%d", handle);
-        fd = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    }
-    int cause = errno;
-    close(handle);
-    errno = cause;
-    return fd;
+    int fd = usp_open_in_root(root, path);
+    if (fd < 0 || fstat(fd, status) == 0)
+        return fd;
+    close(fd);
+    return -1;
 }
 
 /* A read past the end of a file that has shrunk: put zeros there, and let the read go on. */
@@ -106,8 +92,7 @@ struct binary *binary_from_fd(const char *path, int fd, GError **error)
 
 struct binary *binary_open(const char *path, GError **error)
 {
-    struct stat status;
-    int fd = open_regular_file(-1, path, &status);
+    int fd = usp_open_in_root(-1, path);
     if (fd >= 0)
         return binary_from_fd(path, fd, error);
     g_set_error(error, TARGET_ERROR, 0, "%s: %s", path,

@@ -1,0 +1,79 @@
+#!/usr/bin/env bats
+# Debian's own kernel under qemu: the whole system, privileges, sysctls and storms. The guest boots
+# once and runs guest.sh. Each test reads what one step of that left behind.
+
+load ../support/common
+load ../support/guest
+load record
+
+setup_file() {
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    command -v qemu-system-x86_64 >/dev/null || skip "needs qemu-system-x86"
+    ! grep -qa 'UNSPOOL_BPF=OFF' "$UNSPOOL" || skip "built without eBPF"
+    ! grep -qaE '__[atm]san_init' "$UNSPOOL" || skip "a sanitizer's build is too large for the guest"
+    build_workload "$BATS_FILE_TMPDIR"
+    guest_new "$BATS_FILE_TMPDIR/guest"
+    strip --strip-debug -o "$BATS_FILE_TMPDIR/unspool" "$UNSPOOL"
+    cp "$(command -v setpriv)" "$BATS_FILE_TMPDIR/with-privileges"
+    guest_add "$BATS_FILE_TMPDIR"/{unspool,workload,with-privileges}
+    guest_run <"$BATS_TEST_DIRNAME/guest.sh"
+}
+
+setup() {
+    cd "$BATS_FILE_TMPDIR/guest/out" || return
+}
+
+# assert_recorded STEP SAMPLER: the workload's stacks are whole, by that sampler.
+assert_recorded() {
+    assert_matches "$(<"$1.said")" "\\($2 sampler.*wrote $1.folded"
+    assert_share "$1.folded" '^workload;_start;.*;main;descend;descend;descend;spin' ';spin' 100
+}
+
+@test "eBPF walks on Debian's kernel" {
+    assert_matches "$(<version)" 'Debian 6\.'
+    assert_recorded root eBPF
+    assert_matches "$(<root.said)" 'walked in the kernel'
+}
+
+@test "CAP_BPF and CAP_PERFMON are enough for eBPF" {
+    assert_recorded capable eBPF
+}
+
+@test "at paranoid 3, an ordinary user is told what to change, and falls back to ptrace" {
+    assert_matches "$(<refused.said)" 'perf_event_paranoid is 3; run as root, or set it to 2'
+    [[ ! -e refused.folded ]]
+    assert_recorded paranoid3 ptrace
+}
+
+@test "at paranoid 2, an ordinary user streams, and is told that kernel time is missing" {
+    assert_recorded paranoid2 stream
+    assert_matches "$(<paranoid2.said)" 'time spent in the kernel is missing'
+    assert_matches "$(<refused-all.said)" 'the whole system: kernel.perf_event_paranoid is 2; run as root, or set it to 0'
+}
+
+@test "at paranoid 1, an ordinary user gets kernel frames" {
+    assert_matches "$(<paranoid1.said)" 'stream sampler'
+    assert_share paranoid1.folded ';read_zeros;.*read_zero_.k.' ';read_zeros' 50
+}
+
+@test "the whole system has processes old and new, and kernel threads" {
+    assert_share all.folded ';start_thread;(long|short)_lived;spin' '_lived' 100
+    assert_share all.folded ';stays_blocked;pause;.*schedule_.k.' 'stays_blocked' 100
+    assert_share all.folded '^kthreadd;ret_from_fork_.k.;kthreadd_.k.' '^kthreadd;' 100
+    assert_share all.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100
+}
+
+@test "a storm of forks, execs and mappings leaves stacks whole and right" {
+    local sampler
+    for sampler in bpf stream; do
+        grep -a '^workload;' "storm-$sampler.folded" >"$BATS_TEST_TMPDIR/storm"
+        assert_whole "$BATS_TEST_TMPDIR/storm" 95
+        assert_share "$BATS_TEST_TMPDIR/storm" '^workload;_start;.*;main;(descend;)+count_millions;count_to' ';count_to' 100
+    done
+}
+
+@test "kill -9 leaves the target running, and nothing in the kernel" {
+    assert_matches "$(<before-kill)" 'bpf_prog_.*on_sample'
+    assert_equal "$(<after-kill)" 'the server lives'
+    refute_matches "$(<kernel.log)" 'BUG|WARNING|Call Trace'
+}

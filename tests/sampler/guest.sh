@@ -1,0 +1,59 @@
+#!/bin/sh
+# What guest.bats runs inside the guest, as root. It changes sysctls, so it is not for a host.
+# shellcheck disable=SC2016 # commands for eval
+[ "$PPID" = 1 ] && [ -f /script ] || exit 1
+
+# step NAME ARGUMENT...: records into NAME.folded, as whoever $as makes us.
+step() {
+    name=$1
+    shift
+    $as unspool record -F 199 -o "$name.folded" "$@" 2>"$name.said"
+}
+
+paranoid() {
+    echo "$1" >/proc/sys/kernel/perf_event_paranoid
+}
+
+cat /proc/version >version
+user='with-privileges --reuid 1000 --regid 1000 --clear-groups'
+
+as=
+step root -- workload spin 0.6 3
+as=$user
+paranoid 3
+step refused --sampler stream -- true
+step paranoid3 -- workload spin 0.2 3
+paranoid 2
+step paranoid2 -- workload spin 0.2 3
+step refused-all -a -d 0.1
+as="$user --inh-caps +bpf,+perfmon --ambient-caps +bpf,+perfmon"
+step capable -- workload spin 0.2 3
+as=$user
+paranoid 1
+step paranoid1 -- workload syscalls 0.2
+
+# whole_system NAME 'COMMAND' OPTION...: records everything while the command runs.
+whole_system() {
+    name=$1 command=$2
+    shift 2
+    unspool record -F 199 -a -o "$name.folded" "$@" 2>"$name.said" &
+    recorder=$!
+    until grep -qs poll /proc/$recorder/wchan || [ ! -e /proc/$recorder/fd/0 ]; do sleep 0.1; done
+    eval "$command"
+    kill $recorder
+    wait $recorder
+}
+
+whole_system storm-bpf 'workload storm 32' --sampler bpf
+whole_system storm-stream 'workload storm 32' --sampler stream
+workload server >/dev/null &
+server=$!
+whole_system all 'workload spin 0.3' --wall
+
+echo 1 >/proc/sys/net/core/bpf_jit_kallsyms
+programs() {
+    grep 'bpf_prog_.*on_sample' /proc/kallsyms
+}
+whole_system killed 'programs >before-kill; kill -KILL $recorder'
+for _ in 1 2 3 4 5 6 7 8 9 10; do programs >after-kill || break; done
+kill -0 $server && echo 'the server lives' >>after-kill

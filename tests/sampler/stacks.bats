@@ -1,0 +1,210 @@
+#!/usr/bin/env bats
+# The stacks that the eBPF and stream samplers give, against what the programs themselves know.
+# shellcheck disable=SC2016 # scripts for another shell
+
+load ../support/common
+load record
+load ../fixtures/hard/hard
+
+setup_file() {
+    build_workload "$BATS_FILE_TMPDIR"
+    hard_build "$BATS_FILE_TMPDIR/hard"
+}
+
+setup() {
+    WORKLOAD=$BATS_FILE_TMPDIR/workload
+    cd "$BATS_TEST_TMPDIR" || return
+}
+
+# record SAMPLER ARGUMENT...: into p.folded. Sets samples, whole, lost and in_kernel from the summary.
+record() {
+    need_sampler "$1"
+    "$UNSPOOL" record --sampler "$1" -o p.folded "${@:2}" 2>said >printed || fail "$(<said)"
+    read -r samples whole lost in_kernel < <(summary_figures <said)
+}
+
+START='_start;__libc_start_main[^;]*;(__libc_start_call_main|libc[^;]*);main'
+
+check_known_stack() {
+    record "$1" -- "$WORKLOAD" spin 0.3 3
+    assert_share p.folded "^workload;$START;descend;descend;descend;spin;count_to(;inlined_loop)?(;.*_.k.)? " ';count_to' 100
+    assert_share p.folded ';count_to;inlined_loop' '' 80
+    # Each millisecond of CPU time has a sample, or a loss.
+    assert_true "$samples + $lost >= 285 && $samples + $lost <= 400"
+}
+
+@test "eBPF gives a program's known stack, with its inlined call" {
+    check_known_stack bpf
+    assert_true "$in_kernel > 50"
+}
+
+@test "the stream gives a program's known stack, with its inlined call" {
+    check_known_stack stream
+}
+
+# judge_hard_cases SAMPLER PROGRAM CASES_THAT_MAY_BE_CUT [CASE...]
+judge_hard_cases() {
+    local name exact cut wrong names=("${@:4}")
+    (($# > 3)) || mapfile -t names < <("$2" list)
+    # Each case runs under its own name, which is how its samples are told apart.
+    mkdir cases
+    for name in "${!names[@]}"; do
+        ln -s "$2" "cases/$name"
+        echo "cases/$name ${names[name]} spin 0.05 >cases/$name.out || [ \$? = 77 ] || exit"
+    done >script
+    record "$1" -- sh script
+    for name in "${!names[@]}"; do
+        grep -q ^skipped "cases/$name.out" && continue
+        read -r exact cut wrong < <(grep -a "^$name;" p.folded | hard_judge "cases/$name.out")
+        ((wrong == 0)) || fail "${names[name]}: $wrong wrong stacks"
+        ((exact + cut > 0 || lost > 0)) || fail "${names[name]}: no samples"
+        [[ ${names[name]} =~ ^($3)$ ]] || ((cut == 0)) || fail "${names[name]}: $cut cut short, $exact exact"
+    done
+}
+
+# What lies on another stack, or too far up this one, is not in a raw sample.
+BEYOND_THE_COPY='deep|frame_1m|alternate_stack_(above|below)|stack_overflow'
+
+@test "eBPF gets the hard cases right" {
+    judge_hard_cases bpf "$BATS_FILE_TMPDIR/hard" "$BEYOND_THE_COPY"
+}
+
+@test "the stream gets the hard cases right" {
+    # perf also stops copying at a page that was never touched.
+    judge_hard_cases stream "$BATS_FILE_TMPDIR/hard" "$BEYOND_THE_COPY|frame_40k"
+}
+
+@test "eBPF walks, in the kernel, what no copy of the stack holds" {
+    local name exact cut wrong
+    for name in deep frame_1m alternate_stack_above alternate_stack_below; do
+        record bpf -F 299 -- "$BATS_FILE_TMPDIR/hard" "$name" spin 0.25
+        read -r exact cut wrong < <(hard_judge printed <p.folded)
+        assert_true "$wrong == 0 && $exact > $cut"
+    done
+}
+
+check_builds() {
+    local build
+    need_sampler "$1"
+    for build in 'clang -Os -no-pie -fuse-ld=lld' 'musl-gcc -static' 'gcc -O0 -static-pie -fno-omit-frame-pointer' \
+        'gcc -g -fno-asynchronous-unwind-tables -fno-unwind-tables'; do
+        local program=$BATS_FILE_TMPDIR/${build// /}
+        # shellcheck disable=SC2086
+        [[ -x $program ]] || hard_build "$program" $build
+        rm -rf cases
+        judge_hard_cases "$1" "$program" none plain alloca signal thread fork
+    done
+}
+
+@test "eBPF walks other compilers' and C libraries' builds" {
+    check_builds bpf
+}
+
+@test "the stream walks other compilers' and C libraries' builds" {
+    check_builds stream
+}
+
+@test "eBPF gives a recursion 2,000 deep whole from its first sample" {
+    record bpf -- "$WORKLOAD" spin 0.4 2000
+    assert_true "$whole >= 99.5"
+    assert_equal "$(awk '/;spin/ { print gsub(/;descend/, "") }' p.folded | sort -u)" 2000
+}
+
+@test "a stack that is deeper than eBPF's limit is marked" {
+    record bpf -F 99 -- "$WORKLOAD" spin 0.2 20000
+    assert_share p.folded '^workload;.truncated.;descend' ';spin' 100
+}
+
+check_real_programs() {
+    head -c 3000000 "$(gcc -print-prog-name=cc1)" >input
+    record "$1" -- sh -c "g++ -O2 -fsyntax-only '$FIXTURES/record/compile.cc' &&
+        /usr/bin/python3 '$FIXTURES/record/interpret.py' 10 && xz -T2 -1 --block-size=1MiB input"
+    assert_true "$samples > 200 && $whole >= 99.5" || fail "$(<said)"
+    assert_true "$(weight p.folded '^cc1plus;') > 0 && $(weight p.folded '^xz;') > 0"
+}
+
+@test "eBPF has whole stacks for g++, python3 and xz" {
+    check_real_programs bpf
+}
+
+@test "the stream has whole stacks for g++, python3 and xz" {
+    check_real_programs stream
+}
+
+@test "eBPF has whole stacks for processes that live for a millisecond" {
+    record bpf -F 4999 -- sh -c 'for i in $(seq 300); do ls / >/dev/null; done'
+    assert_true "$samples > 300 && $whole >= 99.5" || fail "$(<said)"
+    assert_true "$(weight p.folded '^ls;.*_dl_start') > 0"
+}
+
+check_swapped_plugins() {
+    local pace
+    for pace in '0.05 2' '0.002 50'; do
+        # shellcheck disable=SC2086
+        record "$1" -- "$WORKLOAD" swap $pace "$BATS_FILE_TMPDIR"/{first,second}.so
+        assert_share p.folded "^workload;(.truncated.|$START;run_first;run_plugin;enter);in_first;spin" ';in_first;spin' 100
+        assert_share p.folded "^workload;(.truncated.|$START;run_second;run_plugin;enter);in_second;spin" ';in_second;spin' 100
+        assert_share p.folded ';main;' ';spin' 60
+    done
+}
+
+@test "eBPF never walks one library by the table of another that had its address" {
+    check_swapped_plugins bpf
+}
+
+@test "the stream follows libraries that take each other's address" {
+    check_swapped_plugins stream
+}
+
+@test "a program is named after it is deleted, and another has its path" {
+    cp "$WORKLOAD" 'odd; name'
+    record stream -- sh -c "'./odd; name' spin 0.3; rm 'odd; name'; cp '$BATS_FILE_TMPDIR/hard' 'odd; name'; './odd; name' plain spin 0.3"
+    assert_share p.folded "$START;descend;spin" ';count_to' 100
+    assert_share p.folded "$START;.*case_plain" ';arrive' 100
+}
+
+@test "a program that is overwritten or emptied lends its frames no other's names" {
+    cp "$WORKLOAD" overwritten
+    cp "$WORKLOAD" emptied
+    record stream -- sh -c "./overwritten spin 0.2; ./emptied spin 0.2; cat '$BATS_FILE_TMPDIR/hard' >overwritten; : >emptied"
+    assert_matches "$(<said)" 'overwritten was overwritten'
+    assert_share p.folded ';overwritten\+0x' '^overwritten;' 80
+    assert_share p.folded ';emptied\+0x' '^emptied;' 80
+}
+
+@test "a stripped function is one frame, named by where it starts" {
+    strip -o stripped "$WORKLOAD"
+    record stream -- ./stripped spin 0.1
+    local start
+    start=$(nm "$WORKLOAD" | awk '$3 == "count_to" { sub(/^0+/, "", $1); print $1 }')
+    assert_share p.folded ";stripped\\+0x$start( |;)" '' 70
+}
+
+check_frame_pointers() {
+    gcc -O0 -fno-omit-frame-pointer -pthread -o framed "$FIXTURES/record/workload.c"
+    record "$1" --unwind fp -- ./framed spin 0.1 3
+    assert_share p.folded ';main;descend;descend;descend;spin;count_to' ';count_to' 95
+    record "$1" --unwind fp -- "$WORKLOAD" spin 0.1 3
+    assert_share p.folded '^workload;.truncated.' ';count_to' 100
+}
+
+@test "eBPF follows frame pointers on request, and marks where they run out" {
+    check_frame_pointers bpf
+}
+
+@test "the stream follows frame pointers on request, and marks where they run out" {
+    check_frame_pointers stream
+}
+
+@test "a 32-bit process is named as unsupported" {
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    printf '.globl _start\n_start: mov $200000000, %%ecx\n1: dec %%ecx\njnz 1b\nmov $1, %%eax\nxor %%ebx, %%ebx\nint $0x80\n' >loop.s
+    as --32 -o loop.o loop.s && ld -m elf_i386 -o loop loop.o
+    ./loop || skip "this kernel does not run 32-bit programs"
+    local sampler
+    for sampler in stream bpf; do
+        record "$sampler" -- ./loop
+        assert_matches "$(<said)" '32-bit processes are not supported'
+        assert_share p.folded '^loop;.truncated. ' '' 50
+    done
+}

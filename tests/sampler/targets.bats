@@ -1,0 +1,178 @@
+#!/usr/bin/env bats
+# Processes, cgroups and containers; kernel frames; time off the CPU; and losses.
+
+load ../support/common
+load record
+
+setup_file() {
+    build_workload "$BATS_FILE_TMPDIR"
+}
+
+setup() {
+    WORKLOAD=$BATS_FILE_TMPDIR/workload
+    cd "$BATS_TEST_TMPDIR" || return
+}
+
+teardown() {
+    end_server
+    [[ -z ${CGROUP:-} ]] || wait_until rmdir "$CGROUP"
+}
+
+# check_shares SAMPLER FUNCTIONS COLUMN [OPTION]: against the program's own clocks, to 2 points.
+check_shares() {
+    local name truth total_truth
+    need_sampler "$1" "${@:4}"
+    "$UNSPOOL" record --sampler "$1" "${@:4}" -o p.folded -- "$WORKLOAD" shares >all-phases 2>said
+    [[ $(<said) == *' 0 lost'* ]] || skip "the machine is too busy: $(<said)"
+    grep -E "$2" all-phases | cut -d ' ' -f "1,$3" >phases
+    total_truth=$(weight phases)
+    while read -r name truth; do
+        assert_true "($(weight p.folded ";$name;") / $(weight p.folded) - $truth / $total_truth) ^ 2 < 0.02 ^ 2"
+    done <phases
+    assert_whole p.folded 99
+}
+
+@test "eBPF reports known shares of CPU time" {
+    check_shares bpf burn 2
+}
+
+@test "the stream reports known shares of CPU time" {
+    check_shares stream burn 2
+}
+
+@test "eBPF reports known shares of blocked time, down to the context switch" {
+    check_shares bpf sleep 3 --off-cpu
+    assert_share p.folded ';usleep;.*nanosleep_.k.;.*schedule_.k.' ';sleep_long;' 99
+}
+
+@test "the stream reports known shares of blocked time" {
+    check_shares stream sleep 3 --off-cpu
+}
+
+@test "eBPF reports known shares of wall time" {
+    check_shares bpf . 3 --wall
+}
+
+@test "the stream reports known shares of wall time" {
+    check_shares stream . 3 --wall
+}
+
+@test "a thread that blocks to the end of the recording counts until then" {
+    need_sampler bpf
+    "$UNSPOOL" record --off-cpu -d 0.5 -o p.folded -- sh -c 'mkfifo gate; (until [ -e p.folded ]; do sleep 0.1; done; : >gate) & exec cat gate'
+    assert_true "$(weight p.folded '^cat;.*open') > 250000 && $(weight p.folded '^cat;') <= 500000 * 1.2"
+}
+
+@test "a thread that was blocked before we attached counts for the whole recording" {
+    need_sampler bpf
+    start_server
+    wait_until sh -c "grep -qs pause /proc/$SERVER/task/*/wchan"
+    "$UNSPOOL" record --off-cpu -d 0.3 -p "$SERVER" -o p.folded
+    assert_share p.folded ';start_thread;stays_blocked;[^;]*pause;.*schedule_.k.' 'stays_blocked' 100
+    assert_true "$(weight p.folded stays_blocked) >= 300000"
+    assert_whole p.folded 99
+}
+
+check_process() {
+    need_sampler "$1"
+    cp "$WORKLOAD" deleted
+    WORKLOAD=./deleted start_server
+    rm deleted
+    "$UNSPOOL" record --sampler "$1" -d 0.5 -p "$SERVER" -o p.folded
+    assert_share p.folded ';start_thread;(long|short)_lived;spin' ';spin' 100
+    assert_true "$(weight p.folded long_lived) > 0 && $(weight p.folded short_lived) > 0"
+    # Its threads take turns, so a thread that was counted twice would show.
+    assert_true "$(weight p.folded) < 600"
+    kill -0 "$SERVER"
+}
+
+@test "eBPF samples a process's present and future threads, though its file is gone" {
+    check_process bpf
+}
+
+@test "the stream samples a process's present and future threads, though its file is gone" {
+    check_process stream
+}
+
+@test "the recording of a process ends when it does" {
+    need_sampler stream
+    start_server
+    "$UNSPOOL" record -p "$SERVER" -o p.folded 3>&- &
+    local pid=$!
+    wait_until is_sampling "$pid"
+    end_server
+    wait "$pid"
+    [[ -f p.folded ]]
+}
+
+@test "kernel frames lie on top of the user's" {
+    need_root
+    local sampler
+    for sampler in stream bpf; do
+        need_sampler "$sampler"
+        "$UNSPOOL" record --sampler "$sampler" -o p.folded -- "$WORKLOAD" syscalls 0.15
+        assert_share p.folded ';main;read_zeros;([^;]*read;)+.*sys_read_.k.;(.*;)?read_zero_.k.' '' 80
+    done
+}
+
+@test "a cgroup is sampled, and nothing outside it" {
+    need_root
+    local mount
+    mount=$(findmnt -n -f -t cgroup2 -o TARGET) || skip "needs cgroup v2"
+    mkdir "$mount/unspool-test-$$" || skip "cannot make a cgroup"
+    CGROUP=$mount/unspool-test-$$
+    # shellcheck disable=SC2016
+    start_server sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$CGROUP"
+    local sampler
+    for sampler in stream bpf; do
+        need_sampler "$sampler"
+        "$UNSPOOL" record --sampler "$sampler" --wall -d 0.3 --cgroup "/unspool-test-$$" -o p.folded -o p.pb.gz
+        assert_share p.folded '^workload;' '' 100
+        assert_share p.folded ';start_thread;(long|short)_lived;spin' ';spin' 100
+        zgrep -aq "/unspool-test-$$" p.pb.gz
+    done
+    assert_true "$(weight p.folded stays_blocked) >= 300000"
+}
+
+@test "a process in a container is read through its own root" {
+    need_root
+    unshare --mount --pid --fork true || skip "cannot make namespaces"
+    mkdir root
+    gcc -O2 -static -pthread -fno-ipa-icf -o inside "$FIXTURES/record/workload.c" 2>/dev/null
+    local sampler
+    for sampler in stream bpf; do
+        need_sampler "$sampler"
+        # Outside, that path is another program.
+        "$UNSPOOL" record --sampler "$sampler" -o p.folded -- unshare --mount --pid --fork sh -c \
+            'mount -t tmpfs none root && mkdir root/bin && cp inside root/bin/sh && exec chroot root /bin/sh spin 0.3'
+        assert_share p.folded '^sh;_start;.*;main;descend;spin;count_to' ';count_to' 100
+    done
+}
+
+@test "eBPF works from inside a pid namespace" {
+    need_sampler bpf
+    unshare --mount --pid --fork true || skip "cannot make namespaces"
+    unshare --mount --pid --fork --mount-proc "$UNSPOOL" record --sampler bpf -o p.folded -- \
+        unshare --pid --fork "$WORKLOAD" spin 0.3 2>said
+    assert_share p.folded '^workload;_start;.*;main;descend;spin' ';spin' 100
+    assert_matches "$(<said)" 'walked in the kernel'
+}
+
+# While we are stopped, the rings overflow.
+check_losses() {
+    need_sampler "$1"
+    local samples lost
+    "$UNSPOOL" record --sampler "$1" -F 4000 -o p.folded -- sh -c \
+        "kill -STOP \$PPID; '$WORKLOAD' spin 0.4 500; kill -CONT \$PPID" 2>said
+    read -r samples _ lost _ < <(summary_figures <said)
+    assert_true "$lost > 0 && $samples + $lost >= 1600 * 0.9 && $samples + $lost <= 1600 * 1.3"
+    assert_equal "$(weight p.folded)" "$samples"
+}
+
+@test "eBPF counts every sample that it loses" {
+    check_losses bpf
+}
+
+@test "the stream counts every sample that it loses" {
+    check_losses stream
+}
