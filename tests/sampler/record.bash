@@ -12,7 +12,7 @@ build_workload() {
 # need_sampler NAME [OPTION...]: skips unless the kernel lets this user have it.
 need_sampler() {
     local said
-    said=$("$UNSPOOL" record --sampler "$@" -o /dev/null --format folded -- true 2>&1) && return
+    said=$("$UNSPOOL" record --sampler "$@" -o "$BATS_TEST_TMPDIR/probe.folded" -- true 2>&1) && return
     [[ $said =~ needs\ root|paranoid|seccomp|UNSPOOL_BPF|Linux\ 6|btf ]] || fail "$said" || return
     skip "${said#unspool: }"
 }
@@ -62,7 +62,7 @@ is_sampling() {
 start_server() {
     "$@" "$WORKLOAD" server >ready 3>&- &
     SERVER=$!
-    wait_until grep -q ready ready
+    wait_until grep -qs ready ready
 }
 
 end_server() {
