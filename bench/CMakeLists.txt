@@ -1,5 +1,6 @@
 # The programs that the benchmarks run. scripts/bench builds them; a plain build does not.
 
+find_package(PkgConfig REQUIRED)
 add_custom_target(benchmarks)
 
 # unspool_bench(NAME SOURCE...): builds bench/NAME in the build folder, as the target bench_NAME.

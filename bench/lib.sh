@@ -30,8 +30,9 @@ row() {
     printf '| %-58s | %12s | %-32s | %7s | %-10s | %-6s |\n' "$@"
 }
 
+# verdict CONDITION
 verdict() {
-    if awk "BEGIN { exit !($1) }"; then echo met; else echo MISSED; fi
+    if awk "BEGIN { exit !($*) }"; then echo met; else echo MISSED; fi
 }
 
 # versus WHAT UNIT OURS PEER_NAME PEER [TARGET]: two costs. The target is the least PEER / OURS.
@@ -39,14 +40,14 @@ versus() {
     local ratio target='' result=''
     ratio=$(calc "$5 / $3")
     if (($# > 5)); then
-        target=">= ${6}x" result=$(verdict "$ratio >= $6")
+        target=">= ${6}x" result=$(verdict "$ratio" '>=' "$6")
     fi
     row "$1" "$(figure "$3") $2" "$4 $(figure "$5") $2" "$(printf %.2fx "$ratio")" "$target" "$result"
 }
 
 # bound WHAT UNIT OURS '<='|'>=' LIMIT: a target with no peer.
 bound() {
-    row "$1" "$(figure "$3") $2" '' '' "$4 $5" "$(verdict "$3 $4 $5")"
+    row "$1" "$(figure "$3") $2" '' '' "$4 $5" "$(verdict "$3" "$4" "$5")"
 }
 
 # not_run WHAT WHY

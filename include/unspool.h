@@ -9,6 +9,8 @@
 #define UNSPOOL_H
 
 #include <unspool/base.h>
+#include <unspool/report.h>
+#include <unspool/trace.h>
 
 /* Stores up to `size` return addresses, innermost first, and returns how many. As with
  * backtrace(3), frames[0] lies in the caller, and the walk passes through signal frames. */

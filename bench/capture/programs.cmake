@@ -1,0 +1,23 @@
+pkg_check_modules(LIBUNWIND IMPORTED_TARGET libunwind)
+if(NOT LIBUNWIND_FOUND)
+  return()
+endif()
+
+# capture_program(NAME LIBRARY FLAG...): stacks.c, linked with a libunspool.
+function(capture_program name library)
+  unspool_bench(${name} capture/stacks.c capture/chain.c capture/methods.c)
+  target_compile_options(bench_${name} PRIVATE ${ARGN})
+  target_link_libraries(bench_${name} PRIVATE ${library} PkgConfig::LIBUNWIND)
+endfunction()
+
+capture_program(stacks unspool_static -fomit-frame-pointer)
+capture_program(stacks_fp unspool_static -fno-omit-frame-pointer)
+capture_program(stacks_shared unspool_shared -fomit-frame-pointer)
+capture_program(stacks_shared_fp unspool_shared -fno-omit-frame-pointer)
+
+add_library(bench_chain MODULE EXCLUDE_FROM_ALL capture/chain.c)
+add_library(bench_malloc_hook MODULE EXCLUDE_FROM_ALL capture/malloc_hook.c capture/methods.c)
+target_link_libraries(bench_malloc_hook PRIVATE unspool_shared PkgConfig::LIBUNWIND)
+set_target_properties(bench_chain bench_malloc_hook PROPERTIES
+                      PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(benchmarks bench_chain bench_malloc_hook)

@@ -1,0 +1,2 @@
+unspool_bench(compile_table tables/compile.c)
+target_link_libraries(bench_compile_table PRIVATE unspool_static)
