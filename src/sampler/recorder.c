@@ -235,6 +235,13 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
     return kept;
 }
 
+/* A signal trampoline is returned to but calls nothing, so the byte before it is not its own. */
+static uint64_t word_to_name(const struct walked_stack *stack, size_t index)
+{
+    return stack->frames[index] |
+           (index + 1 < stack->depth ? stack->frames[index + 1] & FRAME_INTERRUPTED : 0);
+}
+
 static void push_user(struct recorder *recorder, struct layout *layout, const struct sample *sample)
 {
     const struct walked_stack *native = &recorder->walked;
@@ -254,7 +261,8 @@ static void push_user(struct recorder *recorder, struct layout *layout, const st
                               merged[i].file, merged[i].line);
         else
             stacks_push_user(recorder->stacks, layout,
-                             native->frames[merged ? merged[i].native_index : i], sample->time_ns);
+                             word_to_name(native, merged ? merged[i].native_index : i),
+                             sample->time_ns);
     }
 }
 

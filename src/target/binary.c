@@ -31,6 +31,12 @@ static void replace_lost_page(int number, siginfo_t *info, void *context)
     }
 }
 
+void binary_survive_shrinking(void)
+{
+    sigaction(SIGBUS,
+              &(struct sigaction){.sa_sigaction = replace_lost_page, .sa_flags = SA_SIGINFO}, NULL);
+}
+
 struct binary *binary_ref(struct binary *binary)
 {
     if (binary)
@@ -70,8 +76,7 @@ static struct binary *from_mapping(const char *path, void *data, size_t size, GE
 
 struct binary *binary_from_fd(const char *path, int fd, GError **error)
 {
-    sigaction(SIGBUS,
-              &(struct sigaction){.sa_sigaction = replace_lost_page, .sa_flags = SA_SIGINFO}, NULL);
+    binary_survive_shrinking();
     struct stat status = {0};
     void *data = fstat(fd, &status) == 0 ? mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
                                          : MAP_FAILED;

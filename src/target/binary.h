@@ -27,6 +27,9 @@ struct binary {
     unsigned references;
 };
 
+/* Makes invariant 3 hold for every file that this process maps. Opening a binary calls it. */
+void binary_survive_shrinking(void);
+
 /* Binaries are reference-counted. Both accept NULL. */
 struct binary *binary_ref(struct binary *binary);
 void binary_unref(struct binary *binary);

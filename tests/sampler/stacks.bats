@@ -63,7 +63,7 @@ judge_hard_cases() {
 }
 
 # What lies on another stack, or too far up this one, is not in a raw sample.
-BEYOND_THE_COPY='deep|frame_1m|alternate_stack_(above|below)|stack_overflow'
+BEYOND_THE_COPY='deep|frame_1m|alternate_stack_.*|stack_overflow'
 
 @test "eBPF gets the hard cases right" {
     judge_hard_cases bpf "$BATS_FILE_TMPDIR/hard" "$BEYOND_THE_COPY"

@@ -68,7 +68,7 @@ check_shares() {
     start_server
     wait_until sh -c "grep -qs pause /proc/$SERVER/task/*/wchan"
     "$UNSPOOL" record --off-cpu -d 0.3 -p "$SERVER" -o p.folded
-    assert_share p.folded ';start_thread;stays_blocked;[^;]*pause;.*schedule_.k.' 'stays_blocked' 100
+    assert_share p.folded ';start_thread;stays_blocked;[^;]*pause;.*sys_pause_.k.' 'stays_blocked' 100
     assert_true "$(weight p.folded stays_blocked) >= 300000"
     assert_whole p.folded 99
 }

@@ -61,6 +61,7 @@ struct bpf_sample {
     uint64_t time_ns;
     uint64_t identity, generation;
     uint64_t stack_address;
+    uint64_t unknown_pc; /* where the walk stopped, which a copy of the stack may not reach */
     uint32_t pid, tid;
     uint32_t serial; /* 0 if the process had no entry */
     uint32_t kernel_depth, depth, stack_size, interpreter_size;

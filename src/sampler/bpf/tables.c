@@ -126,8 +126,10 @@ void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sampl
                        struct layout *layout, const struct walked_stack *stack)
 {
     const struct mapping *previous = NULL;
-    for (size_t i = 0; i < stack->depth; i++) {
-        const struct mapping *mapping = layout_find(layout, frame_word_lookup_pc(stack->frames[i]));
+    for (size_t i = 0; i <= stack->depth; i++) {
+        uint64_t pc =
+            i < stack->depth ? frame_word_lookup_pc(stack->frames[i]) : sample->unknown_pc;
+        const struct mapping *mapping = layout_find(layout, pc);
         if (mapping && mapping != previous && mapping->binary)
             load_table(tables, mapping->binary);
         previous = mapping;

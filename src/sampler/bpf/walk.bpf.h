@@ -112,8 +112,10 @@ static __always_inline bool find_rule(struct scratch *scratch)
         scratch->rule = cached->rule;
         return true;
     }
-    if (!look_up_rule(pc))
+    if (!look_up_rule(pc)) {
+        scratch->sample.unknown_pc = pc;
         return false;
+    }
     *cached = (struct cached_rule){pc, scratch->sample.serial, scratch->rule};
     return true;
 }
