@@ -9,7 +9,7 @@
 #include "symbols/spans.h"
 #include "symbols/tables.h"
 
-enum { JUMP_INDIRECT = 0x25ff, JUMP_RELATIVE = 0xe9, PUSH_IMMEDIATE = 0x68 };
+enum { JUMP_INDIRECT = 0x25ff, JUMP_NEAR = 0xe9, JUMP_SHORT = 0xeb, PUSH_IMMEDIATE = 0x68 };
 #define ENDBR64 0xfa1e0ff3U
 #define BTI_C   0xd503245fU
 
@@ -126,6 +126,17 @@ static bool is_vdso(const struct elf *elf, const struct elf_symbols *symbols)
     return name && strcmp(name, "linux-vdso.so.1") == 0;
 }
 
+/* Where the x86-64 function at `address` jumps at once, or 0. */
+static uint64_t jump_target(const struct elf *elf, uint64_t address)
+{
+    struct bytes code = usp_elf_bytes_at(elf, address);
+    size_t at = word_at(code, 0) == ENDBR64 ? 4 : 0;
+    uint32_t word = word_at(code, at);
+    if ((uint8_t)word == JUMP_SHORT)
+        return address + at + 2 + (int8_t)(word >> 8);
+    return (uint8_t)word == JUMP_NEAR ? address + at + 5 + (int32_t)word_at(code, at + 1) : 0;
+}
+
 /* In many kernels, a function that the vDSO exports is one jump to a body that has no symbol. */
 static void name_vdso_bodies(struct tables *tables, const struct elf *elf, struct name_table *out)
 {
@@ -134,11 +145,8 @@ static void name_vdso_bodies(struct tables *tables, const struct elf *elf, struc
     struct functions functions;
     usp_functions_open(&functions, elf);
     for (size_t i = 0; i < BUFFER_COUNT(*exported, *exports); i++) {
-        struct bytes code = usp_elf_bytes_at(elf, exports[i].start);
-        size_t at = word_at(code, 0) == ENDBR64 ? 4 : 0;
-        uint64_t body = exports[i].start + at + 5 + (int32_t)word_at(code, at + 1), start, end;
-        if ((uint8_t)word_at(code, at) == JUMP_RELATIVE &&
-            usp_functions_find(&functions, body, &start, &end) && start == body)
+        uint64_t body = jump_target(elf, exports[i].start), start, end;
+        if (body && usp_functions_find(&functions, body, &start, &end) && start == body)
             usp_name_table_add(out, (struct named_range){start, end, exports[i].name, false});
     }
     usp_functions_close(&functions);
