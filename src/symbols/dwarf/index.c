@@ -7,7 +7,7 @@ enum { BYTES_WORTH_CACHING = 16 << 10 };
 struct unit {
     const struct unit_index *_Atomic ready;
     struct unit_index *owned; /* `ready`, unless that is in the cache */
-    bool is_whole, is_wanted;
+    bool has_code, is_wanted, is_whole;
 };
 
 struct dwarf_index {
@@ -20,7 +20,9 @@ struct dwarf_index {
 
     pthread_mutex_t lock; /* held while making units ready */
     struct dwarf_reader *reader;
-    uint32_t *jobs; /* room for the number of every unit */
+    bool has_saved_sections;
+    uint64_t unwanted_bytes; /* of the units with code that nobody has asked for yet */
+    uint32_t *jobs;          /* room for the number of every unit */
 };
 
 static void open_cache(struct dwarf_index *index)
@@ -50,7 +52,24 @@ static bool build_directory(struct dwarf_index *index)
     if (index->directory_block.failed || !usp_directory_view(&index->directory, block.bytes))
         return false;
     usp_cache_put(&index->cache, slot_count(index), &block, is_whole);
-    usp_reader_save_sections(index->reader, slot_count(index));
+    return true;
+}
+
+static bool list_units(struct dwarf_index *index)
+{
+    const struct directory *directory = &index->directory;
+    index->units = calloc(directory->count + 1, sizeof *index->units);
+    index->jobs = calloc(directory->count + 1, sizeof *index->jobs);
+    if (!index->units || !index->jobs)
+        return false;
+    const struct edge *edges = (const struct edge *)directory->edges.data;
+    for (size_t i = 0; i < directory->edges.size / sizeof *edges; i++) {
+        uint32_t number = edges[i].value;
+        if (number < directory->count && !index->units[number].has_code) {
+            index->units[number].has_code = true;
+            index->unwanted_bytes += directory->units[number].size;
+        }
+    }
     return true;
 }
 
@@ -65,8 +84,7 @@ struct dwarf_index *usp_index_open(const struct dwarf_origin *origin)
     open_cache(index);
     if ((usp_directory_view(&index->directory, usp_cache_get(&index->cache, SLOT_DIRECTORY)) ||
          build_directory(index)) &&
-        (index->units = calloc(index->directory.count + 1, sizeof *index->units)) &&
-        (index->jobs = calloc(index->directory.count + 1, sizeof *index->jobs)))
+        list_units(index))
         return index;
     usp_index_close(index);
     return NULL;
@@ -120,11 +138,13 @@ static int largest_first(const void *left, const void *right, void *context)
 
 static void read_units(struct dwarf_index *index, size_t count)
 {
-    if (!index->reader) {
+    if (!index->reader)
         index->reader = usp_reader_open(&index->origin, &index->supplement, &index->cache);
-        if (!index->reader)
-            return;
+    if (!index->reader)
+        return;
+    if (index->unwanted_bytes && !index->has_saved_sections) {
         usp_reader_save_sections(index->reader, slot_count(index));
+        index->has_saved_sections = true;
     }
     qsort_r(index->jobs, count, sizeof *index->jobs, largest_first, (void *)index->directory.units);
     usp_parallel(count, index->origin.workers, read_unit, index);
@@ -148,16 +168,27 @@ static struct unit *unit_at(const struct dwarf_index *index, uint64_t address)
     return number < index->directory.count ? &index->units[number] : NULL;
 }
 
+static void want(struct dwarf_index *index, struct unit *unit, size_t *count)
+{
+    if (!unit || !unit->has_code || unit->is_wanted)
+        return;
+    unit->is_wanted = true;
+    index->jobs[(*count)++] = unit - index->units;
+    index->unwanted_bytes -= index->directory.units[unit - index->units].size;
+}
+
 void usp_index_prepare(struct dwarf_index *index, const uint64_t *addresses, size_t count)
 {
     pthread_mutex_lock(&index->lock);
     size_t wanted = 0, missing = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct unit *unit = unit_at(index, addresses[i]);
-        if (unit && !unit->is_wanted) {
-            unit->is_wanted = true;
-            index->jobs[wanted++] = unit - index->units;
-        }
+    uint64_t unwanted_before = index->unwanted_bytes;
+    /* Once the rest would add under a third to the work, take it too. The cached index is then
+     * complete, so that no later run needs the sections. */
+    for (size_t i = 0; i < count && index->unwanted_bytes; i++) {
+        want(index, unit_at(index, addresses[i]), &wanted);
+        if (index->cache.path && index->unwanted_bytes < unwanted_before / 4)
+            for (size_t number = 0; number < index->directory.count; number++)
+                want(index, &index->units[number], &wanted);
     }
     if (index->cache.found.size)
         usp_parallel(wanted, index->origin.workers, fetch_unit, index);

@@ -97,7 +97,7 @@ void usp_reader_save_sections(const struct dwarf_reader *reader, uint32_t slot_c
         }
     }
     /* Indexes save more time for their size, so leave room for them. */
-    if (size <= reader->cache->limit / 4)
+    if (size <= reader->cache->limit / 2)
         usp_cache_put(reader->cache, slot_count, blocks, count);
 }
 
