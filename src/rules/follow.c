@@ -7,15 +7,19 @@
  * 3. Nothing is kept per branch but two bits, so a dead end means starting again. Each branch goes
  *    the other way each time that it is met, which in time takes every edge.
  */
+#include <stdlib.h>
+
 #include "rules/follow_state.h"
 
 enum {
     STACK_ALIGNMENT = 16,
     BRANCH_BITS = 1024,
-    STEPS_PER_SEARCH = 4096,
+    STEPS_PER_SEARCH = 2048,
     STALE_BRANCHES = 64,      /* met in a row with none that is new: all have been seen */
-    MAX_FUNCTION_HEAD = 4096, /* how far back a function's start is looked for */
-    START_CANDIDATES = 24,
+    MAX_FUNCTION_HEAD = 2048, /* how far back a function's start is looked for */
+    START_CANDIDATES = 4,
+    MAX_CALLS_FROM_START = 4, /* each may be one that never returns */
+    FAR_JUMP = 2048,
     ENTRY_STUB_SIZE = 128,
 };
 
@@ -30,6 +34,8 @@ struct search {
     struct instruction instruction;
     size_t last, next;
     struct origin sp_at_call;
+    unsigned calls;
+    size_t after_call; /* the last one's return address */
 };
 
 static void begin_search(struct search *search)
@@ -46,6 +52,7 @@ static bool begin_path(struct search *search, size_t start)
     usp_follow_reset(&search->state);
     search->next = start;
     search->sp_at_call.kind = ORIGIN_UNKNOWN;
+    search->calls = 0;
     search->stale_branches += STALE_BRANCHES / 8;
     return search->steps_left && search->stale_branches <= STALE_BRANCHES;
 }
@@ -63,23 +70,6 @@ static bool takes_branch(struct search *search)
     return taken;
 }
 
-/* Runs one instruction. False at a dead end. */
-static bool advance(struct search *search)
-{
-    struct instruction *instruction = &search->instruction;
-    if (!search->steps_left)
-        return false;
-    search->steps_left--;
-    search->last = search->next;
-    if (!search->isa->decode(search->code, search->last, instruction) ||
-        !usp_follow_apply(&search->state, search->isa->arch, instruction))
-        return false;
-    bool jumps = instruction->flow == FLOW_JUMP ||
-                 (instruction->flow == FLOW_BRANCH && takes_branch(search));
-    search->next += jumps ? (size_t)instruction->target : instruction->length;
-    return instruction->flow != FLOW_TRAP && instruction->flow != FLOW_COMPUTED;
-}
-
 static struct origin current_sp(const struct search *search)
 {
     return search->state.registers[search->isa->arch->sp];
@@ -87,12 +77,71 @@ static struct origin current_sp(const struct search *search)
 
 /* sp is aligned at every call, and so again once a return has popped its address. Code that is
  * entered by falling out of a call that never returns is off by that one word. */
-static bool aligned_like_last_call(struct search *search)
+static bool aligned_like_last_call(const struct search *search)
 {
     struct origin before = search->sp_at_call, sp = current_sp(search);
-    search->sp_at_call = sp;
     return before.kind != ORIGIN_SUM || sp.kind != ORIGIN_SUM || before.base != sp.base ||
            ((int64_t)sp.offset - before.offset) % STACK_ALIGNMENT == 0;
+}
+
+static bool link_is_lost(const struct search *search)
+{
+    return search->state.registers[search->isa->arch->ra].kind == ORIGIN_UNKNOWN;
+}
+
+/* Compilers gather the cold blocks of many functions far from the rest, and most end in a call
+ * that never returns. Only a jump straight after the call is sure to be of the same block. */
+static bool may_be_others_cold_block(const struct search *search)
+{
+    const struct instruction *jump = &search->instruction;
+    bool has_frame = search->isa->call_push ? aligned_like_last_call(search) : link_is_lost(search);
+    bool ends_block = jump->flow == FLOW_JUMP && search->last == search->after_call;
+    return search->calls && has_frame && !ends_block && llabs(jump->target) > FAR_JUMP;
+}
+
+/* Only the next function's prologue would save a link register that a call has just spoiled. */
+static bool saves_lost_link(const struct search *search)
+{
+    const struct instruction *instruction = &search->instruction;
+    for (size_t i = 0; i < instruction->move_count; i++)
+        if (instruction->moves[i].kind == MOVE_STORE &&
+            instruction->moves[i].reg == search->isa->arch->ra && link_is_lost(search))
+            return true;
+    return false;
+}
+
+static void note_call(struct search *search)
+{
+    search->sp_at_call = current_sp(search);
+    search->after_call = search->next;
+    search->calls++;
+}
+
+enum progress { GOES_ON, RETURNS, DEAD_END, BREAKS_ABI };
+
+/* Runs one instruction. */
+static enum progress advance(struct search *search)
+{
+    struct instruction *instruction = &search->instruction;
+    if (!search->steps_left)
+        return DEAD_END;
+    search->steps_left--;
+    search->last = search->next;
+    if (!search->isa->decode(search->code, search->last, instruction) ||
+        !usp_follow_apply(&search->state, search->isa->arch, instruction))
+        return DEAD_END;
+    enum flow flow = instruction->flow;
+    bool jumps = flow == FLOW_JUMP || (flow == FLOW_BRANCH && takes_branch(search));
+    search->next += jumps ? (size_t)instruction->target : instruction->length;
+
+    if (flow == FLOW_TRAP || flow == FLOW_COMPUTED || (jumps && may_be_others_cold_block(search)))
+        return DEAD_END;
+    if (((flow == FLOW_CALL || flow == FLOW_RETURN) && !aligned_like_last_call(search)) ||
+        saves_lost_link(search))
+        return BREAKS_ABI;
+    if (flow == FLOW_CALL)
+        note_call(search);
+    return flow == FLOW_RETURN ? RETURNS : GOES_ON;
 }
 
 static bool read_return(const struct search *search, bool interrupted, struct row *row)
@@ -105,16 +154,11 @@ static bool read_return(const struct search *search, bool interrupted, struct ro
 
 static bool path_returns(struct search *search, bool cross_calls)
 {
-    while (advance(search)) {
-        enum flow flow = search->instruction.flow;
-        if (flow == FLOW_CALL && !cross_calls)
-            return false;
-        if ((flow == FLOW_CALL || flow == FLOW_RETURN) && !aligned_like_last_call(search))
-            return false;
-        if (flow == FLOW_RETURN)
-            return true;
-    }
-    return false;
+    enum progress progress;
+    while ((progress = advance(search)) == GOES_ON)
+        if (search->instruction.flow == FLOW_CALL && !cross_calls)
+            break;
+    return progress == RETURNS;
 }
 
 static bool follow_to_return(struct search *search, const struct code_point *point,
@@ -124,7 +168,7 @@ static bool follow_to_return(struct search *search, const struct code_point *poi
     for (begin_search(search); begin_path(search, point->offset);) {
         if (!point->interrupted) {
             usp_follow_apply(&search->state, search->isa->arch, &call);
-            search->sp_at_call = current_sp(search);
+            note_call(search);
         }
         if (path_returns(search, cross_calls) && read_return(search, point->interrupted, row))
             return true;
@@ -134,84 +178,83 @@ static bool follow_to_return(struct search *search, const struct code_point *poi
 
 enum start_verdict { START_UNPROVEN, START_REFUTED, START_PROVEN };
 
-/* Follows one path from a supposed start of a function, through the point and on to a call. */
+/* Follows one path from a supposed start of a function, through the point (if any) and on to a
+ * call. */
 static enum start_verdict path_from_start(struct search *search, const struct code_point *point,
                                           struct row *row)
 {
-    bool arrived = false, has_called = false, has_saved = false;
-    search->sp_at_call = origin_sum(search->isa->arch->sp, search->isa->call_push);
-    while (advance(search)) {
-        enum flow flow = search->instruction.flow;
-        bool leaves = flow == FLOW_CALL || flow == FLOW_RETURN;
-        bool balanced = flow != FLOW_RETURN ||
-                        origin_equal(current_sp(search),
-                                     origin_sum(search->isa->arch->sp, search->isa->call_push));
-        if (!usp_follow_keeps_abi(&search->state, search->isa->arch) || !balanced ||
-            (leaves && !aligned_like_last_call(search)))
+    const struct instruction_set *isa = search->isa;
+    const struct origin callers_sp = origin_sum(isa->arch->sp, isa->call_push);
+    unsigned calls_allowed = point ? MAX_CALLS_FROM_START : 1;
+    bool arrived = false;
+    search->sp_at_call = callers_sp;
+    enum progress progress = GOES_ON;
+    while (progress == GOES_ON && search->calls < calls_allowed) {
+        bool has_called = search->calls;
+        progress = advance(search);
+        if (progress == BREAKS_ABI ||
+            (progress == RETURNS ? !origin_equal(current_sp(search), callers_sp)
+                                 : !usp_follow_keeps_abi(&search->state, isa->arch)))
             return has_called ? START_UNPROVEN : START_REFUTED;
-        if (flow == FLOW_RETURN)
-            break;
-        has_called |= flow == FLOW_CALL;
-        has_saved |= search->state.slot_count > 0;
-        if (!arrived && search->next == point->offset && (point->interrupted || flow == FLOW_CALL))
-            arrived = usp_follow_row_at_end(&search->state, search->isa, row);
-        if (arrived && has_called)
-            break;
+        if (progress == GOES_ON && !arrived && point && search->next == point->offset &&
+            (point->interrupted || search->instruction.flow == FLOW_CALL)) {
+            arrived = usp_follow_row_at_end(&search->state, isa, row);
+            calls_allowed = search->calls + point->interrupted;
+        }
     }
-    return arrived && (has_called || has_saved) ? START_PROVEN : START_UNPROVEN;
+    /* A dead end checks nothing, so past a call it has to be a tail call. */
+    bool in_doubt = progress == DEAD_END && search->calls &&
+                    !origin_is_first(current_sp(search), isa->arch->sp);
+    bool has_frame = search->calls || search->state.slot_count;
+    return (arrived || !point) && has_frame && !in_doubt ? START_PROVEN : START_UNPROVEN;
 }
 
-/* Whether some instruction that ends at `offset` has one of the `flows`, a bit each. */
-static bool preceded_by(const struct instruction_set *isa, struct bytes code, size_t offset,
-                        unsigned flows)
+static bool try_start(struct search *search, size_t start, const struct code_point *point,
+                      struct row *row)
 {
-    for (size_t length = isa->min_length; length <= isa->max_length; length += isa->min_length) {
-        struct instruction before;
-        if (isa->decode(bytes_slice(code, offset - length, length), 0, &before) &&
-            before.length == length && (flows >> before.flow & 1))
-            return true;
-    }
-    return false;
+    enum start_verdict verdict = START_UNPROVEN;
+    for (begin_search(search); verdict == START_UNPROVEN && begin_path(search, start);)
+        verdict = path_from_start(search, point, row);
+    return verdict == START_PROVEN;
 }
 
-static bool may_start_function(const struct search *search, size_t offset)
+/* Leaves in `starts` the nearest places before the point that nothing falls into and that open a
+ * frame, nearest first. x86 decoding falls into step within a few instructions. */
+static void find_starts(struct search *search, size_t end, size_t starts[START_CANDIDATES])
 {
-    struct instruction first;
-    if (!search->isa->decode(search->code, offset, &first) || first.flow == FLOW_PADDING)
-        return false;
-    bool opens_frame = first.move_count && first.moves[0].base == search->isa->arch->sp &&
-                       first.moves[0].offset < 0;
-    bool aligned = (uintptr_t)(search->code.data + offset) % STACK_ALIGNMENT == 0;
-    return (opens_frame || aligned) &&
-           (offset == 0 ||
-            preceded_by(search->isa, search->code, offset, ~(1U << FLOW_NEXT | 1U << FLOW_BRANCH)));
+    const struct instruction_set *isa = search->isa;
+    bool at_boundary = end <= MAX_FUNCTION_HEAD;
+    size_t offset = at_boundary ? 0 : end - MAX_FUNCTION_HEAD;
+    while (offset < end) {
+        struct instruction instruction;
+        if (!isa->decode(search->code, offset, &instruction))
+            instruction = (struct instruction){.length = isa->min_length};
+        if (instruction.flow != FLOW_PADDING) {
+            if (at_boundary && try_start(search, offset, NULL, NULL)) {
+                memmove(starts + 1, starts, (START_CANDIDATES - 1) * sizeof *starts);
+                starts[0] = offset;
+            }
+            at_boundary = instruction.flow != FLOW_NEXT && instruction.flow != FLOW_BRANCH;
+        }
+        offset += instruction.length;
+    }
 }
 
 static bool follow_from_start(struct search *search, const struct code_point *point,
                               struct row *row)
 {
-    unsigned candidates = 0;
-    for (size_t back = point->isa->min_length;
-         back <= MAX_FUNCTION_HEAD && back <= point->offset && candidates < START_CANDIDATES;
-         back += point->isa->min_length) {
-        size_t start = point->offset - back;
-        if (!may_start_function(search, start))
-            continue;
-        enum start_verdict verdict = START_UNPROVEN;
-        for (begin_search(search); verdict == START_UNPROVEN && begin_path(search, start);)
-            verdict = path_from_start(search, point, row);
-        if (verdict == START_PROVEN)
+    size_t starts[START_CANDIDATES];
+    memset(starts, 0xff, sizeof starts);
+    find_starts(search, point->offset, starts);
+    for (size_t i = 0; i < START_CANDIDATES && starts[i] != SIZE_MAX; i++)
+        if (try_start(search, starts[i], point, row))
             return true;
-        candidates += verdict == START_UNPROVEN;
-    }
     return false;
 }
 
 bool usp_follow(const struct code_point *point, struct row *row)
 {
-    struct search search;
-    search.isa = point->isa;
-    search.code = point->code;
+    struct search search = {.isa = point->isa, .code = point->code};
     return follow_to_return(&search, point, false, row) ||
            follow_to_return(&search, point, true, row) || follow_from_start(&search, point, row);
 }
@@ -219,9 +262,7 @@ bool usp_follow(const struct code_point *point, struct row *row)
 bool usp_follow_jit(const struct code_point *point, struct row *row)
 {
     const struct arch *arch = point->isa->arch;
-    struct search search;
-    search.isa = point->isa;
-    search.code = point->code;
+    struct search search = {.isa = point->isa, .code = point->code};
     if (follow_to_return(&search, point, false, row))
         return true;
 
@@ -241,7 +282,14 @@ bool usp_follow_jit(const struct code_point *point, struct row *row)
 
 bool usp_follows_call(const struct code_point *point)
 {
-    return preceded_by(point->isa, point->code, point->offset, 1U << FLOW_CALL);
+    const struct instruction_set *isa = point->isa;
+    for (size_t length = isa->min_length; length <= isa->max_length; length += isa->min_length) {
+        struct instruction before;
+        if (isa->decode(bytes_slice(point->code, point->offset - length, length), 0, &before) &&
+            before.length == length && before.flow == FLOW_CALL)
+            return true;
+    }
+    return false;
 }
 
 /* A stub runs straight into a call. The entry point that old linkers give to a library, the start

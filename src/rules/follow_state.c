@@ -70,9 +70,11 @@ static bool apply_store(struct follow_state *state, const struct arch *arch,
     struct origin value = move->reg == NO_REGISTER ? unknown : state->registers[move->reg];
     bool on_stack = address.base == state->registers[arch->sp].base;
     bool is_push = move->base == arch->sp && move->offset < 0;
-    bool is_precious = value.kind == ORIGIN_SUM &&
-                       (value.base == arch->sp ||
-                        (value.offset == 0 && callers_registers(arch) >> value.base & 1));
+    bool is_callers = callers_registers(arch) >> value.base & 1 && value.offset == 0;
+    /* After a tail call, the callee saves again what was just restored. */
+    bool is_restored = value.kind == ORIGIN_MEMORY && callers_registers(arch) >> move->reg & 1;
+    bool is_precious = move->reg == arch->ra || is_restored ||
+                       (value.kind == ORIGIN_SUM && (is_callers || value.base == arch->sp));
     return store(state, address, value, is_push || (on_stack && is_precious));
 }
 

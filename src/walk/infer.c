@@ -55,15 +55,14 @@ static bool infer_jit(struct walk *walk, struct row *row)
     return usp_follow_jit(&point, row);
 }
 
-static bool is_cloned_child(const struct walk *walk)
+static bool is_cloned_child(struct walk *walk)
 {
-    /* Only the walk's first frame is sure to have its scratch registers at hand. */
-    const struct registers *origin = walk->origin;
-    return origin && walk->frame.interrupted && register_known(origin, 0) &&
-           origin->value[walk->space->arch->pc] == walk->frame.pc && origin->value[0] == 0;
+    uint64_t result;
+    return walk->frame.interrupted && usp_walk_interrupted_register(walk, 0, &result) &&
+           result == 0;
 }
 
-static enum inference infer_in_binary(const struct walk *walk, struct row *row)
+static enum inference infer_in_binary(struct walk *walk, struct row *row)
 {
     struct code_point point;
     uint64_t start;
