@@ -3,10 +3,14 @@
 
 #include <libdeflate.h>
 #include <libiberty/demangle.h>
+#include <setjmp.h>
 #include <stdatomic.h>
 
 #include "image/names.h"
 #include "symbols/buffer.h"
+
+/* Back-references let a few hundred mangled bytes stand for terabytes. */
+enum { MAX_DEMANGLED = 1 << 20 };
 
 struct demangled {
     struct demangled *_Atomic children[4];
@@ -15,18 +19,28 @@ struct demangled {
     char text[]; /* empty if the name could not be demangled */
 };
 
-static void collect(const char *text, size_t length, void *out)
+struct output {
+    struct buffer text;
+    jmp_buf too_long;
+};
+
+static void collect(const char *text, size_t length, void *context)
 {
-    buffer_append(out, text, length);
+    struct output *out = context;
+    if (out->text.size > MAX_DEMANGLED || out->text.failed)
+        longjmp(out->too_long, 1);
+    buffer_append(&out->text, text, length);
 }
 
-/* The callback forms allocate nothing themselves, so they never exit for lack of memory. */
-static bool demangle_bare(const char *name, struct buffer *out)
+/* The callback forms work on the stack, so they can be left at any point and never exit. */
+static bool demangle_bare(const char *name, struct output *out)
 {
+    if (setjmp(out->too_long))
+        return false;
     /* Rust's older scheme is also valid C++, so Rust goes first. */
     if (rust_demangle_callback(name, DMGL_PARAMS | DMGL_ANSI, collect, out))
         return true;
-    out->size = 0;
+    out->text.size = 0;
     return cplus_demangle_v3_callback(name, DMGL_PARAMS | DMGL_ANSI, collect, out);
 }
 
@@ -36,13 +50,13 @@ char *usp_demangle(const char *name)
         return NULL;
     const char *suffix = strchrnul(name, '@'); /* "@plt", or a version */
     char *bare = strndup(name, suffix - name);
-    struct buffer out = {0};
+    struct output out = {0};
     bool done = bare && demangle_bare(bare, &out);
     free(bare);
-    buffer_append(&out, suffix, strlen(suffix) + 1);
-    if (!done || out.failed)
-        buffer_free(&out);
-    return out.data;
+    buffer_append(&out.text, suffix, strlen(suffix) + 1);
+    if (!done || out.text.failed)
+        buffer_free(&out.text);
+    return out.text.data;
 }
 
 static struct demangled *new_entry(const char *name, uint32_t hash)

@@ -122,3 +122,31 @@ assert_stubs_named() {
     assert_equal "$(nm -n pairs | awk '/first/ { print $1 }' | function_at pairs)" \
         'pairs::Pair<u8>::first <pairs::Pair<u8>>::first'
 }
+
+@test "a name that would demangle to terabytes stays mangled" {
+    name=_Z1f1AIiiE
+    for level in {0..9} {A..Z}; do
+        name+="S_IS${level}_S${level}_E"
+    done
+    echo "int $name(void) { return 0; }" | gcc -shared -xc -o library -
+    assert_equal "$(function_at library "$(address_of library "$name")")" "$name"
+}
+
+@test "a stripped Go program has names, lines and inlined calls" {
+    command -v go >/dev/null || skip "needs go"
+    cat >main.go <<'END'
+package main
+
+func inlined(values []int) int { return values[3] }
+
+//go:noinline
+func outer(values []int) int { return inlined(values) + 1 }
+
+func main() { println(outer(nil)) }
+END
+    GOCACHE=$BATS_TEST_TMPDIR/go go build -o full main.go
+    strip -o stripped full
+    all_addresses full | grep -A20 -x "$(address_of full main.outer)" |
+        "$UNSPOOL" symbolize -fipse stripped >answers
+    assert_matches "$(<answers)" 'main.inlined at main.go:3. \(inlined by\) main.outer at main.go:6'
+}
