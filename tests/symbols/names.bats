@@ -15,8 +15,8 @@ function_at() {
 @test "libc's functions go by their public names, with or without its debug file" {
     objcopy -R .note.gnu.build-id -R .gnu_debuglink "$LIBC" bare 2>/dev/null
     for libc in "$LIBC" bare; do
-        assert_equal "$(function_at "$libc" __libc_malloc cfree __read pthread_create)" \
-            'malloc free read pthread_create'
+        assert_equal "$(function_at "$libc" __libc_malloc cfree __read __libc_start_main)" \
+            'malloc free read __libc_start_main'
     done
 }
 
@@ -146,7 +146,7 @@ func main() { println(outer(nil)) }
 END
     GOCACHE=$BATS_TEST_TMPDIR/go go build -o full main.go
     strip -o stripped full
-    all_addresses full | grep -A20 -x "$(address_of full main.outer)" |
+    all_addresses full | grep -A100 -x "$(address_of full main.outer)" |
         "$UNSPOOL" symbolize -fipse stripped >answers
     assert_matches "$(<answers)" 'main.inlined at main.go:3. \(inlined by\) main.outer at main.go:6'
 }

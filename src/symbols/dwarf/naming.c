@@ -61,17 +61,18 @@ static struct bytes up_to(const char *text, const char *stops)
     return (struct bytes){(const uint8_t *)text, text ? strcspn(text, stops) : 0};
 }
 
-/* The symbol wins where it is the public alias (malloc, for __libc_malloc), or says more (gcc gives
- * local C++ functions no linkage name). Otherwise DWARF's name stays, since it goes with the lines
- * even where the linker folded functions. */
+/* The symbol wins over a library's internal name (malloc, for __libc_malloc), and where it says
+ * more (gcc gives local C++ functions no linkage name). Otherwise DWARF's name stays, since it goes
+ * with the lines even where the linker folded functions. */
 struct bytes usp_choose_name(const char *declared, const char *symbol, bool is_assembly)
 {
     if (!symbol)
         return up_to(declared, "");
     if (!declared || is_assembly)
         return up_to(symbol, "");
+    size_t underscores = usp_name_underscores(declared);
     if (!usp_name_is_mangled(symbol) &&
-        usp_name_underscores(symbol) >= usp_name_underscores(declared))
+        (!underscores || usp_name_underscores(symbol) > underscores))
         return up_to(declared, "");
     /* Leave out a compiler's ".isra.0". Rust's older scheme has dots of its own. */
     return up_to(symbol, strchr(symbol, '$') || strstr(symbol, "..") ? "" : ".");
