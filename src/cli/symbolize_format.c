@@ -35,7 +35,9 @@ static bool is_plain(const char *text, size_t length)
         }
         special |= (bytes < ' ') | (bytes == '"') | (bytes == '\\');
     }
-    return memcmp(&special, &(chunk){0}, sizeof special) == 0;
+    uint64_t halves[2];
+    memcpy(halves, &special, sizeof halves);
+    return !(halves[0] | halves[1]);
 }
 
 /* A control character in a name could forge an answer, or drive the terminal. */

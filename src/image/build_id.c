@@ -16,8 +16,8 @@ size_t usp_build_id_format(struct bytes id, char text[BUILD_ID_TEXT_SIZE])
 
 static int digit_value(char digit)
 {
-    const char *found = memchr(digits, digit >= 'A' && digit <= 'F' ? digit | 0x20 : digit, 16);
-    return found ? (int)(found - digits) : -1;
+    const char *found = strchr(digits, digit >= 'A' && digit <= 'F' ? digit | 0x20 : digit);
+    return found && digit ? (int)(found - digits) : -1;
 }
 
 struct bytes usp_build_id_parse(const char *text, size_t length, uint8_t buffer[BUILD_ID_MAX])

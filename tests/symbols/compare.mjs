@@ -32,7 +32,8 @@ const ours = output(unspool, ["symbolize", "--json", "-e", binary], addresses)
   .trimEnd()
   .split("\n")
   .map((line) => JSON.parse(line).frames)
-  .map((frames) => (frames.length ? frames : [{ linkage_name: null, file: null, line: 0, column: 0 }]));
+  .map((frames) => frames.map(({ linkage_name: name, ...place }) => ({ name, ...place })))
+  .map((frames) => (frames.length ? frames : [{ name: null, file: null, line: 0, column: 0 }]));
 const theirs = llvmChains(addresses);
 
 const withoutSuffix = (name) =>
@@ -79,24 +80,26 @@ function comparePlaces(our, their) {
 
 function kindsOf(index, sourceChain) {
   if (ours[index].length !== theirs[index].length) return [null];
+  const address = Number(addresses[index]);
   return ours[index].flatMap((our, depth) => [
-    compareNames(our.linkage_name, theirs[index][depth].name, sourceChain?.[depth]?.name, Number(addresses[index])),
+    compareNames(our.name, theirs[index][depth].name, sourceChain?.[depth]?.name, address),
     comparePlaces(our, theirs[index][depth]),
   ]);
 }
 
+// Where that leaves doubt, ask llvm for the names as the source has them.
 const doubtful = [...addresses.keys()].filter((index) => kindsOf(index).includes(null));
-const sourceChains = doubtful.length
-  ? llvmChains(doubtful.map((index) => addresses[index]), "--functions=short")
-  : [];
+const doubtfulAddresses = doubtful.map((index) => addresses[index]);
+const sourceChains = doubtful.length ? llvmChains(doubtfulAddresses, "--functions=short") : [];
 const sourceChainOf = new Map(doubtful.map((index, i) => [index, sourceChains[i]]));
 
+const show = (chain) => chain.map((at) => `${at.name} ${at.file}:${at.line}:${at.column}`);
 const counts = new Map();
 let unexplained = 0;
 for (const index of addresses.keys()) {
   const kinds = new Set(kindsOf(index, sourceChainOf.get(index)));
   if (kinds.has(null) && unexplained++ < 8)
-    console.log(addresses[index], JSON.stringify(ours[index].map((f) => [f.linkage_name, f.file, f.line, f.column])), JSON.stringify(theirs[index].map(Object.values)));
+    console.log(addresses[index], { ours: show(ours[index]), llvm: show(theirs[index]) });
   for (const kind of kinds) if (kind) counts.set(kind, (counts.get(kind) ?? 0) + 1);
 }
 for (const [kind, count] of counts) console.log(`${count}\t${kind}`);
