@@ -1,0 +1,2 @@
+unspool_bench(store_simulate store/simulate.c)
+target_link_libraries(bench_store_simulate PRIVATE layer_store)

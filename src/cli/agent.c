@@ -1,0 +1,254 @@
+/* unspool agent: samples without end, and stores a profile for each interval of the clock. */
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#include "cli/cli.h"
+#include "cli/store_options.h"
+#include "cli/targets.h"
+#include "sampler/launch.h"
+#include "store/clickhouse.h"
+#include "store/keeper.h"
+
+/* A prime, so that it keeps step with no timer in the target. */
+enum { DEFAULT_FREQUENCY = 19 };
+
+#define DEFAULT_KEEP_S      (30 * DAY)
+#define DEFAULT_STORE_BYTES (UINT64_C(2) << 30)
+#define DEFAULT_SPOOL_BYTES (UINT64_C(256) << 20)
+
+enum {
+    OPTION_INTERVAL = 0x100,
+    OPTION_KEEP,
+    OPTION_MAX_SIZE,
+    OPTION_SPOOL,
+    OPTION_METRICS,
+    OPTION_DEBUG_INFO,
+    OPTION_INIT,
+};
+
+struct arguments {
+    struct session_options session;
+    struct store_arguments store;
+    struct keeper_options keeper;
+    GPtrArray *labels;
+    bool init;
+};
+
+static const struct argp_option options[] = {
+    {NULL, 0, NULL, 0, "What to keep:", 4},
+    {"label", 'l', "KEY=VALUE", 0, "Give every profile this label. May be repeated", 0},
+    {"interval", OPTION_INTERVAL, "DURATION", 0, "Store a profile this often (default 1m)", 0},
+    {"debug-info", OPTION_DEBUG_INFO, NULL, 0,
+     "Read debug information too, for inlined calls and stripped programs. It takes more memory",
+     0},
+    {"keep", OPTION_KEEP, "DURATION", 0, "Delete older profiles from the file (default 30d)", 0},
+    {"max-size", OPTION_MAX_SIZE, "SIZE", 0,
+     "Delete the oldest when the file is larger (default 2G, or 256M for a spool)", 0},
+    {"spool", OPTION_SPOOL, "PATH", 0, "The file where profiles wait for the server", 0},
+    {"metrics", OPTION_METRICS, "FILE", 0, "Keep Prometheus metrics about the agent in FILE", 0},
+    {"init", OPTION_INIT, NULL, 0, "Only create the store. Do so for each server of a cluster", 0},
+    {0},
+};
+
+static bool has_label(const GPtrArray *labels, const char *key)
+{
+    for (size_t i = 0; i < labels->len; i++)
+        if (label_value(labels->pdata[i], key))
+            return true;
+    return false;
+}
+
+static void add_label(struct argp_state *state, GPtrArray *labels, const char *label)
+{
+    size_t key_length = strcspn(label, "=");
+    g_autofree char *key = g_strndup(label, key_length);
+    if (!is_label_key(label, key_length) || !label[key_length] || !label[key_length + 1])
+        argp_error(state,
+                   "--label takes KEY=VALUE, with a KEY of letters, digits and _.-/, not '%s'",
+                   label);
+    if (label_is_per_process(key))
+        argp_error(state, "the agent sets the label '%s' itself; choose another key", key);
+    if (has_label(labels, key))
+        argp_error(state, "the label '%s' is given twice", key);
+    g_ptr_array_add(labels, g_strdup(label));
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct arguments *arguments = state->input;
+    struct keeper_options *keeper = &arguments->keeper;
+    g_autoptr(GError) error = NULL;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &arguments->session;
+        state->child_inputs[1] = &arguments->store;
+        break;
+    case 'l':
+        add_label(state, arguments->labels, argument);
+        break;
+    case OPTION_INTERVAL:
+        if (parse_duration(argument, &keeper->interval_s, &error) && HOUR % keeper->interval_s)
+            argp_error(state, "--interval must divide an hour, as 10s and 5m do");
+        break;
+    case OPTION_KEEP:
+        parse_duration(argument, &keeper->retention.seconds, &error);
+        break;
+    case OPTION_MAX_SIZE:
+        parse_size(argument, &keeper->retention.bytes, &error);
+        break;
+    case OPTION_SPOOL:
+        keeper->spool = argument;
+        break;
+    case OPTION_METRICS:
+        keeper->metrics_path = argument;
+        break;
+    case OPTION_DEBUG_INFO:
+        arguments->session.symbols_only = false;
+        break;
+    case OPTION_INIT:
+        /* Nothing is sampled, but the shared options insist on a target. */
+        arguments->init = arguments->session.whole_system = true;
+        break;
+    case ARGP_KEY_END:
+        if (arguments->session.measure != MEASURE_CPU)
+            argp_error(state, "a store holds only CPU time; use `unspool record` for the rest");
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    if (error)
+        argp_error(state, "%s", error->message);
+    return 0;
+}
+
+static uint64_t new_run(void)
+{
+    return ((uint64_t)g_random_int() << 32 | g_random_int()) | UINT64_C(1) << 62;
+}
+
+/* `said` holds the notes that need no repeating. */
+static void say_new_notes(const struct profile *profile, GHashTable *said)
+{
+    for (size_t i = 0; i < profile->notes->len; i++) {
+        const char *note = profile_string(profile, g_array_index(profile->notes, uint32_t, i));
+        if (g_hash_table_size(said) < 100 && g_hash_table_add(said, g_strdup(note)))
+            cli_say("%s", note);
+    }
+}
+
+static void sample(struct session *session, struct keeper *keeper, int64_t interval_s)
+{
+    g_autoptr(GHashTable) said = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    struct batch_header header = {.run = new_run(), .end = g_get_real_time() / G_USEC_PER_SEC};
+    for (bool more = true; more;) {
+        header.time = header.end;
+        int64_t due_us = (header.time / interval_s + 1) * interval_s * G_USEC_PER_SEC;
+        int64_t span_us = CLAMP(due_us - g_get_real_time(), 0, 2 * interval_s * G_USEC_PER_SEC);
+        more = session_run(session, span_us * 1000);
+        /* To the nearest second, since the session's clock drifts from this one. */
+        int64_t now = (g_get_real_time() + G_USEC_PER_SEC / 2) / G_USEC_PER_SEC;
+        header.end = MAX(now, header.time);
+        header.next = more && now > header.time ? now : 0;
+
+        struct profile *profile = session_take_profile(session);
+        header.period_ns = profile->period;
+        say_new_notes(profile, said);
+        keeper_add(keeper, header, profile);
+        /* If the clock was set back, this run's times would come round again. */
+        if (!header.next)
+            header = (struct batch_header){.run = new_run(), .end = now};
+    }
+}
+
+static int fail(const GError *error)
+{
+    int status = cli_fail(error);
+    return error->domain == LAUNCH_ERROR ? error->code : status;
+}
+
+static int keep_sampling(const struct arguments *arguments)
+{
+    g_autoptr(GError) error = NULL;
+    struct keeper *keeper = keeper_new(&arguments->keeper, &error);
+    if (!keeper)
+        return fail(error);
+    struct session *session = session_start(&arguments->session, &error);
+    if (!session) {
+        keeper_finish(keeper, NULL);
+        return fail(error);
+    }
+    cli_say("sampling at %u Hz (%s sampler) into %s", arguments->session.frequency,
+            session_progress(session).sampler, arguments->store.location);
+    keeper_start(keeper);
+    sample(session, keeper, arguments->keeper.interval_s);
+    bool ok = keeper_finish(keeper, &error) && session_command_ran(session, &error);
+    int wait_status = session_wait(session);
+    session_free(session);
+    if (!ok)
+        return fail(error);
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+static int create_store(const struct store_options *store_options)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Store) store = store_open(store_options, STORE_WRITE, &error);
+    if (!store || (store_is_remote(store_options->location) &&
+                   !clickhouse_connect((struct clickhouse *)store, &error)))
+        return cli_fail(error);
+    cli_say("%s is ready", store_options->location);
+    return EXIT_SUCCESS;
+}
+
+static int agent(struct arguments *arguments)
+{
+    g_autoptr(GError) error = NULL;
+    if (!store_arguments_resolve(&arguments->store, &error))
+        return cli_fail(error);
+    if (arguments->init)
+        return create_store(&arguments->store.options);
+
+    /* Each server has its own spool, so that none is sent what was meant for another. */
+    const char *location = arguments->store.location;
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, location, -1);
+    g_autofree char *spool_name = g_strdup_printf("spool-%.12s.db", digest);
+    g_autofree char *spool = state_path(spool_name);
+    if (!has_label(arguments->labels, "host"))
+        g_ptr_array_add(arguments->labels, g_strconcat("host=", g_get_host_name(), NULL));
+    g_ptr_array_add(arguments->labels, NULL);
+
+    struct keeper_options *keeper = &arguments->keeper;
+    keeper->store = arguments->store.options;
+    keeper->labels = (char **)arguments->labels->pdata;
+    keeper->spool = keeper->spool ? keeper->spool : spool;
+    if (!keeper->retention.bytes)
+        keeper->retention.bytes =
+            store_is_remote(location) ? DEFAULT_SPOOL_BYTES : DEFAULT_STORE_BYTES;
+    return keep_sampling(arguments);
+}
+
+static int run(int argc, char **argv)
+{
+    static const struct argp_child children[] = {
+        {.argp = &targets_argp}, {&store_argp, 0, "Where to keep it:", 5}, {0}};
+    static const struct argp argp = {
+        .options = options,
+        .parser = parse_option,
+        .args_doc = "-a\n--cgroup PATH\n-p PID\n-- COMMAND [ARGUMENT...]",
+        .doc =
+            "Sample at 19 Hz until stopped, and store a profile each minute for `unspool query`.",
+        .children = children,
+    };
+    g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
+    struct arguments arguments = {
+        .session = {.frequency = DEFAULT_FREQUENCY, .summed = true, .symbols_only = true},
+        .keeper = {.retention.seconds = DEFAULT_KEEP_S, .interval_s = MINUTE, .say = cli_say},
+        .labels = labels,
+    };
+    argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &arguments);
+    int status = agent(&arguments);
+    store_arguments_clear(&arguments.store);
+    return status;
+}
+
+COMMAND(.name = "agent", .summary = "Profile continuously, into a store", .run = run);

@@ -1,0 +1,270 @@
+/* unspool query: profiles, comparisons and totals from what agents have stored. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "cli/output.h"
+#include "cli/query_tables.h"
+#include "cli/store_options.h"
+#include "profile/combine.h"
+#include "store/answer.h"
+#include "store/units.h"
+
+enum { DEFAULT_WINDOW_S = HOUR, DEFAULT_ROWS = 30 };
+
+enum {
+    OPTION_SINCE = 0x100,
+    OPTION_UNTIL,
+    OPTION_FOCUS,
+    OPTION_BY,
+    OPTION_LIST,
+    OPTION_COMPARE,
+    OPTION_ABSOLUTE,
+};
+
+struct arguments {
+    struct store_arguments store;
+    struct outputs outputs;
+    int64_t now;
+    struct question question; /* its `since` is -1 until it is known */
+    GArray *matchers;
+    GRegex *focus;
+    bool list;
+    int64_t compare_s; /* 0 if there is no comparison */
+    enum profile_comparison how;
+};
+
+static const struct argp_option options[] = {
+    {NULL, 0, NULL, 0, "What to select:", 1},
+    {"since", OPTION_SINCE, "TIME", 0, "From this time (default: an hour before --until)", 0},
+    {"until", OPTION_UNTIL, "TIME", 0, "Up to this time (default: now)", 0},
+    {"label", 'l', "KEY=VALUE", 0,
+     "Only with this label, or with KEY!=VALUE without it. Several values of one key are "
+     "alternatives",
+     0},
+    {"focus", OPTION_FOCUS, "REGEX", 0, "Only stacks with a matching function or process", 0},
+    {NULL, 0, NULL, 0, "What to show:", 2},
+    {"by", OPTION_BY, "KEY", 0, "Totals for each value of a label; with -o, a root for each", 0},
+    {"list", OPTION_LIST, NULL, 0, "The labels in the store, and the times that they cover", 0},
+    {"compare", OPTION_COMPARE, "DURATION", 0, "What changed since the same window that long ago",
+     0},
+    {"absolute", OPTION_ABSOLUTE, NULL, 0, "Compare the times of functions, not their shares", 0},
+    {0},
+};
+
+static void add_matcher(struct argp_state *state, GArray *matchers, const char *text)
+{
+    size_t key_length = strcspn(text, "!=");
+    bool negated = text[key_length] == '!';
+    if (!is_label_key(text, key_length) || text[key_length + negated] != '=')
+        argp_error(state, "--label takes KEY=VALUE or KEY!=VALUE, not '%s'", text);
+    g_autofree char *key = g_strndup(text, key_length);
+    struct matcher matcher = {g_intern_string(key), text + key_length + negated + 1, negated};
+    g_array_append_val(matchers, matcher);
+}
+
+static void finish_arguments(struct argp_state *state, struct arguments *arguments)
+{
+    struct selection *selection = &arguments->question.selection;
+    if (selection->since < 0)
+        selection->since = arguments->list ? 0 : MAX(selection->until - DEFAULT_WINDOW_S, 0);
+    if (selection->since >= selection->until)
+        argp_error(state, "--since must be earlier than --until, which is now unless given");
+    if (arguments->compare_s > selection->since)
+        argp_error(state, "--compare reaches back to before 1970");
+    if (arguments->how == PROFILE_COMPARE_ABSOLUTE && !arguments->compare_s)
+        argp_error(state, "--absolute needs --compare");
+    if (arguments->list &&
+        (arguments->compare_s || arguments->question.group_key || arguments->focus ||
+         arguments->outputs.paths || arguments->outputs.format))
+        argp_error(state, "--list goes only with --since, --until, --label and --top");
+    selection->matchers = (const struct matcher *)arguments->matchers->data;
+    selection->matcher_count = arguments->matchers->len;
+    arguments->question.focus = arguments->focus;
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct arguments *arguments = state->input;
+    struct selection *selection = &arguments->question.selection;
+    g_autoptr(GError) error = NULL;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &arguments->outputs;
+        state->child_inputs[1] = &arguments->store;
+        break;
+    case OPTION_SINCE:
+    case OPTION_UNTIL:
+        parse_time(argument, arguments->now,
+                   key == OPTION_SINCE ? &selection->since : &selection->until, &error);
+        break;
+    case 'l':
+        add_matcher(state, arguments->matchers, argument);
+        break;
+    case OPTION_FOCUS:
+        if (arguments->focus || !g_utf8_validate(argument, -1, NULL))
+            argp_error(state,
+                       "--focus takes one regular expression, in UTF-8; join several with |");
+        arguments->focus = g_regex_new(argument, G_REGEX_OPTIMIZE, 0, &error);
+        break;
+    case OPTION_BY:
+        if (arguments->question.group_key || !is_label_key(argument, strlen(argument)))
+            argp_error(state, "--by takes the key of one label, such as host");
+        arguments->question.group_key = argument;
+        break;
+    case OPTION_LIST:
+        arguments->list = true;
+        break;
+    case OPTION_COMPARE:
+        parse_duration(argument, &arguments->compare_s, &error);
+        break;
+    case OPTION_ABSOLUTE:
+        arguments->how = PROFILE_COMPARE_ABSOLUTE;
+        break;
+    case ARGP_KEY_END:
+        finish_arguments(state, arguments);
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    if (error)
+        argp_error(state, "%s", error->message);
+    return 0;
+}
+
+static size_t row_limit(const struct arguments *arguments)
+{
+    return arguments->outputs.top ? strtoul(arguments->outputs.top, NULL, 10) : DEFAULT_ROWS;
+}
+
+static bool refuse_empty(const struct selection *selection, GError **error)
+{
+    g_autofree char *since = format_time(selection->since), *until = format_time(selection->until);
+    g_set_error(error, STORE_ERROR, 0,
+                "no samples match from %s to %s; `unspool query --list` shows what there is", since,
+                until);
+    return false;
+}
+
+static struct question earlier(const struct arguments *arguments)
+{
+    struct question question = arguments->question;
+    question.selection.since -= arguments->compare_s;
+    question.selection.until -= arguments->compare_s;
+    return question;
+}
+
+/* More CPU time may mean only that more hosts were sampled, or for longer. */
+static bool check_comparable(struct store *store, const struct arguments *arguments, GError **error)
+{
+    struct selection then = earlier(arguments).selection;
+    struct label_total before, after;
+    if (!answer_coverage(store, &then, &before, error) ||
+        !answer_coverage(store, &arguments->question.selection, &after, error))
+        return false;
+    if (!before.last || !after.last)
+        return refuse_empty(after.last ? &then : &arguments->question.selection, error);
+    if (MAX(before.seconds, after.seconds) * 20 > MIN(before.seconds, after.seconds) * 21)
+        cli_say(
+            "agents sampled for %.1f minutes in all in the earlier window, and %.1f in the later",
+            (double)before.seconds / MINUTE, (double)after.seconds / MINUTE);
+    return true;
+}
+
+static bool tabulate_list(struct store *store, const struct arguments *arguments, GString *out,
+                          GError **error)
+{
+    g_autoptr(GArray) totals = g_array_new(false, false, sizeof(struct label_total));
+    if (!store->total(store, &arguments->question.selection, totals, error))
+        return false;
+    append_label_list(out, totals, row_limit(arguments));
+    return true;
+}
+
+static bool tabulate_groups(struct store *store, const struct arguments *arguments, GString *out,
+                            GError **error)
+{
+    struct question then = earlier(arguments);
+    g_autoptr(GArray) before = NULL;
+    if (arguments->compare_s && !(before = answer_groups(store, &then, error)))
+        return false;
+    g_autoptr(GArray) after = answer_groups(store, &arguments->question, error);
+    if (!after)
+        return false;
+    if (after->len == 0 && (!before || before->len == 0))
+        return refuse_empty(&arguments->question.selection, error);
+    append_label_groups(out, then.group_key, before, after, row_limit(arguments));
+    return true;
+}
+
+static struct profile *fetch(struct store *store, const struct question *question, GError **error)
+{
+    g_autoptr(Profile) profile = answer_profile(store, question, error);
+    if (profile && profile->samples->len == 0 && !refuse_empty(&question->selection, error))
+        return NULL;
+    return g_steal_pointer(&profile);
+}
+
+static struct profile *fetch_wanted(struct store *store, const struct arguments *arguments,
+                                    GError **error)
+{
+    g_autoptr(Profile) after = fetch(store, &arguments->question, error);
+    if (!after || !arguments->compare_s)
+        return g_steal_pointer(&after);
+    struct question then = earlier(arguments);
+    g_autoptr(Profile) before = fetch(store, &then, error);
+    return before ? profile_compare(before, after, arguments->how, error) : NULL;
+}
+
+static bool query(struct arguments *arguments, GError **error)
+{
+    struct outputs *outputs = &arguments->outputs;
+    bool wants_groups = arguments->question.group_key && !outputs->paths && !outputs->format;
+    if (!store_arguments_resolve(&arguments->store, error) ||
+        !outputs_check(outputs, arguments->compare_s ? OUTPUTS_COMPARISON : 0, error))
+        return false;
+    g_autoptr(Store) store = store_open(&arguments->store.options, STORE_READ, error);
+    if (!store || (arguments->compare_s && !check_comparable(store, arguments, error)))
+        return false;
+    g_autoptr(GString) table = g_string_new(NULL);
+    g_autoptr(Profile) profile = NULL;
+    bool ok = arguments->list ? tabulate_list(store, arguments, table, error)
+              : wants_groups  ? tabulate_groups(store, arguments, table, error)
+                              : (profile = fetch_wanted(store, arguments, error)) != NULL;
+    /* An agent cannot write to a file while we have it open, and a pager may keep us for long. */
+    g_clear_pointer(&store, store_close);
+    fputs(table->str, stdout);
+    return ok && (!profile || outputs_write(outputs, profile, error));
+}
+
+static int run(int argc, char **argv)
+{
+    static const struct argp_child children[] = {
+        {&outputs_argp, 0, "Output:", 3}, {&store_argp, 0, "Where to look:", 4}, {0}};
+    static const struct argp argp = {
+        .options = options,
+        .parser = parse_option,
+        .doc = "Show what `unspool agent` has stored. Without -o, prints the top functions.\v"
+               "A TIME is how long ago (15m, 2h, 7d), today, yesterday, a local date and time "
+               "(2026-03-01, '2026-03-01 14:30') or RFC 3339.",
+        .children = children,
+    };
+    g_autoptr(GArray) matchers = g_array_new(false, false, sizeof(struct matcher));
+    /* Rounded up, to take in a profile that began in this second. */
+    int64_t now = g_get_real_time() / G_USEC_PER_SEC + 1;
+    struct arguments arguments = {
+        .now = now,
+        .question.selection = {.since = -1, .until = now},
+        .matchers = matchers,
+        .how = PROFILE_COMPARE_SHARE,
+    };
+    argp_parse(&argp, argc, argv, 0, NULL, &arguments);
+    g_autoptr(GError) error = NULL;
+    int status = query(&arguments, &error) ? EXIT_SUCCESS : cli_fail(error);
+    g_clear_pointer(&arguments.focus, g_regex_unref);
+    store_arguments_clear(&arguments.store);
+    outputs_clear(&arguments.outputs);
+    return status;
+}
+
+COMMAND(.name = "query", .summary = "Show profiles from a store", .run = run);

@@ -1,0 +1,143 @@
+/* Lays out the tables of `query --list` and `query --by`. */
+#include "cli/query_tables.h"
+
+#include <inttypes.h>
+
+#include "profile/text.h"
+#include "store/store.h"
+#include "store/units.h"
+
+static struct short_text text_of_cpu(double nanoseconds)
+{
+    static const struct profile *of_time;
+    if (!of_time)
+        of_time = profile_new();
+    return text_of_weight(of_time, nanoseconds);
+}
+
+static void append_last_column(GString *out, const char *text)
+{
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    g_string_append(out, "  ");
+    text_append_printable(out, valid);
+    g_string_append_c(out, '\n');
+}
+
+static int compare_keys(const char *a, const char *b)
+{
+    size_t a_length = strcspn(a, "="), b_length = strcspn(b, "=");
+    int order = memcmp(a, b, MIN(a_length, b_length));
+    return order ? order : (a_length > b_length) - (a_length < b_length);
+}
+
+static int compare_listed(const void *left, const void *right)
+{
+    const struct label_total *a = left, *b = right;
+    int order = compare_keys(a->label, b->label);
+    if (!order)
+        order = (a->cpu_ns < b->cpu_ns) - (a->cpu_ns > b->cpu_ns);
+    return order ? order : strcmp(a->label, b->label);
+}
+
+static void append_rest(GString *out, size_t count, size_t limit)
+{
+    if (limit && count > limit)
+        g_string_append_printf(out, "%10s  and %zu more; --top 0 shows all\n", "", count - limit);
+}
+
+void append_label_list(GString *out, GArray *totals, size_t limit)
+{
+    g_array_sort(totals, compare_listed);
+    const struct label_total *items = (const struct label_total *)totals->data;
+    g_string_append_printf(out, "%10s %12s  %-19s  %-19s  %s\n", "cpu", "samples", "from", "to",
+                           "label");
+    for (size_t i = 0, rank = 1; i < totals->len; i++, rank++) {
+        if (!limit || rank <= limit) {
+            g_autofree char *first = format_time(items[i].first),
+                            *last = format_time(items[i].last);
+            g_string_append_printf(out, "%10s %12" PRIu64 "  %s  %s",
+                                   text_of_cpu((double)items[i].cpu_ns).text, items[i].count, first,
+                                   last);
+            g_autofree char *all =
+                g_strdup_printf("(all; %" PRIu64 " samples lost)", items[i].lost);
+            append_last_column(out, *items[i].label ? items[i].label : all);
+        }
+        if (i + 1 == totals->len || compare_keys(items[i].label, items[i + 1].label) != 0) {
+            append_rest(out, rank, limit);
+            rank = 0;
+        }
+    }
+}
+
+struct group {
+    const char *value;
+    uint64_t count;
+    double before_ns, after_ns;
+};
+
+static struct group *group_named(GHashTable *by_value, GPtrArray *groups, const char *value)
+{
+    struct group *group = g_hash_table_lookup(by_value, value);
+    if (!group) {
+        group = g_new0(struct group, 1);
+        group->value = value;
+        g_hash_table_insert(by_value, (void *)value, group);
+        g_ptr_array_add(groups, group);
+    }
+    return group;
+}
+
+static int compare_groups(const void *left, const void *right)
+{
+    const struct group *a = *(struct group *const *)left, *b = *(struct group *const *)right;
+    double order = (b->after_ns - b->before_ns) - (a->after_ns - a->before_ns);
+    return order != 0 ? (order > 0) - (order < 0) : strcmp(a->value, b->value);
+}
+
+static void append_change(GString *out, const struct group *group)
+{
+    double change = group->after_ns - group->before_ns;
+    g_autofree char *amount =
+        g_strconcat(change < 0 ? "-" : "+", text_of_cpu(ABS(change)).text, NULL);
+    g_autofree char *percent = group->before_ns > 0
+                                   ? g_strdup_printf("%+.1f%%", 100 * change / group->before_ns)
+                                   : g_strdup("new");
+    g_string_append_printf(out, "%10s %9s %10s %10s", amount, percent,
+                           text_of_cpu(group->before_ns).text, text_of_cpu(group->after_ns).text);
+}
+
+void append_label_groups(GString *out, const char *key, const GArray *before, const GArray *after,
+                         size_t limit)
+{
+    g_autoptr(GHashTable) by_value = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func(g_free);
+    double all_ns = 0;
+    for (size_t i = 0; i < after->len; i++) {
+        const struct label_total *total = &g_array_index(after, struct label_total, i);
+        struct group *group = group_named(by_value, groups, total->label);
+        group->count = total->count;
+        all_ns += group->after_ns = (double)total->cpu_ns;
+    }
+    for (size_t i = 0; before && i < before->len; i++) {
+        const struct label_total *total = &g_array_index(before, struct label_total, i);
+        group_named(by_value, groups, total->label)->before_ns = (double)total->cpu_ns;
+    }
+    g_ptr_array_sort(groups, compare_groups);
+
+    if (before)
+        g_string_append_printf(out, "%10s %9s %10s %10s  %s\n", "change", "", "before", "after",
+                               key);
+    else
+        g_string_append_printf(out, "%10s %7s %12s  %s\n", "cpu", "share", "samples", key);
+    for (size_t i = 0; i < groups->len && (!limit || i < limit); i++) {
+        const struct group *group = groups->pdata[i];
+        if (before)
+            append_change(out, group);
+        else
+            g_string_append_printf(out, "%10s %6.1f%% %12" PRIu64,
+                                   text_of_cpu(group->after_ns).text,
+                                   100 * group->after_ns / all_ns, group->count);
+        append_last_column(out, *group->value ? group->value : "(none)");
+    }
+    append_rest(out, groups->len, limit);
+}

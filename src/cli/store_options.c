@@ -1,0 +1,101 @@
+/* Finds the store, and the credentials for it. */
+#include "cli/store_options.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define CREDENTIALS_VARIABLE "UNSPOOL_CREDENTIALS"
+
+enum { OPTION_STORE = 0x300, OPTION_CREDENTIALS, OPTION_CA_FILE };
+
+static const struct argp_option options[] = {
+    {"store", OPTION_STORE, "PATH|URL", 0,
+     "An SQLite file, or ClickHouse at http[s]://HOST:PORT[/DATABASE]. The default is "
+     "$UNSPOOL_STORE, or profiles.db in ~/.local/state/unspool (for root, in /var/lib/unspool)",
+     0},
+    {"credentials", OPTION_CREDENTIALS, "FILE", 0,
+     "Read the server's USER:PASSWORD from FILE, not from $" CREDENTIALS_VARIABLE, 0},
+    {"ca-file", OPTION_CA_FILE, "FILE", 0, "Trust these certificates, and not the system's", 0},
+    {0},
+};
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+    struct store_arguments *arguments = state->input;
+    switch (key) {
+    case OPTION_STORE:
+        if (!*argument)
+            argp_error(state, "--store takes a path or a URL");
+        arguments->given_location = argument;
+        return 0;
+    case OPTION_CREDENTIALS:
+        arguments->credentials_path = argument;
+        return 0;
+    case OPTION_CA_FILE:
+        arguments->options.ca_file = argument;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+const struct argp store_argp = {.options = options, .parser = parse_option};
+
+char *state_path(const char *name)
+{
+    bool is_system = geteuid() == 0 && !getenv("XDG_STATE_HOME");
+    return g_build_filename(is_system ? "/var/lib" : g_get_user_state_dir(), "unspool", name, NULL);
+}
+
+/* The one line in the text, without what editors put around it. */
+static char *only_line(const char *text)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    if (g_str_has_prefix(text, byte_order_mark))
+        text += strlen(byte_order_mark);
+    char *line = g_strstrip(g_strdup(text));
+    if (strpbrk(line, "\r\n"))
+        *line = '\0';
+    return line;
+}
+
+static bool read_credentials(struct store_arguments *arguments, GError **error)
+{
+    const char *path = arguments->credentials_path;
+    g_autofree char *text = NULL;
+    if (path && !g_file_get_contents(path, &text, NULL, error))
+        return false;
+    if (!path)
+        text = g_strdup(getenv(CREDENTIALS_VARIABLE));
+    if (!path && (!text || !*text))
+        return true;
+    arguments->options.credentials = arguments->credentials = only_line(text);
+    if (strchr(arguments->credentials, ':'))
+        return true;
+    g_set_error(error, STORE_ERROR, 0, "%s must hold one line, USER:PASSWORD",
+                path ? path : "$" CREDENTIALS_VARIABLE);
+    return false;
+}
+
+bool store_arguments_resolve(struct store_arguments *arguments, GError **error)
+{
+    const char *location = arguments->given_location;
+    location = location ? location : getenv("UNSPOOL_STORE");
+    arguments->location = location && *location ? g_strdup(location) : state_path("profiles.db");
+    arguments->options.location = arguments->location;
+    bool ok = !store_is_remote(arguments->location) || read_credentials(arguments, error);
+    /* A command that the agent starts has no business with them. */
+    unsetenv(CREDENTIALS_VARIABLE);
+    return ok;
+}
+
+void store_arguments_clear(struct store_arguments *arguments)
+{
+    g_clear_pointer(&arguments->location, g_free);
+    g_clear_pointer(&arguments->credentials, g_free);
+}
+
+bool is_label_key(const char *text, size_t length)
+{
+    return length > 0 && strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-/") >= length;
+}

@@ -1,0 +1,245 @@
+/* Talks to a ClickHouse server, and creates the tables there. */
+#include "store/clickhouse.h"
+
+#include "store/http.h"
+#include "store/wire.h"
+
+enum { SCHEMA_VERSION = 1 };
+
+/* A server that has a cluster of this name gets tables that are sharded over it. */
+#define CLUSTER "unspool"
+
+/* The server must finish before it answers, or it could not report a late failure in the status.
+ * A row of samples is large, so far fewer than usual make a block that fits the CPU's cache. */
+#define SETTINGS \
+    "wait_end_of_query=1&default_format=RowBinary&insert_distributed_sync=1&max_block_size=1024"
+
+static const struct table {
+    const char *name, *columns, *engine, *shard_by;
+} tables[] = {
+    {"frames",
+     "key UInt64, day UInt32, function String, file String, module String, kind UInt8,"
+     " inlined UInt8",
+     "ReplacingMergeTree(day) ORDER BY key SETTINGS index_granularity = 256", "key"},
+    {"stacks", "key UInt64, day UInt32, process String, cut_reason String, frames Array(UInt64)",
+     "ReplacingMergeTree(day) ORDER BY key SETTINGS index_granularity = 256", "key"},
+    {"samples",
+     "span UInt32, parent UInt32, run UInt64, time UInt32, series UInt64, labels Array(String),"
+     " first UInt32, last UInt32, period_ns UInt64, total UInt64, seconds UInt64, lost UInt64,"
+     " stacks Array(UInt64), counts Array(UInt64)",
+     "ReplacingMergeTree PARTITION BY (span, intDiv(time, 86400))"
+     " ORDER BY (span, parent, run, time, series) SETTINGS index_granularity = 64",
+     "run"},
+    {"rollups", "span UInt32, time UInt32, run UInt64, done UInt8",
+     "ReplacingMergeTree(done) ORDER BY (time, span, run)", "run"},
+};
+
+static GString *post(struct clickhouse *clickhouse, const char *parameters, const char *type,
+                     const GString *body, GError **error)
+{
+    g_autofree char *url =
+        g_strdup_printf("%s/?" SETTINGS "&database=%s%s", clickhouse->server,
+                        clickhouse->connected ? clickhouse->database : "system", parameters);
+    g_autoptr(GError) failure = NULL;
+    GString *answer = http_post(clickhouse->http, url, type, bytes_of(body), &failure);
+    if (!answer) {
+        bool lacks_table = g_regex_match_simple("does(n't| not) exist", failure->message, 0, 0);
+        g_set_error(error, STORE_ERROR, 0, "%s: %s%s", clickhouse->server, failure->message,
+                    lacks_table ? " (run `unspool agent --init` for each server of a cluster)"
+                                : "");
+        clickhouse->connected = false;
+    }
+    return answer;
+}
+
+static void append_part(GString *form, const char *boundary, const char *name, bool is_file,
+                        const GString *content)
+{
+    g_string_append_printf(form, "--%s\r\nContent-Disposition: form-data; name=\"%s\"%s\r\n\r\n",
+                           boundary, name, is_file ? "; filename=\"rows\"" : "");
+    g_string_append_len(form, content->str, content->len);
+    g_string_append(form, "\r\n");
+}
+
+GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GError **error,
+                        const char *format, ...)
+{
+    g_autoptr(GString) sql = g_string_new(NULL);
+    va_list arguments;
+    va_start(arguments, format);
+    g_string_vprintf(sql, format, arguments);
+    va_end(arguments);
+
+    g_autofree char *boundary = g_uuid_string_random();
+    g_autoptr(GString) form = g_string_new(NULL);
+    g_autoptr(GString) parameters = g_string_new(NULL);
+    if (given.wanted && given.wanted->len) {
+        g_string_append(parameters, "&wanted_format=RowBinary&wanted_structure=key+UInt64");
+        append_part(form, boundary, "wanted", true, given.wanted);
+    }
+    if (given.pending && given.pending->len) {
+        g_string_append(parameters, "&pending_format=RowBinary"
+                                    "&pending_structure=p_span+UInt32,p_time+UInt32,p_run+UInt64");
+        append_part(form, boundary, "pending", true, given.pending);
+    }
+    if (form->len == 0)
+        return post(clickhouse, "", "text/plain", sql, error);
+
+    append_part(form, boundary, "query", false, sql);
+    g_string_append_printf(form, "--%s--\r\n", boundary);
+    g_autofree char *type = g_strconcat("multipart/form-data; boundary=", boundary, NULL);
+    return post(clickhouse, parameters->str, type, form, error);
+}
+
+bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const GString *rows,
+                       GError **error)
+{
+    if (rows->len == 0)
+        return true;
+    g_autofree char *statement = g_strdup_printf("&query=INSERT+INTO+%s+FORMAT+RowBinary", table);
+    g_autoptr(GString) answer =
+        post(clickhouse, statement, "application/octet-stream", rows, error);
+    return answer != NULL;
+}
+
+bool clickhouse_check_answer(struct clickhouse *clickhouse, const struct reader *answer,
+                             GError **error)
+{
+    if (answer->failed)
+        g_set_error(error, STORE_ERROR, 0,
+                    "%s: the answer makes no sense; is this ClickHouse's HTTP port?",
+                    clickhouse->server);
+    return !answer->failed;
+}
+
+/* Runs a statement that returns one UInt64, or with `number` NULL, nothing. Takes the text. */
+static bool run_simple(struct clickhouse *clickhouse, char *sql, uint64_t *number, GError **error)
+{
+    g_autoptr(GString) answer = clickhouse_run(clickhouse, (struct given){0}, error, "%s", sql);
+    g_free(sql);
+    if (!answer)
+        return false;
+    struct reader reader = reader_over(bytes_of(answer));
+    if (number)
+        *number = read_unsigned(&reader, 8);
+    if (reader.left)
+        reader_fail(&reader);
+    return clickhouse_check_answer(clickhouse, &reader, error);
+}
+
+static bool create_table(struct clickhouse *clickhouse, const struct table *table, bool sharded,
+                         GError **error)
+{
+    const char *database = clickhouse->database;
+    char *sql =
+        g_strdup_printf("CREATE TABLE IF NOT EXISTS `%s`.%s%s (%s) ENGINE = %s", database,
+                        table->name, sharded ? "_shard" : "", table->columns, table->engine);
+    if (!run_simple(clickhouse, sql, NULL, error))
+        return false;
+    if (!sharded)
+        return true;
+    sql = g_strdup_printf("CREATE TABLE IF NOT EXISTS `%s`.%s (%s)"
+                          " ENGINE = Distributed(" CLUSTER ", '%s', %s_shard, %s)",
+                          database, table->name, table->columns, database, table->name,
+                          table->shard_by);
+    return run_simple(clickhouse, sql, NULL, error);
+}
+
+/* The version comes last, so that it vouches for the rest. */
+static bool create_schema(struct clickhouse *clickhouse, GError **error)
+{
+    const char *database = clickhouse->database;
+    uint64_t servers;
+    char *sql = g_strdup("SELECT count() FROM system.clusters WHERE cluster = '" CLUSTER "'");
+    if (!run_simple(clickhouse, sql, &servers, error))
+        return false;
+    sql = g_strdup_printf("CREATE DATABASE IF NOT EXISTS `%s`", database);
+    if (!run_simple(clickhouse, sql, NULL, error))
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        if (!create_table(clickhouse, &tables[i], servers > 0, error))
+            return false;
+    sql = g_strdup_printf(
+        "CREATE VIEW IF NOT EXISTS `%s`.schema_version AS SELECT toUInt64(%d) AS version", database,
+        SCHEMA_VERSION);
+    return run_simple(clickhouse, sql, NULL, error);
+}
+
+bool clickhouse_connect(struct clickhouse *clickhouse, GError **error)
+{
+    if (clickhouse->connected)
+        return true;
+    const char *database = clickhouse->database;
+    uint64_t exists, version;
+    char *sql = g_strdup_printf(
+        "SELECT count() FROM system.tables WHERE database = '%s' AND name = 'schema_version'",
+        database);
+    if (!run_simple(clickhouse, sql, &exists, error))
+        return false;
+    if (!exists && clickhouse->access == STORE_READ) {
+        g_set_error(error, STORE_ERROR, 0, "%s: no agent has written to the database '%s' there",
+                    clickhouse->server, database);
+        return false;
+    }
+    if (!exists && !create_schema(clickhouse, error))
+        return false;
+    sql = g_strdup_printf("SELECT version FROM `%s`.schema_version", database);
+    if (!run_simple(clickhouse, sql, &version, error))
+        return false;
+    if (version != SCHEMA_VERSION) {
+        g_set_error(error, STORE_ERROR, 0,
+                    "%s: the schema of '%s' is version %d, and this unspool knows %d; upgrade it",
+                    clickhouse->server, database, (int)version, SCHEMA_VERSION);
+        return false;
+    }
+    clickhouse->connected = true;
+    return true;
+}
+
+static void clickhouse_close(struct store *store)
+{
+    struct clickhouse *clickhouse = (struct clickhouse *)store;
+    http_free(clickhouse->http);
+    g_free(clickhouse->server);
+    g_free(clickhouse->database);
+    g_hash_table_unref(clickhouse->sent_frames);
+    g_hash_table_unref(clickhouse->sent_stacks);
+    g_free(clickhouse);
+}
+
+struct clickhouse *clickhouse_open(const struct store_options *options, enum store_access access,
+                                   GError **error)
+{
+    /* Neither message repeats the URL, which may hold a password. */
+    if (strpbrk(options->location, "@?")) {
+        g_set_error(error, STORE_ERROR, 0,
+                    "the store's URL may hold no user, password or parameters, since anyone can "
+                    "see it with ps; use --credentials FILE");
+        return NULL;
+    }
+    g_autoptr(GRegex) form =
+        g_regex_new("^(https?://[^/#\\s]+)/?([a-z0-9_]*)/?$", G_REGEX_CASELESS, 0, NULL);
+    g_autoptr(GMatchInfo) parts = NULL;
+    if (!g_str_is_ascii(options->location) || !g_regex_match(form, options->location, 0, &parts)) {
+        g_set_error(error, STORE_ERROR, 0,
+                    "the store's URL must be http[s]://HOST:PORT[/DATABASE], where DATABASE is "
+                    "letters, digits and underscores");
+        return NULL;
+    }
+    struct http *http = http_new(options, error);
+    if (!http)
+        return NULL;
+    g_autofree char *database = g_match_info_fetch(parts, 2);
+    struct clickhouse *clickhouse = g_new(struct clickhouse, 1);
+    *clickhouse = (struct clickhouse){
+        .store = {clickhouse_write, clickhouse_sum, clickhouse_total, clickhouse_name,
+                  clickhouse_close},
+        .http = http,
+        .server = g_match_info_fetch(parts, 1),
+        .database = g_strdup(*database ? database : "unspool"),
+        .access = access,
+        .sent_frames = g_hash_table_new(NULL, NULL),
+        .sent_stacks = g_hash_table_new(NULL, NULL),
+    };
+    return clickhouse;
+}

@@ -1,0 +1,320 @@
+/* The writer's thread, which fills the embedded store, and the uploader's, which empties a spool.
+ */
+#include "store/keeper.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+
+#include "store/clickhouse.h"
+#include "store/metrics.h"
+
+enum { WAITING_BYTES_LIMIT = 32 << 20, LAST_UPLOAD_TIMEOUT_S = 10 };
+
+/* One with no profile ends the writer. */
+struct delivery {
+    struct batch_header header;
+    struct profile *profile;
+};
+
+struct keeper {
+    const struct keeper_options *options;
+    GAsyncQueue *deliveries;
+    GThread *writer, *uploader;
+
+    /* The writer's. */
+    struct local *local;
+    GQueue waiting;      /* batches */
+    struct names *names; /* of their stacks */
+    size_t waiting_bytes;
+    char *store_failure, *metrics_failure;
+
+    /* The uploader's. */
+    struct local *spool;
+    struct store *remote;
+    char *upload_failure;
+    int cancelled;
+
+    GMutex metrics_file_lock; /* taken before `lock` */
+    GMutex lock;              /* guards the rest */
+    GCond changed;
+    struct metrics metrics;
+    bool has_news, finishing, uploader_done;
+};
+
+static int64_t now_s(void)
+{
+    return g_get_real_time() / G_USEC_PER_SEC;
+}
+
+/* Speaks only when the outcome differs from the last, so that an outage is not a line a minute. */
+static void report(struct keeper *keeper, char **last_failure, const GError *error,
+                   const char *consequence, const char *recovery)
+{
+    /* A message may say how long it took to fail, so its digits don't count. */
+    g_auto(GStrv) words = error ? g_strsplit_set(error->message, "0123456789", -1) : NULL;
+    char *failure = error ? g_strjoinv("", words) : NULL;
+    if (error && g_strcmp0(failure, *last_failure) != 0)
+        keeper->options->say("%s; %s", error->message, consequence);
+    else if (!error && *last_failure)
+        keeper->options->say("%s", recovery);
+    g_free(*last_failure);
+    *last_failure = failure;
+}
+
+static void publish_metrics(struct keeper *keeper)
+{
+    if (!keeper->options->metrics_path)
+        return;
+    g_autoptr(GError) error = NULL;
+    g_mutex_lock(&keeper->metrics_file_lock);
+    g_mutex_lock(&keeper->lock);
+    struct metrics metrics = keeper->metrics;
+    g_mutex_unlock(&keeper->lock);
+    if (!metrics_write(&metrics, keeper->options->metrics_path, &error)) {
+        /* GLib's message names a temporary file, which is new each time. */
+        g_clear_error(&error);
+        g_set_error(&error, STORE_ERROR, 0, "cannot write %s", keeper->options->metrics_path);
+    }
+    report(keeper, &keeper->metrics_failure, error, "the metrics are stale",
+           "the metrics are fresh again");
+    g_mutex_unlock(&keeper->metrics_file_lock);
+}
+
+static size_t batch_bytes(const struct batch *batch)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < batch->series->len; i++) {
+        const struct series *series = batch->series->pdata[i];
+        bytes += 256 + series->labels->len + series->counts->len * sizeof(struct stack_count);
+    }
+    return bytes;
+}
+
+static void take_in(struct keeper *keeper, const struct delivery *delivery)
+{
+    bool has_room = keeper->waiting_bytes + keeper->names->bytes < WAITING_BYTES_LIMIT;
+    if (has_room) {
+        struct batch *batch = batch_from_profile(delivery->header, delivery->profile,
+                                                 keeper->options->labels, keeper->names);
+        g_queue_push_tail(&keeper->waiting, batch);
+        keeper->waiting_bytes += batch_bytes(batch);
+    }
+    struct profile_totals totals = profile_totals(delivery->profile, false);
+    g_mutex_lock(&keeper->lock);
+    keeper->metrics.samples += totals.count;
+    keeper->metrics.cut_short += totals.count - totals.whole;
+    keeper->metrics.lost += delivery->profile->lost;
+    keeper->metrics.dropped += !has_room;
+    g_mutex_unlock(&keeper->lock);
+}
+
+static void write_waiting(struct keeper *keeper)
+{
+    g_autoptr(GError) error = NULL;
+    struct store *store = &keeper->local->store;
+    uint64_t stored = 0;
+    for (struct batch *batch; (batch = g_queue_peek_head(&keeper->waiting)); stored++) {
+        if (!store->write(store, batch, keeper->names, &error))
+            break;
+        keeper->waiting_bytes -= batch_bytes(batch);
+        batch_free(g_queue_pop_head(&keeper->waiting));
+    }
+    if (g_queue_is_empty(&keeper->waiting)) {
+        names_free(keeper->names);
+        keeper->names = names_new();
+    }
+    struct local_usage usage = {0};
+    bool pruned = local_prune(keeper->local, keeper->options->retention, now_s(), &usage,
+                              error ? NULL : &error);
+    report(keeper, &keeper->store_failure, error, "profiles wait in memory",
+           "profiles reach the disk again");
+    if (usage.pruned && keeper->remote)
+        keeper->options->say("the spool is past --keep or --max-size, so its oldest %" PRIu64
+                             " profiles are lost",
+                             usage.pruned);
+
+    g_mutex_lock(&keeper->lock);
+    struct metrics *metrics = &keeper->metrics;
+    metrics->stored += stored;
+    metrics->store_errors += error != NULL;
+    metrics->waiting = keeper->waiting.length;
+    metrics->last_stored = stored ? (uint64_t)now_s() : metrics->last_stored;
+    metrics->pruned += usage.pruned;
+    metrics->on_disk = pruned ? usage.batches : metrics->on_disk;
+    metrics->disk_bytes = pruned ? usage.bytes : metrics->disk_bytes;
+    keeper->has_news = true;
+    g_cond_broadcast(&keeper->changed);
+    g_mutex_unlock(&keeper->lock);
+}
+
+static void *run_writer(void *data)
+{
+    struct keeper *keeper = data;
+    for (;;) {
+        g_autofree struct delivery *delivery = g_async_queue_pop(keeper->deliveries);
+        if (!delivery->profile)
+            return NULL;
+        take_in(keeper, delivery);
+        profile_free(delivery->profile);
+        write_waiting(keeper);
+        /* Or else the busiest minute would set our size for good. */
+        malloc_trim(0);
+        publish_metrics(keeper);
+    }
+}
+
+/* Returns whether there may be more to send. */
+static bool upload_first(struct keeper *keeper, GError **error)
+{
+    g_autoptr(Names) names = names_new();
+    g_autoptr(Batch) batch = NULL;
+    if (!local_read_first(keeper->spool, &batch, names, error) || !batch ||
+        !keeper->remote->write(keeper->remote, batch, names, error) ||
+        !local_remove(keeper->spool, &batch->header, error))
+        return false;
+    g_mutex_lock(&keeper->lock);
+    keeper->metrics.uploaded++;
+    keeper->metrics.on_disk -= keeper->metrics.on_disk > 0;
+    keeper->metrics.last_uploaded = now_s();
+    g_mutex_unlock(&keeper->lock);
+    return true;
+}
+
+static void upload_all(struct keeper *keeper)
+{
+    g_autoptr(GError) error = NULL;
+    bool tried = false;
+    while (upload_first(keeper, &error))
+        tried = true;
+    if (tried || error)
+        report(keeper, &keeper->upload_failure, error, "profiles wait in the spool",
+               "profiles reach the server again");
+    g_mutex_lock(&keeper->lock);
+    keeper->metrics.upload_errors += error != NULL;
+    g_mutex_unlock(&keeper->lock);
+    publish_metrics(keeper);
+}
+
+/* Returns whether this is the last time. */
+static bool wait_for_turn(struct keeper *keeper)
+{
+    g_mutex_lock(&keeper->lock);
+    while (!keeper->has_news && !keeper->finishing)
+        g_cond_wait(&keeper->changed, &keeper->lock);
+    /* A whole fleet ends its minute at the same moment, so each host waits a random part of one. */
+    double delay_s = g_random_double() * (double)keeper->options->interval_s / 2;
+    int64_t turn = g_get_monotonic_time() + (int64_t)(delay_s * G_USEC_PER_SEC);
+    while (!keeper->finishing && g_cond_wait_until(&keeper->changed, &keeper->lock, turn))
+        continue;
+    keeper->has_news = false;
+    bool finishing = keeper->finishing;
+    g_mutex_unlock(&keeper->lock);
+    return finishing;
+}
+
+static void *run_uploader(void *data)
+{
+    struct keeper *keeper = data;
+    /* A wrong address or password should show now, not in a minute. */
+    g_autoptr(GError) error = NULL;
+    clickhouse_connect((struct clickhouse *)keeper->remote, &error);
+    report(keeper, &keeper->upload_failure, error, "profiles wait in the spool", "");
+    for (bool last = false; !last;) {
+        last = wait_for_turn(keeper);
+        upload_all(keeper);
+    }
+    g_mutex_lock(&keeper->lock);
+    keeper->uploader_done = true;
+    g_cond_broadcast(&keeper->changed);
+    g_mutex_unlock(&keeper->lock);
+    return NULL;
+}
+
+static void keeper_free(struct keeper *keeper)
+{
+    store_close((struct store *)keeper->local);
+    store_close((struct store *)keeper->spool);
+    store_close(keeper->remote);
+    g_async_queue_unref(keeper->deliveries);
+    g_queue_clear_full(&keeper->waiting, (GDestroyNotify)batch_free);
+    names_free(keeper->names);
+    g_free(keeper->store_failure);
+    g_free(keeper->metrics_failure);
+    g_free(keeper->upload_failure);
+    g_mutex_clear(&keeper->metrics_file_lock);
+    g_mutex_clear(&keeper->lock);
+    g_cond_clear(&keeper->changed);
+    g_free(keeper);
+}
+
+static bool open_stores(struct keeper *keeper, GError **error)
+{
+    const struct keeper_options *options = keeper->options;
+    if (!store_is_remote(options->store.location))
+        return (keeper->local = local_open(options->store.location, STORE_WRITE, error)) != NULL;
+    struct store_options remote = options->store;
+    remote.cancelled = &keeper->cancelled;
+    return (keeper->remote = store_open(&remote, STORE_WRITE, error)) &&
+           (keeper->local = local_open(options->spool, STORE_WRITE, error)) &&
+           (keeper->spool = local_open(options->spool, STORE_WRITE, error));
+}
+
+struct keeper *keeper_new(const struct keeper_options *options, GError **error)
+{
+    struct keeper *keeper = g_new0(struct keeper, 1);
+    keeper->options = options;
+    keeper->deliveries = g_async_queue_new();
+    keeper->names = names_new();
+    g_mutex_init(&keeper->metrics_file_lock);
+    g_mutex_init(&keeper->lock);
+    g_cond_init(&keeper->changed);
+    if ((!options->metrics_path || metrics_write(&keeper->metrics, options->metrics_path, error)) &&
+        open_stores(keeper, error))
+        return keeper;
+    keeper_free(keeper);
+    return NULL;
+}
+
+void keeper_start(struct keeper *keeper)
+{
+    keeper->writer = g_thread_new("writer", run_writer, keeper);
+    if (keeper->remote)
+        keeper->uploader = g_thread_new("uploader", run_uploader, keeper);
+}
+
+void keeper_add(struct keeper *keeper, struct batch_header header, struct profile *profile)
+{
+    struct delivery delivery = {header, profile};
+    g_async_queue_push(keeper->deliveries, g_memdup2(&delivery, sizeof delivery));
+}
+
+static void finish_uploader(struct keeper *keeper)
+{
+    int64_t deadline = g_get_monotonic_time() + LAST_UPLOAD_TIMEOUT_S * G_TIME_SPAN_SECOND;
+    g_mutex_lock(&keeper->lock);
+    keeper->finishing = true;
+    g_cond_broadcast(&keeper->changed);
+    while (!keeper->uploader_done && g_cond_wait_until(&keeper->changed, &keeper->lock, deadline))
+        continue;
+    g_mutex_unlock(&keeper->lock);
+    g_atomic_int_set(&keeper->cancelled, true);
+    g_thread_join(keeper->uploader);
+    if (keeper->upload_failure)
+        keeper->options->say("the next agent will send what waits in %s", keeper->options->spool);
+}
+
+bool keeper_finish(struct keeper *keeper, GError **error)
+{
+    if (keeper->writer) {
+        keeper_add(keeper, (struct batch_header){0}, NULL);
+        g_thread_join(keeper->writer);
+    }
+    if (keeper->uploader)
+        finish_uploader(keeper);
+    uint64_t missing = keeper->metrics.dropped + keeper->waiting.length;
+    if (missing)
+        g_set_error(error, STORE_ERROR, 0, "%" PRIu64 " profile%s never reached the disk", missing,
+                    missing == 1 ? "" : "s");
+    keeper_free(keeper);
+    return missing == 0;
+}

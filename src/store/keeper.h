@@ -1,0 +1,33 @@
+/* Sees an agent's profiles safely stored, on threads of its own, so that sampling never waits.
+ *
+ * 1. Every profile goes to an embedded store first. If the real store is on a server, that one is
+ *    the *spool*, and a batch leaves it only once the server has it.
+ * 2. While the disk fails, batches wait in memory, up to a limit. Past that the newest are dropped,
+ *    and counted.
+ */
+#pragma once
+
+#include "store/local.h"
+
+struct keeper_options {
+    struct store_options store;
+    const char *spool;          /* its path, if the store is remote */
+    struct retention retention; /* of the embedded store, or of the spool */
+    char **labels;              /* "key=value", for every series */
+    const char *metrics_path;   /* may be NULL */
+    int64_t interval_s;
+    /* Called from any thread when something starts or stops failing. */
+    void (*say)(const char *format, ...) G_GNUC_PRINTF(1, 2);
+};
+
+/* Opens the stores, and starts no thread yet. The options must outlive the keeper. */
+struct keeper *keeper_new(const struct keeper_options *options, GError **error);
+
+void keeper_start(struct keeper *keeper);
+
+/* Takes the profile, and returns at once. */
+void keeper_add(struct keeper *keeper, struct batch_header header, struct profile *profile);
+
+/* Stores what is left, gives a server some seconds to take it, and frees the keeper. Fails if any
+ * profile never reached the disk. */
+bool keeper_finish(struct keeper *keeper, GError **error);

@@ -1,0 +1,111 @@
+/* Opens and creates the embedded store. docs/continuous.md describes its schema.
+ *
+ * It keeps SQLite's rollback journal: a write-ahead log needs room on the disk even to be read.
+ */
+#include "store/local.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "store/database.h"
+
+#define APPLICATION_ID 0x756e7370 /* "unsp" */
+#define SCHEMA_VERSION 1
+
+static const char schema[] =
+    "CREATE TABLE frames (id INTEGER PRIMARY KEY, key INTEGER NOT NULL UNIQUE,"
+    " function TEXT, file TEXT, module TEXT, kind INTEGER, inlined INTEGER);"
+    "CREATE TABLE stacks (id INTEGER PRIMARY KEY, key INTEGER NOT NULL UNIQUE,"
+    " process TEXT, cut_reason TEXT, frames BLOB);"
+    "CREATE TABLE series (id INTEGER PRIMARY KEY, labels BLOB NOT NULL UNIQUE);"
+    "CREATE TABLE batches (id INTEGER PRIMARY KEY, time INTEGER, run INTEGER,"
+    " end INTEGER, next INTEGER, period_ns INTEGER, UNIQUE (time, run));"
+    "CREATE TABLE samples (batch INTEGER REFERENCES batches ON DELETE CASCADE, series INTEGER,"
+    " total INTEGER, seconds INTEGER, lost INTEGER, counts BLOB, UNIQUE (batch, series));"
+    "CREATE TABLE sweeps (count INTEGER, time INTEGER);"
+    "INSERT INTO sweeps VALUES (0, 0);";
+
+static const char identity[] = "PRAGMA application_id = " G_STRINGIFY(
+    APPLICATION_ID) ";"
+                    "PRAGMA user_version = " G_STRINGIFY(SCHEMA_VERSION);
+
+/* SQLite would let everyone read a file that it made. Its journal takes the file's mode. */
+static bool create_privately(const char *path, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(path);
+    int fd = -1;
+    if (g_mkdir_with_parents(folder, 0700) == 0)
+        fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        close(fd);
+    else if (errno != EEXIST || access(path, W_OK) != 0) {
+        g_set_error(error, STORE_ERROR, 0, "cannot write to %s: %s", path, g_strerror(errno));
+        return false;
+    }
+    return true;
+}
+
+static bool is_blank(struct database *database)
+{
+    return database_run(database, "SELECT count(*) = 0 FROM sqlite_master", "");
+}
+
+/* An agent that was killed as it started leaves a blank file, so a reader may do this too. */
+static bool create_schema(struct database *database, GError **error)
+{
+    database_script(database, "PRAGMA auto_vacuum = INCREMENTAL");
+    database_begin(database, true);
+    if (is_blank(database)) {
+        database_script(database, schema);
+        database_script(database, identity);
+    }
+    return database_end(database, error);
+}
+
+static bool check_schema(struct database *database, GError **error)
+{
+    database_begin(database, false);
+    int64_t version = database_run(database, "PRAGMA user_version", "");
+    if (database_run(database, "PRAGMA application_id", "") != APPLICATION_ID)
+        database_fail(database, "this is some other program's database; give --store another path");
+    else if (version != SCHEMA_VERSION)
+        database_fail(database, "its schema is version %d, and this unspool knows %d; upgrade it",
+                      (int)version, SCHEMA_VERSION);
+    return database_end(database, error);
+}
+
+static void local_close(struct store *store)
+{
+    struct local *local = (struct local *)store;
+    database_close(local->database);
+    g_hash_table_unref(local->frame_ids);
+    g_hash_table_unref(local->stack_ids);
+    g_free(local);
+}
+
+struct local *local_open(const char *path, enum store_access access, GError **error)
+{
+    if (access == STORE_WRITE && !create_privately(path, error))
+        return NULL;
+    struct database *database = database_open(path, error);
+    if (!database)
+        return NULL;
+    /* Wiping deleted pages would copy them all to the journal, just when room is short. */
+    database_script(database, "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF");
+    if ((is_blank(database) && !create_schema(database, error)) || !check_schema(database, error)) {
+        database_close(database);
+        return NULL;
+    }
+    if (access == STORE_READ)
+        database_begin(database, false);
+
+    struct local *local = g_new(struct local, 1);
+    *local = (struct local){
+        .store = {local_write, local_sum, local_total, local_name, local_close},
+        .database = database,
+        .frame_ids = g_hash_table_new(NULL, NULL),
+        .stack_ids = g_hash_table_new(NULL, NULL),
+    };
+    return local;
+}

@@ -1,0 +1,57 @@
+/* The embedded store: one SQLite file. It is also the spool for a remote one.
+ *
+ * 1. Each change is one transaction, so a crash or a full disk leaves all of it or none.
+ * 2. Several processes may use a file at once. One that reads sees it as it was when opened.
+ */
+#pragma once
+
+#include "store/store.h"
+
+struct local {
+    struct store store;
+    struct database *database;
+    /* Row ids by key, good for as long as the file's count of sweeps is `sweeps`. */
+    GHashTable *frame_ids, *stack_ids;
+    int64_t sweeps;
+};
+
+struct local *local_open(const char *path, enum store_access access, GError **error);
+
+struct retention {
+    int64_t seconds;
+    uint64_t bytes;
+};
+
+struct local_usage {
+    uint64_t bytes, batches;
+    uint64_t pruned; /* batches, by this call */
+};
+
+/* Deletes the batches that are too old, then the oldest while the file is too large. It always
+ * keeps the one that came last. */
+bool local_prune(struct local *local, struct retention retention, int64_t now,
+                 struct local_usage *usage, GError **error);
+
+/* Reads the batch that came first, and adds its stacks to `names`. Leaves NULL if there is none. */
+bool local_read_first(struct local *local, struct batch **batch, struct names *names,
+                      GError **error);
+
+bool local_remove(struct local *local, const struct batch_header *header, GError **error);
+
+/* The methods of its struct store. */
+bool local_write(struct store *store, const struct batch *batch, const struct names *names,
+                 GError **error);
+bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
+               GArray *sums, GError **error);
+bool local_total(struct store *store, const struct selection *selection, GArray *totals,
+                 GError **error);
+bool local_name(struct store *store, GHashTable *stacks, struct names *names, GError **error);
+
+/* Steps through the `counts` column: pairs of varints, a stack's row id less the one before it, and
+ * a count. Start with `entry` zeroed. */
+static inline bool local_next_count(struct reader *counts, struct stack_count *entry)
+{
+    entry->stack += read_uleb128(counts);
+    entry->count = read_uleb128(counts);
+    return !counts->failed;
+}

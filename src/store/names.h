@@ -1,0 +1,54 @@
+/* Frames and stacks, known by keys that every host works out alike.
+ *
+ * 1. A key is a hash of the content, and is part of both stored formats: never change how it is
+ * made.
+ * 2. A frame has no address or line, so a stack keeps its key from one build to the next.
+ */
+#pragma once
+
+#include "profile/profile.h"
+
+struct named_frame {
+    uint64_t key;
+    const char *function, *file, *module;
+    uint8_t kind; /* enum frame_kind */
+    uint8_t inlined;
+};
+
+struct named_stack {
+    uint64_t key;
+    const char *process;
+    const char *cut_reason; /* empty if the stack is whole */
+    size_t depth;
+    const uint64_t *frames; /* keys; the leaf comes first */
+};
+
+struct names {
+    GHashTable *frames, *stacks; /* by key */
+    struct interner *text;
+    size_t bytes; /* roughly, of all this */
+};
+
+/* A key, as GLib's tables take it. */
+#define KEY(key) GSIZE_TO_POINTER(key)
+_Static_assert(sizeof(void *) == sizeof(uint64_t), "a key must fit in a pointer");
+
+struct names *names_new(void);
+void names_free(struct names *names);
+typedef struct names Names; /* for g_autoptr */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Names, names_free)
+
+/* Each copies its argument, unless the key is already there. */
+void names_add_frame(struct names *names, const struct named_frame *frame);
+void names_add_stack(struct names *names, const struct named_stack *stack);
+
+/* NULL if there is none. */
+const struct named_frame *names_frame(const struct names *names, uint64_t key);
+const struct named_stack *names_stack(const struct names *names, uint64_t key);
+
+/* Adds the stack of each of the profile's samples. Returns their keys, in the samples' order. */
+uint64_t *names_add_profile(struct names *names, const struct profile *profile);
+
+/* The keys that a store is known to hold, so that they need not be written again. Forgetting them
+ * costs only time, and a writer does so once it has this many. */
+enum { KNOWN_KEYS_LIMIT = 250000 };

@@ -1,0 +1,65 @@
+/* What the two kinds of store share. */
+#include "store/store.h"
+
+#include "store/clickhouse.h"
+#include "store/local.h"
+
+bool store_is_remote(const char *location)
+{
+    return strstr(location, "://") != NULL;
+}
+
+struct store *store_open(const struct store_options *options, enum store_access access,
+                         GError **error)
+{
+    if (store_is_remote(options->location))
+        return (struct store *)clickhouse_open(options, access, error);
+    return (struct store *)local_open(options->location, access, error);
+}
+
+void store_close(struct store *store)
+{
+    if (store)
+        store->close(store);
+}
+
+static bool is_offered(const struct selection *selection, const char *key, const char *value)
+{
+    for (size_t i = 0; i < selection->matcher_count; i++) {
+        const struct matcher *matcher = &selection->matchers[i];
+        if (!matcher->negated && !strcmp(matcher->key, key) && !strcmp(matcher->value, value))
+            return true;
+    }
+    return false;
+}
+
+bool selection_matches(const struct selection *selection, struct bytes labels)
+{
+    for (size_t i = 0; i < selection->matcher_count; i++) {
+        const struct matcher *matcher = &selection->matchers[i];
+        const char *value = labels_value(labels, matcher->key);
+        if (matcher->negated ? !strcmp(value, matcher->value)
+                             : !is_offered(selection, matcher->key, value))
+            return false;
+    }
+    return true;
+}
+
+void label_totals_add(GArray *totals, GHashTable *indexes, const char *label,
+                      struct label_total part)
+{
+    part.label = g_intern_string(label);
+    void *index;
+    if (!g_hash_table_lookup_extended(indexes, part.label, NULL, &index)) {
+        g_hash_table_insert(indexes, (void *)part.label, GUINT_TO_POINTER(totals->len));
+        g_array_append_val(totals, part);
+        return;
+    }
+    struct label_total *total = &g_array_index(totals, struct label_total, GPOINTER_TO_UINT(index));
+    total->count += part.count;
+    total->cpu_ns += part.cpu_ns;
+    total->seconds += part.seconds;
+    total->lost += part.lost;
+    total->first = MIN(total->first, part.first);
+    total->last = MAX(total->last, part.last);
+}

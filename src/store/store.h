@@ -1,0 +1,80 @@
+/* A store of batches, embedded (SQLite) or remote (ClickHouse).
+ *
+ * 1. Given the same batches, both kinds give the same answers, though in any order.
+ * 2. A batch belongs to a window as a whole, if it starts there.
+ * 3. A store is used by one thread at a time.
+ */
+#pragma once
+
+#include "store/batch.h"
+
+#define STORE_ERROR g_quark_from_static_string("unspool-store")
+
+struct store_options {
+    const char *location;    /* a path, or an http:// or https:// URL */
+    const char *credentials; /* "user:password", or NULL */
+    const char *ca_file;     /* or NULL, for the system's */
+    /* May be NULL. While the int is set, from any thread, requests to a server fail at once. */
+    const int *cancelled;
+};
+
+enum store_access { STORE_READ, STORE_WRITE };
+
+/* A label that a series lacks has the value "". */
+struct matcher {
+    const char *key, *value;
+    bool negated;
+};
+
+struct selection {
+    int64_t since, until; /* since <= a batch's time < until */
+    /* A series must match all that are negated, and for each key one of those that are not. */
+    const struct matcher *matchers;
+    size_t matcher_count;
+    GHashTable *stacks; /* for sum(): if not NULL, the set of the only keys to count */
+};
+
+struct stack_sum {
+    const char *group; /* from g_intern_string() */
+    uint64_t stack;    /* key */
+    uint64_t count, cpu_ns;
+};
+
+struct label_total {
+    const char *label; /* "key=value", or "" for the whole selection; from g_intern_string() */
+    uint64_t count, cpu_ns;
+    uint64_t seconds, lost; /* of the host series */
+    int64_t first, last;    /* the start of the first batch, and the end of the last */
+};
+
+struct store {
+    /* Stores all of the batch, or fails. It is safe to try again. */
+    bool (*write)(struct store *store, const struct batch *batch, const struct names *names,
+                  GError **error);
+    /* Appends struct stack_sums, grouped by the value of the label `group_key` unless that is NULL.
+     * A group and stack may come more than once. */
+    bool (*sum)(struct store *store, const struct selection *selection, const char *group_key,
+                GArray *sums, GError **error);
+    /* Appends a struct label_total for each label, and for "", unless nothing is selected. */
+    bool (*total)(struct store *store, const struct selection *selection, GArray *totals,
+                  GError **error);
+    /* Adds to `names` those of a set of stack keys that the store has, and their frames. */
+    bool (*name)(struct store *store, GHashTable *stacks, struct names *names, GError **error);
+    void (*close)(struct store *store);
+};
+
+bool store_is_remote(const char *location);
+
+/* A store is created if it is opened for writing. A server is first contacted when it is used. */
+struct store *store_open(const struct store_options *options, enum store_access access,
+                         GError **error);
+void store_close(struct store *store);
+typedef struct store Store; /* for g_autoptr */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_close)
+
+bool selection_matches(const struct selection *selection, struct bytes labels);
+
+/* Adds `part` to the label's total. `indexes` starts as an empty direct table, and finds it again.
+ */
+void label_totals_add(GArray *totals, GHashTable *indexes, const char *label,
+                      struct label_total part);

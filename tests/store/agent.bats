@@ -1,0 +1,220 @@
+#!/usr/bin/env bats
+# `unspool agent`, on real processes, through crashes, a full disk and a server that goes away.
+# shellcheck disable=SC2030,SC2031 # teardown runs in the same shell as its test
+
+load ../support/common
+load stores
+
+BUSY=$BATS_FILE_TMPDIR/busy
+
+setup_file() {
+    cc -O2 -fomit-frame-pointer -Wl,--build-id -o "$BUSY" "$FIXTURES/store/busy.c"
+    start_cluster
+}
+
+teardown_file() {
+    stop_cluster
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    agent='' busy=''
+}
+
+teardown() {
+    local pid
+    for pid in $agent $busy; do
+        kill -KILL "$pid" 2>/dev/null || true
+    done
+    [[ ! -f log ]] || cat log
+}
+
+start_busy() {
+    "$BUSY" 3>&- &
+    busy=$!
+    disown
+}
+
+# start_agent OPTION...: on the busy process, with a profile each second.
+start_agent() {
+    rm -f metrics
+    "$UNSPOOL" agent -p "$busy" -F 199 --interval 1s --metrics metrics "$@" 2>>log 3>&- &
+    agent=$!
+}
+
+stop_agent() {
+    kill -TERM "$agent"
+    wait "$agent"
+    agent=''
+}
+
+kill_agent() {
+    kill -KILL "$agent"
+    wait "$agent" || true
+    agent=''
+}
+
+metric() {
+    awk -v name="unspool_agent_$1" '$1 == name { print $2 }' metrics
+}
+
+# reached METRIC LEAST
+reached() {
+    [[ -f metrics ]] && (($(metric "$1") >= $2))
+}
+
+# samples_in STORE [OPTION...]
+samples_in() {
+    "$UNSPOOL" query --store "$@" -o - | awk '{ sum += $NF } END { print sum }'
+}
+
+@test "profiles outlive their program, with whole stacks and labels, in a private file" {
+    cp "$BUSY" app
+    run -0 "$UNSPOOL" agent --store new/store.db -F 199 --label role=api --metrics metrics -- ./app 100
+    local build_id
+    build_id=$(readelf -n app | awk '/Build ID/ { print $3 }')
+    rm app
+    run -0 "$UNSPOOL" query --store new/store.db -l "host=$(uname -n)" -l role=api -l process=app \
+        -l "build_id=$build_id" -l cgroup!= -o -
+    assert_matches "$output" $'(^|\n)app;_start;[^\n]*;main;serve;parse [0-9]+'
+    assert_equal "$(samples_in new/store.db)" "$(metric samples_total)"
+    assert_equal "$(stat -c %a new new/store.db)" $'700\n600'
+}
+
+@test "query --compare finds a regression in a real program, from both stores" {
+    local stores=(store.db) store agents=() middle
+    if has_clickhouse; then
+        create_database regression
+        stores+=("$SERVER/regression")
+    fi
+    start_busy
+    for store in "${stores[@]}"; do
+        "$UNSPOOL" agent --store "$store" -p "$busy" -F 499 --interval 1s --metrics "${store##*/}.prom" 3>&- &
+        agents+=($!)
+    done
+    agent=${agents[*]}
+    all_have() {
+        awk -v least="$1" '/^unspool_agent_samples_total/ && $2 >= least { n++ }
+            END { exit n < ARGC - 1 }' ./*.prom
+    }
+    wait_until test -f "${stores[-1]##*/}.prom"
+    wait_until all_have 300
+    kill -USR1 "$busy"
+    middle=$((EPOCHSECONDS + 1))
+    wait_until grep -qE "^unspool_agent_last_store_timestamp_seconds ($((middle + 1))|$((middle + 2)))" store.db.prom
+    kill -TERM "${agents[@]}"
+    wait "${agents[@]}"
+    for store in "${stores[@]}"; do
+        run -0 "$UNSPOOL" query --store "$store" --since @$middle --until @$((middle + 100)) --compare 100s
+        assert_matches "$(grep -E -m1 ' (parse|render)$' <<<"$output")" '\+.* render$|-.* parse$'
+        assert_matches "$output" $'\\+[^\n]* render'
+    done
+}
+
+@test "after kill -9 at any moment the store opens, and has all that was reported stored" {
+    local round stored=0
+    RANDOM=1
+    start_busy
+    for round in 1 2 3 4 5; do
+        start_agent --store store.db --label "round=$round"
+        # Odd rounds end as it starts, and even ones around its second write.
+        if ((round % 2)); then
+            sleep "0.0$((RANDOM % 30))"
+        else
+            wait_until reached profiles_stored_total 1
+            until [[ -e store.db-journal ]] || reached profiles_stored_total 2; do :; done
+        fi
+        kill_agent
+        if [[ -e store.db ]]; then "$UNSPOOL" query --store store.db --list >/dev/null; fi
+        if reached samples_total 1; then
+            assert_true "$(samples_in store.db -l "round=$round") >= $(metric samples_total)"
+            stored=$((stored + 1))
+        fi
+    done
+    assert_true "$stored >= 1"
+    assert_equal "$(sqlite3 store.db 'PRAGMA integrity_check')" ok
+}
+
+@test "on a full disk the store opens, and profiles wait until there is room" {
+    unshare --map-root-user --mount true 2>/dev/null || skip "needs a mount namespace"
+    mkdir disk
+    mkfifo ready
+    # shellcheck disable=SC2016 # for the inner shell
+    unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=512k none disk && echo >ready && exec "$0"' "$BUSY" 3>&- &
+    busy=$!
+    disown
+    read -r <ready
+    local inside=(nsenter --target "$busy" --mount --preserve-credentials)
+    ((EUID == 0)) || inside+=(--user)
+    inside+=(env -C "$PWD")
+    "${inside[@]}" "$UNSPOOL" agent -p "$busy" --interval 1s -F 199 --metrics metrics --store disk/store.db 2>log 3>&- &
+    agent=$!
+    wait_until reached samples_total 1
+    run ! "${inside[@]}" dd if=/dev/zero of=disk/filler bs=4k
+    wait_until reached profiles_in_memory 2
+    run -0 "${inside[@]}" "$UNSPOOL" query --store disk/store.db -o -
+    assert_matches "$output" 'main;serve'
+    "${inside[@]}" rm disk/filler
+    stop_agent
+    "${inside[@]}" cp disk/store.db .
+    assert_equal "$(samples_in store.db)" "$(metric samples_total)"
+    assert_equal "$(grep -c 'disk is full; profiles wait in memory' log)" 1
+}
+
+@test "profiles wait in the spool while a shard is away, and none is counted twice" {
+    need_cluster
+    create_database outage
+    start_busy
+    start_agent --store "$SERVER/outage" --spool spool.db
+    wait_until reached profiles_uploaded_total 1
+    refute_matches "$(tr '\0' ' ' <"/proc/$agent/cmdline")" "${UNSPOOL_CREDENTIALS#*:}"
+    cluster stop
+    wait_until reached upload_errors_total 1
+    stop_agent
+    local taken
+    taken=$(metric samples_total)
+    assert_true "$(sqlite3 spool.db 'SELECT count(*) FROM batches') >= 2"
+
+    # An agent that dies between sending a batch and forgetting it leaves just such a copy.
+    cp spool.db again.db
+    cluster start 1
+    start_agent --store "$SERVER/outage" --spool spool.db
+    wait_until reached profiles_stored_total 1
+    cluster start 2
+    stop_agent
+    taken=$((taken + $(metric samples_total)))
+    start_agent --store "$SERVER2/outage" --spool again.db
+    wait_until reached profiles_uploaded_total 2
+    stop_agent
+    taken=$((taken + $(metric samples_total)))
+
+    assert_equal "$(sqlite3 spool.db 'SELECT count(*) FROM batches')" 0
+    assert_equal "$(samples_in "$SERVER/outage")" "$taken"
+    assert_matches "$(<log)" 'profiles wait in the spool'
+    refute_matches "$(<log)" "${UNSPOOL_CREDENTIALS#*:}"
+}
+
+@test "a command that the agent starts does not get its credentials" {
+    UNSPOOL_CREDENTIALS=user:hunter2 run -0 "$UNSPOOL" agent --store store.db -- env
+    refute_matches "$output" hunter2
+}
+
+@test "bad options are refused before anything is made" {
+    run -2 "$UNSPOOL" agent --store store.db --label process=x -- true
+    assert_matches "$output" "sets the label 'process' itself"
+    run -2 "$UNSPOOL" agent --store store.db --interval 7s -- true
+    assert_matches "$output" 'must divide an hour'
+    run -2 "$UNSPOOL" agent --store store.db --keep 30 -- true
+    assert_matches "$output" "'30' is not a duration"
+    run -2 "$UNSPOOL" agent --store store.db --off-cpu -- true
+    assert_matches "$output" 'only CPU time'
+    [[ ! -e store.db ]]
+}
+
+@test "systemd accepts the unit" {
+    command -v systemd-analyze >/dev/null || skip "needs systemd-analyze"
+    sed "s|@CMAKE_INSTALL_FULL_BINDIR@|$UNSPOOL_BUILD|" \
+        "$UNSPOOL_SOURCE/packaging/systemd/unspool-agent.service.in" >unspool-agent.service
+    run -0 systemd-analyze verify --man=no ./unspool-agent.service
+    refute_matches "$output" unspool-agent
+}

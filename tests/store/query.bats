@@ -1,0 +1,218 @@
+#!/usr/bin/env bats
+# `unspool query`, over both stores. The truth is awk's sum of the samples that went in.
+
+load ../support/common
+load stores
+
+START=1772323200 # 2026-03-01T00:00:00Z
+FILE=$BATS_FILE_TMPDIR/history.db
+TRUTH=$BATS_FILE_TMPDIR/truth
+ALL=(--since 2026-03-01 --until 2026-03-04)
+
+setup_file() {
+    local lines=$BATS_FILE_TMPDIR/lines
+    awk -v start=$START -v truth="$TRUTH" -f "$BATS_TEST_DIRNAME/history.awk" >"$lines"
+    "$FEED" "$FILE" <"$lines"
+    start_cluster
+    if has_clickhouse; then
+        create_database history
+        "$FEED" "$SERVER/history" <"$lines"
+    fi
+}
+
+teardown_file() {
+    stop_cluster
+}
+
+# truth AWK_CONDITION: the folded profile of the samples that meet it.
+truth() {
+    awk -F '\t' "{ time = \$1; host = \$2; process = \$3; stack = \$4 }
+        $1 { sums[stack] += \$5 } END { for (stack in sums) print stack, sums[stack] }" "$TRUTH" | sort
+}
+
+# query ARGUMENT...: asks both stores, which must agree, and prints the answer.
+query() {
+    local answer
+    answer=$("$UNSPOOL" query --store "$FILE" "$@") || return
+    if has_clickhouse; then
+        assert_equal "$("$UNSPOOL" query --store "$SERVER2/history" "$@")" "$answer" || return
+    fi
+    echo "$answer"
+}
+
+folded() {
+    query "$@" -o - | sort
+}
+
+@test "every window counts each sample once" {
+    local since until
+    for since in 0 3540 3600 41401 86400; do
+        for until in 90000 128000 172800 259200; do
+            assert_equal "$(folded --since @$((START + since)) --until @$((START + until)))" \
+                "$(truth "time >= $START + $since && time < $START + $until")"
+        done
+    done
+    assert_equal "$(folded --since @$START --until @$((START + 1)))" "$(truth "time == $START")"
+}
+
+@test "labels select, exclude, and offer alternatives" {
+    assert_equal "$(folded "${ALL[@]}" -l host=a -l process=db -l host=c)" \
+        "$(truth 'host != "b" && process == "db"')"
+    assert_equal "$(folded "${ALL[@]}" -l host!=a -l cgroup!=/db)" \
+        "$(truth 'host != "a" && process == "web"')"
+    assert_equal "$(folded "${ALL[@]}" -l zone=)" "$(truth 'host != "a"')"
+    assert_equal "$(folded "${ALL[@]}" -l zone!=)" "$(truth 'host == "a"')"
+    assert_equal "$(folded "${ALL[@]}" --focus '^(step1|db)$')" "$(truth 'stack ~ /step1|^db/')"
+}
+
+samples_where() {
+    truth "$1" | awk '{ sum += $NF } END { print sum }'
+}
+
+@test "--by sums each value of a label, or roots a profile at it" {
+    run -0 query "${ALL[@]}" --by zone
+    assert_matches "${lines[1]}" " $(samples_where 'host != "a"')  \(none\)$"
+    assert_matches "${lines[2]}" " $(samples_where 'host == "a"')  east$"
+    assert_equal "$(folded "${ALL[@]}" --by host | sed -n 's/^host=b;\(web;main\)/\1/p')" \
+        "$(truth 'host == "b" && stack ~ /^web;main/')"
+}
+
+@test "--list shows each label, its times, and what was lost" {
+    run -0 query --list
+    assert_matches "$output" "$(samples_where 1)  2026-03-01 00:00:00  2026-03-04 00:00:00  \(all; 51 samples lost\)"
+    assert_matches "$output" "$(samples_where 'process == "db"') [-0-9: ]* process=db"
+}
+
+@test "--compare finds the planted regression, and its host" {
+    local later=(--since 2026-03-03 --until 2026-03-04 --compare 2d)
+    run -0 query "${later[@]}"
+    assert_matches "$(grep -E -m1 'parse|leaf' <<<"$output")" '\+.* parse'
+    run -0 query "${later[@]}" --focus '^parse$' --by host
+    assert_matches "${lines[1]}" '\+600\.0%.* b$'
+    assert_matches "${lines[2]}" '\+0\.0%'
+}
+
+@test "every format is written, alike from both stores" {
+    need_cluster
+    cd "$BATS_TEST_TMPDIR"
+    local ending
+    for ending in html svg pb.gz json.gz; do
+        "$UNSPOOL" query --store "$FILE" "${ALL[@]}" -o "file.$ending"
+        "$UNSPOOL" query --store "$SERVER/history" "${ALL[@]}" -o "server.$ending"
+        cmp "file.$ending" "server.$ending"
+    done
+    assert_equal "$("$UNSPOOL" report file.pb.gz -o - | sort)" "$(truth 1)"
+}
+
+@test "both shards hold samples, and a long range reads roll-ups" {
+    need_cluster
+    local shard
+    create_database rolled
+    awk '{ text = text $0 "\n" } /^batch/ { if (/host=b/) printf "%s", text; text = "" }' \
+        "$BATS_FILE_TMPDIR/lines" | "$FEED" "$SERVER/rolled"
+    for shard in "$SERVER" "$SERVER2"; do
+        assert_true "$(sql "$shard" 'SELECT count() FROM history.samples_shard') > 0"
+        sql "$shard" "ALTER TABLE rolled.samples_shard DROP PARTITION (60, $((START / 86400)))"
+        sql "$shard" "ALTER TABLE rolled.samples_shard DROP PARTITION (60, $((START / 86400 + 1)))"
+        sql "$shard" "ALTER TABLE rolled.samples_shard DROP PARTITION (3600, $((START / 86400 + 1)))"
+    done
+    assert_equal "$("$UNSPOOL" query --store "$SERVER/rolled" --since '2026-03-01 01:00' -o - | sort)" \
+        "$(truth "host == \"b\" && time >= $START + 3600")"
+}
+
+@test "quotes, backslashes and newlines in labels and names stay text" {
+    local escaped=$'it\'s \\"x\\"\\\\\\n\'); DROP TABLE samples; --%s\\\\' stores=("$BATS_TEST_TMPDIR/odd.db")
+    local value=$'it\'s "x"\\\n\'); DROP TABLE samples; --%s\\' store
+    if has_clickhouse; then
+        create_database odd
+        stores+=("$SERVER/odd")
+    fi
+    for store in "${stores[@]}"; do
+        {
+            printf 'sample\t%s\t/\t3\t%s\n' "$escaped" "$escaped"
+            printf 'batch\t1\t%d\t%d\t0\t1000\t0\tnote=%s\n' $START $START "$escaped"
+            printf 'sample\tother\t/\t5\tmain\nbatch\t2\t%d\t%d\t0\t1000\t0\tnote=it\n' $START $START
+        } | "$FEED" "$store"
+        "$UNSPOOL" query --store "$store" "${ALL[@]}" -l "note=$value" -l "process=$value" \
+            -o "$BATS_TEST_TMPDIR/odd.json.gz"
+        zcat "$BATS_TEST_TMPDIR/odd.json.gz" |
+            jq -e --arg name "$value" '[.. | strings] | index($name) and (index("other") | not)'
+        run -0 "$UNSPOOL" query --store "$store" "${ALL[@]}" --by note
+        assert_equal "${#lines[@]}" 3
+        assert_equal "${lines[2]##* 3  }" "${value/$'\n'/\\x0a}"
+    done
+}
+
+@test "agents at different rates add up by time" {
+    printf 'sample\tapp\t/\t%d\tmain\nbatch\t%d\t%d\t%d\t0\t%d\t0\thost=a\n' \
+        10 1 $START $START 100000000 100 2 $START $START 20000000 | "$FEED" "$BATS_TEST_TMPDIR/rates.db"
+    run -0 "$UNSPOOL" query --store "$BATS_TEST_TMPDIR/rates.db" "${ALL[@]}" --by host
+    assert_matches "${lines[1]}" '^ *3\.00 s .* 110  a$'
+}
+
+@test "a store of schema version 1 opens, and its keys are still ours" {
+    local old=$BATS_TEST_TMPDIR/old.db window=(--since 2026-03-01 --until 2026-03-02 -o -)
+    sqlite3 "$old" <"$BATS_TEST_DIRNAME/saved/sqlite-1.sql"
+    assert_equal "$("$UNSPOOL" query --store "$old" "${window[@]}" | sort)" \
+        $'app;[truncated];work 2\napp;main;work 3'
+    printf 'sample\tapp\t/\t1\tmain\twork\nbatch\t9\t%d\t%d\t0\t1000\t0\thost=a\n' $START $START | "$FEED" "$old"
+    assert_equal "$(sqlite3 "$old" 'SELECT count(*) FROM stacks')" 2
+}
+
+@test "a server's tables of schema version 1 are read" {
+    need_cluster
+    local statement
+    while read -r statement; do
+        sql "$SERVER" "$statement"
+    done <"$BATS_TEST_DIRNAME/saved/clickhouse-1.sql"
+    assert_equal "$("$UNSPOOL" query --store "$SERVER/saved" "${ALL[@]}" -o - | sort)" \
+        $'app;[truncated];work 2\napp;main;work 3'
+}
+
+@test "a file that is not our store is refused, and left alone" {
+    cd "$BATS_TEST_TMPDIR"
+    sqlite3 other.db 'CREATE TABLE mine (x)'
+    seq 1000 >text
+    cp "$FILE" newer.db
+    sqlite3 newer.db 'PRAGMA user_version = 2'
+    md5sum other.db text newer.db >sums
+    run -1 "$UNSPOOL" agent --init --store other.db
+    assert_matches "$output" "other.db: this is some other program's database"
+    run -1 "$UNSPOOL" agent --init --store text
+    assert_matches "$output" 'text: file is not a database'
+    run -1 "$UNSPOOL" agent --init --store newer.db
+    assert_matches "$output" 'version 2'
+    md5sum --check --quiet sums
+    run -1 "$UNSPOOL" query --store missing.db
+    assert_matches "$output" 'missing.db: No such file'
+    [[ ! -e missing.db ]]
+}
+
+@test "an empty window is an error that names it, and writes nothing" {
+    run -1 "$UNSPOOL" query --store "$FILE" --until 2020-01-01 -o "$BATS_TEST_TMPDIR/none.svg"
+    assert_matches "$output" 'no samples match from 2019-12-31 23:00:00 to 2020-01-01 00:00:00'
+    [[ ! -e $BATS_TEST_TMPDIR/none.svg ]]
+    run -2 "$UNSPOOL" query --store "$FILE" --since 01/02/2026
+    assert_matches "$output" "'01/02/2026' is not a time"
+}
+
+@test "HTTPS needs a certificate that is trusted" {
+    need_cluster
+    run -1 "$UNSPOOL" query --store "$(<"$CLUSTER/tls_url1")/history" --list
+    assert_matches "$output" certificate
+    run -0 "$UNSPOOL" query --store "$(<"$CLUSTER/tls_url1")/history" --list --ca-file "$CLUSTER/ca.pem"
+    assert_matches "$output" host=a
+}
+
+@test "credentials come from a file as editors save it, and never show" {
+    need_cluster
+    local file=$BATS_TEST_TMPDIR/credentials
+    printf '\xef\xbb\xbf%s\r\n\r\n' "$UNSPOOL_CREDENTIALS" >"$file"
+    UNSPOOL_CREDENTIALS='' run -0 "$UNSPOOL" query --store "$SERVER/history" --list --credentials "$file"
+    UNSPOOL_CREDENTIALS=default:hunter2 run -1 "$UNSPOOL" query --store "$SERVER/history" --list
+    assert_matches "$output" 'another user or password'
+    refute_matches "$output" hunter2
+    run -1 "$UNSPOOL" query --store "http://default:hunter2@${SERVER#*//}" --list
+    assert_matches "$output" 'use --credentials'
+    refute_matches "$output" hunter2
+}
