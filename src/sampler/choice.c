@@ -15,8 +15,6 @@ static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
 const struct sampler_type bpf_sampler = {"eBPF", 999, refuse};
 #endif
 
-#pragma weak ptrace_sampler
-
 static const struct sampler_type *const types[] = {[SAMPLER_BPF] = &bpf_sampler,
                                                    [SAMPLER_STREAM] = &stream_sampler,
                                                    [SAMPLER_PTRACE] = &ptrace_sampler};
@@ -54,8 +52,7 @@ struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler
         return sampler;
     /* Python's frames are on the heap, which has changed by the time that a copied stack arrives.
      */
-    if (types[SAMPLER_PTRACE] && runs_python(setup) &&
-        (sampler = start(setup, SAMPLER_PTRACE, chosen, NULL)))
+    if (runs_python(setup) && (sampler = start(setup, SAMPLER_PTRACE, chosen, NULL)))
         return sampler;
     if ((sampler = start(setup, SAMPLER_STREAM, chosen, &no_stream))) {
         /* An ordinary user hears what root would add from the stream sampler. */
@@ -63,8 +60,7 @@ struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler
             recorder_note(setup->recorder, "not using eBPF: %s", no_bpf->message);
         return sampler;
     }
-    if (setup->pid && types[SAMPLER_PTRACE] &&
-        (sampler = start(setup, SAMPLER_PTRACE, chosen, &no_ptrace))) {
+    if (setup->pid && (sampler = start(setup, SAMPLER_PTRACE, chosen, &no_ptrace))) {
         recorder_note(setup->recorder, "not using perf events: %s", no_stream->message);
         return sampler;
     }

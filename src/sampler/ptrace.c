@@ -1,0 +1,236 @@
+/* The ptrace sampler, for where perf events are forbidden. It follows the target's threads and
+ * children, and on each tick stops those that are due a sample, one at a time, for one walk.
+ *
+ * 1. Every stop is answered before drain() returns, so a target never waits for the next tick.
+ * 2. Ticks are uneven, so that a program with a period of its own can't keep step with them.
+ */
+#include <errno.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/ptrace.h>
+#include <sys/signalfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "sampler/ptrace_thread.h"
+
+enum {
+    FOLLOW_EVERYTHING =
+        PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC,
+    EVENTS_PER_DRAIN = 256, /* so that a storm of signals leaves time for ticks */
+    RELEASE_POLL_US = 200,
+};
+
+struct ptrace_sampler {
+    struct sampler base;
+    struct ptrace_context context;
+    GHashTable *threads; /* tid -> struct ptrace_thread */
+    int timer, stops;
+    sigset_t blocked; /* by us */
+    bool has_started; /* false while the command is still our own code */
+    bool is_releasing;
+};
+
+static struct ptrace_thread *follow(struct ptrace_sampler *sampler, pid_t tid)
+{
+    struct ptrace_thread *thread = g_hash_table_lookup(sampler->threads, GINT_TO_POINTER(tid));
+    if (!thread && (thread = ptrace_thread_new(&sampler->context, tid)))
+        g_hash_table_insert(sampler->threads, GINT_TO_POINTER(tid), thread);
+    return thread;
+}
+
+static void forget(struct ptrace_sampler *sampler, pid_t tid)
+{
+    g_hash_table_remove(sampler->threads, GINT_TO_POINTER(tid));
+}
+
+static void on_end(struct ptrace_sampler *sampler, const struct tracee_event *event)
+{
+    const struct sampler_setup *setup = sampler->context.setup;
+    if (setup->launch && event->tid == setup->launch->pid) {
+        setup->launch->ended = true;
+        setup->launch->wait_status = event->wait_status;
+    }
+    forget(sampler, event->tid);
+    recorder_exit(setup->recorder, event->tid, monotonic_ns());
+}
+
+/* Whichever thread called exec now has the process's id. */
+static void on_exec(struct ptrace_sampler *sampler, const struct tracee_event *event)
+{
+    struct thread_status status;
+    forget(sampler, event->other);
+    forget(sampler, event->tid);
+    if (tracee_status(event->tid, &status))
+        recorder_exec(sampler->context.setup->recorder, event->tid, status.name);
+    sampler->has_started = true;
+}
+
+static void on_event(struct ptrace_sampler *sampler, const struct tracee_event *event)
+{
+    if (event->kind == TRACEE_ENDED) {
+        on_end(sampler, event);
+        return;
+    }
+    if (event->kind == TRACEE_EXECUTED)
+        on_exec(sampler, event);
+    if (event->kind == TRACEE_CLONED)
+        follow(sampler, event->other);
+
+    if (sampler->is_releasing) {
+        tracee_release(event);
+        forget(sampler, event->tid);
+        return;
+    }
+    /* A new thread's first stop can come before its parent's. */
+    struct ptrace_thread *thread = follow(sampler, event->tid);
+    if (thread)
+        ptrace_thread_stopped(thread, event);
+    tracee_resume(event);
+}
+
+static void answer_events(struct ptrace_sampler *sampler)
+{
+    struct signalfd_siginfo notices[2];
+    if (read(sampler->stops, notices, sizeof notices) < 0 && !sampler->is_releasing)
+        return;
+    struct tracee_event event;
+    for (int count = 0; count < EVENTS_PER_DRAIN; count++) {
+        if (!tracee_poll(TRACEE_ANY, &event))
+            return;
+        on_event(sampler, &event);
+    }
+    raise(SIGCHLD);
+}
+
+static void set_timer(struct ptrace_sampler *sampler)
+{
+    uint64_t delay_ns = sampler->context.setup->period_ns * g_random_double_range(0.75, 1.25);
+    struct itimerspec once = {.it_value = {delay_ns / NS_PER_SECOND, delay_ns % NS_PER_SECOND}};
+    timerfd_settime(sampler->timer, 0, &once, NULL);
+}
+
+static void tick(struct ptrace_sampler *sampler)
+{
+    uint64_t now_ns = monotonic_ns();
+    GHashTableIter threads;
+    g_hash_table_iter_init(&threads, sampler->threads);
+    for (void *thread; g_hash_table_iter_next(&threads, NULL, &thread);)
+        ptrace_thread_tick(thread, now_ns);
+}
+
+static void drain(struct sampler *base)
+{
+    struct ptrace_sampler *sampler = (struct ptrace_sampler *)base;
+    uint64_t expirations;
+    if (read(sampler->timer, &expirations, sizeof expirations) > 0) {
+        set_timer(sampler);
+        if (sampler->has_started)
+            tick(sampler);
+    }
+    answer_events(sampler);
+}
+
+/* A thread that can't be stopped can't be released either, until we exit. That comes soon, unless
+ * we are to wait for the command, which might in turn be waiting for that thread. */
+static gboolean is_past_waiting_for(void *key, G_GNUC_UNUSED void *thread, void *patience)
+{
+    pid_t tid = GPOINTER_TO_INT(key);
+    struct thread_status status;
+    return !tracee_status(tid, &status) || status.tracer != gettid() ||
+           !tracee_may_yet_stop(tid, *(int64_t *)patience);
+}
+
+static void release_all(struct ptrace_sampler *sampler)
+{
+    const struct launch *launch = sampler->context.setup->launch;
+    sampler->is_releasing = true;
+    GHashTableIter threads;
+    g_hash_table_iter_init(&threads, sampler->threads);
+    for (void *tid; g_hash_table_iter_next(&threads, &tid, NULL);)
+        tracee_interrupt(GPOINTER_TO_INT(tid));
+
+    for (int64_t start_us = g_get_monotonic_time(); g_hash_table_size(sampler->threads);) {
+        g_usleep(RELEASE_POLL_US);
+        answer_events(sampler);
+        int64_t waited_us = launch && !launch->ended ? 0 : g_get_monotonic_time() - start_us;
+        g_hash_table_foreach_remove(sampler->threads, is_past_waiting_for, &waited_us);
+    }
+}
+
+static void finish(struct sampler *base)
+{
+    struct ptrace_sampler *sampler = (struct ptrace_sampler *)base;
+    release_all(sampler);
+    g_hash_table_unref(sampler->threads);
+    g_hash_table_unref(sampler->context.faults);
+    close(sampler->timer);
+    close(sampler->stops);
+    close(sampler->base.fd);
+    pthread_sigmask(SIG_UNBLOCK, &sampler->blocked, NULL);
+    g_free(sampler);
+}
+
+static bool watch(int epoll, int fd)
+{
+    return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
+}
+
+static bool open_descriptors(struct ptrace_sampler *sampler, GError **error)
+{
+    sigemptyset(&sampler->blocked);
+    sigaddset(&sampler->blocked, SIGCHLD);
+    signal(SIGCHLD, SIG_DFL); /* if it is ignored, the kernel doesn't send it */
+    sampler->stops = signalfd(-1, &sampler->blocked, SFD_NONBLOCK | SFD_CLOEXEC);
+    /* Ctrl-Z suspends a command along with us. Any other target would hang at its next stop. */
+    if (!sampler->context.setup->launch)
+        sigaddset(&sampler->blocked, SIGTSTP);
+    pthread_sigmask(SIG_BLOCK, &sampler->blocked, NULL);
+
+    sampler->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    sampler->base.fd = epoll_create1(EPOLL_CLOEXEC);
+    if (watch(sampler->base.fd, sampler->timer) && watch(sampler->base.fd, sampler->stops))
+        return true;
+    g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "cannot start the ptrace sampler: %s",
+                g_strerror(errno));
+    return false;
+}
+
+static bool seize_all(struct ptrace_sampler *sampler, pid_t pid, GError **error)
+{
+    g_autoptr(GError) refusal = NULL;
+    g_autoptr(GArray) seized = g_array_new(false, false, sizeof(pid_t));
+    do {
+        g_array_set_size(seized, 0);
+        tracee_seize(pid, FOLLOW_EVERYTHING, sampler->threads, seized, &refusal);
+        for (size_t i = 0; i < seized->len; i++)
+            follow(sampler, g_array_index(seized, pid_t, i));
+    } while (seized->len && !refusal);
+    if (refusal)
+        g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED, refusal->message);
+    return !refusal;
+}
+
+static struct sampler *start(const struct sampler_setup *setup, GError **error)
+{
+    if (!setup->pid) {
+        g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED,
+                    "ptrace can sample only a command or a process; name one with -p");
+        return NULL;
+    }
+    struct ptrace_sampler *sampler = g_new0(struct ptrace_sampler, 1);
+    sampler->base = (struct sampler){.drain = drain, .finish = finish};
+    sampler->context.setup = setup;
+    sampler->context.faults = g_hash_table_new(NULL, NULL);
+    sampler->threads = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ptrace_thread_free);
+    sampler->has_started = !setup->launch;
+    if (!open_descriptors(sampler, error) || !seize_all(sampler, setup->pid, error)) {
+        finish(&sampler->base);
+        return NULL;
+    }
+    set_timer(sampler);
+    return &sampler->base;
+}
+
+const struct sampler_type ptrace_sampler = {
+    .name = "ptrace", .default_frequency = 99, .start = start};

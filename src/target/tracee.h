@@ -1,0 +1,65 @@
+/* Seizing, stopping and releasing the threads of another process, for dumps and for sampling.
+ *
+ * 1. No signal is ever sent, and a stop is only peeked at, so the kernel keeps the signal that
+ *    caused it. If we die at any point, the threads run on and lose nothing.
+ * 2. ptrace answers only the thread that seized, so one thread makes all of these calls.
+ * 3. A thread can be killed at any time. A call on it then fails or does nothing, and its end is
+ *    reported as an event.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define TRACEE_NOT_OURS "it is another user's, or privileged; run as root, or with CAP_SYS_PTRACE"
+
+/* What /proc/TID/status says. */
+struct thread_status {
+    char name[64];
+    char state; /* as in ps: R, S, D, T, t, Z */
+    pid_t pid, tracer;
+    uint64_t sleeps, preemptions; /* how often it has left a CPU, for either reason */
+};
+
+/* False if the thread is gone. */
+bool tracee_status(pid_t tid, struct thread_status *status);
+
+/* Seizes, without stopping them, those threads of `pid` that are not yet keys of `known` (as
+ * GINT_TO_POINTER), and appends them to `seized`, an array of pid_t, even on failure. A thread can
+ * start meanwhile, so call it until it appends none. `options` are PTRACE_O_ flags. */
+bool tracee_seize(pid_t pid, unsigned options, GHashTable *known, GArray *seized, GError **error);
+
+/* Asks for a stop. The thread's next event, of whatever kind, is the answer. */
+void tracee_interrupt(pid_t tid);
+
+enum tracee_event_kind {
+    TRACEE_ENDED, /* the only kind that does not leave the thread stopped */
+    TRACEE_INTERRUPTED,
+    TRACEE_SIGNALLED,   /* about to take a signal */
+    TRACEE_JOB_STOPPED, /* by SIGSTOP or its like, until SIGCONT */
+    TRACEE_CLONED,      /* `other` is its new thread or child, which is seized already */
+    TRACEE_EXECUTED,    /* `other` is the id that it had before */
+};
+
+struct tracee_event {
+    enum tracee_event_kind kind;
+    pid_t tid, other;
+    int signal;      /* for TRACEE_SIGNALLED */
+    int wait_status; /* for TRACEE_ENDED */
+};
+
+enum { TRACEE_ANY = 0 };
+
+/* Takes the event of thread `tid`, or of TRACEE_ANY, without waiting. Resume or release a stopped
+ * thread before you ask for its next. */
+bool tracee_poll(pid_t tid, struct tracee_event *event);
+
+/* Lets a stopped thread do what it would have done without us, still seized or for good. */
+void tracee_resume(const struct tracee_event *stop);
+void tracee_release(const struct tracee_event *stop);
+
+/* Whether a thread that was asked to stop `waited_us` ago is worth waiting for. One that sleeps
+ * uninterruptibly, or is frozen, may never stop. */
+bool tracee_may_yet_stop(pid_t tid, int64_t waited_us);

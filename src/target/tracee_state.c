@@ -1,0 +1,74 @@
+/* Reads a thread's registers and memory. */
+#include "target/tracee_state.h"
+
+#include <elf.h>
+#include <stdlib.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+
+#include "arch/native.h"
+#include "target/procfs.h"
+
+enum { X86_64_FS_BASE_WORD = 21 };
+
+bool thread_state_decode(const struct arch *arch, struct bytes user_regs,
+                         struct thread_state *state)
+{
+    if (arch->elf_machine == EM_X86_64)
+        bytes_copy(user_regs, X86_64_FS_BASE_WORD * 8, &state->thread_pointer, 8);
+    return usp_registers_from_user(arch, user_regs, &state->registers);
+}
+
+/* Returns how many bytes the set has, up to `size`; 0 on failure. */
+static size_t read_register_set(pid_t tid, uintptr_t type, void *out, size_t size)
+{
+    struct iovec buffer = {out, size};
+    return ptrace(PTRACE_GETREGSET, tid, type, &buffer) == 0 ? buffer.iov_len : 0;
+}
+
+enum state_result tracee_stopped_state(pid_t tid, struct thread_state *state)
+{
+    const struct arch *arch = NATIVE_ARCH;
+    uint8_t user_regs[sizeof(struct user_regs_struct)];
+    size_t size = read_register_set(tid, NT_PRSTATUS, user_regs, sizeof user_regs);
+    *state = (struct thread_state){0};
+    if (size == 0)
+        return STATE_UNAVAILABLE;
+    if (!thread_state_decode(arch, (struct bytes){user_regs, size}, state))
+        return STATE_32_BIT;
+    if (arch->elf_machine == EM_AARCH64) {
+        uint64_t data_and_code_masks[2] = {0};
+        read_register_set(tid, NT_ARM_TLS, &state->thread_pointer, sizeof state->thread_pointer);
+        read_register_set(tid, NT_ARM_PAC_MASK, data_and_code_masks, sizeof data_and_code_masks);
+        state->signature_mask = data_and_code_masks[1];
+    }
+    return STATE_READ;
+}
+
+enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state)
+{
+    /* "running", or "NUMBER [ARGUMENT...] SP PC" */
+    g_autofree char *text = procfs_read(tid, "syscall");
+    g_auto(GStrv) words = g_strsplit(text ? text : "", " ", -1);
+    unsigned count = g_strv_length(words);
+    uint64_t pc = count >= 3 ? strtoull(words[count - 1], NULL, 16) : 0;
+    if (pc == 0)
+        return STATE_UNAVAILABLE;
+    *state = (struct thread_state){0};
+    register_set(&state->registers, NATIVE_ARCH->pc, pc);
+    register_set(&state->registers, NATIVE_ARCH->sp, strtoull(words[count - 2], NULL, 16));
+    return STATE_READ;
+}
+
+/* Unlike /proc/TID/mem, this respects PROT_NONE. */
+static bool fetch_memory(void *tid, uint64_t address, void *out, size_t size)
+{
+    struct iovec here = {out, size}, there = {(void *)address, size};
+    return process_vm_readv(GPOINTER_TO_INT(tid), &here, 1, &there, 1, 0) == (ssize_t)size;
+}
+
+void tracee_open_memory(pid_t tid, struct page_cache *cache)
+{
+    page_cache_reset(cache, fetch_memory, GINT_TO_POINTER(tid));
+}

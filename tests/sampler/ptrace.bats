@@ -1,0 +1,136 @@
+#!/usr/bin/env bats
+# The ptrace sampler: right shares, right stacks, and targets that can't tell.
+
+load ../support/common
+load ../support/stopped
+load ../fixtures/hard/hard
+
+setup_file() {
+    build_tracee
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    RECORD=("$UNSPOOL" record --sampler ptrace -o out.folded)
+}
+
+teardown() {
+    end_targets
+    [[ -z ${PUBLIC-} ]] || rm -rf "$PUBLIC"
+}
+
+# samples [REGEX]: how many of out.folded's match.
+samples() {
+    weight out.folded "${1-}"
+}
+
+# assert_near REGEX PERCENT [OF_REGEX]: within 2 points.
+assert_near() {
+    assert_true "(100 * $(samples "$1") / $(samples "${3-}") - $2) ^ 2 <= 4"
+}
+
+@test "with perf events refused, an ordinary user gets a flame graph of whole stacks" {
+    PUBLIC=$(mktemp -d /tmp/unspool-test.XXXXXX)
+    chmod 777 "$PUBLIC"
+    gcc -O2 -o no_perf "$FIXTURES/stopped/no_perf.c"
+    install -m 755 no_perf "$UNSPOOL" "$TRACEE" "$PUBLIC"
+    cd "$PUBLIC"
+    XDG_CACHE_HOME=$PUBLIC run -0 ./no_perf ./unspool record -o out.folded -o out.html -- ./tracee executed
+    assert_matches "$output" ptrace
+    assert_true "$(samples '_start;.*main;.*after_exec;burn') >= 8"
+    assert_equal "$(samples truncated)" 0
+    [[ -s out.html ]]
+}
+
+@test "CPU time is shared rightly among threads, children, an exec and short bursts" {
+    "${RECORD[@]}" -F 999 -- "$TRACEE" cpu
+    assert_near in_thread 30
+    assert_near in_child 20
+    assert_near after_exec 10
+    assert_near 'in_burst|doze' 40
+    assert_true "$(samples in_burst) > 5 * $(samples doze)"
+    assert_true "$(samples) > 950 && $(samples) < 1100"
+    assert_equal "$(samples truncated)" 0
+}
+
+@test "--wall and --off-cpu show where the time passed" {
+    "${RECORD[@]}" -F 499 --wall -- "$TRACEE" sleep
+    assert_near ';nap;doze' 25 doze
+    assert_true "$(samples in_child) >= 95"
+    "${RECORD[@]}" -F 499 --off-cpu -- "$TRACEE" sleep
+    assert_near ';slumber;doze' 75
+}
+
+@test "the hard cases are exact" {
+    hard_build "$PWD/hard"
+    for name in $(./hard list); do
+        run "${RECORD[@]}" -F 999 -- ./hard "$name" spin 0.02
+        ((status != 77)) || continue
+        assert_matches "$name $status $(hard_judge <(echo "$output") <out.folded)" ' 0 [1-9][0-9]* 0 0$'
+    done
+}
+
+@test "the command's exit status and fatal signal come through" {
+    run -7 "${RECORD[@]}" -- sh -c 'exit 7'
+    run -139 "${RECORD[@]}" -- "$TRACEE" crash
+}
+
+@test "every signal arrives, also when the sampler is killed" {
+    need_attach
+    start_target "$TRACEE" signals
+    "${RECORD[@]}" -d 0.2 -p "$TARGET"
+    for _ in {1..5}; do
+        "${RECORD[@]}" -p "$TARGET" 3>&- &
+        wait_until is_traced "$TARGET"
+        kill -KILL $!
+        wait $! || true
+    done
+    kill "$TARGET"
+    wait "$TARGET" || fail "$(cat target.out)"
+}
+
+@test "job control stops and continues the command" {
+    start_target "${RECORD[@]}" --wall -- "$TRACEE" spin
+    read -r _ pid <target.out
+    end_later "$pid"
+    has_used_cpu_since() { (($(cut -d' ' -f1 "/proc/$pid/schedstat") > $1 + 20000000)); }
+    kill -STOP "$pid"
+    wait_until in_state "$pid" t
+    used=$(cut -d' ' -f1 "/proc/$pid/schedstat")
+    run -124 timeout 0.2 tail --pid="$pid" -f /dev/null
+    run -1 has_used_cpu_since "$used"
+    kill -CONT "$pid"
+    wait_until has_used_cpu_since "$used"
+    kill "$pid"
+    wait "$TARGET"
+    assert_true "$(samples ';main') > 15"
+}
+
+@test "a timeout expires as usual, with no EINTR" {
+    run -0 timeout 20 "${RECORD[@]}" -- "$TRACEE" epoll
+    [[ $(uname -m) == x86_64 ]] || return 0
+    run -0 timeout 20 "${RECORD[@]}" --wall -- "$TRACEE" epoll
+    assert_true "$(samples 'wait_for_events;epoll_wait') >= 45"
+}
+
+@test "-p takes present and future threads, and leaves them running" {
+    need_attach
+    start_target "$TRACEE" churn
+    "${RECORD[@]}" -F 999 --wall -d 0.3 -p "$TARGET"
+    assert_true "$(samples ';main;') > 0 && $(samples 'start_thread|clone') > 0"
+    run -1 is_traced "$TARGET"
+    kill "$TARGET"
+    wait "$TARGET"
+}
+
+@test "a thread that can't be stopped is sampled all the same" {
+    need_attach
+    start_target "$TRACEE" vfork
+    wait_until in_state "$TARGET" D
+    child=$(pgrep -P "$TARGET")
+    end_later "$child"
+    "${RECORD[@]}" --wall -d 0.2 -p "$TARGET"
+    assert_true "$(samples vfork) >= 5"
+    kill "$child"
+    wait "$TARGET"
+}
