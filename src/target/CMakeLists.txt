@@ -1,1 +1,2 @@
-unspool_layer(layer_symbols PkgConfig::GLIB)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET GLOBAL libzstd)
+unspool_layer(layer_symbols PkgConfig::GLIB PkgConfig::ZSTD)

@@ -1,0 +1,40 @@
+/* A snapshot's threads, grouped by stack and named, and the two ways of printing them. */
+#pragma once
+
+#include <stdio.h>
+
+#include "target/snapshot.h"
+
+/* One logical frame: an inlined call has its own. Strings last as long as the dump. */
+struct named_frame {
+    uint64_t pc;                 /* 0 for an interpreted frame */
+    const struct binary *binary; /* may be NULL */
+    uint64_t address;            /* the pc, as the binary was linked */
+    const char *function;        /* never NULL */
+    const char *file, *module;
+    uint32_t line;
+    bool inlined, interrupted, inferred, interpreted;
+};
+
+struct stack_group {
+    GPtrArray *threads;     /* struct snapshot_thread */
+    GPtrArray *frames;      /* struct named_frame, innermost first; equal frames are one object */
+    const char *cut_reason; /* NULL if the stack is whole */
+};
+
+struct stack_dump {
+    struct snapshot *snapshot;
+    GPtrArray *groups; /* struct stack_group, in the order of their first threads */
+    GHashTable *names; /* frame word -> GArray of struct named_frame */
+    struct python *python;
+    GHashTable *python_stacks; /* struct snapshot_thread -> struct python_stack */
+    GHashTable *python_frames; /* the distinct struct named_frame */
+};
+
+/* Takes the snapshot, which must outlive the dump. Clear the dump even if this fails. */
+bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool interpreter_frames,
+                     GError **error);
+void stack_dump_clear(struct stack_dump *dump);
+
+void stack_print_text(const struct stack_dump *dump, FILE *out);
+void stack_print_json(const struct stack_dump *dump, FILE *out);

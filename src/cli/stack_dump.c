@@ -1,0 +1,188 @@
+/* Groups a snapshot's threads by stack, and names each distinct frame once. */
+#include "cli/stack.h"
+
+#include "sampler/python.h"
+#include "target/names.h"
+
+static void free_group(void *data)
+{
+    struct stack_group *group = data;
+    g_ptr_array_unref(group->threads);
+    g_ptr_array_unref(group->frames);
+    g_free(group);
+}
+
+static GArray *name_word(struct snapshot *snapshot, uint64_t word)
+{
+    uint64_t lookup_pc = frame_word_lookup_pc(word);
+    const struct mapping *mapping = layout_find(snapshot->layout, lookup_pc);
+    struct unspool_location chain[SYMBOLS_MAX_CHAIN];
+    size_t length = 1;
+    struct named_frame frame = {.pc = frame_word_pc(word),
+                                .module = mapping ? mapping->path : NULL,
+                                .interrupted = word & FRAME_INTERRUPTED,
+                                .inferred = word & FRAME_INFERRED};
+    if (mapping && mapping->binary) {
+        frame.binary = mapping->binary;
+        frame.address = frame.pc - mapping->bias;
+        length = binary_name(mapping->binary, lookup_pc - mapping->bias, chain);
+    } else {
+        const char *name = mapping && !snapshot->core
+                               ? layout_jit_name(snapshot->layout, lookup_pc, snapshot->time_ns)
+                               : NULL;
+        chain[0] = (struct unspool_location){.function = name ? name : "[unknown]"};
+    }
+
+    GArray *frames = g_array_sized_new(false, false, sizeof frame, length);
+    for (size_t i = 0; i < length; i++) {
+        frame.function = chain[i].function;
+        frame.file = chain[i].file;
+        frame.line = chain[i].line;
+        frame.inlined = i + 1 < length;
+        g_array_append_val(frames, frame);
+    }
+    return frames;
+}
+
+static void append_native(struct stack_dump *dump, GPtrArray *out, uint64_t word)
+{
+    GArray *frames = g_hash_table_lookup(dump->names, GSIZE_TO_POINTER(word));
+    if (!frames) {
+        frames = name_word(dump->snapshot, word);
+        g_hash_table_insert(dump->names, GSIZE_TO_POINTER(word), frames);
+    }
+    for (size_t i = 0; i < frames->len; i++)
+        g_ptr_array_add(out, &g_array_index(frames, struct named_frame, i));
+}
+
+static guint hash_python_frame(const void *key)
+{
+    const struct named_frame *frame = key;
+    return g_direct_hash(frame->function) + frame->line;
+}
+
+static gboolean is_same_python_frame(const void *a, const void *b)
+{
+    const struct named_frame *left = a, *right = b;
+    return left->line == right->line && left->function == right->function &&
+           left->file == right->file;
+}
+
+static void append_python(struct stack_dump *dump, GPtrArray *frames,
+                          const struct python_merged_frame *merged)
+{
+    struct named_frame frame = {.function = g_intern_string(merged->function),
+                                .file = g_intern_string(merged->file),
+                                .line = merged->line,
+                                .interpreted = true};
+    if (!g_hash_table_contains(dump->python_frames, &frame))
+        g_hash_table_add(dump->python_frames, g_memdup2(&frame, sizeof frame));
+    g_ptr_array_add(frames, g_hash_table_lookup(dump->python_frames, &frame));
+}
+
+static void append_merged(struct stack_dump *dump, GPtrArray *frames,
+                          const struct walked_stack *stack, const struct python_stack *python)
+{
+    const struct python_merged_frame *merged;
+    size_t count = python_merge(dump->python, dump->snapshot->layout, python, stack, &merged);
+    for (size_t i = 0; i < count; i++) {
+        if (merged[i].function)
+            append_python(dump, frames, &merged[i]);
+        else
+            append_native(dump, frames, stack->frames[merged[i].native_index]);
+    }
+}
+
+static struct stack_group *group_of_one(struct stack_dump *dump, struct snapshot_thread *thread)
+{
+    struct stack_group *group = g_new(struct stack_group, 1);
+    *group = (struct stack_group){.threads = g_ptr_array_new(), .frames = g_ptr_array_new()};
+    g_ptr_array_add(group->threads, thread);
+
+    const struct python_stack *python = g_hash_table_lookup(dump->python_stacks, thread);
+    if (python)
+        append_merged(dump, group->frames, &thread->stack, python);
+    for (size_t i = 0; !python && i < thread->stack.depth; i++)
+        append_native(dump, group->frames, thread->stack.frames[i]);
+
+    if (thread->stack.end != UNSPOOL_END_WHOLE)
+        group->cut_reason = unspool_end_name(thread->stack.end);
+    return group;
+}
+
+static guint hash_group(const void *key)
+{
+    const GPtrArray *frames = ((const struct stack_group *)key)->frames;
+    guint hash = 0;
+    for (size_t i = 0; i < frames->len; i++)
+        hash = hash * 31 + g_direct_hash(frames->pdata[i]);
+    return hash;
+}
+
+static gboolean is_same_group(const void *a, const void *b)
+{
+    const struct stack_group *left = a, *right = b;
+    return left->cut_reason == right->cut_reason && left->frames->len == right->frames->len &&
+           memcmp(left->frames->pdata, right->frames->pdata, left->frames->len * sizeof(void *)) ==
+               0;
+}
+
+static void group_threads(struct stack_dump *dump)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(hash_group, is_same_group);
+    for (size_t i = 0; i < dump->snapshot->threads->len; i++) {
+        struct snapshot_thread *thread = dump->snapshot->threads->pdata[i];
+        struct stack_group *group = group_of_one(dump, thread);
+        struct stack_group *equal = g_hash_table_lookup(seen, group);
+        if (equal) {
+            g_ptr_array_add(equal->threads, thread);
+            free_group(group);
+            continue;
+        }
+        g_ptr_array_add(dump->groups, group);
+        /* The thread that took a fatal signal stands alone. */
+        if (!thread->signal)
+            g_hash_table_add(seen, group);
+    }
+}
+
+static void copy_python_stack(void *context, const struct snapshot_thread *thread,
+                              const struct memory *memory)
+{
+    struct stack_dump *dump = context;
+    const struct python_stack *stack =
+        python_walk_stopped(dump->python, dump->snapshot->layout, memory, thread->thread_pointer);
+    if (stack)
+        g_hash_table_insert(dump->python_stacks, (void *)thread,
+                            g_memdup2(stack, python_stack_size(stack)));
+}
+
+bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool interpreter_frames,
+                     GError **error)
+{
+    *dump = (struct stack_dump){
+        .snapshot = snapshot,
+        .groups = g_ptr_array_new_with_free_func(free_group),
+        .names = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
+        .python = python_new(interpreter_frames),
+        .python_stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .python_frames =
+            g_hash_table_new_full(hash_python_frame, is_same_python_frame, g_free, NULL),
+    };
+    /* This also finds the interpreter, which should not wait until the process is stopped. */
+    if (python_problem(snapshot->layout))
+        g_ptr_array_add(snapshot->problems, g_strdup(python_problem(snapshot->layout)));
+    if (!snapshot_take(snapshot, copy_python_stack, dump, error))
+        return false;
+    group_threads(dump);
+    return true;
+}
+
+void stack_dump_clear(struct stack_dump *dump)
+{
+    g_ptr_array_unref(dump->groups);
+    g_hash_table_unref(dump->names);
+    g_hash_table_unref(dump->python_stacks);
+    g_hash_table_unref(dump->python_frames);
+    python_free(dump->python);
+}

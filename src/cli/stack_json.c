@@ -1,0 +1,76 @@
+/* Prints a dump as JSON, in the format that docs/dumps.md describes. */
+#include <inttypes.h>
+
+#include "cli/plain_text.h"
+#include "cli/stack.h"
+#include "image/build_id.h"
+
+enum { FORMAT_VERSION = 1 };
+
+/* As text, since many readers of JSON keep only 53 bits of a number. */
+static json_t *address_json(uint64_t address)
+{
+    return json_sprintf("0x%" PRIx64, address);
+}
+
+static json_t *frame_json(const struct named_frame *frame)
+{
+    char id[BUILD_ID_TEXT_SIZE] = "";
+    if (frame->binary)
+        usp_build_id_format(frame->binary->build_id, id);
+    return json_pack("{so? so so so? so ss? so? sb sb sb}", "pc",
+                     frame->interpreted ? NULL : address_json(frame->pc), "function",
+                     plain_json(frame->function), "file", plain_json(frame->file), "line",
+                     frame->line ? json_integer(frame->line) : NULL, "module",
+                     plain_json(frame->module), "build_id", *id ? id : NULL, "address",
+                     frame->binary ? address_json(frame->address) : NULL, "inlined", frame->inlined,
+                     "interrupted", frame->interrupted, "inferred", frame->inferred);
+}
+
+static json_t *thread_json(const struct snapshot_thread *thread)
+{
+    char state[] = {thread->state, '\0'};
+    return json_pack("{si so ss? so?}", "tid", thread->tid, "name", plain_json(thread->name),
+                     "state", *state ? state : NULL, "signal",
+                     thread->signal ? json_integer(thread->signal) : NULL);
+}
+
+/* `objects` holds each distinct frame's object, so that a deep recursion costs a pointer a frame.
+ */
+static json_t *group_json(const struct stack_group *group, GHashTable *objects)
+{
+    json_t *threads = json_array(), *frames = json_array();
+    for (size_t i = 0; i < group->threads->len; i++)
+        json_array_append_new(threads, thread_json(group->threads->pdata[i]));
+    for (size_t i = 0; i < group->frames->len; i++) {
+        void *frame = group->frames->pdata[i];
+        if (!g_hash_table_contains(objects, frame))
+            g_hash_table_insert(objects, frame, frame_json(frame));
+        json_array_append(frames, g_hash_table_lookup(objects, frame));
+    }
+    return json_pack("{so ss? so}", "threads", threads, "truncated", group->cut_reason, "frames",
+                     frames);
+}
+
+static void release_json(void *value)
+{
+    json_decref(value);
+}
+
+void stack_print_json(const struct stack_dump *dump, FILE *out)
+{
+    const struct snapshot *snapshot = dump->snapshot;
+    g_autoptr(GHashTable) objects = g_hash_table_new_full(NULL, NULL, NULL, release_json);
+    json_t *stacks = json_array(), *problems = json_array();
+    for (size_t i = 0; i < dump->groups->len; i++)
+        json_array_append_new(stacks, group_json(dump->groups->pdata[i], objects));
+    for (size_t i = 0; i < snapshot->problems->len; i++)
+        json_array_append_new(problems, plain_json(snapshot->problems->pdata[i]));
+    json_auto_t *root = json_pack(
+        "{si si so ss so? so so}", "version", FORMAT_VERSION, "pid", snapshot->pid, "name",
+        plain_json(snapshot->name), "cpu", usp_arch_for(snapshot->layout->machine)->name,
+        "stopped_ns", snapshot->core ? NULL : json_integer((json_int_t)snapshot->stopped_ns),
+        "problems", problems, "stacks", stacks);
+    json_dumpf(root, out, JSON_COMPACT);
+    fputc('\n', out);
+}

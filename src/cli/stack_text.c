@@ -1,0 +1,160 @@
+/* Prints a dump for people. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "cli/plain_text.h"
+#include "cli/stack.h"
+
+enum {
+    MAX_CYCLE = 32,   /* frames in a recursion that is folded */
+    SHOWN_CYCLES = 2, /* of each */
+    MIN_FOLDED = 8,   /* frames; fewer are shorter to show than to explain */
+    MAX_NAMES_SHOWN = 4,
+};
+
+static const char *plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static const struct snapshot_thread *thread_at(const struct stack_group *group, size_t index)
+{
+    return group->threads->pdata[index];
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    pid_t left = *(const pid_t *)a, right = *(const pid_t *)b;
+    return (left > right) - (left < right);
+}
+
+/* As "12, 15-20". */
+static void print_ids(const struct stack_group *group, FILE *out)
+{
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(pid_t));
+    for (size_t i = 0; i < group->threads->len; i++)
+        g_array_append_val(ids, thread_at(group, i)->tid);
+    g_array_sort(ids, compare_ids);
+    const pid_t *id = (pid_t *)ids->data;
+    for (size_t first = 0, last; first < ids->len; first = last + 1) {
+        for (last = first; last + 1 < ids->len && id[last + 1] - 1 == id[last];)
+            last++;
+        fprintf(out, "%s%d", first ? ", " : "", id[first]);
+        if (last > first)
+            fprintf(out, "-%d", id[last]);
+    }
+}
+
+static void print_names(const struct stack_group *group, FILE *out)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < group->threads->len; i++) {
+        char *name = thread_at(group, i)->name;
+        if (!name || !g_hash_table_add(seen, name) || g_hash_table_size(seen) > MAX_NAMES_SHOWN)
+            continue;
+        fputs(g_hash_table_size(seen) == 1 ? " (" : ", ", out);
+        plain_print(out, name);
+    }
+    if (g_hash_table_size(seen))
+        fputs(g_hash_table_size(seen) > MAX_NAMES_SHOWN ? ", ...)" : ")", out);
+}
+
+static void print_states(const struct stack_group *group, FILE *out)
+{
+    static const struct {
+        char letter;
+        const char *words;
+    } states[] = {
+        {'R', "running"}, {'S', "sleeping"}, {'D', "in uninterruptible sleep"}, {'T', "stopped"}};
+    for (size_t state = 0; state < G_N_ELEMENTS(states); state++) {
+        size_t count = 0;
+        for (size_t i = 0; i < group->threads->len; i++)
+            count += g_ascii_toupper(thread_at(group, i)->state) == states[state].letter;
+        if (count == group->threads->len)
+            fprintf(out, ", %s", states[state].words);
+        else if (count)
+            fprintf(out, ", %zu %s", count, states[state].words);
+    }
+}
+
+static void print_heading(const struct stack_group *group, FILE *out)
+{
+    if (group->threads->len == 1)
+        fputs("\nthread ", out);
+    else
+        fprintf(out, "\n%u threads: ", group->threads->len);
+    print_ids(group, out);
+    print_names(group, out);
+    print_states(group, out);
+    int signal = thread_at(group, 0)->signal;
+    if (signal && sigabbrev_np(signal))
+        fprintf(out, ", took SIG%s", sigabbrev_np(signal));
+    else if (signal)
+        fprintf(out, ", took signal %d", signal);
+    fputc('\n', out);
+}
+
+static void print_frame(size_t number, const struct named_frame *frame, FILE *out)
+{
+    fprintf(out, "  #%-3zu ", number);
+    if (frame->inlined || frame->interpreted)
+        fprintf(out, "%14s ", frame->inlined ? "(inlined)" : "(python)");
+    else
+        fprintf(out, "0x%012" PRIx64 " ", frame->pc);
+    plain_print(out, frame->function);
+    if (frame->file) {
+        fputs(" at ", out);
+        plain_print(out, frame->file);
+        if (frame->line)
+            fprintf(out, ":%" PRIu32, frame->line);
+    } else if (frame->module) {
+        fputs(" in ", out);
+        plain_print(out, frame->module);
+    }
+    fputs(frame->inferred && !frame->inlined ? " [inferred]\n" : "\n", out);
+}
+
+/* How many frames from `at` on merely repeat the `*cycle` before them, which have been shown
+ * SHOWN_CYCLES times. */
+static size_t count_repeats(const GPtrArray *frames, size_t at, size_t *cycle)
+{
+    for (*cycle = 1; *cycle <= MAX_CYCLE && *cycle * SHOWN_CYCLES <= at; ++*cycle) {
+        size_t end = at - *cycle * (SHOWN_CYCLES - 1);
+        while (end < frames->len && frames->pdata[end] == frames->pdata[end - *cycle])
+            end++;
+        size_t count = end > at ? (end - at) / *cycle * *cycle : 0;
+        if (count >= MIN_FOLDED)
+            return count;
+    }
+    return 0;
+}
+
+static void print_frames(const struct stack_group *group, FILE *out)
+{
+    for (size_t at = 0, cycle; at < group->frames->len;) {
+        size_t folded = count_repeats(group->frames, at, &cycle);
+        if (folded && cycle == 1)
+            fprintf(out, "  ... the same frame %zu more times\n", folded);
+        else if (folded)
+            fprintf(out, "  ... the same %zu frames %zu more time%s\n", cycle, folded / cycle,
+                    plural(folded / cycle));
+        else
+            print_frame(at, group->frames->pdata[at], out);
+        at += MAX(folded, 1);
+    }
+    if (group->cut_reason)
+        fprintf(out, "  [truncated] %s\n", group->cut_reason);
+}
+
+void stack_print_text(const struct stack_dump *dump, FILE *out)
+{
+    const struct snapshot *snapshot = dump->snapshot;
+    fprintf(out, "%spid %d (", snapshot->core ? "core of " : "", snapshot->pid);
+    plain_print(out, snapshot->name);
+    fprintf(out, "): %u thread%s, %u distinct stack%s\n", snapshot->threads->len,
+            plural(snapshot->threads->len), dump->groups->len, plural(dump->groups->len));
+    for (size_t i = 0; i < dump->groups->len; i++) {
+        print_heading(dump->groups->pdata[i], out);
+        print_frames(dump->groups->pdata[i], out);
+    }
+}

@@ -1,0 +1,219 @@
+/* Walks every thread of a frozen process or a core. */
+#include "target/snapshot.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "target/clock.h"
+#include "target/procfs.h"
+#include "target/tracee_freeze.h"
+
+struct taking {
+    struct snapshot *snapshot;
+    snapshot_visit_fn *visit;
+    void *context;
+    struct walked_stack scratch;
+    struct page_cache pages;
+};
+
+static void free_thread(void *data)
+{
+    struct snapshot_thread *thread = data;
+    g_free(thread->name);
+    g_free(thread->stack.frames);
+    g_free(thread->stack.stack_pointers);
+    g_free(thread);
+}
+
+static struct snapshot *snapshot_new(pid_t pid, const char *name)
+{
+    struct snapshot *snapshot = g_new0(struct snapshot, 1);
+    snapshot->pid = pid;
+    snapshot->name = g_strdup(name);
+    snapshot->threads = g_ptr_array_new_with_free_func(free_thread);
+    return snapshot;
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    g_free(snapshot->name);
+    g_ptr_array_unref(snapshot->threads);
+    g_ptr_array_unref(snapshot->problems);
+    g_clear_pointer(&snapshot->layout, layout_unref);
+    g_clear_pointer(&snapshot->binaries, binaries_free);
+    core_free(snapshot->core);
+    g_free(snapshot);
+}
+
+static pid_t find_live_thread(pid_t pid)
+{
+    g_autoptr(GArray) tids = procfs_tasks(pid);
+    struct thread_status status;
+    for (size_t i = 0; i < tids->len; i++)
+        if (tracee_status(g_array_index(tids, pid_t, i), &status) && !strchr("ZX", status.state))
+            return g_array_index(tids, pid_t, i);
+    return 0;
+}
+
+/* Returns NULL, or why the process can't be read. */
+static const char *check_program(pid_t tid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/exe", tid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT)
+        return "it is a kernel thread, which has no user stack";
+    if (fd < 0) {
+        g_autofree char *maps = procfs_read(tid, "maps");
+        return maps ? NULL : TRACEE_NOT_OURS;
+    }
+    uint8_t header[sizeof(Elf64_Ehdr)];
+    ssize_t size = read(fd, header, sizeof header);
+    close(fd);
+    struct elf elf;
+    return usp_elf_open(&elf, (struct bytes){header, MAX(size, 0)});
+}
+
+struct snapshot *snapshot_open_process(pid_t pid, GError **error)
+{
+    struct thread_status status;
+    pid_t tid = 0;
+    const char *fault = "there is no such process";
+    if (tracee_status(pid, &status)) {
+        tid = find_live_thread(status.pid);
+        fault = tid ? check_program(tid) : "it has exited";
+    }
+    if (fault) {
+        g_set_error(error, TARGET_ERROR, 0, "cannot read pid %d: %s", pid, fault);
+        return NULL;
+    }
+    g_autofree char *name = procfs_line(status.pid, "comm");
+    g_autoptr(Snapshot) snapshot = snapshot_new(status.pid, name ? name : status.name);
+    snapshot->problems = g_ptr_array_new_with_free_func(g_free);
+    snapshot->binaries = binaries_new();
+    snapshot->layout = layout_new(status.pid, 0);
+    if (!layout_load(snapshot->layout, snapshot->binaries, tid, error))
+        return NULL;
+    return g_steal_pointer(&snapshot);
+}
+
+struct snapshot *snapshot_open_core(const char *path, const char *sysroot, GError **error)
+{
+    struct core *core = core_open(path, error);
+    if (!core)
+        return NULL;
+    struct snapshot *snapshot = snapshot_new(core->pid, core->name);
+    snapshot->core = core;
+    snapshot->problems = g_ptr_array_ref(core->problems);
+    snapshot->layout = core_layout(core, sysroot);
+    return snapshot;
+}
+
+static void add_thread(struct taking *taking, struct snapshot_thread thread,
+                       const struct thread_state *state)
+{
+    struct memory memory = {.read = page_cache_read,
+                            .context = &taking->pages,
+                            .signature_mask = state->signature_mask};
+    struct walked_stack *walked = &taking->scratch;
+    layout_walk(taking->snapshot->layout, &state->registers, &memory, WALK_FAST, walked,
+                SNAPSHOT_MAX_FRAMES);
+    thread.thread_pointer = state->thread_pointer;
+    thread.stack = *walked;
+    thread.stack.frames = g_memdup2(walked->frames, walked->depth * sizeof(uint64_t));
+    thread.stack.stack_pointers =
+        g_memdup2(walked->stack_pointers, walked->depth * sizeof(uint64_t));
+    struct snapshot_thread *added = g_memdup2(&thread, sizeof thread);
+    g_ptr_array_add(taking->snapshot->threads, added);
+    if (taking->visit)
+        taking->visit(taking->context, added, &memory);
+}
+
+static void skip_thread(struct snapshot *snapshot, pid_t tid, const char *why)
+{
+    g_ptr_array_add(snapshot->problems, g_strdup_printf("thread %d is left out: %s", tid, why));
+}
+
+static void walk_frozen(void *context, const struct frozen_thread *threads, size_t count)
+{
+    struct taking *taking = context;
+    struct snapshot *snapshot = taking->snapshot;
+    snapshot->time_ns = monotonic_ns();
+    for (const struct frozen_thread *frozen = threads; frozen < threads + count; frozen++) {
+        struct thread_state state;
+        struct thread_status status;
+        enum state_result result = frozen->is_stopped ? tracee_stopped_state(frozen->tid, &state)
+                                                      : tracee_sleeping_state(frozen->tid, &state);
+        if (result == STATE_READ) {
+            if (snapshot->threads->len == 0)
+                layout_load(snapshot->layout, snapshot->binaries, frozen->tid, NULL);
+            tracee_open_memory(frozen->tid, &taking->pages);
+            struct snapshot_thread thread = {.tid = frozen->tid,
+                                             .name = g_strdup(frozen->status.name),
+                                             .state = frozen->status.state};
+            add_thread(taking, thread, &state);
+        } else if (result == STATE_32_BIT) {
+            skip_thread(snapshot, frozen->tid, "32-bit code is not supported");
+        } else if (tracee_status(frozen->tid, &status) && !strchr("ZX", status.state)) {
+            skip_thread(snapshot, frozen->tid, "it is busy in the kernel, and would not stop");
+        }
+    }
+}
+
+static bool take_process(struct taking *taking, GError **error)
+{
+    struct snapshot *snapshot = taking->snapshot;
+    for (size_t i = 0; i < snapshot->layout->mappings->len; i++) {
+        struct binary *binary = g_array_index(snapshot->layout->mappings, struct mapping, i).binary;
+        if (binary)
+            binary_unwind_info(binary);
+    }
+    if (tracee_freeze(snapshot->pid, walk_frozen, taking, &snapshot->stopped_ns, error))
+        return true;
+    g_prefix_error(error, "cannot attach to pid %d: ", snapshot->pid);
+    return false;
+}
+
+static bool fetch_from_core(void *core, uint64_t address, void *out, size_t size)
+{
+    return core_read(core, address, out, size);
+}
+
+static void take_core(struct taking *taking)
+{
+    struct core *core = taking->snapshot->core;
+    page_cache_reset(&taking->pages, fetch_from_core, core);
+    for (size_t i = 0; i < core->threads->len; i++) {
+        const struct core_thread *dumped = &g_array_index(core->threads, struct core_thread, i);
+        struct thread_state state = {.thread_pointer = dumped->tls,
+                                     .signature_mask = core->signature_mask};
+        struct bytes registers;
+        registers.data = g_bytes_get_data(dumped->registers, &registers.size);
+        /* The kernel gives every thread the signal that the first one took. */
+        struct snapshot_thread thread = {.tid = dumped->tid, .signal = i ? 0 : dumped->signal};
+        if (thread_state_decode(usp_arch_for(core->machine), registers, &state))
+            add_thread(taking, thread, &state);
+        else
+            skip_thread(taking->snapshot, dumped->tid, "its registers are damaged");
+    }
+}
+
+bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,
+                   GError **error)
+{
+    g_autofree uint64_t *frames = g_new(uint64_t, SNAPSHOT_MAX_FRAMES);
+    g_autofree uint64_t *stack_pointers = g_new(uint64_t, SNAPSHOT_MAX_FRAMES);
+    struct taking taking = {.snapshot = snapshot,
+                            .visit = visit,
+                            .context = context,
+                            .scratch = {.frames = frames, .stack_pointers = stack_pointers}};
+    if (snapshot->core)
+        take_core(&taking);
+    else if (!take_process(&taking, error))
+        return false;
+    if (snapshot->threads->len == 0)
+        g_set_error(error, TARGET_ERROR, 0, "cannot read pid %d: %s", snapshot->pid,
+                    snapshot->problems->len ? (char *)snapshot->problems->pdata[0]
+                                            : "it has exited");
+    return snapshot->threads->len > 0;
+}

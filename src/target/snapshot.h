@@ -1,0 +1,48 @@
+/* The stacks of all of a process's threads at one moment, from the live process or from a core.
+ *
+ * A live process is stopped only for the walks. Binaries are opened before, and naming comes after.
+ */
+#pragma once
+
+#include "target/core.h"
+#include "target/tracee_state.h"
+#include "target/walk.h"
+
+/* An 8 MiB stack holds half as many. */
+enum { SNAPSHOT_MAX_FRAMES = 1 << 20 };
+
+struct snapshot_thread {
+    pid_t tid;
+    char *name; /* NULL in a core */
+    char state; /* as in ps, just before the stop; 0 in a core */
+    int signal; /* that caused the core, if this thread took it */
+    uint64_t thread_pointer;
+    struct walked_stack stack;
+};
+
+struct snapshot {
+    pid_t pid;
+    char *name;
+    struct layout *layout;
+    GPtrArray *threads;  /* struct snapshot_thread, once taken */
+    GPtrArray *problems; /* sentences on what is missing */
+    uint64_t time_ns, stopped_ns;
+
+    struct core *core; /* one or the other */
+    struct binaries *binaries;
+};
+
+/* These find the mappings, and do not touch the process. `sysroot` is as for core_layout(). */
+struct snapshot *snapshot_open_process(pid_t pid, GError **error);
+struct snapshot *snapshot_open_core(const char *path, const char *sysroot, GError **error);
+void snapshot_free(struct snapshot *snapshot);
+typedef struct snapshot Snapshot; /* for g_autoptr */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
+
+/* Called for each thread once it is walked, while its memory still stands. Keep it short. */
+typedef void snapshot_visit_fn(void *context, const struct snapshot_thread *thread,
+                               const struct memory *memory);
+
+/* Fills in the threads, once. `visit` may be NULL. */
+bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,
+                   GError **error);

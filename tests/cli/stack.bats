@@ -1,0 +1,182 @@
+#!/usr/bin/env bats
+# `unspool stack` on live processes, and against gdb.
+
+load ../support/common
+load ../support/stopped
+load ../fixtures/hard/hard
+
+setup_file() {
+    build_tracee
+}
+
+setup() {
+    need_attach
+    cd "$BATS_TEST_TMPDIR" || return
+}
+
+teardown() {
+    end_targets
+}
+
+# gdb_frames ARGUMENT...: a line "TID PC:LINE..." for each thread, inlined calls included. gdb also
+# makes up frames for tail calls, which are not on the stack.
+gdb_frames() {
+    gdb -nx -batch -ex 'set backtrace past-main' -ex 'set backtrace past-entry' "$@" \
+        -ex 'thread apply all frame apply all -q info frame' 2>/dev/null | awk '
+        function end_frame() { if (frame != "") frames[tid] = frames[tid] " " frame; frame = "" }
+        /^Thread .*LWP/ { end_frame(); match($0, /LWP [0-9]+/); tid = substr($0, RSTART + 4, RLENGTH - 4) }
+        /^ (rip|pc) = / { end_frame(); frame = $3 ":" (match($0, /:[0-9]+\);/) ? substr($0, RSTART + 1, RLENGTH - 3) : "") }
+        /^ tail call frame/ { frame = "" }
+        END { end_frame(); for (tid in frames) print tid frames[tid] }' | sed 's/;:/:/g' | sort
+}
+
+our_frames() {
+    "$UNSPOOL" stack --json "$1" | jq -r '.stacks[] | select(.truncated | not) |
+        "\(.threads[].tid) \([.frames[] | "\(.pc):\(.line // "")"] | join(" "))"' | sort
+}
+
+@test "frames and lines match gdb's for 200 C++ threads, live and in gcore's core" {
+    g++ -O2 -g -pthread -o workers "$FIXTURES/stopped/workers.cc"
+    start_target with_cores ./workers 200
+    wait_until in_state "$TARGET" S
+    our_frames "$TARGET" >live
+    gdb_frames -p "$TARGET" -ex 'gcore dump' >expected
+    assert_equal "$(wc -l <expected)" 200
+    diff expected live
+    diff expected <(our_frames dump)
+
+    run -0 "$UNSPOOL" stack "$TARGET"
+    assert_equal "${lines[0]}" "pid $TARGET (workers): 200 threads, 21 distinct stacks"
+    assert_matches "$output" '10 threads: [0-9, ]+ \(workers\), sleeping'
+    assert_matches "$output" 'server::serve.* at [^ ]*/workers.cc:[0-9]+'
+    assert_matches "$output" '\(inlined\) std::mutex::lock'
+}
+
+@test "the hard cases are exact, live and in the kernel's cores" {
+    need_kernel_cores
+    hard_build "$PWD/hard"
+    expectations=()
+    for name in $(./hard list); do
+        STACK_KIB=8192 start_target with_cores ./hard "$name" sleep
+        read -r _ pid _ < <(grep ^ready target.out) || continue
+        end_later "$pid"
+        mv target.out "$name"
+        "$UNSPOOL" stack --json "$pid" >>dumps
+        expectations+=("$name")
+        # What a memfd held is gone with the process.
+        if [[ $name != *memfd* ]]; then
+            kill -ABRT "$pid"
+            wait "$TARGET" || true
+            "$UNSPOOL" stack --json core* >>dumps
+            expectations+=("$name")
+        fi
+        end_targets
+        rm -f core*
+    done 2>/dev/null
+    folded_stacks <dumps >stacks
+    assert_true "${#expectations[@]} > 60"
+    for i in "${!expectations[@]}"; do
+        name=${expectations[i]}
+        assert_equal "$name $(grep "^$((i + 1));" stacks | hard_judge "$name")" "$name 1 0 0"
+    done
+}
+
+@test "a snapshot is of one moment" {
+    start_target "$TRACEE" ring
+    for _ in {1..20}; do
+        "$UNSPOOL" stack --json "$TARGET"
+    done | folded_stacks | awk '/;hold_token/ { in_dump[$1 + 0] += $NF } END { for (i in in_dump) print in_dump[i] }' >holders
+    assert_equal "$(sort -n holders | tail -1)" 1
+}
+
+@test "no signal is lost, even when unspool is killed part way" {
+    start_target "$TRACEE" signals
+    for delay in $(seq 0.001 0.0003 0.012); do
+        timeout -s KILL "$delay" "$UNSPOOL" stack "$TARGET" >/dev/null || true
+    done
+    "$UNSPOOL" stack "$TARGET" >/dev/null
+    kill "$TARGET"
+    wait "$TARGET" || fail "$(cat target.out)"
+}
+
+@test "a call that stops would fail with EINTR goes on" {
+    [[ $(uname -m) == x86_64 ]] || skip "only x86-64 can restart it"
+    start_target "$TRACEE" epoll
+    "$UNSPOOL" stack "$TARGET" >/dev/null || true
+    wait "$TARGET" || fail "$(cat target.out)"
+}
+
+@test "a stopped process is dumped, stays stopped, and can be continued" {
+    start_target "$TRACEE" spin
+    kill -STOP "$TARGET"
+    wait_until in_state "$TARGET" T
+    run -0 "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" "thread $TARGET \(tracee\), stopped.* main at "
+    wait_until in_state "$TARGET" T
+    kill -CONT "$TARGET"
+    kill "$TARGET"
+    wait "$TARGET"
+}
+
+@test "a thread that can't be stopped is shown, and left as it was" {
+    start_target "$TRACEE" vfork
+    wait_until in_state "$TARGET" D
+    child=$(pgrep -P "$TARGET")
+    end_later "$child"
+    run -0 "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" 'in uninterruptible sleep.*#0 [^#]*vfork'
+    kill "$child"
+    wait "$TARGET"
+    grep -q woke target.out
+}
+
+@test "threads that start and end all the time are caught, and run on" {
+    start_target "$TRACEE" churn
+    for _ in {1..15}; do
+        "$UNSPOOL" stack --json "$TARGET"
+    done | folded_stacks >stacks
+    assert_equal "$(grep -c ';main;' stacks)" 15
+    run -1 grep truncated stacks
+    kill "$TARGET"
+    wait "$TARGET"
+}
+
+@test "a deleted binary is named, and odd bytes in its path stay text" {
+    cp "$TRACEE" $'odd \e[31m\xff'
+    strip -g odd*
+    start_target ./odd* spin
+    rm odd*
+    run -0 "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" 'main in .*odd \\x1b\[31m\\xff'
+    refute_matches "$output" $'\e'
+    assert_equal "$("$UNSPOOL" stack --json "$TARGET" | jq -r .name)" 'odd \x1b[31m\xff'
+}
+
+@test "a 32-bit process and its core are named as unsupported" {
+    [[ $(uname -m) == x86_64 ]] || skip "needs an x86-64 kernel"
+    TRACEE=small build_tracee i686-linux-gnu-gcc -static
+    run ./small
+    ((status == 2)) || skip "this kernel does not run 32-bit programs"
+    start_target with_cores ./small spin
+    run -1 "$UNSPOOL" stack "$TARGET"
+    assert_equal "$output" "unspool: cannot read pid $TARGET: 32-bit programs are not supported"
+    run -1 "$UNSPOOL" inspect -p "$TARGET"
+    assert_matches "$output" '32-bit programs are not supported'
+    gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
+    run -1 "$UNSPOOL" stack dump
+    assert_equal "$output" 'unspool: dump: 32-bit programs are not supported'
+}
+
+@test "what can't be dumped gets one message with the cause" {
+    run -1 "$UNSPOOL" stack 2147483647
+    assert_equal "$output" 'unspool: cannot read pid 2147483647: there is no such process'
+    run -2 "$UNSPOOL" stack 99999999999
+    assert_matches "$output" 'not a process id'
+
+    start_target "$TRACEE" spin
+    strace -qq -e none -p "$TARGET" 3>&- &
+    end_later $!
+    wait_until is_traced "$TARGET"
+    run -1 "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" "strace \(pid $!\) is tracing it already"
+}
