@@ -1,0 +1,41 @@
+/* What `unspool inspect` finds out about a binary. Sizes are in bytes. */
+#pragma once
+
+#include <stdio.h>
+
+#include "target/names.h"
+
+enum rule_source { SOURCE_EH_FRAME, SOURCE_DEBUG_FRAME, SOURCE_SFRAME, SOURCE_GO, SOURCE_COUNT };
+
+struct inspection {
+    const struct binary *binary;
+    const char *cpu;
+    uint64_t code; /* without the padding between functions */
+
+    struct {
+        uint64_t size, covered;
+    } sources[SOURCE_COUNT];
+    uint64_t covered; /* by any of them */
+    uint64_t table_size;
+    unsigned sframe_version;
+
+    /* Of the code that is covered. */
+    uint64_t functions, framed_functions;
+    uint64_t framed; /* where the frame pointer leads to this function's own caller */
+
+    struct symbols_sources names;
+    const char *names_problem;
+    unsigned probes, named_probes, located_probes; /* addresses spread evenly over the code */
+
+    const char *markings[4]; /* GNU properties such as "SHSTK", up to a NULL */
+    bool allows_shadow_stack;
+};
+
+/* The binary must be for a supported CPU, and outlive the result. */
+struct inspection inspect_binary(struct binary *binary);
+
+void inspect_print_text(const struct inspection *found, FILE *out);
+void inspect_print_json(const struct inspection *found, FILE *out);
+
+/* Lists the rules for the function at a link-time address. `mark` points out that address's. */
+void inspect_print_rules(struct binary *binary, uint64_t address, bool mark, FILE *out);
