@@ -192,6 +192,8 @@ static void apply_instruction(const struct translation *translation, struct swit
     bool comes_back = translation->role != LEAVES_GOROUTINE && translation->role != UNKNOWN_SWITCH;
     if (kind == GO_CALL) {
         state->has_called = true;
+        /* With no frame, a call costs AArch64 the only copy of the return address. */
+        state->is_away |= translation->is_aarch64 && !comes_back;
     } else if (kind == GO_POP_FRAME) {
         state->has_popped = true;
     } else if (kind == GO_SET_SP) {

@@ -5,6 +5,7 @@
 
 #include "arch/native.h"
 #include "runtimes/go_rules.h"
+#include "runtimes/v8.h"
 #include "target/names.h"
 
 enum {
@@ -17,6 +18,7 @@ enum {
 struct unwinder {
     struct unwind_info info;
     struct go_runtime go;
+    struct v8_runtime v8;
     struct cfi_index_entry *eh_frame_index, *debug_frame_index;
     size_t lookups_until_table;
 };
@@ -71,6 +73,8 @@ static struct unwinder *unwinder_of(struct binary *binary)
                                  usp_symbols_debug_frame(binary_symbols(binary)));
     unwinder->eh_frame_index = ensure_index(&info->eh_frame);
     unwinder->debug_frame_index = ensure_index(&info->debug_frame);
+    if (!info->runtime && usp_v8_runtime_open(&unwinder->v8, info))
+        info->runtime = &unwinder->v8.runtime;
     unwinder->lookups_until_table =
         (info->eh_frame.section.size + info->debug_frame.section.size) / CFI_BYTES_PER_LOOKUP + 100;
     g_datalist_id_set_data_full(&binary->attachments, unwinder_quark(), unwinder, free_unwinder);
