@@ -1,0 +1,81 @@
+// The pieces that the table, the side panel and the tooltip show a function and its cost with.
+
+import { colour } from './colours.js';
+import { element } from './dom.js';
+import { formatGrowth, formatShare, formatWeight } from './figures.js';
+import { baseName } from './names.js';
+
+/** @import { COLOURS } from './colours.js' */
+/** @import { Func } from './profile.js' */
+/** @import { Scene } from './scene.js' */
+/** @import { Tally } from './selection.js' */
+
+/**
+ * @param {Scene} scene
+ * @param {keyof COLOURS} meaning
+ */
+export function swatch(scene, meaning) {
+  const mark = element('i', { className: 'swatch' });
+  mark.style.background = colour(meaning, scene.isDark);
+  return mark;
+}
+
+/**
+ * @param {Scene} scene
+ * @param {number} id
+ */
+export function nameCell(scene, id) {
+  const { name, kind } = scene.profile.functions[id];
+  const mark = scene.profile.comparison ? '' : swatch(scene, kind);
+  return element('span', { className: 'name', title: name }, mark, scene.shortName(id));
+}
+
+/**
+ * The script or binary that a function is in.
+ * @param {Func} func
+ */
+export function homeOf({ kind, file, module }) {
+  return baseName(kind === 'interpreted' ? file || module : module);
+}
+
+/**
+ * A share over a bar of that length or, in a comparison, the change.
+ * @param {Scene} scene
+ * @param {Tally} tally
+ */
+export function shareCell({ judge }, tally) {
+  if (judge.comparison) {
+    const { growth, isReal } = judge.change(tally);
+    const verdict = isReal ? (growth > 0 ? 'grew' : 'shrank') : 'noise';
+    const title = isReal ? '' : 'Sampling noise explains this change';
+    return element('span', { className: `share ${verdict}`, title }, formatGrowth(growth));
+  }
+  const share = judge.width(tally);
+  const cell = element('span', { className: 'share' }, formatShare(share));
+  cell.style.setProperty('--share', `${100 * share}%`);
+  return cell;
+}
+
+/**
+ * The weight or, in a comparison, what was compared.
+ * @param {Scene} scene
+ * @param {Tally} tally
+ */
+export function amountOf({ judge, profile: { unit } }, tally) {
+  const after = formatWeight(tally.after, unit);
+  if (judge.comparison === '') return after;
+  if (judge.comparison === 'absolute') return `${formatWeight(tally.before, unit)} → ${after}`;
+  const change = judge.change(tally);
+  return `${formatShare(change.before)} → ${formatShare(change.after)}`;
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Tally} tally
+ */
+export function costText(scene, tally) {
+  const { judge } = scene;
+  if (!judge.comparison) return `${formatShare(judge.width(tally))} · ${amountOf(scene, tally)}`;
+  const { growth, isReal } = judge.change(tally);
+  return `${formatGrowth(growth)}${isReal ? '' : ' (within noise)'} · ${amountOf(scene, tally)}`;
+}

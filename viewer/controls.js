@@ -1,0 +1,191 @@
+// Everything around the views: the summary, the toolbar, the legend and the keys.
+
+import { amountOf, swatch } from './cells.js';
+import { COLOURS } from './colours.js';
+import { byId, element } from './dom.js';
+import { formatCount, formatMs, formatShare, formatWeight } from './figures.js';
+import { Memo } from './scene.js';
+import { passes } from './selection.js';
+
+/** @import { Scene } from './scene.js' */
+
+const MOST_CHOICES = 1000;
+
+export class Controls {
+  #searchBox = /** @type {HTMLInputElement} */ (byId('search'));
+  #memos = { summary: new Memo(), filters: new Memo(), legend: new Memo(), matched: new Memo() };
+
+  /** @param {Scene} scene */
+  constructor(scene) {
+    this.scene = scene;
+    const { title, startMs } = scene.profile;
+    document.title = title ? `${title} · unspool` : 'unspool';
+    byId('title').textContent = byId('title').title = title || 'Profile';
+    byId('started').textContent = startMs ? new Date(startMs).toLocaleString() : '';
+    byId('absolute').hidden = !scene.profile.comparison;
+
+    const actions = this.#actions();
+    for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
+    this.#searchBox.oninput = () => scene.update({ search: this.#searchBox.value }, 'tweak');
+    addEventListener('keydown', (event) => this.#onKey(event));
+  }
+
+  /** By the id of their button. */
+  #actions() {
+    const { scene } = this;
+    /** @param {string} view */
+    const show = (view) => () => {
+      scene.update({ view });
+      byId(view).focus();
+    };
+    return {
+      'show-flame': show('flame'),
+      'show-functions': show('functions'),
+      invert: () => scene.update({ view: 'flame', inverted: !scene.state.inverted, zoom: [] }),
+      absolute: () =>
+        scene.update({ compare: scene.judge.comparison === 'share' ? 'absolute' : 'share' }),
+      reset: () =>
+        scene.update({ zoom: [], selected: [], range: [], search: '', filters: new Map() }),
+      'clear-range': () => scene.update({ range: [] }),
+      theme: () => scene.update({ theme: scene.isDark ? 'light' : 'dark' }, 'tweak'),
+      'show-keys': () => /** @type {HTMLDialogElement} */ (byId('keys')).showModal(),
+    };
+  }
+
+  /** @param {KeyboardEvent} event */
+  #onKey(event) {
+    const { key, target } = event;
+    const isFind = key === 'f' && (event.ctrlKey || event.metaKey);
+    if (document.querySelector('dialog[open]') || target instanceof HTMLSelectElement) return;
+    if (target === this.#searchBox && !isFind) {
+      if (key === 'Escape') this.scene.update({ search: '' }, 'tweak');
+      if (key === 'Escape' || key === 'Enter') byId(this.view).focus();
+    } else if (key === '/' || isFind) {
+      event.preventDefault();
+      this.#searchBox.focus();
+      this.#searchBox.select();
+    } else if (key === 'Escape') {
+      this.#stepBack();
+    } else if (!event.ctrlKey && !event.metaKey && !event.altKey) {
+      const buttons = [...document.querySelectorAll('button')];
+      buttons.find((button) => button.dataset.key === key && !button.hidden)?.click();
+    }
+  }
+
+  #stepBack() {
+    const { zoom, selected, search } = this.scene.state;
+    if (zoom.length || selected.length) this.scene.update({ zoom: [], selected: [] });
+    else this.scene.update(search ? { search: '' } : { range: [] });
+  }
+
+  /** The id of the view that is showing. */
+  get view() {
+    return this.scene.state.view === 'functions' ? 'functions' : 'flame';
+  }
+
+  render() {
+    const { state, selection, judge, search, isDark, filterKey } = this.scene;
+    const memos = this.#memos;
+    document.documentElement.dataset.theme = isDark ? 'dark' : 'light';
+    document.body.classList.toggle('comparison', judge.comparison !== '');
+    for (const view of ['flame', 'functions']) {
+      byId(view).hidden = view !== this.view;
+      byId(`show-${view}`).setAttribute('aria-pressed', String(view === this.view));
+    }
+    byId('invert').setAttribute('aria-pressed', String(state.inverted));
+    byId('absolute').setAttribute('aria-pressed', String(judge.comparison === 'absolute'));
+    const narrowed = state.zoom.length + state.range.length + state.filters.size;
+    byId('reset').toggleAttribute('disabled', !narrowed && !state.search);
+    byId('clear-range').hidden = !state.range.length;
+    byId('clear-range').textContent = `${state.range.map(formatMs).join(' – ')} ×`;
+    if (this.#searchBox.value !== state.search) this.#searchBox.value = state.search;
+    memos.summary.get([selection], () => this.#showSummary());
+    memos.filters.get([filterKey], () => this.#showFilters());
+    memos.legend.get([isDark], () => this.#showLegend());
+    memos.matched.get([search, judge], () => this.#showMatched());
+  }
+
+  #showSummary() {
+    const { selection, profile } = this.scene;
+    const { total } = selection;
+    /** @type {(figure: string, words: string, className?: string) => HTMLElement} */
+    const fact = (figure, words, className = '') =>
+      element('span', { className }, element('b', {}, figure), ` ${words}`);
+    const weights = profile.comparison ? [total.before, total.after] : [total.after];
+    const weight = weights.map((side) => formatWeight(side, profile.unit)).join(' → ');
+    const facts = [fact(weight, profile.measure)];
+    if (profile.measure !== 'samples') facts.push(fact(formatCount(total.count), 'samples'));
+    if (profile.durationMs) facts.push(fact(formatMs(profile.durationMs), 'recorded'));
+    if (profile.endsKnown && total.count) {
+      // Rounded down, so that 100% means all.
+      const whole = selection.sum((record) => !record.origin.cutReason).count / total.count;
+      const figure = formatShare(Math.floor(whole * 1000) / 1000);
+      facts.push(fact(figure, 'whole stacks', whole >= 0.99 ? 'badge good' : 'badge bad'));
+    }
+    if (profile.lost) facts.push(fact(formatCount(profile.lost), 'lost', 'badge bad'));
+    byId('summary').replaceChildren(...facts);
+  }
+
+  /**
+   * The values of a facet that the other filters leave, the heaviest first.
+   * @param {string} facet
+   * @param {Map<import('./profile.js').Origin, number>} weights
+   */
+  #choices(facet, weights) {
+    const ignored = facet === 'process' ? [facet, 'thread'] : [facet];
+    const others = [...this.scene.state.filters].filter(([key]) => !ignored.includes(key));
+    const choices = /** @type {Map<string, number>} */ (new Map());
+    for (const [origin, weight] of weights) {
+      const value = origin.facets.get(facet);
+      if (value && passes(origin, others)) choices.set(value, (choices.get(value) ?? 0) + weight);
+    }
+    return [...choices].sort((a, b) => b[1] - a[1]).map(([value]) => value);
+  }
+
+  #showFilters() {
+    const { scene, scene: { profile, state } } = this;
+    const weights = new Map(profile.origins.map((origin) => [origin, 0]));
+    for (const { origin, weight } of profile.records)
+      weights.set(origin, (weights.get(origin) ?? 0) + weight);
+    const focused = document.activeElement?.id;
+    const facets = new Set(profile.origins.flatMap((origin) => [...origin.facets.keys()]));
+    const menus = [...facets].flatMap((facet) => {
+      const chosen = state.filters.get(facet);
+      const values = this.#choices(facet, weights).slice(0, MOST_CHOICES);
+      if (values.length < 2 && chosen === undefined) return [];
+      if (chosen !== undefined && !values.includes(chosen)) values.push(chosen);
+      const options = values.map((value) => new Option(value, value, false, value === chosen));
+      const properties = { id: `only-${facet}`, ariaLabel: facet, className: chosen ? 'set' : '' };
+      const menu = element('select', properties, new Option(`Every ${facet}`, ''), ...options);
+      menu.onchange = () => scene.filter(facet, menu.value || undefined);
+      return [menu];
+    });
+    byId('filters').replaceChildren(...menus);
+    menus.find((menu) => menu.id === focused)?.focus();
+  }
+
+  #showLegend() {
+    const { scene, scene: { profile } } = this;
+    /** @type {(keyof COLOURS)[]} */
+    const meanings = profile.comparison
+      ? ['grew', 'shrank', 'vanished', 'noise']
+      : ['program', 'library', 'kernel', 'interpreted', 'jit', 'inlined', 'truncated'];
+    const entries = meanings.map((meaning) =>
+      element('span', {}, swatch(scene, meaning), COLOURS[meaning][0]),
+    );
+    if (profile.comparison) entries.push(element('span', {}, 'A box is as wide as both runs.'));
+    byId('legend').replaceChildren(...entries);
+    byId('lane-legend').hidden = !profile.origins.some((origin) => origin.offCpu);
+  }
+
+  #showMatched() {
+    const { scene, scene: { search, selection, judge } } = this;
+    let text = '';
+    if (search) {
+      const tally = selection.sum((record) => search.records[record.index]);
+      const share = judge.comparison ? amountOf(scene, tally) : formatShare(judge.width(tally));
+      text = tally.after + tally.before ? `${share} matched` : 'no match';
+    }
+    byId('matched').textContent = text;
+  }
+}

@@ -1,0 +1,198 @@
+// The profile as the viewer holds it. It never changes once it is built.
+//
+// A record is the sum of the samples with one stack and origin. Its frames are a run of `stacks`,
+// from the leaf to the process, and its samples' times are a run of `times`.
+
+/**
+ * @typedef {'program' | 'library' | 'kernel' | 'interpreted' | 'jit' | 'process' | 'truncated'} Kind
+ * @typedef {{name: string, kind: Kind, module: string, file: string}} Func
+ * @typedef {Func & {line: number, inlined: boolean}} Frame
+ *
+ * @typedef {object} Origin
+ * @property {Map<string, string>} facets what it can be filtered by: process, thread, labels
+ * @property {number} processFrame
+ * @property {string} cutReason empty if the stack is whole
+ * @property {boolean} offCpu
+ * @property {boolean} baseline
+ *
+ * @typedef {object} SampleRecord
+ * @property {number} index
+ * @property {Origin} origin
+ * @property {number} leaf where its run of `stacks` starts
+ * @property {number} root where it ends: the place of its process
+ * @property {number} firstTime
+ * @property {number} timeCount
+ * @property {number} count
+ * @property {number} weight
+ * @property {number[] | undefined} counts for each time, unless all are equal
+ * @property {number[] | undefined} weights likewise
+ */
+
+export class Profile {
+  title = '';
+  measure = '';
+  unit = '';
+  startMs = 0;
+  durationMs = 0;
+  lost = 0;
+  timed = false;
+  endsKnown = true;
+  /** @type {'' | 'share' | 'absolute'} */
+  comparison = '';
+  /** @type {string[]} */
+  notes = [];
+  /** @type {Map<string, string>} by "file:line" */
+  source = new Map();
+  /** @type {Func[]} */
+  functions = [];
+  /** @type {Frame[]} */
+  frames = [];
+  /** @type {number[]} */
+  functionOfFrame = [];
+  /** @type {Origin[]} */
+  origins = [];
+  /** @type {SampleRecord[]} */
+  records = [];
+  stacks = new Int32Array();
+  /** In milliseconds from the start. */
+  times = new Float64Array();
+
+  /** @param {number} place in `stacks` */
+  functionAt(place) {
+    return this.functionOfFrame[this.stacks[place]];
+  }
+
+  /**
+   * The weight of one of a record's times.
+   * @param {SampleRecord} record
+   * @param {number} i
+   */
+  weightAt(record, i) {
+    return record.weights ? record.weights[i] : record.weight / record.timeCount;
+  }
+
+  /**
+   * For how many milliseconds from that time the thread was blocked.
+   * @param {SampleRecord} record
+   * @param {number} i
+   */
+  blockedAt(record, i) {
+    const isSpan = record.origin.offCpu && this.unit === 'nanoseconds';
+    return isSpan ? this.weightAt(record, i) / 1e6 : 0;
+  }
+}
+
+/**
+ * @template {Int32Array<ArrayBuffer> | Float64Array<ArrayBuffer>} T
+ * @param {T} array
+ * @returns {T}
+ */
+function doubled(array) {
+  const grown = Reflect.construct(array.constructor, [2 * array.length + 1]);
+  grown.set(array);
+  return grown;
+}
+
+const OWN_LABELS = ['process', 'thread', 'pid', 'tid', 'truncated', 'off_cpu', 'pprof::base'];
+
+export class ProfileBuilder {
+  /** @type {Kind[]} as the file numbers them */
+  static KINDS = ['program', 'library', 'kernel', 'interpreted', 'jit'];
+
+  profile = new Profile();
+  /** @type {Map<string, number>} */
+  #functionIds = new Map();
+  #stackSize = 0;
+  #timeCount = 0;
+
+  /** @param {number} room for frames, at first */
+  constructor(room) {
+    this.profile.stacks = new Int32Array(room);
+  }
+
+  /**
+   * Functions are told apart as in src/profile/paths.h.
+   * @param {Frame} frame
+   */
+  addFrame(frame) {
+    const { functions, frames, functionOfFrame } = this.profile;
+    const group = ['kernel', 'process', 'truncated'].includes(frame.kind) ? frame.kind : '';
+    const key = `${group}\0${frame.kind === 'interpreted' ? frame.file : ''}\0${frame.name}`;
+    let id = this.#functionIds.get(key);
+    if (id === undefined) this.#functionIds.set(key, (id = functions.push(frame) - 1));
+    functionOfFrame.push(id);
+    return frames.push(frame) - 1;
+  }
+
+  /** @param {Map<string, string>} labels */
+  addOrigin(labels) {
+    const process = labels.get('process') ?? '[unknown]';
+    const thread = `${labels.get('thread') ?? process} ${labels.get('tid') ?? ''}`.trim();
+    const offCpu = labels.has('off_cpu');
+    const facets = new Map([
+      ['process', process],
+      ['thread', thread],
+      ['state', offCpu ? 'off CPU' : 'on CPU'],
+    ]);
+    for (const [key, value] of labels)
+      if (!OWN_LABELS.includes(key)) facets.set(facets.has(key) ? `label.${key}` : key, value);
+    const place = { module: '', file: '', line: 0, inlined: false };
+    const processFrame = this.addFrame({ name: process, kind: 'process', ...place });
+    const cutReason = labels.get('truncated') ?? '';
+    const baseline = labels.has('pprof::base');
+    return this.profile.origins.push({ facets, processFrame, cutReason, offCpu, baseline }) - 1;
+  }
+
+  /** @param {number} frame */
+  pushFrame(frame) {
+    const { profile } = this;
+    if (this.#stackSize === profile.stacks.length) profile.stacks = doubled(profile.stacks);
+    profile.stacks[this.#stackSize++] = frame;
+  }
+
+  /** @param {number} ms */
+  pushTime(ms) {
+    const { profile } = this;
+    if (this.#timeCount === profile.times.length) profile.times = doubled(profile.times);
+    profile.times[this.#timeCount++] = ms;
+  }
+
+  /**
+   * Makes a record of the frames and times pushed since the last.
+   * @param {number} originId
+   * @param {number} count
+   * @param {number} weight
+   * @param {number[] | undefined} counts
+   * @param {number[] | undefined} weights
+   */
+  endRecord(originId, count, weight, counts, weights) {
+    const { records, origins } = this.profile;
+    const origin = origins[originId];
+    this.pushFrame(origin.processFrame);
+    const last = records.at(-1);
+    const firstTime = last ? last.firstTime + last.timeCount : 0;
+    records.push({
+      index: records.length,
+      origin,
+      leaf: last ? last.root + 1 : 0,
+      root: this.#stackSize - 1,
+      firstTime,
+      timeCount: this.#timeCount - firstTime,
+      count,
+      weight,
+      counts,
+      weights,
+    });
+  }
+
+  finish() {
+    const { profile } = this;
+    // Every time lies before the end, so that a range up to the end includes it.
+    for (const record of profile.timed ? profile.records : []) {
+      const last = record.timeCount - 1;
+      const end = profile.times[record.firstTime + last] + profile.blockedAt(record, last);
+      profile.durationMs = Math.max(profile.durationMs, end + 0.001);
+    }
+    return profile;
+  }
+}

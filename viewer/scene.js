@@ -1,0 +1,121 @@
+// The profile, the reader's choices, and all that follows from them. Views draw from here, and
+// change nothing but through update().
+
+import { Judge } from './change.js';
+import { shortName } from './names.js';
+import { Search } from './search.js';
+import { SampleSelection } from './selection.js';
+import { formatState, parseState } from './state.js';
+import { CallTree } from './tree.js';
+
+/** @import { Profile } from './profile.js' */
+/** @import { State } from './state.js' */
+
+/** Remembers one result, for as long as what it was made from stays the same. */
+export class Memo {
+  /** @type {unknown[] | undefined} */
+  #inputs;
+  /** @type {unknown} */
+  #result;
+
+  /**
+   * @template T
+   * @param {unknown[]} inputs
+   * @param {() => T} make
+   */
+  get(inputs, make) {
+    if (!this.#inputs?.every((input, i) => input === inputs[i])) this.#result = make();
+    this.#inputs = inputs;
+    return /** @type {T} */ (this.#result);
+  }
+}
+
+export class Scene {
+  state = parseState(location.hash);
+  onChange = () => {};
+  #memos = { selection: new Memo(), judge: new Memo(), tree: new Memo(), search: new Memo() };
+  /** @type {Map<number, string>} */
+  #shortNames = new Map();
+  #darkScheme = matchMedia('(prefers-color-scheme: dark)');
+
+  /** @param {Profile} profile */
+  constructor(profile) {
+    this.profile = profile;
+    addEventListener('popstate', () => {
+      this.state = parseState(location.hash);
+      this.onChange();
+    });
+    this.#darkScheme.addEventListener('change', () => this.onChange());
+  }
+
+  /**
+   * @param {Partial<State>} changes
+   * @param {'step' | 'tweak'} size only a step gets a place in the browser's history
+   */
+  update(changes, size = 'step') {
+    const before = formatState(this.state);
+    this.state = { ...this.state, ...changes };
+    const after = formatState(this.state);
+    this.onChange();
+    if (after !== before) history[size === 'step' ? 'pushState' : 'replaceState'](null, '', after);
+  }
+
+  /**
+   * @param {string} facet
+   * @param {string | undefined} value
+   */
+  filter(facet, value) {
+    const filters = new Map(this.state.filters);
+    if (value === undefined) filters.delete(facet);
+    else filters.set(facet, value);
+    if (facet === 'process') filters.delete('thread');
+    this.update({ filters });
+  }
+
+  get isDark() {
+    return this.state.theme ? this.state.theme === 'dark' : this.#darkScheme.matches;
+  }
+
+  /** Changes when the filters do. */
+  get filterKey() {
+    return JSON.stringify([...this.state.filters]);
+  }
+
+  get selection() {
+    const { filters, range } = this.state;
+    const make = () => new SampleSelection(this.profile, filters, range);
+    return this.#memos.selection.get([this.filterKey, String(range)], make);
+  }
+
+  get judge() {
+    const { selection, state: { compare } } = this;
+    const usual = this.profile.comparison;
+    const how = usual && (compare === 'share' || compare === 'absolute' ? compare : usual);
+    return this.#memos.judge.get([selection, how], () => new Judge(selection, how));
+  }
+
+  get tree() {
+    const { selection, judge, state: { inverted } } = this;
+    return this.#memos.tree.get([judge, inverted], () => new CallTree(selection, judge, inverted));
+  }
+
+  get search() {
+    const text = this.state.search;
+    const make = () => (text ? new Search(this.profile, text) : undefined);
+    return this.#memos.search.get([text], make);
+  }
+
+  /** The function that the side panel describes, or -1. */
+  get selected() {
+    const [id] = this.state.selected;
+    return this.profile.functions[id] ? id : -1;
+  }
+
+  /** @param {number} id */
+  shortName(id) {
+    let name = this.#shortNames.get(id);
+    if (name === undefined)
+      this.#shortNames.set(id, (name = shortName(this.profile.functions[id].name)));
+    return name;
+  }
+}
