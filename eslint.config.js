@@ -10,8 +10,6 @@ export default [
       eqeqeq: 'error',
       'no-var': 'error',
       'prefer-const': 'error',
-      'max-len': ['error', { code: 100 }],
-      'max-lines-per-function': ['error', { max: 60 }],
       // Names come from the profiled program, and must never be parsed as markup.
       'no-restricted-properties': [
         'error',
@@ -19,6 +17,13 @@ export default [
         { property: 'outerHTML' },
         { property: 'insertAdjacentHTML' },
       ],
+    },
+  },
+  {
+    files: ['viewer/**'],
+    rules: {
+      'max-len': ['error', { code: 100 }],
+      'max-lines-per-function': ['error', { max: 50 }],
     },
   },
   { ignores: ['viewer/**'], languageOptions: { globals: globals.node } },

@@ -149,7 +149,7 @@ export class Controls {
       weights.set(origin, (weights.get(origin) ?? 0) + weight);
     const focused = document.activeElement?.id;
     const facets = new Set(profile.origins.flatMap((origin) => [...origin.facets.keys()]));
-    const menus = [...facets].flatMap((facet) => {
+    const menus = [...facets].flatMap(/** @returns {HTMLElement[]} */ (facet) => {
       const chosen = state.filters.get(facet);
       const values = this.#choices(facet, weights).slice(0, MOST_CHOICES);
       if (values.length < 2 && chosen === undefined) return [];
@@ -170,9 +170,12 @@ export class Controls {
     const meanings = profile.comparison
       ? ['grew', 'shrank', 'vanished', 'noise']
       : ['program', 'library', 'kernel', 'interpreted', 'jit', 'inlined', 'truncated'];
-    const entries = meanings.map((meaning) =>
-      element('span', {}, swatch(scene, meaning), COLOURS[meaning][0]),
-    );
+    const used = new Set();
+    for (const { kind, inlined } of profile.frames) used.add(inlined ? 'inlined' : kind);
+    if (!profile.origins.some((origin) => origin.cutReason)) used.delete('truncated');
+    const entries = meanings
+      .filter((meaning) => profile.comparison || used.has(meaning))
+      .map((meaning) => element('span', {}, swatch(scene, meaning), COLOURS[meaning][0]));
     if (profile.comparison) entries.push(element('span', {}, 'A box is as wide as both runs.'));
     byId('legend').replaceChildren(...entries);
     byId('lane-legend').hidden = !profile.origins.some((origin) => origin.offCpu);

@@ -52,7 +52,8 @@ export class Details {
       more.textContent = `${entries.length} more`;
       more.hidden = entries.length === 0;
     };
-    const section = element('section', { hidden: !entries.length }, element('h3', {}, heading), more);
+    const title = element('h3', {}, heading);
+    const section = element('section', { hidden: !entries.length }, title, more);
     addRows(LISTED_AT_FIRST);
     return section;
   }
@@ -74,7 +75,8 @@ export class Details {
     const modules = /** @type {Map<string, Tally>} */ (new Map());
     for (const record of selection.records) {
       const { cutReason } = record.origin;
-      const { module } = profile.frames[profile.stacks[record.leaf]];
+      const leaf = profile.frames[profile.stacks[record.leaf]];
+      const module = leaf.module || (leaf.kind === 'kernel' ? '[kernel]' : '');
       if (cutReason) tallyOf(reasons, cutReason).add(selection, record);
       if (module) tallyOf(modules, module).add(selection, record);
     }
@@ -120,7 +122,7 @@ export class Details {
     ].filter(([, text]) => text);
     const onclick = () => scene.update({ selected: [] });
     const close = element('button', { onclick, ariaLabel: 'Close', title: 'Close' }, '×');
-    const terms = facts.flatMap(([term, text]) => [element('dt', {}, term), element('dd', {}, text)]);
+    const terms = facts.flatMap(([key, text]) => [element('dt', {}, key), element('dd', {}, text)]);
     return [
       element('header', {}, element('h2', {}, nameCell(scene, id)), close),
       element('dl', {}, ...terms),

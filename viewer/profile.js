@@ -4,7 +4,8 @@
 // from the leaf to the process, and its samples' times are a run of `times`.
 
 /**
- * @typedef {'program' | 'library' | 'kernel' | 'interpreted' | 'jit' | 'process' | 'truncated'} Kind
+ * @typedef {'program' | 'library' | 'kernel' | 'interpreted' | 'jit'} CodeKind
+ * @typedef {CodeKind | 'process' | 'truncated'} Kind
  * @typedef {{name: string, kind: Kind, module: string, file: string}} Func
  * @typedef {Func & {line: number, inlined: boolean}} Frame
  *

@@ -36,7 +36,7 @@ function addText(x, y, text, onclick) {
   return picture.appendChild(node);
 }
 
-const statusLine = addText(MARGIN, picture.viewBox.baseVal.height - 10, '');
+const statusLine = addText(MARGIN, 81, '');
 const matchedLine = addText(WIDTH - MARGIN, 61, '');
 matchedLine.id = 'matched';
 addText(WIDTH - MARGIN - 100, 22, 'Reset (Esc)', resetPicture);
@@ -54,7 +54,7 @@ function zoomPicture(target) {
     const room = Math.floor((width - 2 * TEXT_INSET) / CHARACTER_WIDTH);
     box.rect.setAttribute('x', String(x));
     box.rect.setAttribute('width', String(width));
-    box.rect.setAttribute('opacity', box.y > target.y ? '0.5' : '1');
+    box.rect.setAttribute('opacity', box.y < target.y ? '0.5' : '1');
     box.label.setAttribute('x', String(x + TEXT_INSET));
     box.label.textContent = room < 3 ? '' : fitName(shortName(box.name), room);
   }
@@ -65,7 +65,7 @@ function searchPicture(text) {
   const matches = matcherFor(text);
   let covered = 0;
   let coveredTo = 0;
-  // Each box comes before those on top of it, and after those to its left.
+  // Each box comes before those below it, and after those to its left.
   for (const { name, rect, fill, x, width } of boxes) {
     const isMatch = text !== '' && matches(name);
     rect.setAttribute('fill', isMatch ? '#f584d9' : fill);
@@ -81,7 +81,7 @@ function askForSearch() {
 }
 
 function resetPicture() {
-  zoomPicture({ x: MARGIN, y: Infinity, width: SPAN });
+  zoomPicture({ x: MARGIN, y: 0, width: SPAN });
   searchPicture('');
 }
 
@@ -91,6 +91,7 @@ for (const box of boxes) {
     statusLine.textContent = `${fitName(box.name, 120)} (${box.figures})`;
   });
 }
+Object.assign(picture.style, { width: '100%', height: 'auto' });
 picture.querySelector('#boxes')?.setAttribute('cursor', 'pointer');
 addEventListener('keydown', (event) => {
   if (event.key === 'Escape') resetPicture();

@@ -22,7 +22,9 @@ class Lane {
    * @param {number} size
    */
   constructor(profile, records, isMatch, size) {
-    [this.running, this.blocked, this.matched] = [0, 1, 2].map(() => new Float64Array(size));
+    this.running = new Float64Array(size);
+    this.blocked = new Float64Array(size);
+    this.matched = new Float64Array(size);
     const binsPerMs = size / profile.durationMs;
     for (const record of records) {
       const bins = record.origin.offCpu ? this.blocked : this.running;

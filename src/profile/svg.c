@@ -1,4 +1,5 @@
-/* The flame graph as one SVG file. It is a finished picture without its script, viewer/svg.js,
+/* The flame graph as one SVG file, with its root at the top, where one deep stack cannot push the
+ * rest out of sight. It is a finished picture without its script, viewer/svg.js,
  * which adds zoom and search by moving the boxes that are written here. */
 #include <math.h>
 
@@ -10,7 +11,7 @@
 EMBED_TEXT(svg_script, "svg.js");
 
 /* In pixels. viewer/svg.js has the same. */
-enum { WIDTH = 1200, MARGIN = 10, ROW = 17, HEADER = 74, FOOTER = 28, TEXT_INSET = 3 };
+enum { WIDTH = 1200, MARGIN = 10, ROW = 17, HEADER = 90, TEXT_INSET = 3 };
 static const double CHARACTER_WIDTH = 6.65;
 static const double LEAST_WIDTH = 1e-4; /* of the whole; narrower boxes are left out */
 
@@ -116,7 +117,7 @@ static void append_box(const struct picture *picture, const struct tree_node *no
     GString *out = picture->out;
     double x = MARGIN + node->left * (WIDTH - 2 * MARGIN),
            width = node->width * (WIDTH - 2 * MARGIN);
-    int y = picture->height - FOOTER - (node->level + 1) * ROW;
+    int y = HEADER + node->level * ROW;
     g_autofree char *name = g_strconcat(node->step->name, step_suffix(node->step), NULL);
 
     text_append_markup(g_string_append(out, "<g><title>"), name);
@@ -149,11 +150,12 @@ static void append_header(const struct picture *picture)
     g_string_append_printf(
         out,
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 %d %d\" font-size=\"11\" "
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
+        "viewBox=\"0 0 %d %d\" font-size=\"11\" "
         "font-family=\"DejaVu Sans Mono, Menlo, Consolas, monospace\" fill=\"#1b1f24\">\n"
         "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
         "<text x=\"%d\" y=\"22\" font-size=\"15\" font-weight=\"bold\">",
-        WIDTH, picture->height, MARGIN);
+        WIDTH, picture->height, WIDTH, picture->height, MARGIN);
     append_label(profile->title ? profile_string(profile, profile->title) : "Flame graph",
                  0.7 * WIDTH, out);
 
@@ -185,7 +187,7 @@ void svg_write(const struct profile *profile, GString *out)
     uint32_t rows = 0;
     for (guint i = 0; i < nodes->len; i++)
         rows = MAX(rows, g_array_index(nodes, struct tree_node, i).level + 1);
-    picture.height = HEADER + rows * ROW + FOOTER;
+    picture.height = HEADER + rows * ROW + MARGIN;
 
     append_header(&picture);
     g_string_append(out, "<g id=\"boxes\">\n");
