@@ -39,6 +39,18 @@ struct python_process {
     struct python_layout layout;
 };
 
+static inline void python_relocate(struct python_process *process, uint64_t bias)
+{
+    process->interpreters += bias;
+    process->code_type += bias;
+}
+
+/* Tells programs apart by what the kernel knows of their code, wherever it has put that. */
+static inline uint64_t python_program_key(uint64_t code_start, uint64_t code_end)
+{
+    return (code_end - code_start) << 12 | (code_start & 0xfff);
+}
+
 #define PYTHON_MAX_FRAMES 1024
 
 struct python_frame {

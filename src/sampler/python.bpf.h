@@ -1,7 +1,8 @@
-/* The CPython walk, for the eBPF program to include after libbpf's headers. */
+/* The CPython walk, as the eBPF program runs it. */
 #pragma once
 
 #include "runtimes/python_walk.h"
+#include "sampler/bpf/walk.bpf.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
@@ -30,6 +31,14 @@ struct {
     __uint(max_entries, 1 << 20);
 } python_ring SEC(".maps");
 
+/* Programs that have CPython linked in, by python_program_key. Addresses count from the code. */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 64);
+    __type(key, uint64_t);
+    __type(value, struct python_process);
+} python_programs SEC(".maps");
+
 static __always_inline bool python_read(struct python_walker *walker, uint64_t address, void *out,
                                         uint32_t size)
 {
@@ -56,11 +65,32 @@ static __always_inline bool python_share_code(struct python_walker *walker)
     return true;
 }
 
-/* The Python stack of the current thread, or NULL. */
-static __always_inline const struct python_stack *
-python_walk_current(const struct python_process *process, uint64_t thread_pointer)
+/* A new process runs for a while before the command has described it. A wrong guess meanwhile does
+ * no harm, since the walk checks each code object's type. */
+static __always_inline const struct python_process *python_guess_process(struct task_struct *task,
+                                                                         uint64_t *base)
 {
-    if (!process->interpreters)
+    uint64_t start = task->mm->start_code, key = python_program_key(start, task->mm->end_code);
+    const struct python_process *program = bpf_map_lookup_elem(&python_programs, &key);
+    if (program) {
+        *base = start;
+        return program;
+    }
+    if (!(task->group_leader->flags & PF_FORKNOEXEC))
+        return NULL;
+    uint32_t pid = id_in_our_namespace(task->real_parent->group_leader);
+    const struct bpf_process *parent = bpf_map_lookup_elem(&processes, &pid);
+    return parent ? &parent->python : NULL;
+}
+
+/* The Python stack of the current task, or NULL. `known` is NULL if its process has no entry. */
+static __always_inline const struct python_stack *
+python_walk_current(const struct bpf_process *known, struct task_struct *task)
+{
+    uint64_t base = 0;
+    const struct python_process *process =
+        known ? &known->python : python_guess_process(task, &base);
+    if (!process || !process->interpreters)
         return NULL;
     uint32_t first = 0;
     struct python_walker walker = {.walk = bpf_map_lookup_elem(&python_walks, &first),
@@ -68,6 +98,7 @@ python_walk_current(const struct python_process *process, uint64_t thread_pointe
     if (!walker.walk || !walker.code)
         return NULL;
     walker.walk->process = *process;
-    walker.walk->thread_pointer = thread_pointer;
+    python_relocate(&walker.walk->process, base);
+    walker.walk->thread_pointer = thread_pointer(task);
     return python_walk(&walker) ? &walker.walk->stack : NULL;
 }

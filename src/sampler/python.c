@@ -62,6 +62,14 @@ static GQuark attachment(void)
     return quark;
 }
 
+static uint64_t hash_seed(void)
+{
+    static uint64_t seed;
+    if (!seed)
+        seed = (uint64_t)g_random_int() << 32 | g_random_int();
+    return seed;
+}
+
 static void free_examined(void *data)
 {
     g_free(((struct examined_binary *)data)->problem);
@@ -75,6 +83,7 @@ static const struct examined_binary *examine(struct binary *binary)
         return examined;
     examined = g_new0(struct examined_binary, 1);
     examined->support = usp_python_open(&examined->python, &binary->elf);
+    examined->python.process.hash_seed = hash_seed();
     if (examined->support == PYTHON_UNSUPPORTED)
         examined->problem = g_strdup_printf("%s shows native frames only, since its Python is %s",
                                             binary->path, examined->python.problem);
@@ -82,12 +91,21 @@ static const struct examined_binary *examine(struct binary *binary)
     return examined;
 }
 
-static uint64_t hash_seed(void)
+void python_expect(struct python *python, struct binary *program)
 {
-    static uint64_t seed;
-    if (!seed)
-        seed = (uint64_t)g_random_int() << 32 | g_random_int();
-    return seed;
+    if (!program || examine(program)->support != PYTHON_SUPPORTED)
+        return;
+    uint64_t start = UINT64_MAX, end = 0;
+    Elf64_Phdr segment;
+    for (size_t i = 0; usp_elf_segment(&program->elf, i, &segment); i++) {
+        if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X)) {
+            start = MIN(start, segment.p_vaddr);
+            end = MAX(end, segment.p_vaddr + segment.p_filesz);
+        }
+    }
+    struct python_process process = examine(program)->python.process;
+    python_relocate(&process, -start);
+    python_codes_add_program(python->codes, python_program_key(start, end), &process);
 }
 
 static void find_interpreter(struct interpreter *interpreter, const struct layout *layout)
@@ -102,9 +120,7 @@ static void find_interpreter(struct interpreter *interpreter, const struct layou
         if (examined->support == PYTHON_UNSUPPORTED)
             return;
         interpreter->process = examined->python.process;
-        interpreter->process.interpreters += mapping->bias;
-        interpreter->process.code_type += mapping->bias;
-        interpreter->process.hash_seed = hash_seed();
+        python_relocate(&interpreter->process, mapping->bias);
         /* Any other name is that of a program with CPython linked in, and code of its own. */
         g_autofree char *name = g_path_get_basename(mapping->binary->path);
         if (g_str_has_prefix(name, "python") || g_str_has_prefix(name, "libpython"))

@@ -17,6 +17,9 @@ void python_free(struct python *python);
  * program is closed. */
 bool python_use_bpf(struct python *python, struct bpf_object *object);
 
+/* If the program has CPython linked in, lets eBPF walk its processes from their first sample. */
+void python_expect(struct python *python, struct binary *program);
+
 /* What the walk needs to know of a process. NULL unless it has an interpreter that we can read. */
 const struct python_process *python_process_of(struct layout *layout);
 

@@ -24,6 +24,7 @@ struct python_codes {
     GHashTable *young, *old; /* struct known_code, by id */
     size_t young_bytes;
     struct ring_buffer *ring;
+    int programs;
     int sent; /* the kernel's map of the ids that it need not send again */
 };
 
@@ -105,12 +106,20 @@ static void ask_again(struct python_codes *codes, const uint64_t *id)
         bpf_map_delete_elem(codes->sent, id);
 }
 
+void python_codes_add_program(struct python_codes *codes, uint64_t key,
+                              const struct python_process *process)
+{
+    if (codes->ring)
+        bpf_map_update_elem(codes->programs, &key, process, BPF_NOEXIST);
+}
+
 bool python_codes_use_bpf(struct python_codes *codes, struct bpf_object *object)
 {
     read_ring(codes);
     g_clear_pointer(&codes->ring, ring_buffer__free);
     if (!object)
         return true;
+    codes->programs = bpf_object__find_map_fd_by_name(object, "python_programs");
     codes->sent = bpf_object__find_map_fd_by_name(object, "python_sent");
     codes->ring = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "python_ring"),
                                    take_code, codes, NULL);
@@ -119,6 +128,12 @@ bool python_codes_use_bpf(struct python_codes *codes, struct bpf_object *object)
 #else
 #define read_ring(codes)     ((void)(codes))
 #define ask_again(codes, id) ((void)(id))
+
+void python_codes_add_program(struct python_codes *codes, uint64_t key,
+                              const struct python_process *process)
+{
+    (void)codes, (void)key, (void)process;
+}
 
 bool python_codes_use_bpf(struct python_codes *codes, struct bpf_object *object)
 {

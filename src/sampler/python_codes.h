@@ -19,6 +19,10 @@ void python_codes_free(struct python_codes *codes);
 /* As python_use_bpf. */
 bool python_codes_use_bpf(struct python_codes *codes, struct bpf_object *object);
 
+/* Tells eBPF of a program, by its python_program_key. */
+void python_codes_add_program(struct python_codes *codes, uint64_t key,
+                              const struct python_process *process);
+
 /* `size` bytes of `code` are valid. Does nothing if the id is known. */
 void python_codes_add(struct python_codes *codes, const struct python_code *code, size_t size);
 

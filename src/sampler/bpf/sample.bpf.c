@@ -127,8 +127,9 @@ int on_sample(struct bpf_perf_event_data *context)
     if (sample->kind == BPF_RAW && process && process->identity == sample->identity) {
         sample->serial = process->serial;
         sample->generation = process->generation;
-        python = python_walk_current(&process->python, thread_pointer(task));
     }
+    if (sample->kind == BPF_RAW)
+        python = python_walk_current(sample->serial ? process : NULL, task);
     if (python)
         sample->interpreter_size = python_stack_size(python);
     if (sample->kind == BPF_RAW && walk_stack() &&

@@ -70,6 +70,8 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         sample.pid <= 0)
         return;
     struct layout *layout = recorder_layout(recorder, sample.pid, sample.tid);
+    if (!taken->serial)
+        python_expect(recorder_python(recorder), layout->program);
     if (taken->end == BPF_UNKNOWN_CODE || taken->generation != layout->generation)
         bpf_tables_supply(&self->tables, taken, layout, stack);
 }
@@ -132,6 +134,14 @@ static void finish(struct sampler *sampler)
     release(self);
 }
 
+static void expect_command(const struct sampler_setup *setup)
+{
+    g_autofree char *path = launch_interpreter(setup->launch);
+    struct binary *program = path ? binary_open(path, NULL) : NULL;
+    python_expect(recorder_python(setup->recorder), program);
+    binary_unref(program);
+}
+
 static struct sampler *start(const struct sampler_setup *setup, GError **error)
 {
     struct bpf_object *object = program_load(setup, error);
@@ -161,6 +171,8 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
         release(self);
         return NULL;
     }
+    if (setup->launch)
+        expect_command(setup);
     int poll_fd = self->feed.events.poll_fd;
     epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,
               &(struct epoll_event){.events = EPOLLIN | EPOLLET});

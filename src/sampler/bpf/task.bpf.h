@@ -29,7 +29,7 @@ struct pid {
 };
 
 struct mm_struct {
-    unsigned long start_code, start_stack;
+    unsigned long start_code, end_code, start_stack;
 };
 
 struct kernfs_node {
@@ -62,7 +62,7 @@ struct task_struct {
     uint64_t start_time, self_exec_id;
     unsigned long nvcsw, nivcsw;
     struct mm_struct *mm;
-    struct task_struct *group_leader;
+    struct task_struct *group_leader, *real_parent;
     struct pid *thread_pid;
     struct css_set *cgroups;
     struct thread_struct thread;
@@ -72,7 +72,12 @@ struct task_struct {
 
 enum cgroup_subsys_id { perf_event_cgrp_id };
 
-enum { PF_KTHREAD = 0x200000, MOST_NAMESPACE_LEVELS = 8, MOST_CGROUP_LEVELS = 32 };
+enum {
+    PF_FORKNOEXEC = 0x40,
+    PF_KTHREAD = 0x200000,
+    MOST_NAMESPACE_LEVELS = 8,
+    MOST_CGROUP_LEVELS = 32
+};
 
 const volatile struct bpf_settings settings SEC(".rodata.settings");
 
