@@ -7,6 +7,7 @@
 #include "profile/codecs.h"
 #include "profile/intake.h"
 #include "profile/text.h"
+#include "profile/trace.h"
 
 const struct profile_format profile_formats[] = {
     {"html", ".html", html_write, .shows_comparisons = true},
@@ -14,6 +15,7 @@ const struct profile_format profile_formats[] = {
     {.name = "folded", .ending = ".folded", .write = folded_write},
     {"pprof", ".pb.gz", pprof_write, .gzipped = true, .shows_comparisons = true},
     {"firefox", ".json.gz", firefox_write, .gzipped = true},
+    {.name = "chrome", .ending = ".json", .write = trace_write_chrome},
     {"table", ".txt", NULL, .shows_comparisons = true},
     {"tree", ".tree", tree_write, .shows_comparisons = true},
     {0},
@@ -71,6 +73,8 @@ struct profile *profile_decode(GBytes *file, const struct profile_read_options *
         if (!(content = wrappings[i].open(view(outer), error)))
             return NULL;
     }
+    if (trace_recognize(view(content)))
+        return trace_read(view(content), options ? options->measure : NULL, error);
     if (folded_recognize(view(content)))
         return folded_read(view(content), error);
     return pprof_read(view(content), options ? options->measure : NULL, error);

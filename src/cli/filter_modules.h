@@ -1,0 +1,22 @@
+/* Finds the file behind each module that a log mentions, and looks addresses up in it. */
+#pragma once
+
+#include "cli/filter.h"
+#include "symbols/symbols.h"
+
+struct filter_modules;
+
+struct filter_modules *filter_modules_new(const struct filter_options *options);
+void filter_modules_free(struct filter_modules *modules);
+
+/* A frame, as a log spells it. */
+struct logged_frame {
+    const char *path;     /* with its \xNN escapes */
+    const char *build_id; /* in hex; "" if it has none */
+    uint64_t address;
+};
+
+/* Returns the length of the chain of inlined calls: 0 if nothing is known. Says, once for each
+ * module, why it has no names. */
+int filter_modules_lookup(struct filter_modules *modules, struct logged_frame frame,
+                          struct unspool_location chain[SYMBOLS_MAX_CHAIN]);

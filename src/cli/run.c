@@ -1,0 +1,174 @@
+/* unspool run: becomes the command, with the crash handler preloaded. No process stands in between,
+ * so the command's pid, signals and exit status are its own.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "image/elf.h"
+#include "report/crash.h"
+
+#define PRELOAD_NAME "libunspool-preload.so"
+#define OWN_PROGRAM  "/proc/self/exe"
+
+enum { OPTION_THREADS = 256, OPTION_JSON, OPTION_NO_HELPER };
+enum { EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127 }; /* as in a shell */
+
+struct run_arguments {
+    const char *output;
+    GString *words;
+    char **command;
+};
+
+static const struct argp_option options[] = {
+    {"output", 'o', "FILE", 0, "Append reports to FILE, not to standard error", 0},
+    {"threads", OPTION_THREADS, NULL, 0, "Add the stacks of the other threads", 0},
+    {"json", OPTION_JSON, NULL, 0, "Write each report as one line of JSON", 0},
+    {"no-helper", OPTION_NO_HELPER, NULL, 0,
+     "Start no process after a crash, and so give no source lines", 0},
+    {0},
+};
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+    struct run_arguments *arguments = state->input;
+    switch (key) {
+    case 'o':
+        arguments->output = value;
+        return 0;
+    case OPTION_THREADS:
+    case OPTION_JSON:
+    case OPTION_NO_HELPER:
+        g_string_append_printf(arguments->words, "%s%s", arguments->words->len ? "," : "",
+                               options[1 + key - OPTION_THREADS].name);
+        return 0;
+    case ARGP_KEY_ARGS:
+        arguments->command = state->argv + state->next;
+        return 0;
+    case ARGP_KEY_NO_ARGS:
+        argp_error(state, "give a command to run");
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static const struct argp parser = {
+    .options = options,
+    .parser = parse_option,
+    .args_doc = "-- COMMAND [ARGUMENT...]",
+    .doc = "Run a command, and report its stack if it, or any program that it starts, crashes.",
+};
+
+static void prepend_to_variable(const char *name, const char *item)
+{
+    const char *before = g_getenv(name);
+    g_autofree char *value = g_strjoin(":", item, before && *before ? before : NULL, NULL);
+    g_setenv(name, value, TRUE);
+}
+
+/* The folder of the preloaded library: in the build folder, or else where it is installed. */
+static char *find_preload(const char *self)
+{
+    g_autofree char *own_folder = g_path_get_dirname(self);
+    const char *places[] = {"preload", INSTALLED_PRELOAD_FOLDER};
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+        g_autofree char *folder = g_canonicalize_filename(places[i], own_folder);
+        g_autofree char *library = g_build_filename(folder, PRELOAD_NAME, NULL);
+        if (access(library, R_OK) == 0)
+            return g_steal_pointer(&folder);
+    }
+    return NULL;
+}
+
+static bool preload(void)
+{
+    g_autofree char *self = g_file_read_link(OWN_PROGRAM, NULL);
+    g_autofree char *folder = self ? find_preload(self) : NULL;
+    if (!folder) {
+        cli_say("cannot find " PRELOAD_NAME " from %s; install unspool again",
+                self ? self : OWN_PROGRAM);
+        return false;
+    }
+    if (strpbrk(folder, ":;$")) {
+        cli_say("cannot preload from %s: the loader can't take a path with ':', ';' or '$'; "
+                "install unspool elsewhere",
+                folder);
+        return false;
+    }
+    /* The loader splits LD_PRELOAD at spaces, but not its search path. */
+    g_autofree char *library = g_build_filename(folder, PRELOAD_NAME, NULL);
+    if (strchr(folder, ' '))
+        prepend_to_variable("LD_LIBRARY_PATH", folder);
+    prepend_to_variable("LD_PRELOAD", strchr(folder, ' ') ? PRELOAD_NAME : library);
+    /* AddressSanitizer otherwise refuses to start after another library. */
+    prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+    g_setenv(CRASH_HELPER_VARIABLE, self, TRUE);
+    return true;
+}
+
+/* Why the loader won't preload into this program, or NULL if nothing says so. */
+static const char *obstacle_in(const char *program)
+{
+    struct stat status;
+    if (stat(program, &status) != 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    if (((status.st_mode & S_ISUID) && status.st_uid != getuid()) ||
+        ((status.st_mode & S_ISGID) && status.st_gid != getgid()))
+        return "it changes its user or group";
+    g_autoptr(GMappedFile) file = g_mapped_file_new(program, FALSE, NULL);
+    struct elf elf;
+    if (!file || usp_elf_open(&elf, (struct bytes){(uint8_t *)g_mapped_file_get_contents(file),
+                                                   g_mapped_file_get_length(file)}))
+        return NULL;
+    Elf64_Phdr segment;
+    uint64_t soname;
+    if (!usp_elf_find_segment(&elf, PT_INTERP, &segment)) /* The loader itself has none. */
+        return usp_elf_dynamic(&elf, DT_SONAME, &soname) ? NULL : "it is linked statically";
+    const char *loader = bytes_string(usp_elf_segment_bytes(&elf, &segment), 0);
+    return loader && strstr(loader, "ld-musl") ? "it uses musl" : NULL;
+}
+
+/* The file is made only after a crash, so see now that it could be. */
+static bool set_output(const char *output)
+{
+    g_autofree char *path = g_canonicalize_filename(output, NULL);
+    g_autofree char *folder = g_path_get_dirname(path);
+    if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
+        errno = EISDIR;
+    } else if (access(path, W_OK) == 0 || (errno == ENOENT && access(folder, W_OK | X_OK) == 0)) {
+        g_setenv(CRASH_OUTPUT_VARIABLE, path, TRUE);
+        return true;
+    }
+    cli_say("cannot write %s: %s", output, g_strerror(errno));
+    return false;
+}
+
+static int run_command(int argc, char **argv)
+{
+    g_autoptr(GString) words = g_string_new(NULL);
+    struct run_arguments arguments = {.words = words};
+    argp_parse(&parser, argc, argv, ARGP_IN_ORDER, NULL, &arguments);
+    if (arguments.output && !set_output(arguments.output))
+        return EXIT_FAILURE;
+    if (words->len)
+        g_setenv(CRASH_OPTIONS_VARIABLE, words->str, TRUE);
+
+    const char *name = arguments.command[0];
+    g_autofree char *program = g_find_program_in_path(name);
+    const char *obstacle = program ? obstacle_in(program) : NULL;
+    if (obstacle)
+        cli_say("a crash in %s will go unreported: %s; have it call unspool_crash_install()", name,
+                obstacle);
+    if (!preload())
+        return EXIT_FAILURE;
+    execvp(name, arguments.command);
+    int error = errno;
+    cli_say("cannot run %s: %s", name, g_strerror(error));
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
+}
+
+COMMAND(.name = "run", .summary = "Run a command, with a report if it crashes", .run = run_command);

@@ -1,0 +1,136 @@
+/* A captured stack as lines of text or as JSON. See stack_text.h. */
+#include "report/stack_text.h"
+
+#include "report/line_cache.h"
+
+enum {
+    MAX_PERIOD = 32,   /* the longest cycle of calls that is recognised */
+    LEAST_FOLDED = 64, /* frames: fewer repeats than this are written out */
+    OUTER_FRAMES = 32, /* what is kept of the outer end when the middle is left out */
+};
+
+/* A run of frames that are not written. */
+struct gap {
+    size_t length;
+    size_t period; /* they repeat this many frames before them; 0 if they are simply left out */
+};
+
+/* The gap that starts at frame `at`, after `written` frames. Its length may be 0. */
+static struct gap gap_at(struct stack stack, size_t at, size_t written, size_t max_frames)
+{
+    size_t left = stack.depth - at;
+    if (written >= max_frames && left > OUTER_FRAMES)
+        return (struct gap){left - OUTER_FRAMES, 0};
+    for (size_t period = 1; left >= LEAST_FOLDED && period <= MAX_PERIOD && period <= at;
+         period++) {
+        size_t length = 0;
+        while (length < left && stack.frames[at + length] == stack.frames[at + length - period])
+            length++;
+        if (length >= LEAST_FOLDED)
+            return (struct gap){length - length % period, period};
+    }
+    return (struct gap){0};
+}
+
+static uint64_t word_at(struct stack stack, size_t i)
+{
+    return frame_word_to_name(stack.frames[i], i + 1 < stack.depth ? stack.frames[i + 1] : 0);
+}
+
+static uint32_t module_of(uint64_t word)
+{
+    return usp_module_number(frame_word_lookup_pc(word));
+}
+
+static void put_frame_text(struct writer *out, struct named_frame frame)
+{
+    usp_put(out, "%p", frame.pc);
+    if (frame.symbol.size)
+        usp_put(out, " in %t+%x", frame.symbol, frame.offset);
+    if (!frame.module) {
+        usp_put(out, " (in no module)\n");
+        return;
+    }
+    usp_put(out, " (%t+%x)", frame.path, frame.address);
+    if (frame.module->build_id.size)
+        usp_put(out, " (BuildId: %b)", frame.module->build_id);
+    usp_put(out, "\n");
+}
+
+void usp_put_frame(struct writer *out, struct namer *namer, size_t index, uint64_t word,
+                   uint32_t module)
+{
+    usp_put(out, index < 10 ? "  #%u  " : "  #%u ", (uint64_t)index);
+    struct line_key key = {word, module, namer->nameless};
+    struct bytes cached = usp_line_cache_find(key);
+    if (cached.size) {
+        usp_put_bytes(out, cached.data, cached.size);
+        return;
+    }
+    size_t used = out->used, total = out->total;
+    put_frame_text(out, usp_name_frame(namer, word, module));
+    /* A file that can't be opened now, for want of a descriptor, may give a name next time. */
+    bool final = namer->nameless || namer->mapping.data;
+    if (module && final && out->used - used == out->total - total)
+        usp_line_cache_add(key, (struct bytes){(uint8_t *)out->buffer + used, out->used - used});
+}
+
+void usp_put_stack_end(struct writer *out, enum unspool_end end)
+{
+    if (end != UNSPOOL_END_WHOLE)
+        usp_put(out, "  [truncated: %s]\n", unspool_end_name(end));
+}
+
+void usp_put_stack(struct writer *out, struct namer *namer, struct stack stack, size_t max_frames)
+{
+    for (size_t i = 0, written = 0; i < stack.depth;) {
+        struct gap gap = gap_at(stack, i, written, max_frames);
+        if (gap.period == 1)
+            usp_put(out, "  [the frame above repeats %u more times]\n", gap.length);
+        else if (gap.period)
+            usp_put(out, "  [the %u frames above repeat %u more times]\n", gap.period,
+                    gap.length / gap.period);
+        else if (gap.length)
+            usp_put(out, "  [%u frames are left out]\n", gap.length);
+        i += gap.length;
+        if (gap.length)
+            continue;
+        uint64_t word = word_at(stack, i);
+        usp_put_frame(out, namer, i++, word, module_of(word));
+        written++;
+    }
+    usp_put_stack_end(out, stack.end);
+}
+
+static void put_frame_json(struct writer *out, size_t index, struct named_frame frame)
+{
+    usp_put(out, "{\"index\":%u,\"pc\":\"%x\"", (uint64_t)index, frame.pc);
+    if (frame.module)
+        usp_put(out, ",\"module\":%j,\"build_id\":\"%b\",\"address\":\"%x\"", frame.path,
+                frame.module->build_id, frame.address);
+    if (frame.symbol.size)
+        usp_put(out, ",\"symbol\":%j,\"offset\":%u", frame.symbol, frame.offset);
+    usp_put(out, "}");
+}
+
+void usp_put_stack_json(struct writer *out, struct namer *namer, struct stack stack,
+                        size_t max_frames)
+{
+    usp_put(out, "\"depth\":%u,\"frames\":[", (uint64_t)stack.depth);
+    for (size_t i = 0, written = 0; i < stack.depth;) {
+        usp_put(out, i ? "," : "");
+        struct gap gap = gap_at(stack, i, written, max_frames);
+        if (gap.length) {
+            usp_put(out, "{\"index\":%u,\"skipped\":%u,\"period\":%u}", (uint64_t)i, gap.length,
+                    gap.period);
+            i += gap.length;
+            continue;
+        }
+        uint64_t word = word_at(stack, i);
+        put_frame_json(out, i++, usp_name_frame(namer, word, module_of(word)));
+        written++;
+    }
+    usp_put(out, "]");
+    if (stack.end != UNSPOOL_END_WHOLE)
+        usp_put(out, ",\"truncated\":\"%s\"", unspool_end_name(stack.end));
+}

@@ -1,0 +1,146 @@
+/* Writes a trace file. See file.h. */
+#include "trace/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "capture/memory.h"
+#include "capture/stack_table.h"
+
+enum { MODULE_LIMIT = 1 << 16, SMALL_PARTS = 32 << 10 };
+
+struct trace_file {
+    struct writer out;
+    dev_t device;
+    ino_t inode;
+    bool has_node[STACK_TABLE_NODES];
+    bool has_module[MODULE_LIMIT];
+    uint32_t missing[STACK_TABLE_NODES]; /* nodes to write before the next block */
+    char path[PATH_MAX];
+    char buffer[BUFFER_SIZE + SMALL_PARTS];
+};
+
+/* The program may have closed every descriptor, and opened a file of its own under our number. */
+static bool is_still_ours(const struct trace_file *file)
+{
+    struct stat status;
+    return fstat(file->out.fd, &status) == 0 && status.st_dev == file->device &&
+           status.st_ino == file->inode;
+}
+
+static void check_descriptor(struct trace_file *file)
+{
+    if (!file->out.error && !is_still_ours(file))
+        file->out.error = EBADF;
+}
+
+static void put_chunk(struct writer *out, enum trace_chunk_type type, size_t size)
+{
+    usp_put_bytes(out, &(struct trace_chunk){type, size}, sizeof(struct trace_chunk));
+}
+
+static void put_module(struct trace_file *file, uint32_t number)
+{
+    const struct module_record *record = usp_module_record(number);
+    if (!record || file->has_module[number])
+        return;
+    file->has_module[number] = true;
+    usp_module_path(record, file->path);
+    struct trace_module module = {number, record->build_id.size, !record->path[0], record->bias};
+    put_chunk(&file->out, TRACE_MODULE, sizeof module + module.build_id_size + strlen(file->path));
+    usp_put_bytes(&file->out, &module, sizeof module);
+    usp_put_bytes(&file->out, record->build_id.data, module.build_id_size);
+    usp_put(&file->out, "%s", file->path);
+}
+
+/* Appends to `missing` the nodes of a stack that the file lacks, callers first. */
+static size_t find_missing(struct trace_file *file, uint32_t id, size_t count)
+{
+    size_t first = count;
+    for (struct stack_node node; !file->has_node[id] && usp_stack_table_get(id, &node);
+         id = node.caller) {
+        file->has_node[id] = true;
+        file->missing[count++] = id;
+        put_module(file, node.module);
+    }
+    for (size_t low = first, high = count; low + 1 < high; low++, high--) {
+        uint32_t inner = file->missing[low];
+        file->missing[low] = file->missing[high - 1];
+        file->missing[high - 1] = inner;
+    }
+    return count;
+}
+
+static void put_stacks(struct trace_file *file, const struct block_view *block)
+{
+    const struct trace_event *events = (const struct trace_event *)block->events.data;
+    size_t count = 0;
+    for (size_t i = 0; i < block->head.count; i++)
+        if (!file->has_node[events[i].stack])
+            count = find_missing(file, events[i].stack, count);
+    if (count)
+        put_chunk(&file->out, TRACE_NODES, count * sizeof(struct trace_node));
+    for (size_t i = 0; i < count; i++) {
+        struct stack_node node;
+        usp_stack_table_get(file->missing[i], &node);
+        struct trace_node record = {file->missing[i], node.caller,
+                                    node.caller ? node.frame : node.end, node.module};
+        usp_put_bytes(&file->out, &record, sizeof record);
+    }
+}
+
+int usp_trace_file_add(struct trace_file *file, const struct block_view *block)
+{
+    check_descriptor(file);
+    put_stacks(file, block);
+    put_chunk(&file->out, TRACE_EVENTS,
+              sizeof block->head + block->events.size + block->names.size);
+    usp_put_bytes(&file->out, &block->head, sizeof block->head);
+    usp_put_bytes(&file->out, block->events.data, block->events.size);
+    usp_put_bytes(&file->out, block->names.data, block->names.size);
+    usp_flush(&file->out);
+    return file->out.error;
+}
+
+void usp_trace_file_abandon(struct trace_file *file)
+{
+    if (is_still_ours(file))
+        QUIET_SYSCALL(SYS_close, file->out.fd);
+    usp_memory_unmap(file, sizeof *file);
+}
+
+int usp_trace_file_close(struct trace_file *file, const struct trace_status *status)
+{
+    check_descriptor(file);
+    put_chunk(&file->out, TRACE_END, sizeof *status);
+    usp_put_bytes(&file->out, status, sizeof *status);
+    usp_flush(&file->out);
+    int error = file->out.error;
+    usp_trace_file_abandon(file);
+    return error;
+}
+
+struct trace_file *usp_trace_file_open(const char *path, int flags,
+                                       const struct trace_header *header)
+{
+    struct trace_file *file = usp_memory_map(sizeof *file);
+    if (!file) {
+        errno = ENOMEM;
+        return NULL;
+    }
+    int fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)path,
+                           O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0600);
+    file->out = writer_over(file->buffer, sizeof file->buffer, fd);
+    struct stat status;
+    if (fd >= 0 && fstat(fd, &status) == 0) {
+        file->device = status.st_dev;
+        file->inode = status.st_ino;
+        usp_put_bytes(&file->out, header, sizeof *header);
+        if (usp_flush(&file->out) == 0)
+            return file;
+    }
+    int error = fd < 0 ? -fd : errno;
+    usp_trace_file_abandon(file);
+    errno = error;
+    return NULL;
+}

@@ -1,0 +1,313 @@
+/* The running trace: its start and end, and the way of full buffers to a file or a ring.
+ *
+ * 1. One lock covers all of it. Its holder has signals blocked, so neither a handler nor a crash
+ *    report's stop can come between. A thread takes it once a buffer, not once an event.
+ * 2. No thread of ours runs: whoever fills a buffer writes it.
+ */
+#include "trace/session.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include <unspool/trace.h>
+
+#include "capture/thread_pool.h"
+#include "trace/clock.h"
+#include "trace/file.h"
+#include "trace/ring.h"
+
+enum {
+    /* A slow thread's buffer is written early, so that a kill loses little, but only once it holds
+     * enough events to pay for a block's header. Ticks come at 1 to 5 a nanosecond. */
+    EARLY_TICKS = 2000000000,
+    EARLY_EVENTS = 128,
+    FUTEX_WAIT_OWN = 128,
+    FUTEX_WAKE_OWN = 129,
+};
+
+int unspool_trace_running;
+
+static struct {
+    _Atomic int lock_holder; /* a thread id, or 0 */
+    uint32_t number;         /* counts the traces of this process */
+    struct trace_header header;
+    struct trace_file *file; /* NULL in a flight recorder */
+    struct trace_ring ring;
+    _Atomic uint64_t dropped;
+    char path[PATH_MAX], draft_path[PATH_MAX];
+} session;
+
+static struct thread_pool buffers = {.block_size = sizeof(struct trace_buffer)};
+
+#define FOR_EACH_BUFFER(buffer)                                                      \
+    for (struct trace_buffer *buffer = usp_thread_pool_next(&buffers, NULL); buffer; \
+         (buffer) = usp_thread_pool_next(&buffers, buffer))
+
+/* Returns the signal mask, for unlock(). */
+static uint64_t lock(void)
+{
+    uint64_t mask = change_signal_mask(SIG_BLOCK, ~FAULT_SIGNALS);
+    int self = own_tid();
+    for (int holder = 0; !atomic_compare_exchange_strong(&session.lock_holder, &holder, self);
+         holder = 0)
+        QUIET_SYSCALL(SYS_futex, (long)&session.lock_holder, FUTEX_WAIT_OWN, holder);
+    return mask;
+}
+
+static void unlock(uint64_t mask)
+{
+    session.lock_holder = 0;
+    QUIET_SYSCALL(SYS_futex, (long)&session.lock_holder, FUTEX_WAKE_OWN, 1);
+    change_signal_mask(SIG_SETMASK, mask);
+}
+
+static int result_of(int error, int errno_before)
+{
+    errno = error ? error : errno_before;
+    return error ? -1 : 0;
+}
+
+void usp_trace_count_drop(void)
+{
+    session.dropped++;
+}
+
+static struct trace_status status_now(void)
+{
+    return (struct trace_status){usp_trace_clock(), session.dropped, session.ring.overwritten};
+}
+
+/* The buffer's events that have not been written. False if there are none. */
+static bool view_unwritten(struct trace_buffer *buffer, struct block_view *block)
+{
+    uint32_t count = atomic_load_explicit(&buffer->count, memory_order_acquire) - buffer->written;
+    if (buffer->session != session.number || !count)
+        return false;
+    size_t names_size = atomic_load_explicit(&buffer->names_size, memory_order_acquire);
+    *block = (struct block_view){
+        .head = {status_now(), buffer->base_ticks, buffer->tid, count, ""},
+        .events = {(uint8_t *)&buffer->events[buffer->written], count * sizeof(struct trace_event)},
+        .names = {(uint8_t *)buffer->bytes + BUFFER_SIZE - names_size, names_size},
+    };
+    usp_thread_name(buffer->tid, buffer->thread);
+    memcpy(block->head.thread, buffer->thread, sizeof block->head.thread);
+    return true;
+}
+
+static int write_buffer(struct trace_buffer *buffer)
+{
+    struct block_view block;
+    if (!view_unwritten(buffer, &block))
+        return 0;
+    buffer->written += block.head.count;
+    if (session.file)
+        return usp_trace_file_add(session.file, &block);
+    usp_trace_ring_add(&session.ring, &block);
+    return 0;
+}
+
+static void empty_buffer(struct trace_buffer *buffer, uint64_t now)
+{
+    buffer->count = buffer->names_size = buffer->name_count = buffer->written = 0;
+    memset(buffer->name_slots, 0, sizeof buffer->name_slots);
+    buffer->base_ticks = now;
+    buffer->session = session.number;
+    buffer->tid = own_tid();
+    usp_thread_name(buffer->tid, buffer->thread);
+}
+
+bool usp_trace_renew(struct trace_buffer **own, uint64_t now, bool full)
+{
+    int error = errno;
+    /* A buffer may come with a dead thread's events. */
+    struct trace_buffer *buffer = *own ? *own : usp_thread_pool_claim(&buffers);
+    uint64_t mask = lock();
+    bool ready = unspool_trace_running && buffer;
+    if (!buffer) {
+        usp_trace_count_drop();
+    } else if (ready) {
+        bool in_reach = now - buffer->base_ticks < (1ULL << TRACE_TICKS_BITS) - EARLY_TICKS;
+        if (full || !in_reach || buffer->session != session.number ||
+            (session.file && buffer->count >= EARLY_EVENTS)) {
+            write_buffer(buffer);
+            empty_buffer(buffer, now);
+        }
+        buffer->deadline = now + EARLY_TICKS;
+    }
+    *own = buffer;
+    unlock(mask);
+    errno = error;
+    return ready;
+}
+
+/* Writes under another name first, so that `path` is whole or as it was. */
+static int save_ring(const char *path)
+{
+    struct writer name = writer_over(session.draft_path, PATH_MAX - 1, -1);
+    usp_put(&name, "%s.%u", path, nanoseconds_on(CLOCK_REALTIME));
+    session.draft_path[name.used] = '\0';
+    struct trace_file *file = usp_trace_file_open(session.draft_path, O_EXCL, &session.header);
+    if (!file)
+        return errno;
+    struct block_view block;
+    for (uint64_t at = session.ring.oldest; usp_trace_ring_next(&session.ring, &at, &block);)
+        usp_trace_file_add(file, &block);
+    FOR_EACH_BUFFER(buffer)
+    if (view_unwritten(buffer, &block))
+        usp_trace_file_add(file, &block);
+    struct trace_status status = status_now();
+    int error = usp_trace_file_close(file, &status);
+    if (!error && rename(session.draft_path, path) != 0)
+        error = errno;
+    if (error)
+        unlink(session.draft_path);
+    return error;
+}
+
+static int save(const char *path)
+{
+    if (!unspool_trace_running || (session.file && path))
+        return EINVAL;
+    if (!session.file)
+        return save_ring(path ? path : session.path);
+    int error = 0;
+    FOR_EACH_BUFFER(buffer)
+    {
+        int result = write_buffer(buffer);
+        error = error ? error : result;
+    }
+    return error;
+}
+
+int unspool_trace_save(const char *path)
+{
+    int before = errno;
+    uint64_t mask = lock();
+    int error = save(path);
+    unlock(mask);
+    return result_of(error, before);
+}
+
+static void end_session(void)
+{
+    __atomic_store_n(&unspool_trace_running, 0, __ATOMIC_RELAXED);
+    FOR_EACH_BUFFER(buffer)
+    buffer->deadline = 0;
+    usp_trace_ring_free(&session.ring);
+    session.file = NULL;
+}
+
+static int stop(void)
+{
+    int error = save(NULL);
+    if (session.file) {
+        struct trace_status status = status_now();
+        error = usp_trace_file_close(session.file, &status);
+    }
+    end_session();
+    return error;
+}
+
+int unspool_trace_stop(void)
+{
+    int before = errno;
+    uint64_t mask = lock();
+    int error = stop();
+    unlock(mask);
+    return result_of(error, before);
+}
+
+/* A vfork child shares this memory, but the trace is not its own. */
+static bool is_own_trace(void)
+{
+    return __atomic_load_n(&unspool_trace_running, __ATOMIC_ACQUIRE) &&
+           (int)session.header.pid == own_pid();
+}
+
+/* A thread that crashed inside the lock will never leave it, and lock() can't be given up on. */
+static void stop_on_crash(void)
+{
+    int self = own_tid();
+    for (int holder = 0; is_own_trace() && holder != self; sleep_ms(1)) {
+        holder = 0;
+        if (atomic_compare_exchange_strong(&session.lock_holder, &holder, self))
+            stop();
+    }
+}
+
+__attribute__((destructor)) static void stop_on_exit(void)
+{
+    if (is_own_trace() && session.file)
+        unspool_trace_stop();
+}
+
+static void forget_in_child(void)
+{
+    /* If a thread of the parent was inside the lock, what it held may be half freed. Leave it. */
+    if (atomic_exchange(&session.lock_holder, 0))
+        session.ring = (struct trace_ring){0};
+    else if (session.file)
+        usp_trace_file_abandon(session.file);
+    end_session();
+}
+
+/* Fails now if a save would, and leaves alone the file of an earlier run. */
+static int start_ring(const char *path, size_t size)
+{
+    if (!usp_absolute_path(path, session.path))
+        return errno;
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
+    char *slash = strrchr(strcpy(session.draft_path, session.path), '/');
+    strcpy(slash ? slash + 1 : session.draft_path, ".");
+    if (access(session.draft_path, W_OK | X_OK) != 0)
+        return errno;
+    return usp_trace_ring_init(&session.ring, size) ? 0 : ENOMEM;
+}
+
+static int start(const char *path, unsigned keep_mib)
+{
+    if (unspool_trace_running)
+        return EBUSY;
+    if (session.number++ == 0)
+        usp_trace_choose_clock();
+    session.dropped = 0;
+    session.header = (struct trace_header){.version = TRACE_VERSION,
+                                           .pid = own_pid(),
+                                           .unix_ns = nanoseconds_on(CLOCK_REALTIME),
+                                           .start = usp_trace_clock()};
+    memcpy(session.header.magic, TRACE_MAGIC, TRACE_MAGIC_SIZE);
+    char process[THREAD_NAME_SIZE] = "";
+    usp_thread_name(own_pid(), process);
+    memcpy(session.header.process, process, TRACE_COMM_SIZE);
+
+    int error = keep_mib ? start_ring(path, (size_t)keep_mib << 20) : 0;
+    if (!keep_mib && !(session.file = usp_trace_file_open(path, O_TRUNC, &session.header)))
+        error = errno;
+    __atomic_store_n(&unspool_trace_running, !error, __ATOMIC_RELEASE);
+    return error;
+}
+
+int unspool_trace_start_with(const char *path, const struct unspool_trace_options *options)
+{
+    int before = errno;
+    if (!path || !path[0] || (options && options->size < sizeof *options))
+        return result_of(EINVAL, before);
+    unsigned keep_mib = options ? options->keep_mib : 0;
+    if (keep_mib && unspool_crash_install() != 0)
+        return -1;
+    if (!atomic_exchange(&usp_crash_hook, stop_on_crash))
+        pthread_atfork(NULL, NULL, forget_in_child);
+    uint64_t mask = lock();
+    int error = start(path, keep_mib);
+    unlock(mask);
+    return result_of(error, before);
+}
+
+int unspool_trace_start(const char *path)
+{
+    return unspool_trace_start_with(path, NULL);
+}
