@@ -1,4 +1,5 @@
 /* unspool agent: samples without end, and stores a profile for each interval of the clock. */
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -168,6 +169,9 @@ static int fail(const GError *error)
 
 static int keep_sampling(const struct arguments *arguments)
 {
+    /* Left to itself, malloc raises this, and then keeps the room that a large table was built in.
+     */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
     g_autoptr(GError) error = NULL;
     struct keeper *keeper = keeper_new(&arguments->keeper, &error);
     if (!keeper)
