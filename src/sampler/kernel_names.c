@@ -10,6 +10,8 @@
 /* The list gives no sizes. Code further than this from a symbol was loaded after we read it. */
 enum { LARGEST_FUNCTION = 256 << 10 };
 
+enum { READ_SIZE = 64 << 10 };
+
 struct symbol {
     uint64_t address;
     const char *name;
@@ -47,8 +49,9 @@ static void *read_symbols(void *data)
     FILE *file = fopen("/proc/kallsyms", "re");
     if (!file)
         return NULL;
-    char buffer[1 << 16], line[1024];
-    setvbuf(file, buffer, _IOFBF, sizeof buffer);
+    char line[1024];
+    g_autofree char *buffer = g_malloc(READ_SIZE);
+    setvbuf(file, buffer, _IOFBF, READ_SIZE);
     while (fgets(line, sizeof line, file))
         add_line(names, line);
     fclose(file);

@@ -15,20 +15,32 @@ struct place {
     uint32_t kind; /* enum frame_kind */
 };
 
+/* A layout's generation is never reused, so with an address it stands for one place. */
+struct recent_place {
+    uint64_t generation, pc;
+    uint32_t id;
+};
+
+enum { RECENT_PLACES = 4096 };
+
 struct stacks {
     struct interner *strings, *places, *lists;
     GArray *pushed; /* place ids */
     struct kernel_names *kernel;
     unsigned symbol_flags;
+    struct recent_place recent[RECENT_PLACES];
 };
 
 struct stacks *stacks_new(unsigned symbol_flags)
 {
-    struct stacks stacks = {interner_new(), interner_new(),
-                            interner_new(), g_array_new(false, false, sizeof(uint32_t)),
-                            NULL,           symbol_flags};
-    interner_add(stacks.strings, "", 0);
-    return g_memdup2(&stacks, sizeof stacks);
+    struct stacks *stacks = g_new0(struct stacks, 1);
+    stacks->strings = interner_new();
+    stacks->places = interner_new();
+    stacks->lists = interner_new();
+    stacks->pushed = g_array_new(false, false, sizeof(uint32_t));
+    stacks->symbol_flags = symbol_flags;
+    interner_add(stacks->strings, "", 0);
+    return stacks;
 }
 
 static const struct place *place_at(const struct stacks *stacks, uint32_t id)
@@ -91,6 +103,11 @@ void stacks_push_user(struct stacks *stacks, struct layout *layout, uint64_t fra
                       uint64_t time_ns)
 {
     uint64_t pc = frame_word_lookup_pc(frame_word);
+    struct recent_place *recent = &stacks->recent[(pc ^ pc >> 12) % RECENT_PLACES];
+    if (recent->pc == pc && recent->generation == layout->generation) {
+        g_array_append_val(stacks->pushed, recent->id);
+        return;
+    }
     const struct mapping *mapping = layout_find(layout, pc);
     if (!mapping) {
         stacks_push_named(stacks, FRAME_LIBRARY, "", NULL, 0);
@@ -98,6 +115,9 @@ void stacks_push_user(struct stacks *stacks, struct layout *layout, uint64_t fra
         enum frame_kind kind = mapping->binary == layout->program ? FRAME_PROGRAM : FRAME_LIBRARY;
         push(stacks,
              (struct place){.address = pc - mapping->bias, .owner = mapping->binary, .kind = kind});
+        *recent =
+            (struct recent_place){layout->generation, pc,
+                                  g_array_index(stacks->pushed, uint32_t, stacks->pushed->len - 1)};
     } else if (mapping->path) {
         g_autofree char *name =
             name_by_address(mapping->path, pc - mapping->start + mapping->offset);

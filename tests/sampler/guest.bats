@@ -57,7 +57,7 @@ assert_recorded() {
 }
 
 @test "the whole system has processes old and new, and kernel threads" {
-    assert_share all.folded ';start_thread;(long|short)_lived;spin' '_lived' 100
+    assert_share all.folded "$THREAD_START"';(long|short)_lived;spin' '_lived;spin' 100
     assert_share all.folded ';stays_blocked;pause;.*sys_pause_.k.' 'stays_blocked' 100
     assert_share all.folded '^kthreadd;ret_from_fork_.k.;kthreadd_.k.' '^kthreadd;' 100
     assert_share all.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100

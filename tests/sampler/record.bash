@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # What the tests of `unspool record` share. A profile is a folded file: "process;root;...;leaf count".
 
+# Without the C library's debug info, these two frames have no names.
+# shellcheck disable=SC2034
+THREAD_START='^[^;]*;(_*clone3?|thread_start|libc[^;]*);(start_thread|libc[^;]*)'
+
 # build_workload DIR: the workload and its two plugins, with no frame pointers.
 build_workload() {
     local flags=(-O2 -g -fomit-frame-pointer -fno-ipa-icf -D_GNU_SOURCE) source=$FIXTURES/record

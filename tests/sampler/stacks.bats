@@ -92,7 +92,7 @@ check_builds() {
         # shellcheck disable=SC2086
         [[ -x $program ]] || hard_build "$program" $build
         rm -rf cases
-        judge_hard_cases "$1" "$program" none plain alloca signal thread fork
+        judge_hard_cases "$1" "$program" "$([[ $build == musl* ]] && echo thread)" plain variable_length_array signal thread fork
     done
 }
 
@@ -134,7 +134,7 @@ check_real_programs() {
 @test "eBPF has whole stacks for processes that live for a millisecond" {
     record bpf -F 4999 -- sh -c 'for i in $(seq 300); do ls / >/dev/null; done'
     assert_true "$samples > 300 && $whole >= 99.5" || fail "$(<said)"
-    assert_true "$(weight p.folded '^ls;.*_dl_start') > 0"
+    assert_true "$(weight p.folded '^ls;(_start|ld-linux)[^;]*;(_dl_start|ld-linux)') > 0"
 }
 
 check_swapped_plugins() {

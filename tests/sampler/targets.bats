@@ -68,7 +68,7 @@ check_shares() {
     start_server
     wait_until sh -c "grep -qs pause /proc/$SERVER/task/*/wchan"
     "$UNSPOOL" record --off-cpu -d 0.3 -p "$SERVER" -o p.folded
-    assert_share p.folded ';start_thread;stays_blocked;[^;]*pause;.*sys_pause_.k.' 'stays_blocked' 100
+    assert_share p.folded "$THREAD_START"';stays_blocked;[^;]*pause;.*sys_pause_.k.' 'stays_blocked' 100
     assert_true "$(weight p.folded stays_blocked) >= 300000"
     assert_whole p.folded 99
 }
@@ -79,7 +79,7 @@ check_process() {
     WORKLOAD=./deleted start_server
     rm deleted
     "$UNSPOOL" record --sampler "$1" -d 0.5 -p "$SERVER" -o p.folded
-    assert_share p.folded ';start_thread;(long|short)_lived;spin' ';spin' 100
+    assert_share p.folded "$THREAD_START"';(long|short)_lived;spin' ';spin' 100
     assert_true "$(weight p.folded long_lived) > 0 && $(weight p.folded short_lived) > 0"
     # Its threads take turns, so a thread that was counted twice would show.
     assert_true "$(weight p.folded) < 600"
@@ -128,7 +128,7 @@ check_process() {
         need_sampler "$sampler"
         "$UNSPOOL" record --sampler "$sampler" --wall -d 0.3 --cgroup "/unspool-test-$$" -o p.folded -o p.pb.gz
         assert_share p.folded '^workload;' '' 100
-        assert_share p.folded ';start_thread;(long|short)_lived;spin' ';spin' 100
+        assert_share p.folded "$THREAD_START"';(long|short)_lived;spin' ';spin' 100
         zgrep -aq "/unspool-test-$$" p.pb.gz
     done
     assert_true "$(weight p.folded stays_blocked) >= 300000"
