@@ -138,6 +138,7 @@ static int open_on_threads(struct perf_events *events, struct request *request, 
         .trackers = g_array_new(false, false, sizeof(int)),
         .samplers = g_array_new(false, false, sizeof(int)),
         .cpu_count = get_nprocs_conf(),
+        .with_kernel = request->with_kernel,
     };
     events->ring_count = events->cpu_count * (request->program < 0 ? 2 : 1);
     events->rings = g_new0(struct perf_ring, events->ring_count);
@@ -261,13 +262,15 @@ void perf_events_stop(struct perf_events *events)
     control_all(events->samplers, PERF_EVENT_IOC_DISABLE);
 }
 
-uint64_t perf_events_lost(const struct perf_events *events)
+struct perf_totals perf_events_totals(const struct perf_events *events)
 {
-    uint64_t lost = 0, values[2];
-    for (size_t i = 0; i < events->samplers->len; i++)
-        if (read(g_array_index(events->samplers, int, i), values, sizeof values) == sizeof values)
-            lost += values[1];
-    return lost;
+    struct perf_totals totals = {0};
+    for (size_t i = 0; i < events->samplers->len; i++) {
+        struct perf_totals one = {0};
+        if (read(g_array_index(events->samplers, int, i), &one, sizeof one) > 0)
+            totals = (struct perf_totals){totals.count + one.count, totals.lost + one.lost};
+    }
+    return totals;
 }
 
 static void close_all(GArray *fds)

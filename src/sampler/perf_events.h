@@ -15,6 +15,7 @@ struct perf_events {
     GArray *samplers;        /* descriptors */
     struct perf_ring *rings; /* each CPU's for the tracker, and then each one's for samples */
     size_t cpu_count, ring_count;
+    bool with_kernel;
 };
 
 /* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or at the command's exec.
@@ -24,8 +25,12 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
 void perf_events_stop(struct perf_events *events);
 void perf_events_close(struct perf_events *events);
 
-/* How many samples found their ring full. Before Linux 6.0, always 0. */
-uint64_t perf_events_lost(const struct perf_events *events);
+struct perf_totals {
+    uint64_t count; /* nanoseconds, plus context switches if those are sampled */
+    uint64_t lost;  /* samples that found their ring full; before Linux 6.0, always 0 */
+};
+
+struct perf_totals perf_events_totals(const struct perf_events *events);
 
 /* How often to read the rings: soon enough that files are still there, and tables arrive early. */
 static inline uint64_t perf_events_tick_ns(const struct sampler_setup *setup)

@@ -191,10 +191,26 @@ void perf_feed_acknowledge(struct perf_feed *feed)
     epoll_wait(feed->events.poll_fd, ready, G_N_ELEMENTS(ready), 0);
 }
 
+/* Each new thread's clock starts a whole period from its first sample. */
+static void note_unsampled_time(const struct perf_feed *feed, uint64_t cpu_ns)
+{
+    struct session_progress progress = recorder_progress(feed->setup->recorder);
+    uint64_t due = cpu_ns / feed->setup->period_ns, taken = progress.samples + progress.lost;
+    if (due > taken + taken / 10 + 20)
+        recorder_note(
+            feed->setup->recorder,
+            "%d%% of the CPU time has no samples: it went to %sthreads that ended before their "
+            "next sample was due; raise -F, or use --cgroup",
+            (int)(100 * (due - taken) / due), feed->events.with_kernel ? "" : "the kernel, or to ");
+}
+
 void perf_feed_finish(struct perf_feed *feed)
 {
     perf_feed_drain(feed, monotonic_ns());
     /* A ring only reports its losses along with its next record. */
-    report_losses(feed, perf_events_lost(&feed->events));
+    struct perf_totals totals = perf_events_totals(&feed->events);
+    report_losses(feed, totals.lost);
+    if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU)
+        note_unsampled_time(feed, totals.count);
     perf_events_close(&feed->events);
 }

@@ -231,6 +231,7 @@ static void name_in_binary(struct naming *naming, struct binary *binary, const G
     }
     if (symbols && unspool_symbols_problem(symbols))
         profile_note(naming->profile, "%s", unspool_symbols_problem(symbols));
+    binary_release_pages(binary);
 }
 
 static void name_places(struct naming *naming)

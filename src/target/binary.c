@@ -114,6 +114,12 @@ struct binary *binary_from_bytes(const char *name, struct bytes image)
     return from_mapping(name, copy, image.size, NULL);
 }
 
+void binary_release_pages(const struct binary *binary)
+{
+    if (binary->fd >= 0)
+        madvise((void *)binary->elf.file.data, binary->elf.file.size, MADV_DONTNEED);
+}
+
 bool binary_is_intact(const struct binary *binary)
 {
     struct stat now;

@@ -68,3 +68,7 @@ void binaries_trim(struct binaries *binaries);
 /* Opens a regular file to read, by its path inside the directory `root` (-1 for ours), which links
  * cannot leave. Never blocks on a pipe or opens a device. Returns -1 with errno on failure. */
 int open_regular_file(int root, const char *path, struct stat *status);
+
+/* Takes the pages that were read out of our resident set, after a pass over much of the file. They
+ * stay in the page cache, and every pointer stays good. */
+void binary_release_pages(const struct binary *binary);

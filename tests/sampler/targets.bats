@@ -158,6 +158,15 @@ check_process() {
     assert_matches "$(<said)" 'walked in the kernel'
 }
 
+@test "time that short processes hide from the clock is reported" {
+    need_sampler stream
+    # shellcheck disable=SC2016
+    run -0 "$UNSPOOL" record -F 200 -o p.folded -- sh -c 'for i in $(seq 200); do "$0" spin 0.001; done' "$WORKLOAD"
+    assert_matches "$output" '[0-9]+% of the CPU time has no samples'
+    run -0 "$UNSPOOL" record -o p.folded -- "$WORKLOAD" spin 0.1
+    refute_matches "$output" 'has no samples'
+}
+
 # While we are stopped, the rings overflow.
 check_losses() {
     need_sampler "$1"

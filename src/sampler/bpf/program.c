@@ -39,13 +39,19 @@ static uint64_t our_pid_namespace(void)
                : status.st_ino;
 }
 
+/* At the rate of continuous profiling, memory matters more, and far fewer samples need room. */
+static bool is_slow(const struct sampler_setup *setup)
+{
+    return setup->options->frequency && setup->options->frequency < 50;
+}
+
 static struct bpf_settings settings_for(const struct sampler_setup *setup)
 {
     const struct arch *arch = NATIVE_ARCH;
     struct stat cgroup = {0};
     if (setup->cgroup >= 0)
         fstat(setup->cgroup, &cgroup);
-    uint64_t ring_size = 8 * MIB;
+    uint64_t ring_size = is_slow(setup) ? 2 * MIB : 8 * MIB;
     while (ring_size < 32 * MIB && ring_size < get_nprocs() * (uint64_t)MIB / 2)
         ring_size *= 2;
     return (struct bpf_settings){
@@ -81,7 +87,7 @@ static int configure_and_load(struct bpf_object *object, const struct sampler_se
                              libbpf_num_possible_cpus());
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "samples"), settings.ring_size);
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "processes"),
-                             setup->pid ? 512 : 2048);
+                             setup->pid || is_slow(setup) ? 512 : 2048);
     bpf_program__set_autoload(bpf_object__find_program_by_name(object, "list_sleepers"),
                               program_lists_sleepers(setup));
     return -bpf_object__load(object);

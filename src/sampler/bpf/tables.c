@@ -87,6 +87,7 @@ static void load_table(struct bpf_tables *tables, struct binary *binary)
         tables->table_count++;
     }
     free(built);
+    binary_release_pages(binary);
 }
 
 static uint32_t table_of(const struct bpf_tables *tables, const struct mapping *mapping,
