@@ -50,9 +50,10 @@ static int32_t fp_slot_offset(const struct capture *capture, uint64_t fp_slot, u
     return fp_slot == (uintptr_t)&capture->frame.fp ? FP_IN_REGISTER : (int32_t)(fp_slot - top);
 }
 
-static inline uint32_t get_in_listed_module(struct module_list *list, uint64_t key, uint64_t sp)
+static inline uint64_t get_in_listed_module(struct module_list *list, uint64_t key, uint64_t sp)
 {
-    for (struct listed_module *module = list->modules + list->count; module-- > list->modules;) {
+    for (unsigned i = list->count; i-- > 0;) {
+        struct listed_module *module = &list->modules[i];
         if (module_record_holds(module->record, key - 1)) {
             module->outermost_sp = sp;
             return rule_cache_get(key + module->record->key_shift);
@@ -61,89 +62,100 @@ static inline uint32_t get_in_listed_module(struct module_list *list, uint64_t k
     return 0;
 }
 
-/* Whether an ordinary rule leads upwards from sp, reading only between there and `end`. A frame
- * that uses fp must also hold it and restore it, as the remembered stack relies on that. */
-static inline bool stays_in_bounds(struct rule rule, uint64_t sp, uint64_t cfa, uint64_t end)
+/* The state of a run of ordinary frames, apart from the capture so that it stays in registers. */
+struct run {
+    uint64_t pc, sp, fp_slot;
+    size_t count;
+    uint64_t top;
+    struct remembered *remembered; /* NULL unless remembering */
+};
+
+static inline struct run load_run(const struct capture *capture, bool remembering)
 {
-    uint64_t size = cfa - sp;
-    return size <= end - sp && rule.ra_offset - 1ULL < size && rule.fp_offset <= size &&
-           (rule.kind == RULE_SP || (rule.fp_offset && rule.cfa_offset - 1ULL < size));
+    return (struct run){capture->frame.pc,     capture->frame.sp,
+                        capture->fp_slot,      capture->result.count,
+                        capture->readable_end, remembering ? capture->request.remembered : NULL};
 }
 
-enum run_end { RUN_FINISHED, RUN_AT_REMEMBERED_FRAME, RUN_STUCK };
+static inline void save_run(struct capture *capture, const struct run *run)
+{
+    capture->frame.pc = run->pc;
+    capture->frame.sp = run->sp;
+    capture->frame.fp = memory_peek_word(run->fp_slot);
+    capture->fp_slot = run->fp_slot;
+    capture->result.count = run->count;
+}
 
-/* Stores frames while their rules are cached and ordinary. `cached` is the first one's, or 0. */
-static inline __attribute__((always_inline)) enum run_end
-run_cached_with(struct capture *capture, uint32_t cached, struct remembered *remembered)
+static inline void note_frame(const struct run *run, uint64_t word, bool remembering)
+{
+    if (remembering) {
+        run->remembered->fresh.words[(uint8_t)run->count] = word;
+        run->remembered->fresh.sps[(uint8_t)run->count] = (int32_t)(run->sp - run->top);
+    }
+}
+
+/* Moves to the caller by RULE_SP or RULE_FP, if the frame is ordinary: the rule leads upwards, and
+ * reads only between sp and the CFA, in memory known to be readable. A frame that uses fp must also
+ * hold it and restore it, which the remembered stack relies on. */
+static inline __attribute__((always_inline)) bool
+step_if_ordinary(struct capture *capture, struct run *run, struct rule rule, bool remembering)
+{
+    uint64_t base = rule.kind == RULE_FP ? memory_peek_word(run->fp_slot) : run->sp;
+    uint64_t cfa = base + rule.cfa_offset, size = cfa - run->sp;
+    if (UNLIKELY(size > run->top - run->sp || rule.ra_offset - 1ULL >= size ||
+                 rule.fp_offset > size))
+        return false;
+    if (rule.kind == RULE_FP && UNLIKELY(!rule.fp_offset || rule.cfa_offset - 1ULL >= size))
+        return false;
+
+    if (remembering && rule.kind == RULE_FP) {
+        uint8_t use = capture->fresh.fp_use_count++;
+        run->remembered->fresh.fps[use] = base;
+        run->remembered->fresh.fp_slots[use] = fp_slot_offset(capture, run->fp_slot, run->top);
+    }
+    if (remembering && !NATIVE_RA_OFFSET)
+        run->remembered->fresh.ra_offsets[(uint8_t)run->count] = rule.ra_offset;
+    run->pc = memory_peek_word(cfa - rule.ra_offset) & native_pc_mask();
+    /* Which frames save fp follows no pattern, so this must not become a branch. */
+    run->fp_slot ^= (run->fp_slot ^ (cfa - rule.fp_offset)) & -(uint64_t)(rule.fp_offset != 0);
+    run->sp = cfa;
+    run->count++;
+    return true;
+}
+
+/* Stores frames while they are ordinary, cached and not remembered, and there is room. */
+static inline __attribute__((always_inline)) void run_cached_with(struct capture *capture,
+                                                                  bool remembering)
 {
     any_word *frames = capture->request.frames;
     const size_t capacity = capture->request.capacity;
-    const uint64_t top = capture->readable_end;
-    uint64_t pc = capture->frame.pc, sp = capture->frame.sp, fp_slot = capture->fp_slot;
-    uint64_t flag = capture->inferred_flag;
-    size_t count = capture->result.count;
-    enum run_end result = RUN_STUCK;
-
-    for (;; cached = 0) {
-        if (LIKELY(!cached)) {
-            unsigned index;
-            if (remembered && UNLIKELY(remembered_find(remembered, pc | flag, sp - top, &index))) {
-                result = RUN_AT_REMEMBERED_FRAME;
-                break;
-            }
-            cached = rule_cache_get(pc);
-            if (UNLIKELY(!cached))
-                cached = get_in_listed_module(&capture->modules, pc, sp);
-            if (UNLIKELY(cached & CACHED_INFERRED))
-                break;
-        }
-
-        struct rule rule = cached_offsets(cached);
-        uint64_t base = sp;
-        if (rule.kind == RULE_FP)
-            base = memory_peek_word(fp_slot);
-        else if (UNLIKELY(rule.kind != RULE_SP && rule.kind != RULE_END))
+    struct run run = load_run(capture, remembering);
+    for (bool moved = true; LIKELY(moved && run.count < capacity);) {
+        unsigned index;
+        if (remembering &&
+            UNLIKELY(remembered_find(run.remembered, run.pc, run.sp - run.top, &index)))
             break;
-        uint64_t cfa = base + rule.cfa_offset;
-        bool is_last = rule.kind == RULE_END || count == capacity;
-        if (UNLIKELY(!is_last && !stays_in_bounds(rule, sp, cfa, top)))
-            break;
+        uint64_t entry = rule_cache_get(run.pc);
+        if (UNLIKELY(!entry))
+            entry = get_in_listed_module(&capture->modules, run.pc, run.sp);
 
-        if (remembered) {
-            remembered->fresh.words[(uint8_t)count] = pc | flag;
-            remembered->fresh.sps[(uint8_t)count] = (int32_t)(sp - top);
-            if (!NATIVE_RA_OFFSET)
-                remembered->fresh.ra_offsets[(uint8_t)count] = rule.ra_offset;
-        }
-        if (LIKELY(count != capacity))
-            frames[count] = pc | (flag & capture->request.word_mask);
-        count++;
-        if (UNLIKELY(is_last)) {
-            result = RUN_FINISHED;
-            break;
-        }
-        if (remembered && rule.kind == RULE_FP)
-            remembered->fresh.fp_uses[(uint8_t)capture->fresh.fp_use_count++] =
-                (struct fp_use){fp_slot_offset(capture, fp_slot, top), (int32_t)(base - top)};
-
-        pc = memory_peek_word(cfa - rule.ra_offset) & native_pc_mask();
-        fp_slot = rule.fp_offset ? cfa - rule.fp_offset : fp_slot;
-        flag = cached & CACHED_INFERRED ? FRAME_INFERRED : 0;
-        sp = cfa;
+        frames[run.count] = run.pc;
+        note_frame(&run, run.pc, remembering);
+        if (LIKELY(cached_is(entry, RULE_SP)))
+            moved = step_if_ordinary(capture, &run, cached_offsets(entry, RULE_SP), remembering);
+        else
+            moved = cached_is(entry, RULE_FP) &&
+                    step_if_ordinary(capture, &run, cached_offsets(entry, RULE_FP), remembering);
     }
-
-    capture->frame = (struct frame){.pc = pc, .sp = sp, .fp = memory_peek_word(fp_slot)};
-    capture->fp_slot = fp_slot;
-    capture->inferred_flag = flag;
-    capture->result.count = count;
-    return result;
+    save_run(capture, &run);
 }
 
-static __attribute__((noinline)) enum run_end run_cached(struct capture *capture, uint32_t cached)
+static __attribute__((noinline)) void run_cached(struct capture *capture)
 {
     if (capture->remembering)
-        return run_cached_with(capture, cached, capture->request.remembered);
-    return run_cached_with(capture, cached, NULL);
+        run_cached_with(capture, true);
+    else
+        run_cached_with(capture, false);
 }
 
 static uint64_t current_word(const struct capture *capture)
@@ -233,56 +245,75 @@ static bool step_without_walker(struct capture *capture, struct rule rule)
 struct finding {
     struct rule rule;
     bool inferred;
-    uint32_t cached; /* 0 if it can't be */
+    bool lasting; /* it will hold at this pc for as long as the listed modules are loaded */
 };
 
 static bool find_rule(struct capture *capture, struct finding *finding)
 {
-    uint64_t key = frame_lookup_pc(&capture->frame) + 1;
-    bool use_cache = !capture->request.without_cache;
+    /* A rule found from code is for the pc itself, so an interrupted frame, whose key is one more,
+     * must neither take it from the cache nor put it there. */
     bool interrupted = capture->frame.interrupted;
-    uint32_t cached = use_cache ? rule_cache_get(key) : 0;
-    if (use_cache && !cached) {
-        key = find_key(capture);
-        cached = key ? rule_cache_get(key) : 0;
+    uint64_t key = 0, entry = 0;
+    if (!capture->request.without_cache) {
+        key = frame_lookup_pc(&capture->frame) + 1;
+        entry = rule_cache_get(key);
+        if (!entry && (key = find_key(capture)) != 0)
+            entry = rule_cache_get(key);
     }
-    if (interrupted && ((cached & CACHED_INFERRED) || cached_kind(cached) > RULE_FP))
-        cached = 0;
-    *finding = (struct finding){usp_cached_rule(cached), cached & CACHED_INFERRED, cached};
-    if (cached)
+    if (interrupted ? cached_is(entry, RULE_SP) || cached_is(entry, RULE_FP) : entry != 0) {
+        *finding = (struct finding){usp_cached_rule(entry), entry & CACHED_INFERRED, true};
         return true;
+    }
 
     prepare_walker(capture);
     if (!put_walker_on_frame(capture))
         return false;
     enum rule_origin origin;
-    finding->rule = usp_walk_rule(&capture->walk, &origin);
-    finding->inferred = origin != RULE_FROM_TABLES;
-    /* Code is inferred from the pc itself, so an interrupted frame would share its key wrongly. */
-    bool from_code = finding->inferred || finding->rule.kind == RULE_SIGNAL;
-    if (use_cache && key && origin != RULE_FROM_STATE && !(from_code && interrupted))
-        finding->cached = usp_rule_squeeze(finding->rule, finding->inferred);
-    if (finding->cached)
-        usp_rule_cache_put(key, finding->cached);
+    struct rule rule = usp_walk_rule(&capture->walk, &origin);
+    *finding = (struct finding){rule, origin != RULE_FROM_TABLES, key && origin != RULE_FROM_STATE};
+    bool from_code = finding->inferred || rule.kind > RULE_FP;
+    if (finding->lasting && !(interrupted && from_code))
+        usp_rule_cache_put(key, rule, finding->inferred);
     return true;
 }
 
-/* Whether run_cached can take the frame after all, now that its rule is known. */
-static bool is_ordinary(struct capture *capture, const struct finding *finding)
+/* Whether the current frame can be part of a run. */
+static bool may_run(const struct capture *capture)
 {
-    const struct frame *frame = &capture->frame;
+    return !capture->frame.interrupted && !capture->request.skip && !capture->request.without_cache;
+}
+
+enum progress { RUN_GOES_ON, RUN_FINISHED, RUN_BROKEN };
+
+/* Adds to the run a frame that run_cached could not take: its rule was not cached or was inferred,
+ * or it is the last. */
+static enum progress extend_run(struct capture *capture, const struct finding *finding)
+{
     struct rule rule = finding->rule;
-    if (!finding->cached || frame->interrupted || capture->request.skip || rule.kind == RULE_SIGNAL)
-        return false;
-    if (rule.kind == RULE_END)
-        return true;
-    uint64_t cfa = (rule.kind == RULE_FP ? frame->fp : frame->sp) + rule.cfa_offset;
-    if (!stays_in_bounds(rule, frame->sp, cfa, capture->readable_end))
-        return false;
-    if (!finding->inferred)
-        return true;
-    prepare_walker(capture);
-    return put_walker_on_frame(capture) && usp_walk_next_by(&capture->walk, rule, true);
+    if (!may_run(capture) || !finding->lasting)
+        return RUN_BROKEN;
+    struct run run = load_run(capture, capture->remembering);
+    uint64_t word = current_word(capture);
+    note_frame(&run, word, capture->remembering);
+    if (run.count < capture->request.capacity)
+        capture->request.frames[run.count] = word & capture->request.word_mask;
+    if (rule.kind == RULE_END || run.count == capture->request.capacity) {
+        capture->result.count++;
+        return RUN_FINISHED;
+    }
+
+    if (rule.kind != RULE_SP && rule.kind != RULE_FP)
+        return RUN_BROKEN;
+    if (finding->inferred) {
+        prepare_walker(capture);
+        if (!put_walker_on_frame(capture) || !usp_walk_next_by(&capture->walk, rule, true))
+            return RUN_BROKEN;
+    }
+    if (rule.ra_offset > UINT16_MAX || !step_if_ordinary(capture, &run, rule, capture->remembering))
+        return RUN_BROKEN;
+    save_run(capture, &run);
+    capture->inferred_flag = finding->inferred ? FRAME_INFERRED : 0;
+    return RUN_GOES_ON;
 }
 
 /* Stores the current frame and moves to its caller, whatever that takes. */
@@ -326,23 +357,25 @@ static struct capture_result finish_run(struct capture *capture)
     return result;
 }
 
-static bool try_join(struct capture *capture, struct capture_result *result)
+static bool join_remembered(struct capture *capture)
 {
     const struct capture_request *request = &capture->request;
-    uint64_t top = usp_own_stack.top;
-    struct join join = {.fp_slot = fp_slot_offset(capture, capture->fp_slot, top),
-                        .fp = capture->frame.fp,
-                        .word_mask = request->word_mask};
-    remembered_find(request->remembered, current_word(capture), capture->frame.sp - top,
-                    &join.index);
-    size_t recalled =
-        usp_remembered_recall(request->remembered, &join, request->frames + capture->result.count,
-                              request->capacity - capture->result.count);
+    struct remembered *remembered = request->remembered;
+    uint64_t top = capture->readable_end;
+    size_t count = capture->result.count;
+    unsigned index;
+    if (!capture->remembering ||
+        !remembered_find(remembered, current_word(capture), capture->frame.sp - top, &index))
+        return false;
+    remembered_forget_before(remembered, index);
+    size_t recalled = remembered_recall(remembered, capture->frame.fp, request->frames + count,
+                                        request->capacity - count, request->word_mask);
     if (!recalled)
         return false;
-    *result = result_of_recall(capture->result.count, recalled, request->capacity);
+    remembered_set_fp_slot(remembered, fp_slot_offset(capture, capture->fp_slot, top));
     remember_run(capture);
-    result->remembered_count = REMEMBERED_FRAMES - request->remembered->first;
+    capture->result = result_of_recall(count, recalled, request->capacity);
+    capture->result.remembered_count = REMEMBERED_FRAMES - remembered->first;
     return true;
 }
 
@@ -359,27 +392,23 @@ struct capture_result usp_capture_walk(const struct capture_request *request,
     capture.walk.lowest_sp = capture.frame.sp;
     start_run(&capture);
 
-    struct finding finding = {.cached = 0};
     for (;;) {
-        if (!capture.frame.interrupted && !capture.request.skip && !request->without_cache) {
-            struct capture_result result;
-            enum run_end end = run_cached(&capture, finding.cached);
-            finding.cached = 0;
-            if (end == RUN_FINISHED)
-                return finish_run(&capture);
-            if (end == RUN_AT_REMEMBERED_FRAME && try_join(&capture, &result))
-                return result;
-            if (end == RUN_AT_REMEMBERED_FRAME)
-                continue;
+        if (may_run(&capture)) {
+            if (!capture.inferred_flag)
+                run_cached(&capture);
+            if (join_remembered(&capture))
+                return capture.result;
         }
+        struct finding finding;
         if (!find_rule(&capture, &finding))
-            break;
-        if (is_ordinary(&capture, &finding))
-            continue;
-        if (!step_slowly(&capture, &finding))
-            break;
-        finding.cached = 0;
-        start_run(&capture);
+            return capture.result;
+        enum progress progress = extend_run(&capture, &finding);
+        if (progress == RUN_FINISHED)
+            return finish_run(&capture);
+        if (progress == RUN_BROKEN) {
+            if (!step_slowly(&capture, &finding))
+                return capture.result;
+            start_run(&capture);
+        }
     }
-    return capture.result;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "capture/capture.h"
-#include "capture/remembered.h"
+#include "capture/recall.h"
 
 struct capture_request {
     any_word *frames;
@@ -66,15 +66,13 @@ static inline struct capture_result result_of_recall(size_t before, size_t recal
     return (struct capture_result){before + recalled, recalled, UNSPOOL_END_WHOLE};
 }
 
-/* usp_capture_walk from a caller, with a short cut for when that very frame is remembered. */
+/* usp_capture_walk from a caller, with a short cut for when the last capture started there too. */
 static inline __attribute__((always_inline)) struct capture_result
 capture_from_caller(struct remembered *remembered, const struct caller *caller, any_word *frames,
                     size_t capacity, uint64_t word_mask)
 {
-    struct join join = {.fp_slot = FP_IN_REGISTER, .fp = caller->fp, .word_mask = word_mask};
-    if (remembered &&
-        remembered_find(remembered, caller->pc, caller->sp - usp_own_stack.top, &join.index)) {
-        size_t recalled = usp_remembered_recall(remembered, &join, frames, capacity);
+    if (remembered && remembered_starts_at(remembered, caller->pc, caller->sp)) {
+        size_t recalled = remembered_recall(remembered, caller->fp, frames, capacity, word_mask);
         if (recalled)
             return result_of_recall(0, recalled, capacity);
     }

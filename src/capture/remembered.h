@@ -27,17 +27,16 @@ enum {
     FP_IN_REGISTER = INT32_MIN, /* as a slot */
 };
 
-/* A frame whose CFA came from fp. The fp lies within that frame, so these sort as the frames do. */
-struct fp_use {
-    int32_t slot, fp;
-};
-
 /* Frames, innermost first. Each follows from the one before by an ordinary rule. */
 struct trail {
     uint64_t words[REMEMBERED_FRAMES];
     int32_t sps[REMEMBERED_FRAMES];
-    struct fp_use fp_uses[REMEMBERED_FRAMES];
-    uint16_t ra_offsets[NATIVE_RA_OFFSET ? 1 : REMEMBERED_FRAMES]; /* of each frame's rule */
+    uint16_t ra_offsets[NATIVE_RA_OFFSET ? 4 : REMEMBERED_FRAMES]; /* of each frame's rule */
+
+    /* For each frame whose CFA came from fp: that fp, and where it had been saved. An fp lies
+     * within its frame, so these are sorted as the frames are. */
+    uint64_t fps[REMEMBERED_FRAMES];
+    int32_t fp_slots[REMEMBERED_FRAMES];
 };
 
 /* The modules on a trail that can be unloaded. */
@@ -56,10 +55,13 @@ struct remembered {
     struct module_list modules;
     uint8_t frame_by_sp[SP_HASH_SIZE]; /* a guess, to be checked */
     struct trail kept;
-    uint32_t ids[REMEMBERED_FRAMES]; /* for stack_id.c: 0 when a frame is new */
+    uint32_t first_id;
+    uint32_t ids[REMEMBERED_FRAMES]; /* for stack_id.c; good from first_id or first, whichever is
+                                        later */
 
-    struct trail fresh;                /* a ring of the frames that the present walk has found */
-    uint64_t spare[REMEMBERED_FRAMES]; /* for the holder to use */
+    /* A ring of the frames that the present walk has found. A capture of no more than it holds may
+     * use its words as the output, unmasked. */
+    struct trail fresh;
 };
 
 extern SIGNAL_SAFE_TLS struct remembered *usp_remembered;
@@ -91,6 +93,14 @@ static inline unsigned remembered_sp_hash(int32_t sp)
     return (uint32_t)sp / 16 % SP_HASH_SIZE;
 }
 
+static inline bool remembered_starts_at(const struct remembered *remembered, uint64_t pc,
+                                        uint64_t sp)
+{
+    size_t first = remembered->first;
+    return first < REMEMBERED_FRAMES && remembered->kept.words[first] == pc &&
+           usp_own_stack.top + remembered->kept.sps[first] == sp;
+}
+
 /* Whether this very frame is remembered, and at which index. */
 static inline bool remembered_find(const struct remembered *remembered, uint64_t word, int64_t sp,
                                    unsigned *index)
@@ -100,19 +110,29 @@ static inline bool remembered_find(const struct remembered *remembered, uint64_t
            *index >= remembered->first;
 }
 
-/* Where a walk meets a remembered frame. */
-struct join {
-    unsigned index;
-    int32_t fp_slot; /* where the live fp was saved */
-    uint64_t fp;
-    uint64_t word_mask; /* applied to each word stored */
-};
+static inline void remembered_forget_before(struct remembered *remembered, size_t index)
+{
+    const struct trail *kept = &remembered->kept;
+    size_t use = remembered->first_fp_use;
+    while (use < REMEMBERED_FRAMES && kept->fps[use] < usp_own_stack.top + kept->sps[index])
+        use++;
+    remembered->first = index;
+    remembered->first_fp_use = use;
+}
 
-/* Compares the remembered frames from the join outwards with the live stack, storing up to `room`
- * of them. Returns how many there are, up to `room` + 1, and forgets those further in. On a
- * difference, returns 0 and forgets the frames up to it. */
-size_t usp_remembered_recall(struct remembered *remembered, const struct join *join,
-                             any_word *frames, size_t room);
+/* An fp that was saved further in than the first frame is in no slot that is still the trail's. */
+static inline bool takes_live_fp(const struct remembered *remembered, size_t use)
+{
+    return remembered->kept.fp_slots[use] < remembered->kept.sps[remembered->first];
+}
+
+/* Before frames are put in front of recalled ones: says where they saved the fp that those use. */
+static inline void remembered_set_fp_slot(struct remembered *remembered, int32_t slot)
+{
+    size_t use = remembered->first_fp_use;
+    if (use < REMEMBERED_FRAMES && takes_live_fp(remembered, use))
+        remembered->kept.fp_slots[use] = slot;
+}
 
 /* The part of `fresh` that is to be kept: entries from `start` up to `end`, modulo the ring. */
 struct fresh_span {
@@ -122,7 +142,7 @@ struct fresh_span {
 
 static inline void remembered_forget(struct remembered *remembered)
 {
-    remembered->first = remembered->first_fp_use = REMEMBERED_FRAMES;
+    remembered->first = remembered->first_fp_use = remembered->first_id = REMEMBERED_FRAMES;
     remembered->modules.count = 0;
 }
 

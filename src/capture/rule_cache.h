@@ -12,63 +12,70 @@
 
 #include "arch/native.h"
 
-/* An entry is | tag:35 | fp next to ra:1 | inferred:1 | kind:3 | offsets:24 |. Where the return
- * address has a fixed place, the offsets are | fp words:8 | CFA words:16 |. Elsewhere they are
- * | ra words:12 | CFA / 16:12 |, and fp is saved next to the return address or not at all. */
+/* An entry is the key itself, with the rule in the bits that its place in the cache implies and in
+ * those that no key has. Going from a key to its entry, and from there to the CFA, then takes one
+ * AND each:
+ *
+ *   | inferred:1 | kind:3 | fp next to ra:1 | saved words:10 | key:32 | CFA words:14 | key:3 |
+ *
+ * Where the return address has a fixed place, "saved" locates fp. Elsewhere it locates the return
+ * address, and fp is next to that or not saved. */
 enum {
-    CACHE_INDEX_BITS = 15,
-    CACHE_OTHER_WAY = 1 << (CACHE_INDEX_BITS - 1), /* this bit of the key is in the tag too */
-    CACHED_KIND_SHIFT = 24,
-    CACHED_INFERRED = 1 << 27,
-    CACHED_FP_NEXT_TO_RA = 1 << 28,
-    CACHED_TAG_SHIFT = 29,
+    CACHE_SIZE = 256 << 10,           /* in bytes, as are the two below */
+    CACHE_OTHER_WAY = CACHE_SIZE / 2, /* the entry keeps this bit of the key too */
+    CACHED_CFA_MASK = CACHE_OTHER_WAY - 8,
+    CACHED_SAVED_SHIFT = 49,
+    CACHED_SAVED_MASK = 0x3ff,
+    CACHED_KIND_SHIFT = 60,
 };
 
-extern _Atomic uint64_t usp_rule_cache[1 << CACHE_INDEX_BITS];
+#define CACHE_KEY_END        (1ULL << CACHED_SAVED_SHIFT)
+#define CACHED_FP_NEXT_TO_RA (1ULL << 59)
+#define CACHED_INFERRED      (1ULL << 63)
 
-static inline uint64_t rule_cache_index(uint64_t key)
+extern __attribute__((visibility("hidden"))) _Atomic uint64_t usp_rule_cache[CACHE_SIZE / 8];
+
+static inline _Atomic uint64_t *rule_cache_slot(uint64_t key)
 {
-    return key % (1 << CACHE_INDEX_BITS);
+    return (_Atomic uint64_t *)((char *)usp_rule_cache + (key & (CACHE_SIZE - 8)));
 }
 
-static inline uint64_t rule_cache_tag(uint64_t key)
+static inline bool cached_is_for(uint64_t entry, uint64_t key)
 {
-    return key / CACHE_OTHER_WAY;
+    return (entry & (CACHE_KEY_END - 1) & ~(uint64_t)CACHED_CFA_MASK) ==
+           (key & ~(uint64_t)CACHED_CFA_MASK);
 }
 
-/* The entry's rule, to be read with the functions below. 0 if it is not there. */
-static inline uint32_t rule_cache_get(uint64_t key)
+/* The entry, to be read with the functions below. 0 if there is none. */
+static inline uint64_t rule_cache_get(uint64_t key)
 {
-    uint64_t index = rule_cache_index(key);
-    uint64_t entry = atomic_load_explicit(&usp_rule_cache[index], memory_order_relaxed);
-    if (__builtin_expect(entry >> CACHED_TAG_SHIFT == rule_cache_tag(key), 1))
+    uint64_t entry = atomic_load_explicit(rule_cache_slot(key), memory_order_relaxed);
+    if (__builtin_expect(cached_is_for(entry, key), 1))
         return entry;
-    entry = atomic_load_explicit(&usp_rule_cache[index ^ CACHE_OTHER_WAY], memory_order_relaxed);
-    return entry >> CACHED_TAG_SHIFT == rule_cache_tag(key) ? entry : 0;
+    entry = atomic_load_explicit(rule_cache_slot(key ^ CACHE_OTHER_WAY), memory_order_relaxed);
+    return cached_is_for(entry, key) ? entry : 0;
 }
 
-static inline enum rule_kind cached_kind(uint32_t cached)
+/* An inferred rule is of no kind here, as it can't be followed without checks. */
+static inline bool cached_is(uint64_t entry, enum rule_kind kind)
 {
-    return cached >> CACHED_KIND_SHIFT & 7;
+    return entry >> CACHED_KIND_SHIFT == kind;
 }
 
-/* Only for RULE_SP and RULE_FP. */
-static inline struct rule cached_offsets(uint32_t cached)
+/* For RULE_SP and RULE_FP. */
+static inline struct rule cached_offsets(uint64_t entry, enum rule_kind kind)
 {
+    uint32_t saved = 8 * (entry >> CACHED_SAVED_SHIFT & CACHED_SAVED_MASK);
     if (NATIVE_RA_OFFSET)
-        return (struct rule){cached_kind(cached), 8 * (uint16_t)cached, NATIVE_RA_OFFSET,
-                             8 * (uint8_t)(cached >> 16)};
-    uint32_t ra_offset = 8 * (cached >> 12 & 0xfff);
-    return (struct rule){cached_kind(cached), 16 * (cached & 0xfff), ra_offset,
-                         cached & CACHED_FP_NEXT_TO_RA ? ra_offset + 8 : 0};
+        return (struct rule){kind, entry & CACHED_CFA_MASK, NATIVE_RA_OFFSET, saved};
+    return (struct rule){kind, entry & CACHED_CFA_MASK, saved,
+                         entry & CACHED_FP_NEXT_TO_RA ? saved + 8 : 0};
 }
 
-struct rule usp_cached_rule(uint32_t cached);
+struct rule usp_cached_rule(uint64_t entry);
 
-/* 0 for a rule that does not fit. */
-uint32_t usp_rule_squeeze(struct rule rule, bool inferred);
-
-void usp_rule_cache_put(uint64_t key, uint32_t cached);
+/* Does nothing with a rule that does not fit. */
+void usp_rule_cache_put(uint64_t key, struct rule rule, bool inferred);
 
 /* Returns the key_shift of a fresh range of keys for those addresses, or 0 if none is left. */
 uint64_t usp_rule_cache_reserve(uint64_t start, uint64_t end);

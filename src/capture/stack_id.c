@@ -8,32 +8,29 @@
 
 enum { MAX_ID_FRAMES = 1 << 16 };
 
-/* How a frame was found is no part of what a stack is. */
-#define WORD_MASK_ID (WORD_MASK_PC | FRAME_INTERRUPTED)
-
 /* On a remembered id, this spares a look at the table. */
 #define ID_IS_ISSUED (1U << 31)
 
 static uint32_t intern(struct remembered *remembered, const any_word *frames,
                        struct capture_result result)
 {
+    /* The outermost frames are the remembered ones, and of those the outermost have ids. */
     size_t shared = result.end == UNSPOOL_END_WHOLE ? result.remembered_count : 0;
-    size_t first_shared = result.count - shared;
-    uint32_t *ids = shared ? &remembered->ids[REMEMBERED_FRAMES - shared] : NULL;
-
-    size_t at = first_shared;
-    while (at < result.count && !ids[at - first_shared])
-        at++;
-    uint32_t id = at < result.count ? ids[at - first_shared] & ~ID_IS_ISSUED
-                                    : usp_stack_table_root(result.end);
-    while (at-- > 0) {
-        id = usp_stack_table_add(id, frames[at]);
-        if (at >= first_shared)
-            ids[at - first_shared] = id;
+    size_t depth = shared ? REMEMBERED_FRAMES - remembered->first_id : 0;
+    depth = depth < shared ? depth : shared;
+    uint32_t id = depth ? remembered->ids[REMEMBERED_FRAMES - depth] & ~ID_IS_ISSUED
+                        : usp_stack_table_root(result.end);
+    while (depth++ < result.count) {
+        /* How a frame was found is no part of what a stack is. */
+        id = usp_stack_table_add(id, frames[result.count - depth] & ~FRAME_INFERRED);
+        if (depth <= shared) {
+            remembered->first_id = REMEMBERED_FRAMES - depth;
+            remembered->ids[remembered->first_id] = id;
+        }
     }
     usp_stack_table_issue(id);
-    if (id && shared == result.count && shared)
-        ids[0] |= ID_IS_ISSUED;
+    if (id && shared && shared == result.count)
+        remembered->ids[remembered->first] |= ID_IS_ISSUED;
     return id;
 }
 
@@ -47,7 +44,7 @@ static __attribute__((noinline)) uint32_t intern_with_own_buffer(struct remember
         return 0;
     uint32_t id =
         intern(remembered, frames,
-               capture_from_caller(remembered, caller, frames, MAX_ID_FRAMES, WORD_MASK_ID));
+               capture_from_caller(remembered, caller, frames, MAX_ID_FRAMES, WORD_MASK_ALL));
     usp_memory_unmap(frames, size);
     return id;
 }
@@ -55,14 +52,15 @@ static __attribute__((noinline)) uint32_t intern_with_own_buffer(struct remember
 static inline __attribute__((always_inline)) uint32_t id_with(struct remembered *remembered,
                                                               const struct caller *caller)
 {
-    struct capture_result result =
-        capture_from_caller(remembered, caller, remembered->spare, REMEMBERED_FRAMES, WORD_MASK_ID);
+    struct capture_result result = capture_from_caller(remembered, caller, remembered->fresh.words,
+                                                       REMEMBERED_FRAMES, WORD_MASK_ALL);
     if (result.end == UNSPOOL_END_FULL)
         return intern_with_own_buffer(remembered, caller);
     if (result.count && result.count == result.remembered_count &&
+        remembered->first_id <= remembered->first &&
         (remembered->ids[remembered->first] & ID_IS_ISSUED))
         return remembered->ids[remembered->first] & ~ID_IS_ISSUED;
-    return intern(remembered, remembered->spare, result);
+    return intern(remembered, remembered->fresh.words, result);
 }
 
 uint32_t usp_stack_id_from(const struct caller *caller)
