@@ -1,0 +1,132 @@
+#!/usr/bin/env bats
+# CPython's frames, against what each version says of itself.
+
+load ../support/common
+load ../sampler/record
+load runtimes
+
+SCRIPTS=$FIXTURES/python
+# eBPF hears late of an interpreter that is not the command itself, and a busy machine makes it later.
+MOST=50
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+}
+
+teardown() {
+    end_server
+}
+
+# use_python VERSION: leaves its prefix in PREFIX and the program in PYTHON. 3.11 is Debian's.
+use_python() {
+    PREFIX=/usr
+    if [[ $1 != 3.11 ]]; then
+        need_conda "python$1" "python=$1"
+        PREFIX=$CONDA_PREFIX_DIR
+    fi
+    PYTHON=$PREFIX/bin/python$1
+}
+
+# assert_places SAMPLER LEAST_PERCENT COMMAND...: the command runs places.py.
+assert_places() {
+    local right unseen wrong
+    "$UNSPOOL" record -F 999 --sampler "$1" -o out.pb.gz -o out.folded -- "${@:3}" >reported
+    read -r right unseen wrong < <(judge_places reported out.pb.gz)
+    assert_equal "$unseen unseen, $wrong wrong" "0 unseen, 0 wrong"
+    assert_true "$right >= $2"
+}
+
+check_version() {
+    use_python "$1"
+    gcc -w -I"$UNSPOOL_SOURCE/src" -I"$PREFIX/include/python$1" "$SCRIPTS/check_layout.c" \
+        "$UNSPOOL_BUILD/src/runtimes/liblayer_runtimes.a" "$UNSPOOL_BUILD/libunspool.a" -o check_layout
+    "$PYTHON" "$SCRIPTS/line_tables.py" | ./check_layout "$PYTHON"
+    assert_places ptrace 99 "$PYTHON" "$SCRIPTS/places.py" 0.04
+    need_sampler bpf
+    assert_places bpf 99 "$PYTHON" "$SCRIPTS/places.py" 0.04
+}
+
+@test "3.11 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.11
+}
+
+@test "3.12 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.12
+}
+
+@test "3.13 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.13
+}
+
+@test "3.14 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.14
+}
+
+@test "3.15 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.15
+}
+
+@test "a program that embeds Python keeps its own frames, with libpython shared or linked in" {
+    gcc -O2 "$SCRIPTS/host.c" -lpython3.11 -o shared
+    gcc -O2 -no-pie "$SCRIPTS/host.c" -l:libpython3.11.a -lexpat -lz -lm -o static
+    for host in shared static; do
+        assert_places auto "$MOST" "./$host" "$SCRIPTS/places.py" 0.2 generators
+        assert_share out.folded ';main;host_runs_script;(.*;)?<module>;generators;' ';spin' 100
+    done
+}
+
+@test "Python in another mount and pid namespace is read through its own root" {
+    unshare --user --map-root-user --mount --pid --fork true || skip "needs user namespaces"
+    mkdir private
+    assert_places auto "$MOST" unshare --user --map-root-user --mount --pid --fork sh -c \
+        "mount -t tmpfs none private && cp /usr/bin/python3.11 private &&
+         PYTHONHOME=/usr exec private/python3.11 '$SCRIPTS/places.py' 0.2 methods worker"
+}
+
+@test "C between two Python frames stays between them, and the interpreter's is kept on request" {
+    assert_places auto "$MOST" /usr/bin/python3 "$SCRIPTS/places.py" 0.1 callbacks
+    assert_share out.folded ';<module>;callbacks;.*;qsort(_r)?;.*;callbacks.<locals>.compare;spin' ';spin' 100
+    assert_equal "$(weight out.folded 'PyEval.*;spin')" 0
+
+    "$UNSPOOL" record -F 999 --interpreter-frames -o kept.folded -- \
+        /usr/bin/python3 "$SCRIPTS/places.py" 0.1 generators >/dev/null
+    assert_share kept.folded ';PyEval_EvalCode;_PyEval_EvalFrameDefault;<module>;generators;' ';spin' 100
+}
+
+@test "NumPy shows Python, then its own C, then BLAS" {
+    OPENBLAS_NUM_THREADS=1 "$UNSPOOL" record -F 999 -o out.folded -- \
+        /usr/bin/python3 "$SCRIPTS/matrices.py" 0.2
+    assert_share out.folded ';<module>;multiply;(.*;)?_multiarray_umath[^;]*;(.*;)?cblas_dgemm' 'dgemm' 100
+}
+
+@test "recursion past our limit leaves the interpreter's C frame in its place" {
+    "$UNSPOOL" record -F 999 -o out.folded -- /usr/bin/python3 -c '
+import sys, zlib
+sys.setrecursionlimit(9000)
+def deep(n): return deep(n - 1) if n else [zlib.compress(bytes(10**6)) for _ in range(40)]
+deep(5000)'
+    assert_share out.folded '^python3;_start;.*;_PyEval_EvalFrameDefault;' 'deflate' 100
+    assert_equal "$(weight out.folded 'deep.*deflate')" 0
+}
+
+@test "an unknown version keeps its native frames, and gets one note" {
+    mkdir other
+    local address offset
+    address=$(nm -D /usr/bin/python3.11 | awk '$3 == "Py_Version" { print $1 }')
+    offset=$((0x$address - $(readelf -lW /usr/bin/python3.11 | awk '$1 == "LOAD" { print $3; exit }')))
+    cp /usr/bin/python3.11 other/python3
+    printf c | dd of=other/python3 bs=1 seek=$((offset + 2)) conv=notrunc status=none
+    PYTHONHOME=/usr run "$UNSPOOL" record -F 999 -o out.folded -- other/python3 "$SCRIPTS/places.py" 0.05 worker methods
+    assert_equal "$(grep -c 'native frames only, since its Python is not one of 3.11 to 3.15' <<<"$output")" 1
+    assert_whole out.folded 99
+    assert_equal "$(weight out.folded '<module>')" 0
+    assert_true "$(weight out.folded _PyEval_EvalFrameDefault) > 0"
+}
+
+@test "without eBPF, auto takes ptrace for Python, which can read its frames" {
+    local wrapper=()
+    ((EUID != 0)) || wrapper=(setpriv "--bounding-set=-bpf,-sys_admin" "--inh-caps=-all")
+    run "${wrapper[@]}" "$UNSPOOL" record -o out.folded -- /usr/bin/python3 "$SCRIPTS/places.py" 0.2 methods
+    assert_matches "$output" 'ptrace sampler'
+    assert_share out.folded ';<module>;methods;' '' 50
+}
