@@ -9,17 +9,20 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/filter.h"
 #include "cli/symbolize_format.h"
 #include "symbols/parallel.h"
 #include "symbols/symbols.h"
+#include "target/binary.h"
 
 enum { READ_SIZE = 4 << 20, ADDRESSES_PER_JOB = 256, JOBS_PER_ROUND = 32 };
-enum { OPTION_JSON = 256, OPTION_DEMANGLE, OPTION_DEBUG_DIR, OPTION_ROOT };
+enum { OPTION_JSON = 256, OPTION_DEMANGLE, OPTION_DEBUG_DIR, OPTION_ROOT, OPTION_FILTER };
 
 struct session {
     const char *path, *root;
     GString *debug_directories;
-    bool demangle;
+    GPtrArray *files; /* every -e; `path` is the last */
+    bool demangle, filter;
     struct answer_style style;
 
     struct unspool_symbols *symbols;
@@ -40,6 +43,8 @@ static const struct argp_option options[] = {
      0},
     {"debug-dir", OPTION_DEBUG_DIR, "DIR", 0, "Look for debug files here too; may be repeated", 0},
     {"root", OPTION_ROOT, "DIR", 0, "Find FILE and its debug files in a container's root", 0},
+    {"filter", OPTION_FILTER, NULL, 0, "Name the frames in a log; each -e offers a binary for them",
+     0},
     {0},
 };
 
@@ -49,6 +54,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     switch (key) {
     case 'e':
         session->path = argument;
+        g_ptr_array_add(session->files, argument);
         return 0;
     case 'a':
         session->style.addresses = true;
@@ -78,6 +84,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case OPTION_ROOT:
         session->root = argument;
         return 0;
+    case OPTION_FILTER:
+        session->filter = true;
+        return 0;
     default:
         return ARGP_ERR_UNKNOWN;
     }
@@ -86,12 +95,13 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 static const struct argp parser = {
     .options = options,
     .parser = parse_option,
-    .args_doc = "-e FILE [ADDRESS...]\n[LOG...]",
+    .args_doc = "-e FILE [ADDRESS...]\n[--filter [-e FILE]...] [LOG]",
     .doc =
         "Turn addresses into functions, source lines and inlined calls, as addr2line does."
         "\vAn ADDRESS is in hex, or is FUNCTION[+OFFSET]. With none, they are read from standard "
-        "input, one a line. Without -e, copies a saved log or crash report, naming its frames by "
-        "their build ids.",
+        "input, one a line.\n\nWith --filter, or without -e, copies a saved log or crash report "
+        "from "
+        "LOG or standard input, and names its frames by their build ids.",
 };
 
 static bool parse_number(const char *text, unsigned base, uint64_t *number)
@@ -246,19 +256,41 @@ static bool open_symbols(struct session *session)
     return session->symbols;
 }
 
+static int filter(struct session *session, char **logs)
+{
+    if (logs[0] && logs[1]) {
+        cli_say("give one log, or -e FILE and addresses");
+        return EXIT_USAGE;
+    }
+    FILE *in = logs[0] ? fopen(logs[0], "re") : stdin;
+    if (!in) {
+        cli_say("%s: %s; if that is an address, name its program with -e FILE", logs[0],
+                g_strerror(errno));
+        return EXIT_FAILURE;
+    }
+    g_ptr_array_add(session->files, NULL);
+    int status =
+        filter_log(in, stdout,
+                   &(struct filter_options){.debug_directories = session->debug_directories->str,
+                                            .binaries = (void *)session->files->pdata});
+    fclose(in);
+    return status;
+}
+
 static int run(int argc, char **argv)
 {
     g_autoptr(GString) debug_directories = g_string_new(NULL);
+    g_autoptr(GPtrArray) files = g_ptr_array_new();
     g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
-    struct session session = {.debug_directories = debug_directories, .addresses = addresses};
+    struct session session = {
+        .debug_directories = debug_directories, .files = files, .addresses = addresses};
     if (strcmp(program_invocation_short_name, "addr2line") == 0)
         session.path = "a.out";
     int first;
     argp_parse(&parser, argc, argv, 0, &first, &session);
-    if (!session.path) {
-        cli_say("name the program with -e FILE");
-        return EXIT_USAGE;
-    }
+    binary_survive_shrinking();
+    if (session.filter || !session.path)
+        return filter(&session, argv + first);
     if (!open_symbols(&session))
         return EXIT_FAILURE;
     int status = first < argc ? answer_arguments(&session, argv + first) : answer_input(&session);
