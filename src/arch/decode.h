@@ -52,6 +52,7 @@ struct landmark {
     uint8_t first_pc, last_pc; /* as offsets into `code` */
     uint8_t size;
     const char *code;
+    uint16_t ignored; /* a bit for each byte that varies */
 };
 
 struct instruction_set {
@@ -84,7 +85,4 @@ static inline void instruction_set_target(struct instruction *instruction, enum 
     instruction->target = target;
 }
 
-#define LANDMARK(kind, first_pc, last_pc, code)         \
-    {                                                   \
-        kind, first_pc, last_pc, sizeof(code) - 1, code \
-    }
+#define LANDMARK_CODE(string) .size = sizeof(string) - 1, .code = string

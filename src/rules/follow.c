@@ -15,8 +15,10 @@ enum {
     STACK_ALIGNMENT = 16,
     BRANCH_BITS = 1024,
     STEPS_PER_SEARCH = 2048,
-    STALE_BRANCHES = 64,      /* met in a row with none that is new: all have been seen */
-    MAX_FUNCTION_HEAD = 2048, /* how far back a function's start is looked for */
+    STALE_TURNS = 32, /* jumps and branches in a row with no new edge: the path is in a loop */
+    STALE_PATHS = 8,  /* paths in a row with no new edge */
+    NEAR_START = 192, /* how far back a function's start is looked for, at first */
+    FAR_START = 2048,
     START_CANDIDATES = 4,
     MAX_CALLS_FROM_START = 4, /* each may be one that never returns */
     FAR_JUMP = 2048,
@@ -26,7 +28,7 @@ enum {
 struct search {
     const struct instruction_set *isa;
     struct bytes code;
-    unsigned steps_left, stale_branches;
+    unsigned steps_left, stale_paths, stale_turns;
     uint64_t seen[BRANCH_BITS / 64], taken[BRANCH_BITS / 64];
 
     /* The current path. `instruction` was at `last`, and has been applied. */
@@ -41,7 +43,7 @@ struct search {
 static void begin_search(struct search *search)
 {
     search->steps_left = STEPS_PER_SEARCH;
-    search->stale_branches = 0;
+    search->stale_paths = 0;
     memset(search->seen, 0, sizeof search->seen);
     memset(search->taken, 0, sizeof search->taken);
 }
@@ -53,8 +55,8 @@ static bool begin_path(struct search *search, size_t start)
     search->next = start;
     search->sp_at_call.kind = ORIGIN_UNKNOWN;
     search->calls = 0;
-    search->stale_branches += STALE_BRANCHES / 8;
-    return search->steps_left && search->stale_branches <= STALE_BRANCHES;
+    search->stale_turns = 0;
+    return search->steps_left && search->stale_paths++ < STALE_PATHS;
 }
 
 static bool takes_branch(struct search *search)
@@ -62,8 +64,8 @@ static bool takes_branch(struct search *search)
     size_t index = search->last / search->isa->min_length % BRANCH_BITS;
     uint64_t bit = UINT64_C(1) << index % 64;
     bool taken = search->taken[index / 64] & bit;
-    bool is_new = !(search->seen[index / 64] & bit);
-    search->stale_branches = is_new ? 0 : search->stale_branches + 1;
+    if (!(search->seen[index / 64] & bit))
+        search->stale_paths = search->stale_turns = 0;
     search->taken[index / 64] ^= bit;
     if (taken)
         search->seen[index / 64] |= bit;
@@ -134,7 +136,8 @@ static enum progress advance(struct search *search)
     bool jumps = flow == FLOW_JUMP || (flow == FLOW_BRANCH && takes_branch(search));
     search->next += jumps ? (size_t)instruction->target : instruction->length;
 
-    if (flow == FLOW_TRAP || flow == FLOW_COMPUTED || (jumps && may_be_others_cold_block(search)))
+    if (flow == FLOW_TRAP || flow == FLOW_COMPUTED ||
+        (jumps && (++search->stale_turns > STALE_TURNS || may_be_others_cold_block(search))))
         return DEAD_END;
     if (((flow == FLOW_CALL || flow == FLOW_RETURN) && !aligned_like_last_call(search)) ||
         saves_lost_link(search))
@@ -220,11 +223,12 @@ static bool try_start(struct search *search, size_t start, const struct code_poi
 
 /* Leaves in `starts` the nearest places before the point that nothing falls into and that open a
  * frame, nearest first. x86 decoding falls into step within a few instructions. */
-static void find_starts(struct search *search, size_t end, size_t starts[START_CANDIDATES])
+static void find_starts(struct search *search, size_t end, size_t reach,
+                        size_t starts[START_CANDIDATES])
 {
     const struct instruction_set *isa = search->isa;
-    bool at_boundary = end <= MAX_FUNCTION_HEAD;
-    size_t offset = at_boundary ? 0 : end - MAX_FUNCTION_HEAD;
+    bool at_boundary = end <= reach;
+    size_t offset = at_boundary ? 0 : end - reach;
     while (offset < end) {
         struct instruction instruction;
         if (!isa->decode(search->code, offset, &instruction))
@@ -240,12 +244,12 @@ static void find_starts(struct search *search, size_t end, size_t starts[START_C
     }
 }
 
-static bool follow_from_start(struct search *search, const struct code_point *point,
+static bool follow_from_start(struct search *search, const struct code_point *point, size_t reach,
                               struct row *row)
 {
     size_t starts[START_CANDIDATES];
     memset(starts, 0xff, sizeof starts);
-    find_starts(search, point->offset, starts);
+    find_starts(search, point->offset, reach, starts);
     for (size_t i = 0; i < START_CANDIDATES && starts[i] != SIZE_MAX; i++)
         if (try_start(search, starts[i], point, row))
             return true;
@@ -256,7 +260,9 @@ bool usp_follow(const struct code_point *point, struct row *row)
 {
     struct search search = {.isa = point->isa, .code = point->code};
     return follow_to_return(&search, point, false, row) ||
-           follow_to_return(&search, point, true, row) || follow_from_start(&search, point, row);
+           follow_to_return(&search, point, true, row) ||
+           follow_from_start(&search, point, NEAR_START, row) ||
+           follow_from_start(&search, point, FAR_START, row);
 }
 
 bool usp_follow_jit(const struct code_point *point, struct row *row)
@@ -312,13 +318,20 @@ bool usp_in_entry_stub(const struct code_point *point, size_t entry)
     return has_called && point->offset - !point->interrupted - entry < end - entry;
 }
 
+static bool is_landmark(const struct landmark *landmark, struct bytes code)
+{
+    for (size_t i = 0; i < code.size; i++)
+        if (code.data[i] != (uint8_t)landmark->code[i] && !(landmark->ignored >> i & 1))
+            return false;
+    return code.size;
+}
+
 enum landmark_kind usp_landmark_at(const struct code_point *point)
 {
     const struct landmark *landmark = point->isa->landmarks;
     for (; landmark->kind != LANDMARK_NONE; landmark++) {
-        struct bytes wanted = {(const uint8_t *)landmark->code, landmark->size};
         for (size_t pc = landmark->first_pc; pc <= landmark->last_pc; pc++)
-            if (bytes_equal(bytes_slice(point->code, point->offset - pc, wanted.size), wanted))
+            if (is_landmark(landmark, bytes_slice(point->code, point->offset - pc, landmark->size)))
                 return landmark->kind;
     }
     return LANDMARK_NONE;

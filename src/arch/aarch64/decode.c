@@ -48,6 +48,25 @@ static void describe_immediate_arithmetic(uint32_t word, struct instruction *ins
         instruction->clobbered = may_write_sp ? BIT(rd) : bit_unless_zero(rd);
 }
 
+/* A frame too large for an immediate moves sp by a register, set by a MOVZ a little earlier. */
+static bool describe_large_frame(struct bytes code, size_t offset, uint32_t word,
+                                 struct instruction *instruction)
+{
+    if ((word & 0xbfe0ffff) != 0x8b2063ff)
+        return false;
+    for (size_t back = 1; back <= 8; back++) {
+        uint32_t before = word_at(code, offset - back * LENGTH);
+        int32_t size = (int32_t)field(before, 5, 16);
+        if ((before & 0xffe0001f) == (0xd2800000 | field(word, 16, 5))) {
+            instruction_add_move(instruction, MOVE_ADD, SP, SP, field(word, 30, 1) ? -size : size);
+            return true;
+        }
+        if (field(before, 0, 5) == field(word, 16, 5) || field(before, 26, 3) == 5)
+            break; /* another value, or a branch */
+    }
+    return false;
+}
+
 static void describe_register_arithmetic(uint32_t word, struct instruction *instruction)
 {
     unsigned rd = field(word, 0, 5), rn = field(word, 5, 5), rm = field(word, 16, 5);
@@ -194,7 +213,8 @@ static bool decode(struct bytes code, size_t offset, struct instruction *instruc
     } else if ((group & 5) == 4) {
         describe_memory(word, instruction);
     } else if ((group & 7) == 5) {
-        describe_register_arithmetic(word, instruction);
+        if (!describe_large_frame(code, offset, word, instruction))
+            describe_register_arithmetic(word, instruction);
     } else if ((group & 7) == 7) {
         /* Of the vector instructions, only conversions, SMOV and UMOV write a general register. */
         if ((word & 0x5f200000) == 0x1e000000 || (word & 0x5f20fc00) == 0x1e200000 ||
@@ -210,8 +230,11 @@ static bool decode(struct bytes code, size_t offset, struct instruction *instruc
 
 static const struct landmark landmarks[] = {
     /* musl's clone: ldp x1, x0, [sp], #16; blr x1; mov x8, #SYS_exit */
-    LANDMARK(LANDMARK_OUTERMOST, 0, 12, "\xe1\x03\xc1\xa8\x20\x00\x3f\xd6\xa8\x0b\x80\xd2"),
-    {LANDMARK_NONE, 0, 0, 0, NULL},
+    {LANDMARK_OUTERMOST, 0, 12, LANDMARK_CODE("\xe1\x03\xc1\xa8\x20\x00\x3f\xd6\xa8\x0b\x80\xd2")},
+    /* glibc's __startcontext: nop or bti c; mov x0, x19; cbnz x0, setcontext; b exit */
+    {LANDMARK_OUTERMOST, 0, 0, LANDMARK_CODE("..\x03\xd5\xe0\x03\x13\xaa...\xb5"),
+     .ignored = 0x703},
+    {.kind = LANDMARK_NONE},
 };
 
 const struct instruction_set usp_aarch64_instructions = {

@@ -348,15 +348,16 @@ static bool decode(struct bytes code, size_t offset, struct instruction *instruc
 
 static const struct landmark landmarks[] = {
     /* musl's clone: xor %ebp, %ebp; pop %rdi; call *%r9; and the exit that follows */
-    LANDMARK(LANDMARK_OUTERMOST, 0, 14, "\x31\xed\x5f\x41\xff\xd1"),
+    {LANDMARK_OUTERMOST, 0, 14, LANDMARK_CODE("\x31\xed\x5f\x41\xff\xd1")},
     /* syscall; test %eax, %eax; jne over the child's part, which is the above */
-    LANDMARK(LANDMARK_CLONED, 2, 4, "\x0f\x05\x85\xc0\x75\x0f\x31\xed"),
+    {LANDMARK_CLONED, 2, 4, LANDMARK_CODE("\x0f\x05\x85\xc0\x75\x0f\x31\xed")},
     /* glibc's clone and clone3: syscall; test %rax, %rax; jl error; je child; ret */
-    LANDMARK(LANDMARK_CLONED, 2, 7, "\x0f\x05\x48\x85\xc0\x7c\x13\x74\x01\xc3"),
-    LANDMARK(LANDMARK_CLONED, 2, 7, "\x0f\x05\x48\x85\xc0\x7c\x18\x74\x01\xc3"),
-    /* glibc's __start_context: mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi; je */
-    LANDMARK(LANDMARK_OUTERMOST, 0, 17, "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff\x74"),
-    {LANDMARK_NONE, 0, 0, 0, NULL},
+    {LANDMARK_CLONED, 2, 7, LANDMARK_CODE("\x0f\x05\x48\x85\xc0\x7c\x13\x74\x01\xc3")},
+    {LANDMARK_CLONED, 2, 7, LANDMARK_CODE("\x0f\x05\x48\x85\xc0\x7c\x18\x74\x01\xc3")},
+    /* glibc's __start_context: [endbr64;] mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi; je */
+    {LANDMARK_OUTERMOST, 0, 17, LANDMARK_CODE("\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff\x74")},
+    {LANDMARK_OUTERMOST, 0, 0, LANDMARK_CODE("\xf3\x0f\x1e\xfa\x48\x89\xdc\x48\x8b\x3c\x24")},
+    {.kind = LANDMARK_NONE},
 };
 
 const struct instruction_set usp_x86_64_instructions = {

@@ -1,0 +1,1 @@
+add_test_program(rules/follow_check.c PkgConfig::GLIB)

@@ -1,0 +1,113 @@
+/* The instruction follower on small pieces of x86-64 code, each with one trap in it. */
+#include "rules/follow.h"
+#include "support/test.h"
+
+enum { RDI = 5, RIP = 16 };
+
+#define POINT(string, at, is_interrupted)                                  \
+    (&(struct code_point){&usp_x86_64_instructions,                        \
+                          {(const uint8_t *)(string), sizeof(string) - 1}, \
+                          (at),                                            \
+                          (is_interrupted)})
+#define AT(string, at)           POINT(string, at, true)
+#define RETURNING_TO(string, at) POINT(string, at, false)
+
+#define CALL     "\xe8\0\0\0\x10"
+#define PUSH_RBP "\x55"
+#define POP_RBP  "\x5d"
+#define SET_RBP  "\x48\x89\xe5"
+#define SUB_24   "\x48\x83\xec\x18"
+#define ADD_24   "\x48\x83\xc4\x18"
+#define JMP_RAX  "\xff\xe0"
+#define RET      "\xc3"
+
+static void expect_rule(bool (*follow)(const struct code_point *, struct row *),
+                        const struct code_point *point, struct rule wanted)
+{
+    struct row row;
+    assert_true(follow(point, &row));
+    struct rule rule = usp_row_pack(&usp_x86_64, &row);
+    assert_memory_equal(&rule, &wanted, sizeof rule);
+}
+
+static struct rule by_sp(unsigned cfa_offset, unsigned fp_offset)
+{
+    return (struct rule){RULE_SP, cfa_offset, 8, fp_offset};
+}
+
+static void a_call_that_never_returns_does_not_lead_into_the_next_function(void **state)
+{
+    (void)state;
+    struct row row;
+    assert_false(usp_follow(RETURNING_TO(CALL PUSH_RBP POP_RBP RET, 5), &row));
+    expect_rule(usp_follow, RETURNING_TO(RET SUB_24 CALL PUSH_RBP POP_RBP RET, 10), by_sp(32, 0));
+}
+
+static void a_dead_end_is_left_by_the_other_branch(void **state)
+{
+    (void)state;
+    expect_rule(usp_follow, AT("\x74\x02" JMP_RAX ADD_24 POP_RBP RET, 0), by_sp(40, 16));
+    expect_rule(usp_follow, AT("\x74\x02\xeb\xfe" ADD_24 RET, 0), by_sp(32, 0));
+}
+
+static void a_loop_that_probes_the_stack_proves_nothing(void **state)
+{
+    (void)state;
+    struct row row;
+    /* 1: sub $24, %rsp; cmp %r11, %rsp; jne 1b; add $240, %rsp; ret */
+    assert_false(usp_follow(AT(SUB_24 "\x4c\x39\xdc\x75\xf7\x48\x81\xc4\xf0\0\0\0" RET, 0), &row));
+}
+
+static void vfork_holds_its_return_address_in_a_register(void **state)
+{
+    (void)state;
+    struct row row;
+    assert_true(usp_follow(AT("\x5f\x0f\x05\x57" RET, 3), &row));
+    assert_int_equal(row.cfa_offset, 0);
+    assert_int_equal(row.columns[RIP].kind, LOCATION_REGISTER);
+    assert_int_equal(row.columns[RIP].operand, RDI);
+}
+
+static void a_lazy_plt_pushes_two_words(void **state)
+{
+    (void)state;
+    /* push GOT[1]; jmp *GOT[2]; then an entry's push $0; jmp to the head */
+#define PLT "\xff\x35\x02\x10\0\0\xff\x25\x04\x10\0\0\x68\0\0\0\0\xeb\xed"
+    expect_rule(usp_follow, AT(PLT, 12), by_sp(8, 0));
+    expect_rule(usp_follow, AT(PLT, 0), by_sp(16, 0));
+    expect_rule(usp_follow, AT(PLT, 6), by_sp(24, 0));
+}
+
+static void jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue(void **state)
+{
+    (void)state;
+#define JIT PUSH_RBP SET_RBP CALL CALL POP_RBP RET
+    expect_rule(usp_follow_jit, AT(JIT, 0), by_sp(8, 0));
+    expect_rule(usp_follow_jit, AT(JIT, 1), by_sp(16, 16));
+    expect_rule(usp_follow_jit, AT(JIT, 4), FRAME_POINTER_RULE);
+    expect_rule(usp_follow_jit, RETURNING_TO(JIT, 9), FRAME_POINTER_RULE);
+    expect_rule(usp_follow_jit, AT(JIT, 15), by_sp(8, 0));
+}
+
+static void an_entry_stub_ends_where_its_callee_begins(void **state)
+{
+    (void)state;
+#define STUB "\x31\xed\xe8\0\0\0\0" CALL RET
+    assert_true(usp_in_entry_stub(RETURNING_TO(STUB, 7), 0));
+    assert_false(usp_in_entry_stub(AT(STUB, 7), 0));
+    assert_false(usp_in_entry_stub(AT("\x74\x05" CALL RET, 0), 0));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_call_that_never_returns_does_not_lead_into_the_next_function),
+        cmocka_unit_test(a_dead_end_is_left_by_the_other_branch),
+        cmocka_unit_test(a_loop_that_probes_the_stack_proves_nothing),
+        cmocka_unit_test(vfork_holds_its_return_address_in_a_register),
+        cmocka_unit_test(a_lazy_plt_pushes_two_words),
+        cmocka_unit_test(jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue),
+        cmocka_unit_test(an_entry_stub_ends_where_its_callee_begins),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
