@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -15,7 +16,7 @@
 #include "symbols/symbols.h"
 #include "target/binary.h"
 
-enum { READ_SIZE = 4 << 20, ADDRESSES_PER_JOB = 256, JOBS_PER_ROUND = 32 };
+enum { READ_SIZE = 4 << 20, ADDRESSES_PER_JOB = 1024 };
 enum { OPTION_JSON = 256, OPTION_DEMANGLE, OPTION_DEBUG_DIR, OPTION_ROOT, OPTION_FILTER };
 
 struct session {
@@ -127,46 +128,56 @@ static bool parse_address(struct session *session, const char *text, uint64_t *a
     return true;
 }
 
-struct round {
+/* Threads format jobs side by side, and take turns to write them. */
+struct batch {
     const struct session *session;
-    size_t first; /* among the session's addresses */
-    struct buffer text[JOBS_PER_ROUND];
+    struct buffer text[MAX_WORKERS];
+    pthread_mutex_t lock;
+    pthread_cond_t written;
+    size_t next_to_write;
 };
+
+static void write_in_turn(struct batch *batch, size_t job, const struct buffer *text)
+{
+    if (text->failed)
+        g_error("out of memory");
+    pthread_mutex_lock(&batch->lock);
+    while (batch->next_to_write != job)
+        pthread_cond_wait(&batch->written, &batch->lock);
+    fwrite(text->data, 1, text->size, stdout);
+    batch->next_to_write++;
+    pthread_cond_broadcast(&batch->written);
+    pthread_mutex_unlock(&batch->lock);
+}
 
 static void answer_job(void *context, size_t job, unsigned worker)
 {
-    (void)worker;
-    struct round *round = context;
-    const struct session *session = round->session;
+    struct batch *batch = context;
+    const struct session *session = batch->session;
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int size = session->style.inlines || session->style.json ? SYMBOLS_MAX_CHAIN : 1;
-    struct buffer text = round->text[job]; /* its neighbours are other threads' */
-    size_t first = round->first + job * ADDRESSES_PER_JOB;
+    struct buffer text = batch->text[worker]; /* off the cache line that the others write */
+    text.size = 0;
+    size_t first = job * ADDRESSES_PER_JOB;
     for (size_t i = first; i < MIN(first + ADDRESSES_PER_JOB, session->addresses->len); i++) {
         uint64_t address = g_array_index(session->addresses, uint64_t, i);
         int length = unspool_symbols_lookup(session->symbols, address, chain, size);
         answer_append(&text, &session->style, address, chain, MIN(length, size));
     }
-    if (text.failed)
-        g_error("out of memory");
-    round->text[job] = text;
+    batch->text[worker] = text;
+    write_in_turn(batch, job, &text);
 }
 
 static void answer_all(struct session *session)
 {
     size_t count = session->addresses->len;
     unspool_symbols_prepare(session->symbols, (void *)session->addresses->data, count);
-    struct round round = {.session = session};
-    for (; round.first < count; round.first += JOBS_PER_ROUND * ADDRESSES_PER_JOB) {
-        size_t jobs = MIN(JOBS_PER_ROUND, (count - round.first - 1) / ADDRESSES_PER_JOB + 1);
-        usp_parallel(jobs, MAX_WORKERS, answer_job, &round);
-        for (size_t job = 0; job < jobs; job++) {
-            fwrite(round.text[job].data, 1, round.text[job].size, stdout);
-            round.text[job].size = 0;
-        }
-    }
-    for (size_t job = 0; job < JOBS_PER_ROUND; job++)
-        buffer_free(&round.text[job]);
+    struct batch batch = {
+        .session = session, .lock = PTHREAD_MUTEX_INITIALIZER, .written = PTHREAD_COND_INITIALIZER};
+    usp_parallel((count + ADDRESSES_PER_JOB - 1) / ADDRESSES_PER_JOB, MAX_WORKERS, answer_job,
+                 &batch);
+    for (size_t worker = 0; worker < MAX_WORKERS; worker++)
+        buffer_free(&batch.text[worker]);
     g_array_set_size(session->addresses, 0);
 
     const char *problem = unspool_symbols_problem(session->symbols);

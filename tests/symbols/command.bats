@@ -90,3 +90,29 @@ sample_addresses() {
         assert_equal "$output" "unspool: $case"
     done
 }
+
+@test "a large batch comes out in order, from a file or a pipe" {
+    sample_addresses | shuf -r -n 30000 --random-source="$LIBC" >addresses
+    addr2line -afie "$PROGRAM" <addresses >expected
+    "$UNSPOOL" symbolize -afie "$PROGRAM" <addresses | cmp - expected
+    dd if=addresses bs=4099 status=none | "$UNSPOOL" symbolize -afie "$PROGRAM" | cmp - expected
+}
+
+@test "a file that shrinks under a co-process does not kill it" {
+    cp "$LARGE_CXX" library
+    coproc "$UNSPOOL" symbolize -se library 2>errors 3>&-
+    pid=$COPROC_PID input=${COPROC[1]}
+    for address in $(random_addresses library 20 1); do
+        echo "$address" >&"$input"
+        read -r -t 20 _ <&"${COPROC[0]}"
+        truncate -s 0 library
+    done
+    exec {input}>&-
+    wait "$pid"
+    assert_matches "$(<errors)" 'library: .* damaged'
+}
+
+@test "the shared library exports its interface and nothing else" {
+    assert_equal "$(nm -D --defined-only "$UNSPOOL_BUILD/libunspool-symbols.so" | awk '{ print $3 }' | LC_ALL=C sort | paste -sd ' ')" \
+        "$(printf 'unspool_%s\n' symbolize symbols_{close,lookup,open,prepare,problem} | paste -sd ' ')"
+}
