@@ -22,7 +22,7 @@
 
 enum {
     REMEMBERED_FRAMES = 256, /* the outermost ones. A byte indexes them. */
-    REMEMBERED_MODULES = 16,
+    REMEMBERED_MODULES = 12,
     SP_HASH_SIZE = 1024,
     FP_IN_REGISTER = INT32_MIN, /* as a slot */
 };

@@ -26,7 +26,7 @@ void usp_rule_cache_put(uint64_t key, struct rule rule, bool inferred)
     uint64_t entry = (key & ~(uint64_t)CACHED_CFA_MASK) | (uint64_t)rule.kind << CACHED_KIND_SHIFT;
     if (rule.kind == RULE_SP || rule.kind == RULE_FP)
         entry |= squeeze_offsets(rule) | (inferred ? CACHED_INFERRED : 0);
-    if (key >= CACHE_KEY_END || rule.kind == RULE_NONE || !rule_equal(usp_cached_rule(entry), rule))
+    if (key >= CACHE_KEY_END || !rule_equal(usp_cached_rule(entry), rule))
         return;
 
     /* The newer entry takes the first way. The older one is as good in either. */

@@ -213,6 +213,10 @@ static bool visit_block(const struct sframe *sframe, struct function function, u
     uint64_t start = read_unsigned(&function.rows, function.row_start_size);
     for (uint64_t left = function.row_count; left && start < size; left--) {
         read_row(sframe, &function, &row);
+        /* Only PLTs repeat, and an entry starts as any function does. ld 2.45 and 2.46 say
+         * otherwise of .plt.got. */
+        if (function.period && start == 0 && row.cfa_register == sframe->arch->sp)
+            row.cfa_offset = -sframe->fixed_ra_offset;
         uint64_t end = left > 1 ? read_unsigned(&function.rows, function.row_start_size) : size;
         if (function.rows.failed || end < start)
             break;

@@ -111,7 +111,10 @@ static struct rule find_rule(struct walk *walk, struct row *row, enum rule_origi
     if (rule.kind != RULE_NONE)
         return rule;
     enum inference inference = usp_infer_row(walk, row);
-    *origin = inference == INFERRED_FROM_CODE ? RULE_FROM_CODE : RULE_FROM_STATE;
+    /* Failing to follow a binary's code from a return address is slow, and will fail again. */
+    bool fails_for_good =
+        inference == INFERRED_NOTHING && walk->code.info && !walk->frame.interrupted;
+    *origin = inference == INFERRED_FROM_CODE || fails_for_good ? RULE_FROM_CODE : RULE_FROM_STATE;
     return inference == INFERRED_NOTHING ? rule : usp_row_pack(walk->space->arch, row);
 }
 
