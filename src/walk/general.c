@@ -7,6 +7,8 @@
 
 #include "rules/expression.h"
 
+enum { RED_ZONE = 128 };
+
 static bool read_for_expression(void *space, uint64_t address, void *out, size_t size)
 {
     return space_read(space, address, out, size);
@@ -33,6 +35,11 @@ static enum evaluation find_cfa(const struct row *row, const struct expression_i
     return EVALUATED;
 }
 
+static bool in_frame(uint64_t address, uint64_t sp, uint64_t cfa)
+{
+    return address >= sp - RED_ZONE && address < cfa;
+}
+
 static enum evaluation recover(const struct row *row, const struct expression_inputs *inputs,
                                uint64_t cfa, unsigned column, uint64_t *value)
 {
@@ -56,6 +63,12 @@ static enum evaluation recover(const struct row *row, const struct expression_in
     default:
         return EVALUATION_INVALID;
     }
+    /* In the epilogue of a realigned frame, gcc's CFI goes on finding the saves from fp after fp
+     * has been restored. They lie nowhere in the frame then, and are back in their registers. */
+    if (result == EVALUATED && location.kind == LOCATION_EXPRESSION &&
+        row->cfa_kind == CFA_REGISTER && !row->is_signal_frame &&
+        !in_frame(*value, inputs->registers->value[space->arch->sp], cfa))
+        return from_register(inputs->registers, column, value);
     bool is_address = location.kind == LOCATION_OFFSET || location.kind == LOCATION_EXPRESSION;
     if (result == EVALUATED && is_address && !space_read_word(space, *value, value))
         return EVALUATION_UNREADABLE;
