@@ -27,7 +27,6 @@ struct capture {
     const void *ucontext;
     bool walker_ready;
     struct self self;
-    struct registers origin;
     struct walk walk;
 };
 
@@ -190,12 +189,12 @@ static void prepare_walker(struct capture *capture)
     if (!capture->walker_ready) {
         usp_self_open(&capture->self);
         capture->walk.path = WALK_FAST;
-        capture->walk.origin = &capture->origin;
+        capture->walk.origin = &capture->walk.registers;
         capture->walk.ucontext = 0;
         capture->walk.stack_switches = 0;
-        capture->origin.known = 0;
+        capture->walk.registers.known = 0;
         if (capture->ucontext)
-            usp_registers_from_ucontext(NATIVE_ARCH, capture->ucontext, &capture->origin);
+            usp_registers_from_ucontext(NATIVE_ARCH, capture->ucontext, &capture->walk.registers);
         capture->walker_ready = true;
     }
 }
@@ -332,7 +331,7 @@ static bool step_slowly(struct capture *capture, const struct finding *finding)
 
     /* The general path starts from here, and finds its way out through the library's frames. */
     if (!capture->ucontext)
-        native_snapshot(&capture->origin);
+        native_snapshot(&capture->walk.registers);
     return follow_walker(capture, usp_walk_next(&capture->walk));
 }
 

@@ -52,10 +52,11 @@ void usp_walk_begin(struct walk *walk, struct space *space, const struct registe
     const struct arch *arch = space->arch;
     bool has_enough = register_known(registers, arch->fp) && register_known(registers, arch->ra);
     struct frame first = frame_of(arch, registers, true);
-    *walk = (struct walk){.path = path == WALK_FAST && !has_enough ? WALK_GENERAL : path,
-                          .origin = registers,
-                          .registers = *registers,
-                          .lowest_sp = first.sp};
+    memset(walk, 0, offsetof(struct walk, registers));
+    memmove(&walk->registers, registers, sizeof *registers);
+    walk->path = path == WALK_FAST && !has_enough ? WALK_GENERAL : path;
+    walk->origin = registers;
+    walk->lowest_sp = first.sp;
     usp_walk_resume(walk, space, &first);
 }
 
@@ -135,13 +136,17 @@ static void conclude(struct move *move, enum step_result result, enum unspool_en
                                             : if_not_packed;
 }
 
-/* Follows a full row, with whatever registers the path knows. */
-static void take_row(struct walk *walk, const struct row *row, struct registers *registers,
-                     struct move *move)
+/* Follows a full row, with whatever registers the path knows. Not inlined, so that its locals are
+ * off the stack while code is being followed: a signal handler's stack is small. */
+static __attribute__((noinline)) void take_row(struct walk *walk, const struct row *row,
+                                               struct move *move)
 {
     const struct arch *arch = walk->space->arch;
-    if (walk->path == WALK_FAST)
+    struct registers few, *registers = &walk->registers;
+    if (walk->path == WALK_FAST) {
+        registers = &few;
         registers_of(arch, &walk->frame, registers);
+    }
     enum step_result result = usp_step_row(walk->space, row, walk->code.bias, registers);
     conclude(move, result, move->inferred ? UNSPOOL_END_NO_RULE : UNSPOOL_END_BAD_RULE);
     move->caller = frame_of(arch, registers, row->is_signal_frame);
@@ -151,9 +156,9 @@ static void take_row(struct walk *walk, const struct row *row, struct registers 
 }
 
 /* Follows a packed rule, after which nothing is known of other registers. */
-static void take_rule(struct walk *walk, struct rule rule, struct registers *registers,
-                      struct move *move)
+static void take_rule(struct walk *walk, struct rule rule, struct move *move)
 {
+    struct registers *registers = &walk->registers;
     struct space *space = walk->space;
     const struct arch *arch = space->arch;
     const struct runtime *runtime = walk->code.info ? walk->code.info->runtime : NULL;
@@ -193,10 +198,10 @@ static void move_by_tables(struct walk *walk, struct move *move)
     struct rule rule = find_rule(walk, &row, &origin);
     move->inferred = origin != RULE_FROM_TABLES;
     if (!needs_row(walk, rule, move->inferred))
-        take_rule(walk, rule, &walk->registers, move);
+        take_rule(walk, rule, move);
     else if (move->inferred ||
              usp_unwind_info_row(walk->code.info, link_time_pc(walk), &row) == ROW_FOUND)
-        take_row(walk, &row, &walk->registers, move);
+        take_row(walk, &row, move);
     else
         move->end = UNSPOOL_END_BAD_RULE;
 }
@@ -272,7 +277,7 @@ static bool arrive(struct walk *walk, const struct move *move)
 }
 
 /* Walks again from the origin to the current frame, this time with every register. */
-static bool restart_on_general_path(struct walk *walk)
+static __attribute__((noinline)) bool restart_on_general_path(struct walk *walk)
 {
     struct frame target = walk->frame;
     usp_walk_begin(walk, walk->space, walk->origin, WALK_GENERAL);
@@ -307,7 +312,7 @@ bool usp_walk_next(struct walk *walk)
 bool usp_walk_next_by(struct walk *walk, struct rule rule, bool inferred)
 {
     struct move move = {.inferred = inferred};
-    take_rule(walk, rule, &walk->registers, &move);
+    take_rule(walk, rule, &move);
     return arrive(walk, &move);
 }
 

@@ -28,12 +28,15 @@ struct walk {
     bool inferred;
     bool in_code; /* false for a wild pc, and then `code` is zero */
     struct code code;
-    struct registers registers; /* only on the general path */
 
     enum unspool_end end; /* once usp_walk_next has returned false */
     uint64_t ucontext;    /* of the last signal frame passed, or 0 */
     uint64_t lowest_sp;   /* on the current stack */
     unsigned stack_switches;
+
+    /* The current frame's on the general path. The fast path leaves them alone, so they may serve
+     * as its origin. */
+    struct registers registers;
 };
 
 /* Stands on the interrupted frame that `registers` describe, which must outlive the walk. They
