@@ -224,8 +224,8 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
                     frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST, stack, RECORDER_MAX_DEPTH);
         kept.cut_reason = end_reason(stack->end);
     }
-    if (thread->process->in_exec && stack->depth &&
-        !layout_find(layout, frame_word_pc(stack->frames[0]))) {
+    /* Until an exec returns, the registers are the old program's, and lead nowhere in the new. */
+    if (thread->process->in_exec && sample->kernel_depth && kept.cut_reason && stack->depth == 1) {
         stack->depth = 0;
         return (struct kept_stack){0};
     }

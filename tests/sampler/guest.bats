@@ -73,7 +73,8 @@ assert_recorded() {
 }
 
 @test "kill -9 leaves the target running, and nothing in the kernel" {
-    assert_matches "$(<before-kill)" 'bpf_prog_.*on_sample'
+    # The arena of tables is a map of 32 MiB.
+    assert_matches "$(<before-kill)" 'pages=8193'
     assert_equal "$(<after-kill)" 'the server lives'
     refute_matches "$(<kernel.log)" 'BUG|WARNING|Call Trace'
 }

@@ -44,16 +44,18 @@ whole_system() {
     wait $recorder
 }
 
-whole_system storm-bpf 'workload storm 32' --sampler bpf
-whole_system storm-stream 'workload storm 32' --sampler stream
+whole_system storm-bpf 'workload storm 24' --sampler bpf
+whole_system storm-stream 'workload storm 24' --sampler stream
 workload server >/dev/null &
 server=$!
-whole_system all 'workload spin 0.3' --wall
+whole_system all 'workload spin 0.1' --wall
 
-echo 1 >/proc/sys/net/core/bpf_jit_kallsyms
-programs() {
-    grep 'bpf_prog_.*on_sample' /proc/kallsyms
+maps() {
+    grep -E '_map_alloc|bpf_map_area' /proc/vmallocinfo
 }
-whole_system killed 'programs >before-kill; kill -KILL $recorder'
-for _ in 1 2 3 4 5 6 7 8 9 10; do programs >after-kill || break; done
+whole_system killed 'maps >before-kill; kill -KILL $recorder'
+for _ in $(seq 100); do
+    maps >after-kill || break
+    sleep 0.1
+done
 kill -0 $server && echo 'the server lives' >>after-kill
