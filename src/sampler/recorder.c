@@ -10,6 +10,7 @@
 #include "image/build_id.h"
 #include "sampler/stacks.h"
 #include "sampler/tasks.h"
+#include "sampler/user_stack.h"
 
 struct recorder {
     const struct session_options *options;
@@ -22,7 +23,7 @@ struct recorder {
     struct session_progress progress;
     GPtrArray *notes;
     struct walked_stack walked;
-    uint64_t frames[RECORDER_MAX_DEPTH], stack_pointers[RECORDER_MAX_DEPTH];
+    uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
 };
 
 static void begin_profile(struct recorder *recorder, uint64_t time_ns)
@@ -159,45 +160,6 @@ static void end_block(struct recorder *recorder, struct thread *thread, uint64_t
     thread->blocked_ns = 0;
 }
 
-static const char *end_reason(enum unspool_end end)
-{
-    return end == UNSPOOL_END_WHOLE ? NULL : unspool_end_name(end);
-}
-
-/* The kernel walked with the mappings that we last gave it. Where code has been replaced since, it
- * has followed the wrong rule, so that frame is the last that can be believed. */
-static const char *check_walked(struct walked_stack *stack, const struct layout *layout,
-                                uint64_t generation)
-{
-    for (size_t i = 0; layout->generation != generation && i < stack->depth; i++) {
-        const struct mapping *mapping = layout_find(layout, frame_word_lookup_pc(stack->frames[i]));
-        if (!mapping || mapping->generation > generation) {
-            stack->depth = i + (mapping != NULL);
-            return "its code had just been replaced";
-        }
-    }
-    return end_reason(stack->end);
-}
-
-/* The kernel follows frame pointers knowing nothing of the code, so they may lead anywhere. */
-static const char *check_chain(struct walked_stack *stack, const struct layout *layout)
-{
-    for (size_t i = 0; i < stack->depth; i++) {
-        uint64_t pc = frame_word_lookup_pc(stack->frames[i]);
-        const struct mapping *mapping = layout_find(layout, pc);
-        const struct unwind_info *info =
-            mapping && mapping->binary ? binary_unwind_info(mapping->binary) : NULL;
-        if (!mapping) {
-            stack->depth = MAX(i, 1);
-            break;
-        }
-        if (i + 1 == stack->depth && info &&
-            usp_unwind_info_rule(info, pc - mapping->bias).kind == RULE_END)
-            return NULL;
-    }
-    return end_reason(stack->end);
-}
-
 /* Leaves the frames in `recorder->walked`, and returns all but the id. */
 static struct kept_stack walk_user(struct recorder *recorder, struct thread *thread,
                                    const struct sample *sample)
@@ -211,19 +173,12 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
         recorder_note(recorder, "32-bit processes are not supported, so they have no user stacks");
         return (struct kept_stack){.has_user_part = true, .cut_reason = "a 32-bit process"};
     }
-    const struct layout *layout = layout_of(recorder, thread);
-    bool frame_pointers = recorder->options->frame_pointers;
-    struct kept_stack kept = {.has_user_part = true,
-                              .walked_in_kernel = sample->user == USER_STACK_WALKED};
-    if (kept.walked_in_kernel) {
-        *stack = sample->walked;
-        kept.cut_reason = frame_pointers ? check_chain(stack, layout)
-                                         : check_walked(stack, layout, sample->generation);
-    } else {
-        layout_walk(layout, sample->registers, sample->memory,
-                    frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST, stack, RECORDER_MAX_DEPTH);
-        kept.cut_reason = end_reason(stack->end);
-    }
+    struct kept_stack kept = {
+        .cut_reason = user_stack_find(sample, layout_of(recorder, thread),
+                                      recorder->options->frame_pointers, stack),
+        .has_user_part = true,
+        .walked_in_kernel = sample->user == USER_STACK_WALKED,
+    };
     /* Until an exec returns, the registers are the old program's, and lead nowhere in the new. */
     if (thread->process->in_exec && sample->kernel_depth && kept.cut_reason && stack->depth == 1) {
         stack->depth = 0;

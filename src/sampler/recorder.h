@@ -11,7 +11,7 @@
 #include "target/clock.h"
 #include "target/walk.h"
 
-enum { RECORDER_MAX_DEPTH = 1 << 16 };
+struct recorder;
 
 enum user_stack {
     USER_STACK_NONE,   /* a kernel thread, or a process between two programs */

@@ -92,7 +92,7 @@ check_builds() {
         # shellcheck disable=SC2086
         [[ -x $program ]] || hard_build "$program" $build
         rm -rf cases
-        judge_hard_cases "$1" "$program" "$([[ $build == musl* ]] && echo thread)" plain variable_length_array signal thread fork
+        judge_hard_cases "$1" "$program" none plain alloca signal thread fork
     done
 }
 
@@ -194,6 +194,16 @@ check_frame_pointers() {
 
 @test "the stream follows frame pointers on request, and marks where they run out" {
     check_frame_pointers stream
+}
+
+@test "JIT code keeps its caller in prologues and epilogues" {
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    local sampler
+    for sampler in stream bpf; do
+        # It outlives its samples, since the instructions are read afterwards.
+        record "$sampler" -- "$WORKLOAD" jit 0.15
+        assert_share p.folded "^workload;$START;call_jit_code;.jit." ';.jit.' 100
+    done
 }
 
 @test "a 32-bit process is named as unsupported" {
