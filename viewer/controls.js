@@ -149,14 +149,15 @@ export class Controls {
       weights.set(origin, (weights.get(origin) ?? 0) + weight);
     const focused = document.activeElement?.id;
     const facets = new Set(profile.origins.flatMap((origin) => [...origin.facets.keys()]));
-    const menus = [...facets].flatMap(/** @returns {HTMLElement[]} */ (facet) => {
+    const menus = [...facets].flatMap((facet) => {
       const chosen = state.filters.get(facet);
       const values = this.#choices(facet, weights).slice(0, MOST_CHOICES);
       if (values.length < 2 && chosen === undefined) return [];
       if (chosen !== undefined && !values.includes(chosen)) values.push(chosen);
       const options = values.map((value) => new Option(value, value, false, value === chosen));
-      const properties = { id: `only-${facet}`, ariaLabel: facet, className: chosen ? 'set' : '' };
-      const menu = element('select', properties, new Option(`Every ${facet}`, ''), ...options);
+      const menu = element('select', {}, new Option(`Every ${facet}`, ''), ...options);
+      Object.assign(menu, { id: `only-${facet}`, ariaLabel: facet });
+      menu.classList.toggle('set', chosen !== undefined);
       menu.onchange = () => scene.filter(facet, menu.value || undefined);
       return [menu];
     });

@@ -29,3 +29,10 @@ static inline enum pprof_key pprof_key_named(const char *name)
         key++;
     return key;
 }
+
+static inline void pprof_append_message(GString *out, const ProtobufCMessage *message)
+{
+    size_t start = out->len;
+    g_string_set_size(out, start + protobuf_c_message_get_packed_size(message));
+    protobuf_c_message_pack(message, (uint8_t *)out->str + start);
+}

@@ -8,9 +8,9 @@
 #include "profile/arena.h"
 #include "profile/codecs.h"
 #include "profile/intake.h"
-#include "profile/paths.h"
 #include "profile/pprof.h"
 #include "profile/text.h"
+#include "symbols/demangle.h"
 
 enum { MAX_LABELS = 100 };
 
@@ -32,6 +32,7 @@ struct pprof_reader {
     struct intake intake;
     const char *fault;
     uint32_t *strings;
+    bool *demangled; /* by string */
     struct index mappings, functions, locations;
     struct run *run_of_location;
     GArray *runs, *frames;
@@ -107,6 +108,19 @@ static uint64_t place_frame(struct pprof_reader *reader, const Pprof__Location *
     return location->address - mapping->start + mapping->file_offset;
 }
 
+/* Some tools leave demangling to whoever reads their files. */
+static uint32_t name_of(struct pprof_reader *reader, const Pprof__Function *function)
+{
+    uint64_t name = function->name ? function->name : function->linkage_name;
+    if (!reader->file->extras && name < reader->file->n_strings && !reader->demangled[name]) {
+        g_autofree char *demangled = usp_demangle(text_at(reader, name));
+        if (demangled)
+            reader->strings[name] = profile_intern(reader->profile, demangled);
+        reader->demangled[name] = true;
+    }
+    return string_at(reader, name);
+}
+
 static struct run read_location(struct pprof_reader *reader, const Pprof__Location *location)
 {
     struct profile *profile = reader->profile;
@@ -117,8 +131,7 @@ static struct run read_location(struct pprof_reader *reader, const Pprof__Locati
         if (location->n_lines && location->lines[i]->function_id &&
             find(reader, &reader->functions, location->lines[i]->function_id, &place)) {
             const Pprof__Function *function = reader->file->functions[place];
-            frame.function =
-                string_at(reader, function->name ? function->name : function->linkage_name);
+            frame.function = name_of(reader, function);
             frame.file = string_at(reader, function->file);
             frame.line = location->lines[i]->number;
         } else {
@@ -391,6 +404,7 @@ static struct profile *read_unpacked(const Pprof__Profile *file, const char *mea
 {
     g_autoptr(Profile) profile = profile_new();
     g_autofree uint32_t *strings = g_new(uint32_t, file->n_strings);
+    g_autofree bool *demangled = g_new0(bool, file->n_strings);
     g_autofree struct run *run_of_location = g_new0(struct run, file->n_locations);
     g_autoptr(GArray) runs = g_array_new(false, false, sizeof(uint32_t));
     g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
@@ -400,6 +414,7 @@ static struct profile *read_unpacked(const Pprof__Profile *file, const char *mea
         .file = file,
         .profile = profile,
         .strings = strings,
+        .demangled = demangled,
         .mappings = index_new(file->mappings, file->n_mappings, offsetof(Pprof__Mapping, id)),
         .functions = index_new(file->functions, file->n_functions, offsetof(Pprof__Function, id)),
         .locations = index_new(file->locations, file->n_locations, offsetof(Pprof__Location, id)),

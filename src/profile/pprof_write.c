@@ -29,19 +29,12 @@ struct group {
 /* Location ids. */
 enum { TRUNCATED_ID = 1, FIRST_ID = 2 };
 
-static void append_message(GString *out, const ProtobufCMessage *message)
-{
-    size_t start = out->len;
-    g_string_set_size(out, start + protobuf_c_message_get_packed_size(message));
-    protobuf_c_message_pack(message, (uint8_t *)out->str + start);
-}
-
-#define APPEND_ONE(writer, field, item)                 \
-    do {                                                \
-        Pprof__Profile part = PPROF__PROFILE__INIT;     \
-        part.n_##field = 1;                             \
-        part.field = (__typeof__(*part.field)[]){item}; \
-        append_message((writer)->out, &part.base);      \
+#define APPEND_ONE(writer, field, item)                  \
+    do {                                                 \
+        Pprof__Profile part = PPROF__PROFILE__INIT;      \
+        part.n_##field = 1;                              \
+        part.field = (__typeof__(*part.field)[]){item};  \
+        pprof_append_message((writer)->out, &part.base); \
     } while (0)
 
 static uint64_t text_id(struct writer *writer, const char *text)
@@ -212,7 +205,7 @@ static void write_record(struct writer *writer, const struct group *group, GStri
     if (writer->profile->timed)
         set_timeline(writer, &record, group);
 
-    append_message(g_string_truncate(scratch, 0), &record.base);
+    pprof_append_message(g_string_truncate(scratch, 0), &record.base);
     ProtobufCBinaryData packed = {scratch->len, (uint8_t *)scratch->str};
     APPEND_ONE(writer, samples, packed);
 }
@@ -306,7 +299,7 @@ static void write_extras(struct writer *writer)
     }
     Pprof__Profile part = PPROF__PROFILE__INIT;
     part.extras = &extras;
-    append_message(writer->out, &part.base);
+    pprof_append_message(writer->out, &part.base);
 }
 
 static void write_header(struct writer *writer)
@@ -327,7 +320,7 @@ static void write_header(struct writer *writer)
     header.period = profile->period;
     header.start_ns = profile->start_ns;
     header.duration_ns = profile->duration_ns;
-    append_message(writer->out, &header.base);
+    pprof_append_message(writer->out, &header.base);
     for (guint i = 0; i < profile->notes->len; i++)
         APPEND_ONE(writer, comments, string_id(writer, g_array_index(profile->notes, uint32_t, i)));
 }

@@ -1,0 +1,174 @@
+#!/usr/bin/env bats
+# Each format, as other tools read and write it.
+
+load ../support/common
+
+SAVED=$BATS_TEST_DIRNAME/saved
+SERVE='void app::Server<std::vector<int> >::serve(Request const&) const'
+# The example's hostile name, once its invalid byte and control characters are spelled out.
+NASTY="</script><img src=x onerror=alert(1)>a;b \"q\" 'r' &amp; ]]> \\ \\xff\\x1b\\x0a."
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    "$UNSPOOL_BUILD/tests/profile_example" >example.pb.gz
+}
+
+need_go() {
+    command -v go >/dev/null || skip "needs go"
+    export PPROF_TMPDIR=$BATS_TEST_TMPDIR
+}
+
+# The lines of "self total function", in the file's own unit, by Go's pprof and by us.
+go_functions() {
+    go tool pprof -top -nodefraction=0 -symbolize=none "$@" 2>/dev/null |
+        awk 'listing { print $1 + 0, $4 + 0, $6 } /flat%/ { listing = 1 }' | sort
+}
+
+our_functions() {
+    "$UNSPOOL" report -o - "$@" | "$UNSPOOL" report --top 0 - |
+        awk 'listing { print $2, $4, $5 } /self.*total/ { listing = 1 }' | sort
+}
+
+@test "files of the first version still open, and mean what they meant" {
+    for file in example.pb.gz "$SAVED/v1.pb.gz" "$SAVED/v1.html"; do
+        run -0 "$UNSPOOL" report "$file" -o -
+        assert_equal "$output" "python3;<module>;compiled 190000
+python3;[truncated];${NASTY/a;b/a；b} 10000
+server;main;$SERVE;parse 600000
+server;main;$SERVE;write;vfs_write_[k] 200000
+server;main;wait 400000"
+        run -0 "$UNSPOOL" report "$file"
+        assert_matches "$output" '1002 samples, 1.40 s of wall, 99.0% whole stacks, 3 lost'
+    done
+}
+
+@test "go tool pprof reads our totals, lines, inlining and labels" {
+    need_go
+    run -0 go tool pprof -top -lines -unit=ms example.pb.gz
+    assert_matches "$output" 'of 1400ms total'
+    assert_matches "$output" '600ms [^m]* 600ms [^m]* parse parse.h:7 \(inline\)'
+    assert_matches "$output" ' 0 [^m]* 200ms [^m]*serve\(Request const&\) const server.cc:30'
+    assert_matches "$output" ' 0 [^m]* 10ms [^m]* \[truncated\]'
+    run -0 go tool pprof -top -sample_index=samples -tagfocus=thread=worker example.pb.gz
+    assert_matches "$output" 'accounting for 800, [0-9.]*% of 1002 total'
+}
+
+@test "we read Go's CPU and heap profiles with the figures that go tool pprof gives" {
+    need_go
+    go run "$FIXTURES/profile/profiled.go"
+    run -0 our_functions cpu.pb.gz
+    assert_matches "$output" main.mix
+    assert_equal "$output" "$(go_functions -sample_index=samples cpu.pb.gz)"
+    assert_matches "$("$UNSPOOL" report --tree cpu.pb.gz)" 'main.mix \[inlined\]'
+    assert_equal "$(our_functions heap.pb.gz)" "$(go_functions -unit=bytes heap.pb.gz)"
+    assert_equal "$(our_functions --measure alloc_objects heap.pb.gz)" \
+        "$(go_functions -sample_index=alloc_objects heap.pb.gz)"
+    run -1 "$UNSPOOL" report --measure nonsense heap.pb.gz
+    assert_matches "$output" "does not measure 'nonsense', but alloc_objects, alloc_space"
+
+    "$UNSPOOL" report cpu.pb.gz -o again.pb.gz
+    assert_equal "$(go_functions -lines -tagfocus=job=spin again.pb.gz)" \
+        "$(go_functions -lines -tagfocus=job=spin cpu.pb.gz)"
+}
+
+@test "a comparison saved as pprof is a difference to go tool pprof, and a comparison to us" {
+    need_go
+    echo 'p;a 1000' >before.folded
+    echo 'p;a 1300' >after.folded
+    "$UNSPOOL" diff --absolute {before,after}.folded -o both.pb.gz -o both.txt
+    assert_equal "$(go_functions both.pb.gz)" '300 300 a'
+    assert_equal "$("$UNSPOOL" report both.pb.gz)" "$(<both.txt)"
+}
+
+@test "the SVG is well-formed, and its names are text" {
+    "$UNSPOOL" report example.pb.gz -o a.svg
+    run -0 xmllint --xpath '//*[@id="boxes"]/*[starts-with(*[1], "</script>")]/*[1]' a.svg
+    assert_equal "$(xmllint --xpath 'string(/*)' - <<<"$output")" "$NASTY"$'\n''10.0 ms, 0.71%'
+    assert_equal "$(xmllint --xpath 'count(//*[local-name()="script" or local-name()="img"])' a.svg)" 1
+}
+
+@test "Firefox Profiler JSON has each thread's stacks, times and weights" {
+    "$UNSPOOL" report example.pb.gz -o a.json.gz
+    # shellcheck disable=SC2016 # jq's variables
+    run -0 jq -r '.shared.stringArray as $strings | .threads[] | . as $t
+        | def names: if . == null then [] else ($t.stackTable.prefix[.] | names)
+            + [$strings[$t.funcTable.name[$t.frameTable.func[$t.stackTable.frame[.]]]][:9]] end;
+        "\(.name) \(.samples.weight | add) \(.samples.time[-1]) \(.samples.stack[-1] | names | join(" "))"' \
+        <(gzip -dc a.json.gz)
+    assert_equal "$(sort <<<"$output")" 'idler 400 100 main wait
+python3 200 999 [truncate </script>
+worker 800 799 main void app: write vfs_write'
+}
+
+@test "tables carry no control characters from names" {
+    "$UNSPOOL" report example.pb.gz -o a.txt -o a.tree
+    for file in a.txt a.tree; do
+        assert_equal "$(grep -cF "$NASTY" $file)" 3
+        refute_matches "$(<$file)" $'\e'
+    done
+}
+
+@test "a semicolon in a name survives folded text" {
+    "$UNSPOOL" report example.pb.gz -o a.folded
+    "$UNSPOOL" report a.folded | grep -F "$NASTY"
+    assert_equal "$("$UNSPOOL" report a.folded -o -)" "$(<a.folded)"
+}
+
+@test "folded text reads the same however it was saved" {
+    local clean=$'p;a b;c_[k] 3\np;d 4'
+    printf '\xef\xbb\xbfp;a b;c_[k] 3\r\n\r\np;d 4\r\n' >windows
+    printf '# a comment\n\n  p;a b;c_[k]\t 1 \np;d 4\np;a b;c_[k] 2' >typed
+    printf 'p;a b;c_[k] 3\rp;d 4\r' >returns
+    iconv -t UTF-16 <<<"$clean" >wide
+    gzip <<<"$clean" >zipped
+    for file in windows typed returns wide zipped; do
+        assert_equal "$("$UNSPOOL" report $file -o -)" "$clean"
+    done
+}
+
+@test "a stack 100,000 deep goes through every format" {
+    { printf p; seq -f ';f%.0f' 100000 | tr -d '\n'; echo ' 1'; } >deep.folded
+    "$UNSPOOL" report deep.folded -o a.{html,svg,json.gz,tree,txt}
+    "$UNSPOOL" report a.html -o - | cmp - deep.folded
+}
+
+# refused FILE REGEX: under a cap on memory, which a sanitizer's shadow would not fit in.
+refused() {
+    local cap=1500000
+    if ldd "$UNSPOOL" | grep -q libasan || grep -qa __asan_init "$UNSPOOL"; then cap=unlimited; fi
+    # shellcheck disable=SC2016 # for the inner shell
+    run -1 bash -c 'ulimit -v "$1" && exec "${@:2}"' - $cap "$UNSPOOL" report "$1" -o out.html
+    assert_matches "$output" "^unspool: cannot read $1: .*$2"
+    [[ ${#lines[@]} == 1 && ! -e out.html ]]
+}
+
+@test "input that is cut or corrupt gets one clear error" {
+    head -c 300 example.pb.gz >short.gz
+    refused short.gz 'cut short or corrupt'
+    gzip -dc example.pb.gz | head -c 900 >short.pb
+    refused short.pb 'cut short or corrupt'
+    "$UNSPOOL" report example.pb.gz -o a.html
+    head -c "$(($(grep -abo H4sI a.html | cut -d: -f1) + 100))" a.html >short.html
+    refused short.html 'cut short or corrupt'
+    echo '<!DOCTYPE html><p>' >other.html
+    refused other.html 'no profile'
+    printf 'p;a 1\np;b' >short.folded
+    refused short.folded 'line 2: expected folded stacks'
+    printf 'p;a 9223372036854775807\np;b 1\n' >huge.folded
+    refused huge.folded '63 bits'
+    refused "$UNSPOOL" 'not a profile'
+    refused missing 'No such file'
+    refused . 'Is a directory'
+    { gzip -dc example.pb.gz; printf '\xc2\x3e\x02\x08\x02'; } >newer.pb
+    refused newer.pb 'version 2 of the format; upgrade'
+}
+
+@test "input that is too large gets one clear error" {
+    truncate -s 2G sparse
+    refused sparse 'over the limit of 1024 MiB'
+    head -c 16M /dev/zero | gzip >member
+    for _ in {1..70}; do cat member; done >bomb.gz
+    refused bomb.gz 'expands past the limit'
+    { head -c 2M /dev/zero | tr '\0' ';'; echo ' 1'; } >deep.folded
+    refused deep.folded 'over the limit of 1000000 frames'
+}

@@ -1,0 +1,39 @@
+/* Any bytes are refused with a reason, or give a profile that every writer takes. */
+#include <stdlib.h>
+
+#include "profile/combine.h"
+#include "profile/format.h"
+#include "support/fuzz.h"
+
+static void write_every_format(const struct profile *profile)
+{
+    for (const struct profile_format *format = profile_formats; format->name; format++) {
+        /* A page is the pprof file again, inside a large template. */
+        if (g_str_equal(format->name, "html") ||
+            (profile->comparison && !format->shows_comparisons))
+            continue;
+        g_autoptr(GBytes) file = profile_encode(profile, format, 0);
+        if (!g_str_equal(format->name, "pprof"))
+            continue;
+        g_autoptr(Profile) again = profile_decode(file, NULL, NULL);
+        if (!again || profile_totals(again, false).weight != profile_totals(profile, false).weight)
+            abort();
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autoptr(GBytes) file = g_bytes_new_static(data, size);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Profile) profile = profile_decode(file, NULL, &error);
+    if (!profile == !error)
+        abort();
+    if (!profile)
+        return 0;
+    write_every_format(profile);
+    g_autoptr(Profile) twice = profile_merge((struct profile *[]){profile, profile}, 2, NULL, NULL);
+    g_autoptr(Profile) both = twice ? profile_compare(profile, twice, 1 + size % 2, NULL) : NULL;
+    if (both)
+        write_every_format(both);
+    return 0;
+}

@@ -1,0 +1,21 @@
+#!/usr/bin/env bats
+
+load ../support/common
+
+@test "the page, the SVG and speedscope, in a browser" {
+    command -v chromium >/dev/null || skip "needs chromium"
+    [[ -d $UNSPOOL_SOURCE/node_modules/playwright-core ]] || skip "needs npm ci"
+    cd "$BATS_TEST_TMPDIR"
+    "$UNSPOOL_BUILD/tests/profile_example" >example.pb.gz
+    "$UNSPOOL" report example.pb.gz -o example.html -o example.svg -o example.folded
+    "$UNSPOOL" report /dev/null -o empty.html
+    printf 'p;%s\n' 'slower 3000' 'steady 5000' 'removed 2000' >before.folded
+    printf 'p;%s\n' 'slower 9940' 'steady 10060' >after.folded
+    "$UNSPOOL" diff before.folded after.folded -o diff.html
+    node "$BATS_TEST_DIRNAME/viewer_test.js"
+}
+
+@test "long names are shortened" {
+    command -v node >/dev/null || skip "needs node"
+    node "$BATS_TEST_DIRNAME/names_test.js"
+}
