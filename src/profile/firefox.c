@@ -1,7 +1,8 @@
 /* The Firefox Profiler's processed format, version 56, which its later releases upgrade.
  *
- * Strings are shared, under the profile's own ids. Every other table belongs to one thread, and is
- * written column by column. Here a table is an interner of int64_t rows, with -1 for null.
+ * Strings are shared: the profile's own, then "[truncated]", then each module's short name. Every
+ * other table belongs to one thread, and is written column by column. Here a table is an interner
+ * of int64_t rows, with -1 for null.
  */
 #include "profile/codecs.h"
 #include "profile/paths.h"
@@ -31,8 +32,9 @@ static int64_t add_frame(struct thread_tables *tables, const struct profile_fram
 {
     int64_t resource = NONE;
     if (frame->module)
-        resource = ADD_ROW(tables->resources, profile_module(tables->profile, frame->module)->path,
-                           frame->module - 1);
+        resource =
+            ADD_ROW(tables->resources, interner_count(tables->profile->strings) + frame->module,
+                    frame->module - 1);
     int64_t function = ADD_ROW(tables->functions, frame->function,
                                frame->file ? (int64_t)frame->file : NONE, resource);
     return ADD_ROW(tables->frames, function, frame->line ? (int64_t)frame->line : NONE,
@@ -46,7 +48,6 @@ static int64_t add_stack(struct thread_tables *tables, const struct profile_samp
     const struct profile *profile = tables->profile;
     int64_t prefix = NONE;
     if (sample->cut_reason) {
-        /* Its name is the one string after the profile's own. */
         struct profile_frame mark = {.function = interner_count(profile->strings),
                                      .kind = OTHER_CATEGORY};
         prefix = ADD_ROW(tables->stacks, add_frame(tables, &mark), prefix);
@@ -168,6 +169,13 @@ static void append_samples(GString *out, struct thread_tables *tables, const GPt
         append_cell(out, i, by_count ? sample->count : sample->weight, "");
         g_string_append(out, by_time ? "e-6" : "");
     }
+    if (profile->timed && profile_weighs_time(profile)) {
+        g_string_append(out, "],\"threadCPUDelta\":[");
+        for (guint i = 0; i < samples->len; i++) {
+            const struct profile_sample *sample = samples->pdata[i];
+            append_cell(out, i, sample->off_cpu ? 0 : sample->weight, "");
+        }
+    }
     g_string_append(out, "]}");
 }
 
@@ -233,7 +241,8 @@ static void append_meta(GString *out, const struct profile *profile)
                            "\"sourceCodeIsNotOnSearchfox\":true,\"markerSchema\":[],\"product\":",
                            has_interval ? profile->period / 1e6 : 1, profile->start_ns / 1e6);
     text_append_json(out, profile->title ? profile_string(profile, profile->title) : "unspool");
-    g_string_append(out, ",\"categories\":[");
+    g_string_append(out, ",\"sampleUnits\":{\"time\":\"ms\",\"eventDelay\":\"ms\","
+                         "\"threadCPUDelta\":\"ns\"},\"categories\":[");
     for (size_t i = 0; i < G_N_ELEMENTS(categories); i++)
         g_string_append_printf(out,
                                "%s{\"name\":\"%s\",\"color\":\"%s\",\"subcategories\":[\"Other\"]}",
@@ -269,5 +278,9 @@ void firefox_write(const struct profile *profile, GString *out)
         text_append_json(out, profile_string(profile, id));
         g_string_append_c(out, ',');
     }
-    g_string_append(out, "\"" TRUNCATED_NAME "\"]}}\n");
+    text_append_json(out, TRUNCATED_NAME);
+    for (uint32_t id = 1; id < interner_count(profile->modules); id++)
+        text_append_json(g_string_append_c(out, ','),
+                         text_basename(profile_string(profile, profile_module(profile, id)->path)));
+    g_string_append(out, "]}}\n");
 }

@@ -33,7 +33,7 @@ our_functions() {
     for file in example.pb.gz "$SAVED/v1.pb.gz" "$SAVED/v1.html"; do
         run -0 "$UNSPOOL" report "$file" -o -
         assert_equal "$output" "python3;<module>;compiled 190000
-python3;[truncated];${NASTY/a;b/a；b} 10000
+python3;[truncated];${NASTY//;/；} 10000
 server;main;$SERVE;parse 600000
 server;main;$SERVE;write;vfs_write_[k] 200000
 server;main;wait 400000"
@@ -128,7 +128,7 @@ worker 800 799 main void app: write vfs_write'
 
 @test "a stack 100,000 deep goes through every format" {
     { printf p; seq -f ';f%.0f' 100000 | tr -d '\n'; echo ' 1'; } >deep.folded
-    "$UNSPOOL" report deep.folded -o a.{html,svg,json.gz,tree,txt}
+    "$UNSPOOL" report deep.folded --output=a.{html,svg,json.gz,tree,txt}
     "$UNSPOOL" report a.html -o - | cmp - deep.folded
 }
 

@@ -45,7 +45,7 @@ rows() {
     assert_equal "$("$UNSPOOL" report a.pb.gz -o -)" 'p;main;walk 1000'
     assert_equal "$(gzip -dc a.pb.gz | grep -acE 'load|visit')" 0
     run -2 "$UNSPOOL" report ../a.folded --focus '('
-    assert_matches "$output" 'parenthes'
+    assert_matches "$output" 'regular expression'
 }
 
 @test "outputs are private, and nothing else is left" {

@@ -188,11 +188,11 @@ const cases = {
   },
 
   async 'speedscope opens our folded and pprof files'() {
-    for (const [file, total] of [['example.folded', '600,000'], ['example.pb.gz', '600.00ms']]) {
+    for (const [file, total] of [['example.folded', '400,000'], ['example.pb.gz', '400.00ms']]) {
       await page.goto('about:blank');
       await page.goto(`${speedscopeUrl(resolve(file), readFileSync(file))}&view=sandwich`);
-      const row = await page.locator('tr', { hasText: 'parse' }).innerText();
-      assert.ok(row.includes(`${total} (43%)`), row);
+      const row = await page.locator('tr', { hasText: 'wait' }).innerText();
+      assert.ok(row.includes(`${total} (29%)`), row);
     }
   },
 };
