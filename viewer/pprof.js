@@ -17,6 +17,8 @@ export async function unwrap(base64) {
 const TRUNCATED_LOCATION = 1;
 
 class PprofDecoder {
+  tickUs = 1;
+
   /** @param {Uint8Array} bytes */
   constructor(bytes) {
     this.wire = new Wire(bytes);
@@ -74,6 +76,7 @@ class PprofDecoder {
     else if (field === 4) profile.timed = true;
     else if (field === 5) profile.endsKnown = false;
     else if (field === 6) profile.comparison = value === 1 ? 'share' : 'absolute';
+    else if (field === 8) this.tickUs = value;
     else if (field === 7) {
       while (this.wire.at < value) {
         const place = `${strings[this.wire.number()]}:${this.wire.number()}`;
@@ -147,7 +150,8 @@ class PprofDecoder {
         const label = wire.plainFields(fieldEnd);
         labels.push(label[1], label[2], label[3]);
       } else if (field === 1000) {
-        for (let us = 0; wire.at < fieldEnd; ) builder.pushTime((us += wire.number()) / 1000);
+        for (let us = 0; wire.at < fieldEnd; )
+          builder.pushTime((us += wire.number() * this.tickUs) / 1000);
       } else if (field === 1001) counts = wire.numbers(fieldEnd);
       else if (field === 1002) weights = wire.numbers(fieldEnd);
     });

@@ -83,12 +83,12 @@ static void split_records(GString *pprof)
         Pprof__Sample *sum =
             pprof__sample__unpack(NULL, file->samples[i].len, file->samples[i].data);
         Pprof__Sample one = *sum;
-        one.n_gaps_us = 0;
+        one.n_gaps = 0;
         one.values = (int64_t[]){1, PERIOD_NS};
         pprof_append_message(g_string_truncate(packed, 0), &one.base);
         part.n_samples = 1;
         part.samples = &(ProtobufCBinaryData){packed->len, (uint8_t *)packed->str};
-        for (size_t copy = 0; copy < sum->n_gaps_us; copy++)
+        for (size_t copy = 0; copy < sum->n_gaps; copy++)
             pprof_append_message(pprof, &part.base);
         pprof__sample__free_unpacked(sum, NULL);
     }

@@ -1,8 +1,6 @@
-/* The Firefox Profiler's processed format, version 56, which its later releases upgrade.
+/* The Firefox Profiler's processed format, version 60, which its later releases upgrade.
  *
- * Strings are shared: the profile's own, then "[truncated]", then each module's short name. Every
- * other table belongs to one thread, and is written column by column. Here a table is an interner
- * of int64_t rows, with -1 for null.
+ * The strings are the profile's own, then "[truncated]", then each module's short name.
  */
 #include "profile/codecs.h"
 #include "profile/paths.h"
@@ -17,52 +15,30 @@ static const char *const categories[][2] = {
     {"Interpreted", "green"}, {"JIT", "purple"},     {"Other", "grey"},
 };
 
-struct thread_tables {
-    const struct profile *profile;
-    struct interner *resources; /* name, library */
-    struct interner *functions; /* name, file, resource */
-    struct interner *frames;    /* function, line, category */
-    struct interner *stacks;    /* frame, prefix */
+/* A table of the format, whose cells are integers or NONE. */
+struct table {
+    GArray *cells; /* int32_t, row after row */
+    size_t width;
 };
 
+struct column {
+    const char *name;
+    int index;        /* in the row, or NONE if every cell is `none` */
+    const char *none; /* how NONE is written */
+};
+
+static struct table table_new(size_t width)
+{
+    return (struct table){g_array_new(false, false, sizeof(int32_t)), width};
+}
+
+static size_t table_length(struct table table)
+{
+    return table.cells->len / table.width;
+}
+
 #define ADD_ROW(table, ...) \
-    interner_add(table, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}))
-
-static int64_t add_frame(struct thread_tables *tables, const struct profile_frame *frame)
-{
-    int64_t resource = NONE;
-    if (frame->module)
-        resource =
-            ADD_ROW(tables->resources, interner_count(tables->profile->strings) + frame->module,
-                    frame->module - 1);
-    int64_t function = ADD_ROW(tables->functions, frame->function,
-                               frame->file ? (int64_t)frame->file : NONE, resource);
-    return ADD_ROW(tables->frames, function, frame->line ? (int64_t)frame->line : NONE,
-                   frame->kind);
-}
-
-/* `known` remembers, by our id, each frame that this thread has seen. */
-static int64_t add_stack(struct thread_tables *tables, const struct profile_sample *sample,
-                         GHashTable *known)
-{
-    const struct profile *profile = tables->profile;
-    int64_t prefix = NONE;
-    if (sample->cut_reason) {
-        struct profile_frame mark = {.function = interner_count(profile->strings),
-                                     .kind = OTHER_CATEGORY};
-        prefix = ADD_ROW(tables->stacks, add_frame(tables, &mark), prefix);
-    }
-    struct profile_stack stack = profile_stack(profile, sample->stack);
-    for (size_t i = stack.depth; i-- > 0;) {
-        void *key = GUINT_TO_POINTER(stack.frames[i]), *frame;
-        if (!g_hash_table_lookup_extended(known, key, NULL, &frame)) {
-            frame = GSIZE_TO_POINTER(add_frame(tables, profile_frame(profile, stack.frames[i])));
-            g_hash_table_insert(known, key, frame);
-        }
-        prefix = ADD_ROW(tables->stacks, GPOINTER_TO_SIZE(frame), prefix);
-    }
-    return prefix;
-}
+    g_array_append_vals((table).cells, (int32_t[]){__VA_ARGS__}, (table).width)
 
 static void append_cell(GString *out, size_t row, int64_t value, const char *none)
 {
@@ -74,90 +50,158 @@ static void append_cell(GString *out, size_t row, int64_t value, const char *non
         text_append_integer(out, value);
 }
 
-struct column {
-    const char *name;
-    int index;        /* in the row, or NONE if every cell is `none` */
-    const char *none; /* how NONE is written */
-};
-
-static void append_table(GString *out, const char *name, const struct interner *table,
+/* Frees the table. */
+static void append_table(GString *out, const char *name, struct table table,
                          const struct column *columns)
 {
-    g_string_append_printf(out, ",\"%s\":{\"length\":%u", name, interner_count(table));
+    size_t length = table_length(table);
+    g_string_append_printf(out, ",\"%s\":{\"length\":%zu", name, length);
     for (const struct column *column = columns; column->name; column++) {
         g_string_append_printf(out, ",\"%s\":[", column->name);
-        for (uint32_t id = 0; id < interner_count(table); id++) {
-            const int64_t *row = interner_value(table, id);
-            append_cell(out, id, column->index == NONE ? NONE : row[column->index], column->none);
+        for (size_t row = 0; row < length; row++) {
+            const int32_t *cells = &g_array_index(table.cells, int32_t, row * table.width);
+            append_cell(out, row, column->index == NONE ? NONE : cells[column->index],
+                        column->none);
         }
         g_string_append_c(out, ']');
     }
     g_string_append_c(out, '}');
+    g_array_unref(table.cells);
 }
 
-static void append_tables(GString *out, const struct thread_tables *tables)
+static void append_strings(GString *out, const struct profile *profile)
 {
-    static const struct column resources[] = {
-        {"name", 0, ""}, {"lib", 1, ""}, {"host", NONE, "null"}, {"type", NONE, "1"}, {0}};
-    static const struct column functions[] = {{"name", 0, ""},
-                                              {"fileName", 1, "null"},
-                                              {"resource", 2, "-1"},
-                                              {"isJS", NONE, "false"},
-                                              {"relevantForJS", NONE, "false"},
-                                              {"lineNumber", NONE, "null"},
-                                              {"columnNumber", NONE, "null"},
-                                              {0}};
-    static const struct column frames[] = {{"func", 0, ""},
-                                           {"line", 1, "null"},
-                                           {"category", 2, ""},
-                                           {"subcategory", NONE, "0"},
-                                           {"address", NONE, "-1"},
-                                           {"inlineDepth", NONE, "0"},
-                                           {"nativeSymbol", NONE, "null"},
-                                           {"innerWindowID", NONE, "0"},
-                                           {"column", NONE, "null"},
-                                           {0}};
-    static const struct column stacks[] = {{"frame", 0, ""}, {"prefix", 1, "null"}, {0}};
-    append_table(out, "resourceTable", tables->resources, resources);
-    append_table(out, "funcTable", tables->functions, functions);
-    append_table(out, "frameTable", tables->frames, frames);
-    append_table(out, "stackTable", tables->stacks, stacks);
-    g_string_append(out,
-                    ",\"nativeSymbols\":{\"length\":0,\"libIndex\":[],\"address\":[],\"name\":[],"
-                    "\"functionSize\":[]},\"markers\":{\"length\":0,\"data\":[],\"name\":[],"
-                    "\"startTime\":[],\"endTime\":[],\"phase\":[],\"category\":[]}");
-}
-
-static void append_stacks(GString *out, struct thread_tables *tables, const GPtrArray *samples)
-{
-    g_autoptr(GHashTable) known_frames = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) known_stacks = g_hash_table_new(NULL, NULL);
-    g_string_append(out, "\"stack\":[");
-    for (guint i = 0; i < samples->len; i++) {
-        const struct profile_sample *sample = samples->pdata[i];
-        void *key = GSIZE_TO_POINTER(2 * (gsize)sample->stack + !sample->cut_reason), *stack;
-        if (!g_hash_table_lookup_extended(known_stacks, key, NULL, &stack)) {
-            stack = GSIZE_TO_POINTER(add_stack(tables, sample, known_frames));
-            g_hash_table_insert(known_stacks, key, stack);
-        }
-        append_cell(out, i, GPOINTER_TO_SIZE(stack), "null");
+    g_string_append(out, "\"stringArray\":[");
+    for (uint32_t id = 0; id < interner_count(profile->strings); id++) {
+        text_append_json(out, profile_string(profile, id));
+        g_string_append_c(out, ',');
     }
-    g_string_append_c(out, ']');
+    text_append_json(out, TRUNCATED_NAME);
+    struct table resources = table_new(2);
+    for (uint32_t id = 1; id < interner_count(profile->modules); id++) {
+        const char *path = profile_string(profile, profile_module(profile, id)->path);
+        text_append_json(g_string_append_c(out, ','), text_basename(path));
+        ADD_ROW(resources, interner_count(profile->strings) + id, id - 1);
+    }
+    static const struct column columns[] = {
+        {"name", 0, ""}, {"lib", 1, ""}, {"host", NONE, "null"}, {"type", NONE, "1"}, {0}};
+    append_table(g_string_append_c(out, ']'), "resourceTable", resources, columns);
+}
+
+/* Frames keep our ids. The one after them is "[truncated]". */
+static void append_frames(GString *out, const struct profile *profile)
+{
+    struct table sources = table_new(1), functions = table_new(3), frames = table_new(3);
+    g_autoptr(Interner) source_ids = interner_new();
+    g_autoptr(Interner) function_ids = interner_new();
+    struct profile_frame mark = {.function = interner_count(profile->strings),
+                                 .kind = OTHER_CATEGORY};
+    for (uint32_t id = 0; id <= interner_count(profile->frames); id++) {
+        struct profile_frame frame =
+            id < interner_count(profile->frames) ? *profile_frame(profile, id) : mark;
+        int32_t source =
+            frame.file ? (int32_t)interner_add(source_ids, &frame.file, sizeof frame.file) : NONE;
+        if (source == (int32_t)table_length(sources))
+            ADD_ROW(sources, frame.file);
+        int32_t row[] = {frame.function, source, frame.module - 1};
+        uint32_t function = interner_add(function_ids, row, sizeof row);
+        if (function == table_length(functions))
+            g_array_append_vals(functions.cells, row, functions.width);
+        ADD_ROW(frames, function, frame.line ? (int32_t)frame.line : NONE, frame.kind);
+    }
+    static const struct column source_columns[] = {
+        {"filename", 0, ""}, {"uuid", NONE, "null"}, {0}};
+    static const struct column function_columns[] = {{"name", 0, ""},
+                                                     {"source", 1, "null"},
+                                                     {"resource", 2, "-1"},
+                                                     {"isJS", NONE, "false"},
+                                                     {"relevantForJS", NONE, "false"},
+                                                     {"lineNumber", NONE, "null"},
+                                                     {"columnNumber", NONE, "null"},
+                                                     {0}};
+    static const struct column frame_columns[] = {{"func", 0, ""},
+                                                  {"line", 1, "null"},
+                                                  {"category", 2, ""},
+                                                  {"subcategory", NONE, "0"},
+                                                  {"address", NONE, "-1"},
+                                                  {"inlineDepth", NONE, "0"},
+                                                  {"nativeSymbol", NONE, "null"},
+                                                  {"innerWindowID", NONE, "0"},
+                                                  {"column", NONE, "null"},
+                                                  {0}};
+    append_table(out, "sources", sources, source_columns);
+    append_table(out, "funcTable", functions, function_columns);
+    append_table(out, "frameTable", frames, frame_columns);
+    g_string_append(out, ",\"nativeSymbols\":{\"length\":0,\"libIndex\":[],\"address\":[],"
+                         "\"name\":[],\"functionSize\":[]}");
+}
+
+/* Tells a stack from the same one cut short. */
+static uint32_t stack_key(const struct profile_sample *sample)
+{
+    return 2 * sample->stack + (sample->cut_reason != 0);
+}
+
+static int compare_stack_keys(const void *left, const void *right, void *profile)
+{
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    if (a % 2 != b % 2)
+        return a % 2 ? 1 : -1;
+    return profile_order_stacks(profile_stack(profile, a / 2), profile_stack(profile, b / 2));
+}
+
+/* The tree of stacks. In sorted order, each shares with the one before all that it can share.
+ * Returns the row of each stack's leaf, by key, for the caller to free. */
+static int32_t *append_stacks(GString *out, const struct profile *profile)
+{
+    int32_t *leaf_rows = g_new0(int32_t, 2 * (size_t)interner_count(profile->stacks));
+    g_autoptr(GArray) keys = g_array_new(false, false, sizeof(uint32_t));
+    for (guint i = 0; i < profile->samples->len; i++) {
+        uint32_t key = stack_key(profile_sample(profile, i));
+        if (leaf_rows[key]++ == 0)
+            g_array_append_val(keys, key);
+    }
+    g_array_sort_with_data(keys, compare_stack_keys, (void *)profile);
+
+    struct table stacks = table_new(2);
+    g_autoptr(GArray) branch = g_array_new(false, false, sizeof(int32_t)); /* rows, by level */
+    for (guint i = 0; i < keys->len; i++) {
+        uint32_t key = g_array_index(keys, uint32_t, i);
+        struct profile_stack stack = profile_stack(profile, key / 2);
+        int32_t row = NONE;
+        for (size_t level = 0, place = stack.depth + key % 2; place-- > 0; level++) {
+            int32_t frame =
+                place < stack.depth ? stack.frames[place] : interner_count(profile->frames);
+            int32_t shared = level < branch->len ? g_array_index(branch, int32_t, level) : NONE;
+            if (shared != NONE && g_array_index(stacks.cells, int32_t, 2 * shared) == frame) {
+                row = shared;
+            } else {
+                ADD_ROW(stacks, frame, row);
+                row = table_length(stacks) - 1;
+                g_array_append_val(g_array_set_size(branch, level), row);
+            }
+        }
+        leaf_rows[key] = row;
+    }
+    static const struct column columns[] = {{"frame", 0, ""}, {"prefix", 1, "null"}, {0}};
+    append_table(out, "stackTable", stacks, columns);
+    return leaf_rows;
 }
 
 /* Times are in milliseconds, which an exponent gives us without any floating point. */
-static void append_samples(GString *out, struct thread_tables *tables, const GPtrArray *samples,
-                           bool by_count)
+static void append_samples(GString *out, const struct profile *profile, const GPtrArray *samples,
+                           const int32_t *leaf_rows, bool by_count)
 {
-    const struct profile *profile = tables->profile;
     bool by_time = !by_count && profile_weighs_time(profile);
     bool by_bytes = !by_count && g_str_equal(profile_string(profile, profile->unit), "bytes");
     g_string_append_printf(out, ",\"samples\":{\"length\":%u,\"weightType\":\"%s\",", samples->len,
                            by_time    ? "tracing-ms"
                            : by_bytes ? "bytes"
                                       : "samples");
-    append_stacks(out, tables, samples);
-    g_string_append(out, ",\"time\":[");
+    g_string_append(out, "\"stack\":[");
+    for (guint i = 0; i < samples->len; i++)
+        append_cell(out, i, leaf_rows[stack_key(samples->pdata[i])], "null");
+    g_string_append(out, "],\"time\":[");
     for (guint i = 0; i < samples->len; i++) {
         const struct profile_sample *sample = samples->pdata[i];
         append_cell(out, i, profile->timed ? sample->time_ns / 1000 : i, "");
@@ -180,7 +224,7 @@ static void append_samples(GString *out, struct thread_tables *tables, const GPt
 }
 
 static void append_thread(GString *out, const struct profile *profile, GPtrArray *samples,
-                          bool by_count)
+                          const int32_t *leaf_rows, bool by_count)
 {
     g_ptr_array_sort(samples, profile_order_by_time);
     const struct profile_sample *last = samples->pdata[samples->len - 1];
@@ -200,18 +244,12 @@ static void append_thread(GString *out, const struct profile *profile, GPtrArray
                            "\"processStartupTime\":0,\"processShutdownTime\":null,"
                            "\"registerTime\":0,\"unregisterTime\":null,\"pausedRanges\":[]",
                            origin->tid, origin->pid == origin->tid ? "true" : "false");
-
-    g_autoptr(Interner) resources = interner_new();
-    g_autoptr(Interner) functions = interner_new();
-    g_autoptr(Interner) frames = interner_new();
-    g_autoptr(Interner) stacks = interner_new();
-    struct thread_tables tables = {profile, resources, functions, frames, stacks};
-    append_samples(out, &tables, samples, by_count);
-    append_tables(out, &tables);
-    g_string_append_c(out, '}');
+    append_samples(out, profile, samples, leaf_rows, by_count);
+    g_string_append(out, ",\"markers\":{\"length\":0,\"data\":[],\"name\":[],\"startTime\":[],"
+                         "\"endTime\":[],\"phase\":[],\"category\":[]}}");
 }
 
-static void append_threads(GString *out, const struct profile *profile)
+static void append_threads(GString *out, const struct profile *profile, const int32_t *leaf_rows)
 {
     g_autoptr(Interner) keys = interner_new();
     g_autoptr(GPtrArray) threads =
@@ -219,7 +257,8 @@ static void append_threads(GString *out, const struct profile *profile)
     for (guint i = 0; i < profile->samples->len; i++) {
         const struct profile_sample *sample = profile_sample(profile, i);
         const struct profile_origin *origin = profile_origin(profile, sample->origin);
-        uint32_t thread = ADD_ROW(keys, origin->pid, origin->tid, origin->process);
+        uint32_t key[] = {origin->pid, origin->tid, origin->process};
+        uint32_t thread = interner_add(keys, key, sizeof key);
         if (thread == threads->len)
             g_ptr_array_add(threads, g_ptr_array_new());
         g_ptr_array_add(threads->pdata[thread], (void *)sample);
@@ -227,7 +266,8 @@ static void append_threads(GString *out, const struct profile *profile)
     bool by_count = profile_weighs_evenly(profile);
     g_string_append(out, ",\"threads\":[");
     for (guint i = 0; i < threads->len; i++)
-        append_thread(g_string_append(out, i ? "," : ""), profile, threads->pdata[i], by_count);
+        append_thread(g_string_append(out, i ? "," : ""), profile, threads->pdata[i], leaf_rows,
+                      by_count);
     g_string_append_c(out, ']');
 }
 
@@ -235,7 +275,7 @@ static void append_meta(GString *out, const struct profile *profile)
 {
     bool has_interval = profile->timed && profile->period && profile_weighs_time(profile);
     g_string_append_printf(out,
-                           "\"meta\":{\"version\":31,\"preprocessedProfileVersion\":56,"
+                           "\"meta\":{\"version\":31,\"preprocessedProfileVersion\":60,"
                            "\"interval\":%.6f,\"startTime\":%.3f,\"processType\":0,\"stackwalk\":1,"
                            "\"symbolicated\":true,\"usesOnlyOneStackType\":true,"
                            "\"sourceCodeIsNotOnSearchfox\":true,\"markerSchema\":[],\"product\":",
@@ -272,15 +312,9 @@ void firefox_write(const struct profile *profile, GString *out)
 {
     append_meta(g_string_append_c(out, '{'), profile);
     append_libraries(out, profile);
-    append_threads(out, profile);
-    g_string_append(out, ",\"shared\":{\"stringArray\":[");
-    for (uint32_t id = 0; id < interner_count(profile->strings); id++) {
-        text_append_json(out, profile_string(profile, id));
-        g_string_append_c(out, ',');
-    }
-    text_append_json(out, TRUNCATED_NAME);
-    for (uint32_t id = 1; id < interner_count(profile->modules); id++)
-        text_append_json(g_string_append_c(out, ','),
-                         text_basename(profile_string(profile, profile_module(profile, id)->path)));
-    g_string_append(out, "]}}\n");
+    append_strings(g_string_append(out, ",\"shared\":{"), profile);
+    append_frames(out, profile);
+    g_autofree int32_t *leaf_rows = append_stacks(out, profile);
+    append_threads(g_string_append_c(out, '}'), profile, leaf_rows);
+    g_string_append(out, "}\n");
 }

@@ -249,7 +249,7 @@ static bool add_sample(struct pprof_reader *reader, struct profile_sample sample
 static bool read_timeline(struct pprof_reader *reader, const Pprof__Sample *record,
                           struct profile_sample sample, GError **error)
 {
-    size_t size = record->n_gaps_us;
+    size_t size = record->n_gaps;
     if (!size || (record->n_counts && record->n_counts != size) ||
         (record->n_weights && record->n_weights != size)) {
         reader->fault = "a sample's times do not match its values";
@@ -259,7 +259,7 @@ static bool read_timeline(struct pprof_reader *reader, const Pprof__Sample *reco
     sample.count /= size;
     sample.weight /= size;
     for (size_t i = 0; i < size; i++) {
-        sample.time_ns += record->gaps_us[i] * 1000;
+        sample.time_ns += record->gaps[i] * MAX(reader->file->extras->tick_us, 1) * 1000;
         if (record->n_counts)
             sample.count = record->counts[i];
         if (weighs_counts)
@@ -293,7 +293,7 @@ static bool read_record(struct pprof_reader *reader, ProtobufCBinaryData packed,
     struct profile_sample sample = read_labels(reader, record);
     if (sample.baseline && !reader->profile->comparison)
         reader->profile->comparison = PROFILE_COMPARE_ABSOLUTE;
-    return intake_samples(&reader->intake, MAX(record->n_gaps_us, 1), error) &&
+    return intake_samples(&reader->intake, MAX(record->n_gaps, 1), error) &&
            read_stack(reader, record, &sample, error) &&
            read_values(reader, record, &sample, error) &&
            (reader->profile->timed ? read_timeline(reader, record, sample, error)

@@ -16,6 +16,7 @@ struct writer {
     struct interner *locations;  /* each a run of inlined frames and the one that holds them */
     uint32_t *location_of_frame; /* for runs of one frame; 0 until it is written */
     bool has_count_column;
+    uint64_t tick_us;
     GArray *location_ids, *labels, *label_pointers, *gaps, *counts, *weights; /* of one record */
 };
 
@@ -171,15 +172,15 @@ static void set_labels(struct writer *writer, Pprof__Sample *record,
 static void set_timeline(struct writer *writer, Pprof__Sample *record, const struct group *group)
 {
     qsort(group->samples, group->size, sizeof *group->samples, profile_order_by_time);
-    record->n_gaps_us = group->size;
-    record->gaps_us = (uint64_t *)g_array_set_size(writer->gaps, group->size)->data;
+    record->n_gaps = group->size;
+    record->gaps = (uint64_t *)g_array_set_size(writer->gaps, group->size)->data;
     record->counts = (uint64_t *)g_array_set_size(writer->counts, group->size)->data;
     record->weights = (uint64_t *)g_array_set_size(writer->weights, group->size)->data;
-    uint64_t last_us = 0;
+    uint64_t last_tick = 0;
     for (size_t i = 0; i < group->size; i++) {
         const struct profile_sample *sample = group->samples[i];
-        record->gaps_us[i] = sample->time_ns / 1000 - last_us;
-        last_us = sample->time_ns / 1000;
+        record->gaps[i] = sample->time_ns / (1000 * writer->tick_us) - last_tick;
+        last_tick += record->gaps[i];
         record->counts[i] = sample->count;
         record->weights[i] = sample->weight;
         if (sample->count != record->counts[0])
@@ -213,12 +214,8 @@ static void write_record(struct writer *writer, const struct group *group, GStri
 /* From the root down, which puts records that share most of their bytes side by side for gzip. */
 static int compare_stacks(const void *left, const void *right)
 {
-    struct profile_stack a = ((const struct group *)left)->stack;
-    struct profile_stack b = ((const struct group *)right)->stack;
-    while (a.depth && b.depth)
-        if (a.frames[--a.depth] != b.frames[--b.depth])
-            return a.frames[a.depth] < b.frames[b.depth] ? -1 : 1;
-    return (a.depth > 0) - (b.depth > 0);
+    return profile_order_stacks(((const struct group *)left)->stack,
+                                ((const struct group *)right)->stack);
 }
 
 /* A counting sort, into `order`, which has room for every sample. */
@@ -284,6 +281,7 @@ static void write_extras(struct writer *writer)
     Pprof__Extras extras = PPROF__EXTRAS__INIT;
     extras.version = PPROF_VERSION;
     extras.title = string_id(writer, profile->title);
+    extras.tick_us = writer->tick_us;
     extras.lost = profile->lost;
     extras.timed = profile->timed;
     extras.ends_unknown = profile->ends_unknown;
@@ -325,6 +323,16 @@ static void write_header(struct writer *writer)
         APPEND_ONE(writer, comments, string_id(writer, g_array_index(profile->notes, uint32_t, i)));
 }
 
+/* Times are a third of a large file. Those of periodic samples need only a tenth of the period. */
+static uint64_t tick_us_for(const struct profile *profile)
+{
+    uint64_t tick_us = 1;
+    if (profile_weighs_time(profile) && profile_weighs_evenly(profile))
+        while (tick_us < 1000 && 100 * tick_us <= profile->period / 1000)
+            tick_us *= 10;
+    return tick_us;
+}
+
 void pprof_write(const struct profile *profile, GString *out)
 {
     g_autoptr(Interner) strings = interner_new();
@@ -333,6 +341,7 @@ void pprof_write(const struct profile *profile, GString *out)
     g_autofree uint32_t *location_of_frame = g_new0(uint32_t, interner_count(profile->frames));
     struct writer writer = {.profile = profile,
                             .out = out,
+                            .tick_us = tick_us_for(profile),
                             .strings = strings,
                             .functions = functions,
                             .locations = locations,

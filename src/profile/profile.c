@@ -196,6 +196,14 @@ const char *profile_label(const struct profile *profile, uint32_t labels, const 
     return NULL;
 }
 
+int profile_order_stacks(struct profile_stack a, struct profile_stack b)
+{
+    while (a.depth && b.depth)
+        if (a.frames[--a.depth] != b.frames[--b.depth])
+            return a.frames[a.depth] < b.frames[b.depth] ? -1 : 1;
+    return (a.depth > 0) - (b.depth > 0);
+}
+
 int profile_order_by_time(const void *left, const void *right)
 {
     const struct profile_sample *const *a = left, *const *b = right;

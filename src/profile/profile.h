@@ -156,6 +156,9 @@ static inline const struct profile_sample *profile_sample(const struct profile *
     return &g_array_index(profile->samples, struct profile_sample, i);
 }
 
+/* Compares from the root, by id, so that sorting puts stacks that start alike side by side. */
+int profile_order_stacks(struct profile_stack a, struct profile_stack b);
+
 /* For sorting an array of pointers to samples. */
 int profile_order_by_time(const void *left, const void *right);
 

@@ -90,9 +90,9 @@ server;main;wait 400000"
 @test "Firefox Profiler JSON has each thread's stacks, times and weights" {
     "$UNSPOOL" report example.pb.gz -o a.json.gz
     # shellcheck disable=SC2016 # jq's variables
-    run -0 jq -r '.shared.stringArray as $strings | .threads[] | . as $t
+    run -0 jq -r '.shared as $t | .threads[]
         | def names: if . == null then [] else ($t.stackTable.prefix[.] | names)
-            + [$strings[$t.funcTable.name[$t.frameTable.func[$t.stackTable.frame[.]]]][:9]] end;
+            + [$t.stringArray[$t.funcTable.name[$t.frameTable.func[$t.stackTable.frame[.]]]][:9]] end;
         "\(.name) \(.samples.weight | add) \(.samples.time[-1]) \(.samples.stack[-1] | names | join(" "))"' \
         <(gzip -dc a.json.gz)
     assert_equal "$(sort <<<"$output")" 'idler 400 100 main wait

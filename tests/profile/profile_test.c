@@ -132,6 +132,21 @@ static void pprof_pages_and_merging_lose_nothing(G_GNUC_UNUSED void **state)
     }
 }
 
+static void periodic_samples_keep_their_times_to_a_tenth_of_the_period(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(Profile) profile = profile_new();
+    profile->timed = true;
+    profile->period = 1001001;
+    for (uint64_t i = 1; i <= 1000; i++)
+        profile_add(profile,
+                    (struct profile_sample){.time_ns = i * 1001001, .count = 1, .weight = 1001001});
+    g_autoptr(GBytes) file = profile_encode(profile, profile_format_named("pprof"), 0);
+    g_autoptr(Profile) read = profile_decode(file, NULL, NULL);
+    for (size_t i = 0; i < 1000; i++)
+        assert_in_range(profile_sample(profile, i)->time_ns - profile_sample(read, i)->time_ns, 0,
+                        100000);
+}
+
 static void pprof_that_is_cut_anywhere_is_refused(G_GNUC_UNUSED void **state)
 {
     g_autoptr(Profile) profile = random_profile(1);
@@ -192,6 +207,7 @@ int main(void)
         cmocka_unit_test(bytes_that_are_not_text_are_spelled_out),
         cmocka_unit_test(a_label_set_does_not_depend_on_order),
         cmocka_unit_test(pprof_pages_and_merging_lose_nothing),
+        cmocka_unit_test(periodic_samples_keep_their_times_to_a_tenth_of_the_period),
         cmocka_unit_test(pprof_that_is_cut_anywhere_is_refused),
         cmocka_unit_test(noise_is_not_flagged_and_a_slower_function_is),
     };
