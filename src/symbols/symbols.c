@@ -265,7 +265,9 @@ bool usp_symbols_find_function(struct unspool_symbols *symbols, const char *name
                                uint64_t *size)
 {
     reach(symbols, STAGE_DEBUG_FILE);
+    pthread_mutex_lock(&symbols->lock);
     const struct named_range *symbol = usp_tables_find_by_name(&symbols->tables, name);
+    pthread_mutex_unlock(&symbols->lock);
     if (symbol) {
         *start = symbol->start;
         *size = symbol->end - symbol->start;

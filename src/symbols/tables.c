@@ -1,8 +1,11 @@
 /* Which symbol tables a binary has, and the order in which they are asked. */
 #include "symbols/tables.h"
 
+#include <libdeflate.h>
+
 #include "image/names.h"
 #include "symbols/demangle.h"
+#include "symbols/spans.h"
 
 static const struct elf *elf_of(const struct tables *tables, enum table_kind kind)
 {
@@ -59,37 +62,85 @@ static bool is_called(const char *text, const char *name)
     return text && strncmp(text, name, length) == 0 && strchr("@(", text[length]);
 }
 
-static const struct named_range *find_in_table(struct tables *tables, enum table_kind kind,
-                                               const char *name, bool demangle)
+static uint64_t hash_of(const char *name)
 {
-    const struct name_table *table = usp_tables_get(tables, kind);
-    struct elf_symbols symbols = usp_elf_symbols(elf_of(tables, kind), type_of(kind));
-    Elf64_Sym symbol;
-    const char *text;
-    for (size_t i = 0; (text = usp_elf_symbol(&symbols, i, &symbol)); i++) {
-        if (!usp_elf_symbol_is_code(elf_of(tables, kind), &symbol, text))
-            continue;
-        char *plain = demangle && !strstr(text, ".cold") ? usp_demangle(text) : NULL;
+    return libdeflate_crc32(0, name, strcspn(name, "@("));
+}
+
+struct hashed_name {
+    uint64_t hash; /* first, for last_record_at */
+    uint32_t kind, symbol;
+};
+
+/* Of several by one name, the first in the first table sorts last. */
+static int by_hash(const void *left, const void *right)
+{
+    const struct hashed_name *a = left, *b = right;
+    if (a->hash != b->hash)
+        return a->hash < b->hash ? -1 : 1;
+    if (a->kind != b->kind)
+        return a->kind > b->kind ? -1 : 1;
+    return (a->symbol < b->symbol) - (a->symbol > b->symbol);
+}
+
+static void hash_names(struct tables *tables, bool demangle, struct buffer *hashes)
+{
+    for (enum table_kind kind = 0; kind < TABLE_STUBS; kind++) {
+        usp_tables_get(tables, kind);
+        struct elf_symbols symbols = usp_elf_symbols(elf_of(tables, kind), type_of(kind));
+        Elf64_Sym symbol;
+        const char *text;
+        for (uint32_t i = 0; (text = usp_elf_symbol(&symbols, i, &symbol)); i++) {
+            if (!usp_elf_symbol_is_code(elf_of(tables, kind), &symbol, text))
+                continue;
+            char *plain = demangle && !strstr(text, ".cold") ? usp_demangle(text) : NULL;
+            if (plain || !demangle)
+                buffer_append(hashes, &(struct hashed_name){hash_of(plain ? plain : text), kind, i},
+                              sizeof(struct hashed_name));
+            free(plain);
+        }
+    }
+    if (hashes->size)
+        qsort(hashes->data, BUFFER_COUNT(*hashes, struct hashed_name), sizeof(struct hashed_name),
+              by_hash);
+}
+
+static const struct named_range *find_by_name(struct tables *tables, const char *name,
+                                              bool demangle)
+{
+    struct buffer *hashes = &tables->by_name[demangle];
+    if (!tables->has_by_name[demangle])
+        hash_names(tables, demangle, hashes);
+    tables->has_by_name[demangle] = true;
+
+    uint64_t hash = hash_of(name);
+    const struct hashed_name *all = hashes->data;
+    const struct hashed_name *last = last_record_at(buffer_bytes(hashes), sizeof *all, hash);
+    for (size_t i = last ? last - all + 1 : 0; i-- && all[i].hash == hash;) {
+        enum table_kind kind = all[i].kind;
+        struct elf_symbols symbols = usp_elf_symbols(elf_of(tables, kind), type_of(kind));
+        Elf64_Sym symbol;
+        const char *text = usp_elf_symbol(&symbols, all[i].symbol, &symbol);
+        char *plain = demangle && text ? usp_demangle(text) : NULL;
         bool matches = is_called(demangle ? plain : text, name);
         free(plain);
         if (matches)
-            return usp_name_table_find(table, symbol.st_value);
+            return usp_name_table_find(&tables->of[kind], symbol.st_value);
     }
     return NULL;
 }
 
 const struct named_range *usp_tables_find_by_name(struct tables *tables, const char *name)
 {
-    const struct named_range *range = NULL;
-    for (int demangle = 0; demangle < 2; demangle++)
-        for (enum table_kind kind = 0; !range && kind < TABLE_STUBS; kind++)
-            range = find_in_table(tables, kind, name, demangle);
-    return range;
+    const struct named_range *range = find_by_name(tables, name, false);
+    return range ? range : find_by_name(tables, name, true);
 }
 
 void usp_tables_free(struct tables *tables)
 {
     for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
         usp_name_table_free(&tables->of[kind]);
+    buffer_free(&tables->by_name[0]);
+    buffer_free(&tables->by_name[1]);
     free(tables->mini_bytes.owned);
 }

@@ -29,6 +29,8 @@ struct tables {
     struct name_table of[TABLE_KINDS];
     struct section mini_bytes;
     struct elf mini;
+    struct buffer by_name[2]; /* as they stand, and demangled */
+    bool has_by_name[2];
 };
 
 const struct name_table *usp_tables_get(struct tables *tables, enum table_kind kind);
@@ -37,7 +39,7 @@ const struct name_table *usp_tables_get(struct tables *tables, enum table_kind k
 const struct named_range *usp_tables_find(struct tables *tables, uint64_t address,
                                           enum table_kind end);
 
-/* The function that has `name` as any of its aliases, mangled or not. */
+/* The function that has `name` as any of its aliases, mangled or not. One thread at a time. */
 const struct named_range *usp_tables_find_by_name(struct tables *tables, const char *name);
 
 void usp_tables_free(struct tables *tables);

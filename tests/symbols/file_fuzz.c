@@ -44,6 +44,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < 64 && usp_elf_section(usp_symbols_elf(symbols), i, &section); i++)
         if (section.sh_flags & SHF_EXECINSTR)
             name_section(symbols, &section);
+    uint64_t start, length;
+    usp_symbols_find_function(symbols, "second", &start, &length);
     usp_symbols_debug_frame(symbols);
     unspool_symbols_close(symbols);
     return 0;

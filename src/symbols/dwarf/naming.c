@@ -70,10 +70,12 @@ struct bytes usp_choose_name(const char *declared, const char *symbol, bool is_a
         return up_to(declared, "");
     if (!declared || is_assembly)
         return up_to(symbol, "");
+    if (usp_name_is_mangled(symbol)) {
+        /* Leave out a compiler's ".isra.0". Rust's older scheme has dots of its own. */
+        return up_to(symbol, strchr(symbol, '$') || strstr(symbol, "..") ? "" : ".");
+    }
     size_t underscores = usp_name_underscores(declared);
-    if (!usp_name_is_mangled(symbol) &&
-        (!underscores || usp_name_underscores(symbol) > underscores))
-        return up_to(declared, "");
-    /* Leave out a compiler's ".isra.0". Rust's older scheme has dots of its own. */
-    return up_to(symbol, strchr(symbol, '$') || strstr(symbol, "..") ? "" : ".");
+    bool is_public =
+        underscores && usp_name_underscores(symbol) <= underscores && !strchr(symbol, '.');
+    return up_to(is_public ? symbol : declared, "");
 }
