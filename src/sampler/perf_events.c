@@ -77,6 +77,7 @@ static struct perf_event_attr sampling_event(const struct request *request, uint
         PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr.read_format = request->counts_losses ? PERF_FORMAT_LOST : 0;
     attr.exclude_callchain_user = true;
+    attr.exclude_callchain_kernel = !request->with_kernel;
     attr.sample_regs_user = PERF_REGISTER_MASK;
     /* A sample takes its full size in the ring, however little stack there is. */
     attr.sample_stack_user =

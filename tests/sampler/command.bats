@@ -21,7 +21,7 @@ setup() {
 }
 
 @test "the command gets our descriptors, limits and signal state, and no more" {
-    local script='ls /proc/$$/fd; ulimit -n; grep -E "^Sig(Blk|Ign)" /proc/$$/status'
+    local script='ls /proc/$$/fd; ulimit -n; exec grep -E "^Sig(Blk|Ign)" /proc/self/status'
     ulimit -S -n 200
     assert_equal "$("$UNSPOOL" record -o p.folded -- sh -c "$script" 2>/dev/null)" "$(sh -c "$script" 2>/dev/null)"
 }
