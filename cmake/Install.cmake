@@ -1,1 +1,74 @@
-# What `cmake --install` lays down.
+# What other projects see: the exported targets, what `cmake --install` lays down, and the .deb.
+
+set(packaging ${PROJECT_SOURCE_DIR}/packaging)
+
+# export_library(TARGET NAME): known as unspool::NAME, to FetchContent and find_package alike.
+function(export_library target name)
+  add_library(unspool::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL SHARED_LIBRARY)
+    target_link_options(${target} PRIVATE -Wl,--version-script=${packaging}/unspool.map)
+  endif()
+  install(TARGETS ${target} EXPORT unspool)
+endfunction()
+
+# The paths in a .pc file count from the file, so an installed tree may move.
+function(install_pkg_config name)
+  file(RELATIVE_PATH pkg_config_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  file(RELATIVE_PATH relative_libdir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
+  file(RELATIVE_PATH relative_includedir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(${packaging}/${name}.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+export_library(unspool_shared unspool)
+export_library(unspool_static static)
+install_pkg_config(unspool)
+install(DIRECTORY include/ TYPE INCLUDE PATTERN symbols.h EXCLUDE)
+install(FILES ${packaging}/man/unspool.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
+install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+if(UNSPOOL_TOOLS)
+  export_library(unspool_symbols_shared symbols)
+  install_pkg_config(unspool-symbols)
+  install(TARGETS unspool unspool_symbols_static)
+  install(FILES include/unspool/symbols.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/unspool)
+  install(FILES ${packaging}/unspool.bash RENAME unspool
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+
+  find_program(HELP2MAN help2man)
+  if(HELP2MAN AND NOT CMAKE_CROSSCOMPILING)
+    add_custom_command(OUTPUT man1/unspool.1 DEPENDS unspool cmake/ManPages.cmake VERBATIM
+                       COMMAND ${CMAKE_COMMAND} -DHELP2MAN=${HELP2MAN} -DCOMMAND=$<TARGET_FILE:unspool>
+                               -DOUTPUT=man1 -P ${PROJECT_SOURCE_DIR}/cmake/ManPages.cmake)
+    add_custom_target(unspool_man_pages ALL DEPENDS man1/unspool.1)
+    install(DIRECTORY ${PROJECT_BINARY_DIR}/man1 TYPE MAN)
+  endif()
+endif()
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(unspool-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT unspool NAMESPACE unspool:: FILE unspool-config.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/unspool)
+install(FILES ${PROJECT_BINARY_DIR}/unspool-config-version.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/unspool)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  # The crash handler and the systemd unit know the command by its absolute path.
+  set(CPACK_PACKAGING_INSTALL_PREFIX ${CMAKE_INSTALL_PREFIX})
+  set(CPACK_PACKAGE_CONTACT "The unspool authors")
+  set(CPACK_PACKAGE_DESCRIPTION "A C library for logs, traces and crash reports, and a command that \
+profiles,\nsymbolizes and dumps stacks.")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, libdebuginfod1") # loaded only when used
+  include(CPack)
+endif()

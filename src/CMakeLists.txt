@@ -11,6 +11,9 @@ set_target_properties(unspool_shared PROPERTIES
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 # Signal handlers and thread-local pointers outlive a dlclose, so the library stays loaded.
 target_link_options(unspool_shared PRIVATE -Wl,-z,now,-z,nodelete)
+# glibc before 2.34 keeps threads in a library of their own.
+target_link_libraries(unspool_shared PRIVATE -pthread)
+target_link_libraries(unspool_static INTERFACE -pthread)
 
 if(UNSPOOL_TOOLS)
   find_package(PkgConfig REQUIRED)

@@ -56,6 +56,11 @@ capture_fn *method_named(const char *name)
     /* libunwind has a backtrace of its own, which would be found first. */
     if (strcmp(name, "glibc") == 0)
         return (capture_fn *)dlsym(dlopen("libc.so.6", RTLD_NOW), "backtrace");
+    char symbol[64];
+    snprintf(symbol, sizeof symbol, "method_%s", name);
+    capture_fn *linked_in = (capture_fn *)dlsym(RTLD_DEFAULT, symbol);
+    if (linked_in)
+        return linked_in;
     fprintf(stderr, "no method is called %s\n", name);
     exit(2);
 }

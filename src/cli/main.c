@@ -9,8 +9,8 @@
 const char *argp_program_version = "unspool " UNSPOOL_VERSION;
 
 /* The linker gathers each file's COMMAND() between these. */
-extern const struct command *const __start_unspool_commands[] __attribute__((weak));
-extern const struct command *const __stop_unspool_commands[] __attribute__((weak));
+extern const struct command *const __start_unspool_commands[];
+extern const struct command *const __stop_unspool_commands[];
 
 #define FOR_EACH_COMMAND(entry)                                           \
     for (const struct command *const *(entry) = __start_unspool_commands; \
