@@ -56,6 +56,28 @@ static bool add_row(void *context, uint64_t start, uint64_t end, const struct ro
     return true;
 }
 
+/* The walker knows a signal trampoline with no CFI by its code, but eBPF has only the table. That
+ * matters on AArch64, where every handler returns to one: in the vDSO, or in musl. */
+static void add_bare_trampolines(const struct unwind_info *info, struct table_builder *builder)
+{
+    enum { LARGEST_SEGMENT = 1 << 20 };
+    struct bytes wanted = info->arch->sigreturn_code;
+    Elf64_Phdr segment;
+    for (size_t i = 0; usp_elf_segment(&info->elf, i, &segment); i++) {
+        struct bytes code = usp_elf_segment_bytes(&info->elf, &segment);
+        if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_X) || !code.size ||
+            code.size > LARGEST_SEGMENT)
+            continue;
+        const uint8_t *found = memmem(code.data, code.size, wanted.data, wanted.size);
+        uint64_t start = found ? segment.p_vaddr + (found - code.data) : 0;
+        if (start && usp_unwind_info_rule(info, start - 1).kind == RULE_NONE)
+            usp_table_builder_add(builder, start - 1, start + wanted.size,
+                                  usp_signal_rule(info->arch));
+        if (found)
+            return;
+    }
+}
+
 uint32_t *usp_unwind_info_compile(const struct unwind_info *info)
 {
     struct compilation compilation = {info->arch, usp_table_builder_new()};
@@ -64,5 +86,7 @@ uint32_t *usp_unwind_info_compile(const struct unwind_info *info)
     if (info->runtime)
         info->runtime->add_rules(info->runtime, compilation.builder);
     usp_unwind_info_visit_rows(info, add_row, &compilation);
+    if (info->arch->has_link_register)
+        add_bare_trampolines(info, compilation.builder);
     return usp_table_builder_finish(compilation.builder);
 }

@@ -75,6 +75,18 @@ static enum evaluation recover(const struct row *row, const struct expression_in
     return result;
 }
 
+/* glibc's lazy-binding resolver for AArch64 leaves out of its CFA the pair that the PLT pushed. No
+ * sound row has the link register saved just above the CFA, in the caller's frame. */
+static uint64_t unstated_push(const struct arch *arch, const struct row *row)
+{
+    struct location saved = row->columns[arch->ra];
+    return arch->has_link_register && saved.kind == LOCATION_OFFSET && saved.operand == 8 &&
+                   row->cfa_kind == CFA_REGISTER && row->cfa_register == arch->sp &&
+                   !row->is_signal_frame
+               ? 16
+               : 0;
+}
+
 enum step_result usp_step_row(struct space *space, const struct row *row, uint64_t bias,
                               struct registers *registers)
 {
@@ -90,7 +102,7 @@ enum step_result usp_step_row(struct space *space, const struct row *row, uint64
     enum evaluation result = find_cfa(row, &inputs, &cfa);
     if (result == EVALUATED)
         result = recover(row, &inputs, cfa, row->ra_column, &pc);
-    uint64_t sp = cfa;
+    uint64_t sp = cfa + unstated_push(arch, row);
     if (result == EVALUATED && row->columns[arch->sp].kind != LOCATION_SAME)
         result = recover(row, &inputs, cfa, arch->sp, &sp);
     if (result != EVALUATED)
