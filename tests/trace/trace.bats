@@ -1,0 +1,121 @@
+#!/usr/bin/env bats
+# The tracer, from the program's calls to the files that `unspool report` makes of them.
+# shellcheck disable=SC2154 # bats sets stderr
+
+# shellcheck source=tests/support/common.bash
+source "$BATS_TEST_DIRNAME/../support/common.bash"
+
+TRACED=$BATS_FILE_TMPDIR/traced
+
+setup_file() {
+    gcc -O2 -g -D_GNU_SOURCE -I"$UNSPOOL_SOURCE/include" "$FIXTURES/trace/traced.c" \
+        "$UNSPOOL_BUILD/libunspool.a" -pthread -o "$TRACED"
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    ulimit -S -c 0
+}
+
+# query TRACE JQ_FILTER: over the array of its events.
+query() {
+    "$UNSPOOL" report "$1" -o "$1.json" 2>/dev/null
+    jq -r ".traceEvents | map(select(.ph != \"M\")) | $2" "$1.json"
+}
+
+# names TRACE: the name of each span and moment, from the folded form.
+names() {
+    "$UNSPOOL" report "$1" -o "$1.folded" 2>/dev/null
+    sed 's/.*;\[\(.*\)\] [0-9]*$/\1/' "$1.folded" | sort -n
+}
+
+@test "spans nest, take the time that they took, and have whole stacks at both ends" {
+    local most
+    most=$("$TRACED" spans trace)
+    assert_equal "$(stat -c %a trace)" 600
+    assert_equal "$(query trace 'map(.ph + " " + .name) | join(",")')" \
+        $'B outer,B inner,E inner,i a "quoted"\n\\xff name,E outer'
+    assert_true "$(query trace '.[2].ts - .[1].ts') >= 19990 && $(query trace '.[4].ts - .[0].ts') <= $most * 1.001"
+    local line
+    line=$(grep -n 'begin("inner")' "$FIXTURES/trace/traced.c" | cut -d: -f1)
+    assert_matches "$(query trace '.[1].args.stack | join(";")')" "^inner \(traced.c:$line\);case_spans .*;main .*;_start$"
+    assert_matches "$(query trace '.[2].args.end_stack[0]')" "^inner \(traced.c:$((line + 2))\)"
+}
+
+@test "a trace becomes any profile format, by count or by time" {
+    "$TRACED" spans trace
+    "$UNSPOOL" report trace -o counts.pb.gz -o counts.svg -o counts.html -o counts.json.gz
+    assert_equal "$(names counts.pb.gz | grep -cE '^(inner|outer)$')" 2
+    "$UNSPOOL" report trace --measure wall -o time.folded
+    assert_true "$(sed -n 's/.*;main;case_spans;inner;\[inner\] //p' time.folded) >= 19990"
+}
+
+@test "every event of every thread arrives, in order, under the name that it had at the time" {
+    "$TRACED" threads trace
+    assert_equal "$(query trace 'group_by(.tid) | map(
+        select(map(.name | tonumber) == [range(length)] and map(.ts) == (map(.ts) | sort)) | length) |
+        "\(length) \(add)"')" '304 20900'
+}
+
+@test "an event from a signal handler is kept or counted, and takes at most 16 bytes" {
+    local count
+    count=$("$TRACED" signals trace)
+    run "$UNSPOOL" report trace
+    assert_matches "$output" '([0-9]+) samples.* ([0-9]+) lost'
+    assert_equal $((BASH_REMATCH[1] + BASH_REMATCH[2])) "$count"
+    assert_true "$(stat -c %s trace) <= 16 * $count + 8192"
+}
+
+@test "traces start and stop while other threads make events, and none leaks into the next" {
+    "$TRACED" restarts trace
+    assert_equal "$(names trace | grep -v same)" "$(seq 0 49)"
+    assert_equal "$(grep -c ';\[0\] 1$' trace.folded)" 1
+}
+
+@test "a trace that is cut anywhere opens up to its last whole block, and says so" {
+    run -137 "$TRACED" killed trace
+    local size count previous=5000
+    size=$(stat -c %s trace)
+    for cut in "$size" $((size - 1)) $((size / 2)) 100; do
+        head -c "$cut" trace >part
+        count=$(names part | wc -l)
+        assert_equal "$(names part)" "$(seq 0 $((count - 1)))"
+        ((count < previous))
+        previous=$count
+    done
+    assert_matches "$("$UNSPOOL" report trace 2>&1)" 'cut short'
+}
+
+@test "a forked child leaves its parent's trace alone" {
+    "$TRACED" forks trace
+    assert_equal "$(names trace)" "$(seq 0 9)"
+}
+
+@test "a descriptor that the program has reused is never written to" {
+    "$TRACED" descriptor_reused trace >data
+    [[ ! -s data ]]
+}
+
+@test "a full disk is an error at the end, and what was written opens" {
+    "$TRACED" disk_full trace
+    assert_equal "$(names trace)" same
+    "$TRACED" unwritable missing/trace
+}
+
+@test "a flight recorder keeps the newest events, and writes on request and on a crash" {
+    run -139 "$TRACED" flight trace
+    assert_true "$(stat -c %s on-request) > 0.9 * 2^20 && $(stat -c %s on-request) < 1.1 * 2^20"
+    assert_matches "$("$UNSPOOL" report on-request 2>&1)" 'let go of ([0-9]+) older'
+    names on-request | cmp - <(seq $((BASH_REMATCH[1] - 1)) 149999)
+    assert_equal "$(names trace | sed -n '1p;$p' | xargs)" 'last words 149999'
+    assert_equal "$(ls trace* on-request*)" "$(printf '%s\n' on-request{,.folded} trace{,.folded})"
+}
+
+@test "a saved trace of version 1 opens, and a later version is refused by name" {
+    cp "$BATS_TEST_DIRNAME/saved/spans-v1.trace" trace
+    assert_equal "$(query trace 'map(.ph) | add')" BBEiE
+    assert_matches "$(query trace '.[1].args.stack[0]')" '^spans\+0x'
+    printf '\x02' | dd of=trace bs=1 seek=16 conv=notrunc status=none
+    run -1 "$UNSPOOL" report trace
+    assert_matches "$output" 'trace of version 2'
+}
