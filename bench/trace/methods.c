@@ -13,8 +13,9 @@
 #define METHOD(name) \
     static int name(__attribute__((unused)) void **frames, __attribute__((unused)) int size)
 
-#define TEN_TIMES(statement) \
-    statement statement statement statement statement statement statement statement statement statement
+#define TEN_TIMES(statement)                                                                  \
+    statement statement statement statement statement statement statement statement statement \
+        statement
 
 __thread void *last_frame_pointer;
 
@@ -33,7 +34,8 @@ METHOD(hashed_frame_pointers)
     void **last = last_frame_pointer;
     uint64_t hash = 0;
     int count = 0;
-    for (void **frame = __builtin_frame_address(0); frame != last && count < size; frame = frame[0]) {
+    for (void **frame = __builtin_frame_address(0); frame != last && count < size;
+         frame = frame[0]) {
         frames[count++] = frame[1];
         hash = (hash ^ (uintptr_t)frame[1]) * 0x9e3779b97f4a7c15;
     }

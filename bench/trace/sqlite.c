@@ -1,5 +1,6 @@
 /* Usage: sqlite TRACE_FILE. Traces the system's SQLite from inside its allocator, where the stacks
- * are deep and keep changing. Prints the slowdown in percent, the events a second, and their number.
+ * are deep and keep changing. Prints the slowdown in percent, the events a second, and their
+ * number.
  */
 #include <sqlite3.h>
 #include <stdio.h>
@@ -16,7 +17,8 @@ static const char work[] =
     "  INSERT INTO orders SELECT i, 'customer ' || (i * 7 % 41), i * 1.5 FROM n;"
     "SELECT customer, sum(price), group_concat(id) FROM orders GROUP BY customer ORDER BY 2;"
     "SELECT id, rank() OVER (PARTITION BY customer ORDER BY price) FROM orders WHERE id % 3 = 0;"
-    "UPDATE orders SET price = price * 2 WHERE id IN (SELECT max(id) FROM orders GROUP BY customer);"
+    "UPDATE orders SET price = price * 2 WHERE id IN (SELECT max(id) FROM orders GROUP BY "
+    "customer);"
     "SELECT json_group_array(upper(customer)) FROM orders WHERE customer LIKE '%1';"
     "DROP TABLE orders;";
 
