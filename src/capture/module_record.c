@@ -50,6 +50,15 @@ static bool describes(const struct module_record *record, const struct module *m
            (build_id.size || strcmp(record->path, module->path) == 0);
 }
 
+static Elf64_Phdr first_code_segment(const struct elf *elf)
+{
+    Elf64_Phdr segment;
+    for (size_t i = 0; usp_elf_segment(elf, i, &segment); i++)
+        if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X))
+            return segment;
+    return (Elf64_Phdr){0};
+}
+
 static uint32_t add_record(const struct module *module, struct bytes build_id)
 {
     size_t path_size = strlen(module->path) + 1;
@@ -65,10 +74,13 @@ static uint32_t add_record(const struct module *module, struct bytes build_id)
     uint8_t *text = &records.text[at];
     if (build_id.size)
         memcpy(text, build_id.data, build_id.size);
+    Elf64_Phdr code = first_code_segment(&module->elf);
     bool has_keys = !module->permanent && build_id.size;
     records.slots[number].record = (struct module_record){
         .start = module->start,
         .end = module->end,
+        .code_start = module->elf.bias + code.p_vaddr,
+        .code_end = module->elf.bias + code.p_vaddr + code.p_memsz,
         .bias = module->elf.bias,
         .build_id = {text, build_id.size},
         .path = memcpy(text + build_id.size, module->path, path_size),

@@ -9,6 +9,8 @@
 
 struct module_record {
     uint64_t start, end; /* run-time addresses */
+    uint64_t code_start,
+        code_end; /* one executable segment. Other code may lie in a module's holes. */
     uint64_t bias;
     struct bytes build_id;     /* may be empty */
     const char *path;          /* as the loader has it; "" for the main program */
@@ -29,7 +31,7 @@ const struct module_record *usp_module_record(uint32_t number);
 
 static inline bool module_record_holds(const struct module_record *record, uint64_t address)
 {
-    return record->start <= address && address < record->end;
+    return record->code_start <= address && address < record->code_end;
 }
 
 /* False too if there is no build id to tell by. */

@@ -2,7 +2,7 @@
  *
  * A thread's own stack lives as long as the thread, so one proof lasts. Any other stack (a fiber's,
  * a signal handler's) may be freed at any time. Memory counts as the thread's own if it is readable
- * without a break up to the top of the stack: below a stack lies a guard page or a gap.
+ * without a break up to the top of the stack, and not below where libc says that the stack starts.
  */
 #pragma once
 

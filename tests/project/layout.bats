@@ -1,0 +1,45 @@
+#!/usr/bin/env bats
+# The sources and the manual, against each other.
+
+load ../support/common
+
+setup() {
+    cd "$UNSPOOL_SOURCE" || return
+}
+
+@test "a folder includes only those above it in docs/architecture.md" {
+    local folder allowed=''
+    # shellcheck disable=SC2016 # Markdown's quotes
+    for folder in $(sed -n 's/^| `src\/\([a-z]*\)` .*/\1/p' docs/architecture.md); do
+        allowed+="|$folder"
+        assert_equal "$(grep -rE '^#include "[a-z]+/' "src/$folder" | grep -vE "\"(${allowed#|})/")" ''
+    done
+    assert_equal "$(tr '|' '\n' <<<"${allowed#|}" | sort | xargs)" "$(basename -a src/*/ | sort | xargs)"
+}
+
+@test "the reference lists every public function" {
+    local name
+    for name in $(nm -D --defined-only "$UNSPOOL_BUILD"/libunspool{,-symbols}.so | sed -n 's/.* T \(.*\)@@.*/\1/p'); do
+        grep -q "\`$name\`" docs/library.md || fail "docs/library.md lacks $name"
+    done
+}
+
+@test "every link in the manual leads to a file" {
+    local page target
+    for page in README.md docs/*.md; do
+        while read -r target; do
+            [[ -e $(dirname "$page")/$target ]] || fail "$page links to $target"
+        done < <(grep -oP '\]\(\K(?!https?:)[^)#]+' "$page")
+    done
+}
+
+@test "the programs that the README and the library's page show print a whole stack" {
+    local page
+    for page in README.md docs/library.md; do
+        # shellcheck disable=SC2016 # Markdown's quotes
+        sed -n '/^```c$/,/^```$/{/```/d;p}' $page >"$BATS_TEST_TMPDIR/stack.c"
+        cc -Wall -Werror -Iinclude "$BATS_TEST_TMPDIR/stack.c" "$UNSPOOL_BUILD/libunspool.a" -o "$BATS_TEST_TMPDIR/stack"
+        run -0 "$BATS_TEST_TMPDIR/stack"
+        assert_matches "$output" 'frames: whole$|main.*_start'
+    done
+}
