@@ -2,6 +2,7 @@
 #include "sampler/perf_feed.h"
 
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/sysmacros.h>
 
 #include "sampler/cpu.h"
@@ -69,7 +70,8 @@ static void report_mapping(struct recorder *recorder, struct reader *record, uin
     unsigned major = read_unsigned(record, 4), minor = read_unsigned(record, 4);
     file.device = makedev(major, minor);
     file.inode = read_u64(record);
-    read_bytes(record, 16); /* the inode's generation, the protection and the flags */
+    read_bytes(record, 12); /* the inode's generation, and the protection */
+    file.shared = read_unsigned(record, 4) & MAP_SHARED;
     file.path = (const char *)record->next;
     if (pid > 0)
         recorder_map(recorder, pid, tid, &file);

@@ -1,9 +1,8 @@
 /* Walks a raw sample, or checks a walked one against the mappings of its moment. */
 #include "sampler/user_stack.h"
 
-#include <sys/uio.h>
-
 #include "arch/native.h"
+#include "target/procfs.h"
 
 static const char *end_reason(enum unspool_end end)
 {
@@ -54,9 +53,7 @@ struct jit_code {
 static bool read_jit_code(void *context, uint64_t address, void *out, size_t size)
 {
     const struct jit_code *code = context;
-    struct iovec ours = {out, size}, theirs = {(void *)address, size};
-    return address == code->pc &&
-           process_vm_readv(code->tid, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
+    return address == code->pc && process_read(code->tid, address, out, size);
 }
 
 const char *user_stack_find(const struct sample *sample, const struct layout *layout,
@@ -75,5 +72,9 @@ const char *user_stack_find(const struct sample *sample, const struct layout *la
     }
     layout_walk(layout, sample->registers, &memory,
                 frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST, stack, USER_STACK_MAX_DEPTH);
+    const struct mapping *last =
+        layout_find(layout, frame_word_lookup_pc(stack->frames[stack->depth - 1]));
+    if (stack->end != UNSPOOL_END_WHOLE && last && last->path && !last->binary)
+        return "a binary that was gone, or that we may not read";
     return end_reason(stack->end);
 }

@@ -12,6 +12,9 @@
 #include "target/binary.h"
 #include "target/clock.h"
 #include "target/procfs.h"
+#include "target/salvage.h"
+
+enum { MOST_SALVAGED_BYTES = 256 << 20 };
 
 struct file_id {
     uint64_t device, inode;
@@ -26,6 +29,7 @@ struct entry {
 
 struct binaries {
     GHashTable *entries; /* a set */
+    GPtrArray *salvaged; /* nothing holds their inode numbers, so they are never looked up */
     struct binary *vdso;
 };
 
@@ -60,6 +64,7 @@ struct binaries *binaries_new(void)
 {
     struct binaries *binaries = g_new(struct binaries, 1);
     binaries->entries = g_hash_table_new_full(hash_id, equal_ids, free_entry, NULL);
+    binaries->salvaged = g_ptr_array_new_with_free_func((GDestroyNotify)binary_unref);
     binaries->vdso = own_vdso();
     return binaries;
 }
@@ -67,8 +72,15 @@ struct binaries *binaries_new(void)
 void binaries_free(struct binaries *binaries)
 {
     g_hash_table_unref(binaries->entries);
+    g_ptr_array_unref(binaries->salvaged);
     binary_unref(binaries->vdso);
     g_free(binaries);
+}
+
+char *mapped_file_name(const struct mapped_file *file)
+{
+    size_t mark = g_str_has_suffix(file->path, " (deleted)") ? strlen(" (deleted)") : 0;
+    return g_strndup(file->path, strlen(file->path) - mark);
 }
 
 static bool written_since(const struct stat *status, uint64_t moment_ns)
@@ -131,9 +143,7 @@ static struct entry *entry_for(struct binaries *binaries, int fd, const struct s
         close(fd);
         return entry;
     }
-    g_autofree char *path = g_strdup(file->path);
-    if (g_str_has_suffix(path, " (deleted)"))
-        path[strlen(path) - strlen(" (deleted)")] = '\0';
+    g_autofree char *path = mapped_file_name(file);
     struct binary *binary = binary_from_fd(path, fd, NULL);
     if (!binary)
         return NULL;
@@ -168,6 +178,17 @@ static struct entry *find_without_process(struct binaries *binaries, const struc
     return entry && equal_ids(&entry->reported, &id) ? entry : NULL;
 }
 
+static struct binary *salvage(struct binaries *binaries, pid_t tid, const struct mapped_file *file)
+{
+    size_t room = MOST_SALVAGED_BYTES;
+    for (size_t i = 0; i < binaries->salvaged->len; i++)
+        room -= ((struct binary *)binaries->salvaged->pdata[i])->elf.file.size;
+    struct binary *binary = binary_salvage(tid, file, room);
+    if (binary)
+        g_ptr_array_add(binaries->salvaged, binary);
+    return binary;
+}
+
 struct binary *binaries_find(struct binaries *binaries, pid_t tid, const struct mapped_file *file)
 {
     if (!file->inode)
@@ -182,7 +203,7 @@ struct binary *binaries_find(struct binaries *binaries, pid_t tid, const struct 
     if (root >= 0)
         close(root);
     if (!entry)
-        return NULL;
+        return fd < 0 && !file->shared ? salvage(binaries, tid, file) : NULL;
     entry->wanted = true;
     return entry->binary;
 }
@@ -199,4 +220,7 @@ static int is_idle(void *data, void *unused, void *also_unused)
 void binaries_trim(struct binaries *binaries)
 {
     g_hash_table_foreach_remove(binaries->entries, is_idle, NULL);
+    for (size_t i = binaries->salvaged->len; i-- > 0;)
+        if (((struct binary *)binaries->salvaged->pdata[i])->references == 1)
+            g_ptr_array_remove_index_fast(binaries->salvaged, i);
 }

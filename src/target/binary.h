@@ -52,7 +52,11 @@ struct mapped_file {
     uint64_t device, inode; /* 0 for anonymous memory */
     const char *path;       /* in the process's own root; may end in " (deleted)" */
     uint64_t time_ns;       /* when it was mapped, by CLOCK_MONOTONIC; 0 if it is mapped now */
+    bool shared;
 };
+
+/* Its path without " (deleted)". The caller frees it. */
+char *mapped_file_name(const struct mapped_file *file);
 
 /* The set of open binaries. */
 struct binaries *binaries_new(void);

@@ -152,8 +152,9 @@ void layout_map(struct layout *layout, const struct mapped_file *file, struct bi
         return;
 
     binary_ref(mapping.binary);
-    /* A JIT that never lets a page be both written and run maps its code from a memfd. */
-    if (binary || !(is_anonymous(file->path) || g_str_has_prefix(file->path, "/memfd:")))
+    /* A JIT that never lets a page be both written and run shares a memfd between two mappings. */
+    if (binary ||
+        !(is_anonymous(file->path) || (file->shared && g_str_has_prefix(file->path, "/memfd:"))))
         mapping.path = g_ref_string_new_intern(file->path ? file->path : binary->path);
     mapping.generation = layout->generation = ++last_generation;
     size_t first = split(layout, file->start), end = split(layout, file->end);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 char *procfs_read(pid_t tid, const char *name)
@@ -61,8 +62,15 @@ bool procfs_next_mapping(char **text, struct mapped_file *file, bool *executable
         return false;
     file->device = makedev(major, minor);
     file->path = line + path_offset;
+    file->shared = permissions[3] == 's';
     *executable = permissions[2] == 'x';
     return true;
+}
+
+bool process_read(pid_t tid, uint64_t address, void *out, size_t size)
+{
+    struct iovec ours = {out, size}, theirs = {(void *)address, size};
+    return process_vm_readv(tid, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
 }
 
 char *procfs_cgroup(pid_t tid)

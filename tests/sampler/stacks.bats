@@ -44,13 +44,15 @@ check_known_stack() {
 
 # judge_hard_cases SAMPLER PROGRAM CASES_THAT_MAY_BE_CUT [CASE...]
 judge_hard_cases() {
-    local name exact cut wrong names=("${@:4}")
+    local name seconds exact cut wrong names=("${@:4}")
     (($# > 3)) || mapfile -t names < <("$2" list)
     # Each case runs under its own name, which is how its samples are told apart.
     mkdir cases
     for name in "${!names[@]}"; do
         ln -s "$2" "cases/$name"
-        echo "cases/$name ${names[name]} spin 0.05 >cases/$name.out || [ \$? = 77 ] || exit"
+        # A memfd can only be read while its process lives, and the machine may be busy.
+        [[ ${names[name]} == *memfd ]] && seconds=0.4 || seconds=0.04
+        echo "cases/$name ${names[name]} spin $seconds >cases/$name.out || [ \$? = 77 ] || exit"
     done >script
     record "$1" -- sh script
     for name in "${!names[@]}"; do
@@ -203,6 +205,16 @@ check_frame_pointers() {
         # It outlives its samples, since the instructions are read afterwards.
         record "$sampler" -- "$WORKLOAD" jit 0.15
         assert_share p.folded "^workload;$START;call_jit_code;.jit." ';.jit.' 100
+    done
+}
+
+@test "a library that is gone before we can open it ends the stack, and is not taken for JIT code" {
+    local sampler
+    for sampler in stream bpf; do
+        record "$sampler" -F 299 -- sh -c \
+            "kill -STOP \$PPID; '$BATS_FILE_TMPDIR/hard' dlopened_from_memfd spin 0.05; kill -CONT \$PPID"
+        assert_share p.folded '^hard;.truncated.;memfd:[^;]*;relayed;arrive' ';arrive' 100
+        assert_matches "$(<said)" 'a binary that was gone'
     done
 }
 

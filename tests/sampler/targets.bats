@@ -15,6 +15,7 @@ setup() {
 
 teardown() {
     end_server
+    [[ -z ${SHARED:-} ]] || rm -r "$SHARED"
     [[ -z ${CGROUP:-} ]] || wait_until rmdir "$CGROUP"
 }
 
@@ -92,6 +93,22 @@ check_process() {
 
 @test "the stream samples a process's present and future threads, though its file is gone" {
     check_process stream
+}
+
+@test "an ordinary user gets whole stacks through a library that has been replaced" {
+    local as=()
+    ((EUID > 0)) || as=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+    SHARED=$(mktemp -d /tmp/unspool-test.XXXXXX)
+    chmod 777 "$SHARED"
+    install -m 755 "$UNSPOOL" "$WORKLOAD" "$BATS_FILE_TMPDIR"/{first,second}.so "$SHARED"
+    cd "$SHARED"
+    "${as[@]}" ./unspool record --sampler stream -o p.folded -- true || skip "needs perf events for an ordinary user"
+    "${as[@]}" ./workload swap 100 1 ./first.so ./first.so 3>&- &
+    SERVER=$!
+    wait_until grep -q 'r-xp.*first.so' "/proc/$SERVER/maps"
+    mv second.so first.so
+    "${as[@]}" ./unspool record -d 0.3 -p "$SERVER" -o p.folded
+    assert_share p.folded '^workload;_start;.*;run_plugin;enter;first.so\+0x[0-9a-f]+;spin' ';spin' 100
 }
 
 @test "the recording of a process ends when it does" {

@@ -19,10 +19,10 @@ static void a_new_mapping_replaces_exactly_what_it_covers(void **state)
     for (uint64_t inode = 1; inode < 2000; inode++) {
         uint64_t first = g_rand_int_range(random, 0, PAGES - 8),
                  count = g_rand_int_range(random, 1, 9);
-        layout_map(
-            layout,
-            &(struct mapped_file){first * PAGE, (first + count) * PAGE, 0, 1, inode, "/file", 0},
-            NULL);
+        layout_map(layout,
+                   &(struct mapped_file){first * PAGE, (first + count) * PAGE, 0, 1, inode, "/file",
+                                         0, false},
+                   NULL);
         for (uint64_t i = 0; i < count; i++) {
             model[first + i].inode = inode;
             model[first + i].offset = i * PAGE;

@@ -4,7 +4,6 @@
 #include <bpf/bpf.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "sampler/bpf/abi.h"
@@ -44,8 +43,7 @@ static bool has_not_run(const struct bpf_sleeper *sleeper)
 static bool read_memory(void *context, uint64_t address, void *out, size_t size)
 {
     const struct bpf_sleeper *sleeper = context;
-    struct iovec ours = {out, size}, theirs = {(void *)address, size};
-    return process_vm_readv((pid_t)sleeper->tid, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
+    return process_read((pid_t)sleeper->tid, address, out, size);
 }
 
 void sleepers_report(struct bpf_object *object, struct sampler *sampler,
