@@ -9,7 +9,7 @@ export const COLOURS = /** @type {const} */ ({
   program: ['program', 28, 92, 72],
   library: ['library', 48, 80, 70],
   kernel: ['kernel', 208, 70, 76],
-  interpreted: ['interpreted', 135, 45, 70],
+  interpreted: ['interpreted', 112, 45, 72],
   jit: ['JIT', 275, 60, 80],
   inlined: ['inlined', 178, 45, 74],
   truncated: ['cut short', 355, 85, 76],

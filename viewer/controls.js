@@ -3,7 +3,7 @@
 import { amountOf, swatch } from './cells.js';
 import { COLOURS } from './colours.js';
 import { byId, element } from './dom.js';
-import { formatCount, formatMs, formatShare, formatWeight } from './figures.js';
+import { formatCount, formatMs, formatShare, formatWeight, samplesWord } from './figures.js';
 import { Memo } from './scene.js';
 import { passes } from './selection.js';
 
@@ -114,7 +114,8 @@ export class Controls {
     const weights = profile.comparison ? [total.before, total.after] : [total.after];
     const weight = weights.map((side) => formatWeight(side, profile.unit)).join(' → ');
     const facts = [fact(weight, profile.measure)];
-    if (profile.measure !== 'samples') facts.push(fact(formatCount(total.count), 'samples'));
+    if (profile.measure !== 'samples')
+      facts.push(fact(formatCount(total.count), samplesWord(total.count)));
     if (profile.durationMs) facts.push(fact(formatMs(profile.durationMs), 'recorded'));
     if (profile.endsKnown && total.count) {
       // Rounded down, so that 100% means all.
@@ -149,18 +150,21 @@ export class Controls {
       weights.set(origin, (weights.get(origin) ?? 0) + weight);
     const focused = document.activeElement?.id;
     const facets = new Set(profile.origins.flatMap((origin) => [...origin.facets.keys()]));
-    const menus = [...facets].flatMap((facet) => {
+    /** @type {HTMLElement[]} */
+    const menus = [];
+    for (const facet of facets) {
       const chosen = state.filters.get(facet);
       const values = this.#choices(facet, weights).slice(0, MOST_CHOICES);
-      if (values.length < 2 && chosen === undefined) return [];
+      if (values.length < 2 && chosen === undefined) continue;
       if (chosen !== undefined && !values.includes(chosen)) values.push(chosen);
-      const options = values.map((value) => new Option(value, value, false, value === chosen));
-      const menu = element('select', {}, new Option(`Every ${facet}`, ''), ...options);
+      const menu = document.createElement('select');
+      menu.add(new Option(`Every ${facet}`, ''));
+      for (const value of values) menu.add(new Option(value, value, false, value === chosen));
       Object.assign(menu, { id: `only-${facet}`, ariaLabel: facet });
       menu.classList.toggle('set', chosen !== undefined);
       menu.onchange = () => scene.filter(facet, menu.value || undefined);
-      return [menu];
-    });
+      menus.push(menu);
+    }
     byId('filters').replaceChildren(...menus);
     menus.find((menu) => menu.id === focused)?.focus();
   }

@@ -6,10 +6,26 @@ import { baseName } from './names.js';
 import { Memo } from './scene.js';
 import { tallyOf } from './selection.js';
 
+/** @import { Profile, SampleRecord } from './profile.js' */
 /** @import { Scene } from './scene.js' */
 /** @import { Tally } from './selection.js' */
 
 const LISTED_AT_FIRST = 10;
+const NO_BINARY = ['kernel', 'interpreted', 'jit'];
+
+/**
+ * Every wait ends in the scheduler, so what matters is the program's own last function.
+ * @param {Profile} profile
+ * @param {SampleRecord} record
+ */
+function waiterOf(profile, record) {
+  let place = record.leaf;
+  for (; place < record.root; place++) {
+    const { kind, inlined } = profile.frames[profile.stacks[place]];
+    if (kind !== 'kernel' && kind !== 'library' && !inlined) break;
+  }
+  return profile.functionAt(place);
+}
 
 export class Details {
   #panel = byId('details');
@@ -73,11 +89,13 @@ export class Details {
     const { selection, profile } = this.scene;
     const reasons = /** @type {Map<string, Tally>} */ (new Map());
     const modules = /** @type {Map<string, Tally>} */ (new Map());
+    const waiters = /** @type {Map<number, Tally>} */ (new Map());
     for (const record of selection.records) {
-      const { cutReason } = record.origin;
+      const { cutReason, offCpu } = record.origin;
       const leaf = profile.frames[profile.stacks[record.leaf]];
-      const module = leaf.module || (leaf.kind === 'kernel' ? '[kernel]' : '');
+      const module = leaf.module || (NO_BINARY.includes(leaf.kind) ? `[${leaf.kind}]` : '');
       if (cutReason) tallyOf(reasons, cutReason).add(selection, record);
+      if (offCpu) tallyOf(waiters, waiterOf(profile, record)).add(selection, record);
       if (module) tallyOf(modules, module).add(selection, record);
     }
     const busy = selection.costs().filter(({ self }) => self.count || self.after || self.before);
@@ -86,6 +104,7 @@ export class Details {
       element('div', { className: 'row', title }, share, element('span', {}, text));
     const notes = profile.notes.map((note) => element('p', {}, note));
     return [
+      this.#functionList('Where the program blocks', waiters),
       this.#functionList(
         profile.comparison ? 'Largest changes, by self' : 'Top functions, by self',
         busy.map(({ id, self }) => [id, self]),

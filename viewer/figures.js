@@ -19,6 +19,11 @@ export function formatWeight(weight, unit) {
   return `${digits} ${units[scale]}`;
 }
 
+/** @param {number} count */
+export function samplesWord(count) {
+  return count === 1 ? 'sample' : 'samples';
+}
+
 /** @param {number} ms */
 export function formatMs(ms) {
   return formatWeight(ms * 1e6, 'nanoseconds');

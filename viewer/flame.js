@@ -4,7 +4,7 @@
 import { costText, homeOf } from './cells.js';
 import { changeColour, colour, frameColour } from './colours.js';
 import { byId, element, freshContext, themed } from './dom.js';
-import { formatCount } from './figures.js';
+import { formatCount, samplesWord } from './figures.js';
 import { baseName, fitName } from './names.js';
 
 /** @import { Scene } from './scene.js' */
@@ -154,7 +154,7 @@ export class FlameGraph {
     const { scene } = this;
     const frame = scene.profile.frames[node.frame];
     const about = frame && [frame.inlined && 'inlined', homeOf(frame), baseName(frame.file)];
-    const samples = `${formatCount(node.tally.count)} samples`;
+    const samples = `${formatCount(node.tally.count)} ${samplesWord(node.tally.count)}`;
     return [
       element('code', {}, frame?.name ?? 'all'),
       element('b', {}, `${costText(scene, node.tally)} · ${samples}`),

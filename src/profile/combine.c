@@ -183,12 +183,12 @@ static uint32_t *unseen_ids(const struct interner *table)
 static void copy_profile(struct copier copier)
 {
     const struct profile *from = copier.from;
-    g_autofree uint32_t *frames = copier.frames = unseen_ids(from->frames);
-    g_autofree uint32_t *stacks = copier.stacks = unseen_ids(from->stacks);
-    g_autofree uint32_t *origins = copier.origins = unseen_ids(from->origins);
-    g_autofree uint8_t *names = copier.name_matches = g_malloc0(interner_count(from->strings));
-    g_autofree uint8_t *matches = copier.stack_matches = g_malloc0(interner_count(from->stacks));
-    g_autoptr(GArray) scratch = copier.scratch = g_array_new(false, false, sizeof(uint32_t));
+    copier.frames = unseen_ids(from->frames);
+    copier.stacks = unseen_ids(from->stacks);
+    copier.origins = unseen_ids(from->origins);
+    copier.name_matches = g_malloc0(interner_count(from->strings));
+    copier.stack_matches = g_malloc0(interner_count(from->stacks));
+    copier.scratch = g_array_new(false, false, sizeof(uint32_t));
 
     uint64_t delay_ns = from->start_ns ? from->start_ns - copier.to->start_ns : 0;
     copy_samples(&copier, delay_ns);
@@ -201,6 +201,13 @@ static void copy_profile(struct copier copier)
                      profile_string(from, g_array_index(from->notes, uint32_t, i)));
     copier.to->lost += from->lost;
     copier.to->ends_unknown |= from->ends_unknown;
+
+    g_free(copier.frames);
+    g_free(copier.stacks);
+    g_free(copier.origins);
+    g_free(copier.name_matches);
+    g_free(copier.stack_matches);
+    g_array_unref(copier.scratch);
 }
 
 static bool is_thread_time(const char *measure)

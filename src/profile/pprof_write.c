@@ -248,8 +248,8 @@ static void write_records(struct writer *writer)
     GArray **numbers[] = {&writer->location_ids, &writer->gaps, &writer->counts, &writer->weights};
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         *numbers[i] = g_array_new(false, false, sizeof(uint64_t));
-    g_autoptr(GArray) labels = writer->labels = g_array_new(false, false, sizeof(Pprof__Label));
-    g_autoptr(GArray) pointers = writer->label_pointers = g_array_new(false, false, sizeof(void *));
+    writer->labels = g_array_new(false, false, sizeof(Pprof__Label));
+    writer->label_pointers = g_array_new(false, false, sizeof(void *));
     g_autoptr(GString) scratch = g_string_new(NULL);
 
     g_autofree const struct profile_sample **order =
@@ -259,6 +259,8 @@ static void write_records(struct writer *writer)
         write_record(writer, &g_array_index(groups, struct group, i), scratch);
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         g_array_unref(*numbers[i]);
+    g_array_unref(writer->labels);
+    g_array_unref(writer->label_pointers);
 }
 
 static void write_mappings(struct writer *writer)

@@ -26,7 +26,7 @@ static const struct colour colours[] = {
     [FRAME_PROGRAM] = {"program", 28, 92, 72},
     [FRAME_LIBRARY] = {"library", 48, 80, 70},
     [FRAME_KERNEL] = {"kernel", 208, 70, 76},
-    [FRAME_INTERPRETED] = {"interpreted", 135, 45, 70},
+    [FRAME_INTERPRETED] = {"interpreted", 112, 45, 72},
     [FRAME_JIT] = {"JIT", 275, 60, 80},
     [INLINED] = {"inlined", 178, 45, 74},
     [TRUNCATED] = {"cut short", 355, 85, 76},
@@ -153,6 +153,7 @@ static void append_header(const struct picture *picture)
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
         "viewBox=\"0 0 %d %d\" font-size=\"11\" "
         "font-family=\"DejaVu Sans Mono, Menlo, Consolas, monospace\" fill=\"#1b1f24\">\n"
+        "<style>#boxes rect { stroke: #fff; stroke-width: 0.35 }</style>\n"
         "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
         "<text x=\"%d\" y=\"22\" font-size=\"15\" font-weight=\"bold\">",
         WIDTH, picture->height, WIDTH, picture->height, MARGIN);

@@ -79,7 +79,7 @@ struct short_text text_of_weight(const struct profile *profile, double weight)
 void text_append_summary(GString *out, const struct profile *profile, bool baseline)
 {
     struct profile_totals totals = profile_totals(profile, baseline);
-    g_string_append_printf(out, "%" PRIu64 " samples", totals.count);
+    g_string_append_printf(out, "%" PRIu64 " sample%s", totals.count, totals.count == 1 ? "" : "s");
     if (totals.weight != totals.count) {
         g_string_append_printf(out, ", %s of ", text_of_weight(profile, totals.weight).text);
         text_append_printable(out, profile_string(profile, profile->measure));

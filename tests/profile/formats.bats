@@ -29,6 +29,16 @@ our_functions() {
         awk 'listing { print $2, $4, $5 } /self.*total/ { listing = 1 }' | sort
 }
 
+# refused FILE REGEX: under a cap on memory, which a sanitizer's shadow would not fit in.
+refused() {
+    local cap=1500000
+    if ldd "$UNSPOOL" | grep -q libasan || grep -qa __asan_init "$UNSPOOL"; then cap=unlimited; fi
+    # shellcheck disable=SC2016 # for the inner shell
+    run -1 bash -c 'ulimit -v "$1" && exec "${@:2}"' - $cap "$UNSPOOL" report "$1" -o out.html
+    assert_matches "$output" "^unspool: cannot read $1: .*$2"
+    [[ ${#lines[@]} == 1 && ! -e out.html ]]
+}
+
 @test "files of the first version still open, and mean what they meant" {
     for file in example.pb.gz "$SAVED/v1.pb.gz" "$SAVED/v1.html"; do
         run -0 "$UNSPOOL" report "$file" -o -
@@ -130,16 +140,6 @@ worker 800 799 main void app: write vfs_write'
     { printf p; seq -f ';f%.0f' 100000 | tr -d '\n'; echo ' 1'; } >deep.folded
     "$UNSPOOL" report deep.folded --output=a.{html,svg,json.gz,tree,txt}
     "$UNSPOOL" report a.html -o - | cmp - deep.folded
-}
-
-# refused FILE REGEX: under a cap on memory, which a sanitizer's shadow would not fit in.
-refused() {
-    local cap=1500000
-    if ldd "$UNSPOOL" | grep -q libasan || grep -qa __asan_init "$UNSPOOL"; then cap=unlimited; fi
-    # shellcheck disable=SC2016 # for the inner shell
-    run -1 bash -c 'ulimit -v "$1" && exec "${@:2}"' - $cap "$UNSPOOL" report "$1" -o out.html
-    assert_matches "$output" "^unspool: cannot read $1: .*$2"
-    [[ ${#lines[@]} == 1 && ! -e out.html ]]
 }
 
 @test "input that is cut or corrupt gets one clear error" {

@@ -56,6 +56,7 @@ const cases = {
     await open('example.html');
     assert.equal(await text('#summary'), '1.40 s wall 1,002 samples 1.00 s recorded 99.0% whole stacks 3 lost');
     assert.equal(await section('Why stacks were cut short'), '0.71% no unwind information');
+    assert.equal(await section('Where the program blocks'), '28.6% main');
   },
 
   async 'names stay text, and long ones are whole on hover'() {
