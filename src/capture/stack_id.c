@@ -15,7 +15,7 @@ static uint32_t intern(struct remembered *remembered, const any_word *frames,
                        struct capture_result result)
 {
     /* The outermost frames are the remembered ones, and of those the outermost have ids. */
-    size_t shared = result.end == UNSPOOL_END_WHOLE ? result.remembered_count : 0;
+    size_t shared = remembered && result.end == UNSPOOL_END_WHOLE ? result.remembered_count : 0;
     size_t depth = shared ? REMEMBERED_FRAMES - remembered->first_id : 0;
     depth = depth < shared ? depth : shared;
     uint32_t id = depth ? remembered->ids[REMEMBERED_FRAMES - depth] & ~ID_IS_ISSUED

@@ -93,7 +93,7 @@ static inline uint64_t read_unsigned(struct reader *reader, size_t size)
 /* A signed integer of 1 to 8 bytes. */
 static inline int64_t read_signed(struct reader *reader, size_t size)
 {
-    unsigned unused_bits = 64 - 8 * size;
+    unsigned unused_bits = (64 - 8 * size) % 64;
     return (int64_t)(read_unsigned(reader, size) << unused_bits) >> unused_bits;
 }
 

@@ -9,7 +9,7 @@ setup() {
 
 @test "a folder includes only those above it in docs/architecture.md" {
     local folder allowed=''
-    # shellcheck disable=SC2016 # Markdown's quotes
+    # shellcheck disable=SC2016,SC2013 # Markdown's quotes, and one word a line
     for folder in $(sed -n 's/^| `src\/\([a-z]*\)` .*/\1/p' docs/architecture.md); do
         allowed+="|$folder"
         assert_equal "$(grep -rE '^#include "[a-z]+/' "src/$folder" | grep -vE "\"(${allowed#|})/")" ''
