@@ -13,7 +13,7 @@ setup() {
 check_and_step() {
     build_named "$hard" "$1"
     check_cases "$hard"
-    assert_exact "${2:-99.9}" "$(step_cases "$hard")"
+    assert_exact "${2:-100}" "$(step_cases "$hard")"
 }
 
 @test "gcc -O2, hardened, PIE, bfd; then with no section headers, deleted, under an odd name" {

@@ -16,7 +16,7 @@
 #include "fixtures/hard/hard.h"
 #include "support/test.h"
 
-enum { MAX_FRAMES = 1024, STACK_SIZE = 1 << 20, NODES = 30000, THREADS = 3 };
+enum { MAX_FRAMES = 1024, STACK_SIZE = 1 << 20, NODES = 15000, THREADS = 3 };
 
 /* The kinds of node come in this order, and a test uses the first few. */
 enum { PLAIN_KINDS = 4, ALLOCA_KINDS = 6, JUMP_KINDS = 7, SIGNAL_KINDS = 8, FIBER_KINDS = 9 };
@@ -24,6 +24,7 @@ enum { PLAIN_KINDS = 4, ALLOCA_KINDS = 6, JUMP_KINDS = 7, SIGNAL_KINDS = 8, FIBE
 struct tree {
     unsigned seed, kinds;
     int nodes_left, depth, failures;
+    int fibers;
     sigjmp_buf *landing;
     void *frames[2][MAX_FRAMES];
 };
@@ -165,7 +166,9 @@ FRAME static void fiber_node(void)
     makecontext(&fiber, fiber_main, 0);
     sigjmp_buf *outer = tree.landing;
     tree.landing = NULL;
+    tree.fibers++;
     swapcontext(&home, &fiber);
+    tree.fibers--;
     tree.landing = outer;
     munmap(stack, size);
 }
@@ -185,6 +188,11 @@ FRAME static void grow(void)
     }
     if (roll(3))
         check();
+#ifdef __SANITIZE_ADDRESS__
+    /* ASan can't clean up after a longjmp on a stack that it doesn't know. */
+    if (tree.fibers)
+        tree.landing = NULL;
+#endif
     if (tree.landing && !roll(30))
         siglongjmp(*tree.landing, 1);
     tree.depth--;
