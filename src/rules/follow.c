@@ -13,7 +13,7 @@
 
 enum {
     STACK_ALIGNMENT = 16,
-    BRANCH_BITS = 1024,
+    BRANCH_BITS = 512,
     STEPS_PER_SEARCH = 2048,
     STALE_TURNS = 32, /* jumps and branches in a row with no new edge: the path is in a loop */
     STALE_PATHS = 8,  /* paths in a row with no new edge */
@@ -22,7 +22,6 @@ enum {
     START_CANDIDATES = 4,
     MAX_CALLS_FROM_START = 4, /* each may be one that never returns */
     FAR_JUMP = 2048,
-    ENTRY_STUB_SIZE = 128,
 };
 
 struct search {
@@ -284,55 +283,4 @@ bool usp_follow_jit(const struct code_point *point, struct row *row)
     leave.clobbered = arch->callee_saved & ~REGISTER_BIT(arch->fp);
     return usp_follow_apply(&search.state, arch, &leave) &&
            read_return(&search, point->interrupted, row);
-}
-
-bool usp_follows_call(const struct code_point *point)
-{
-    const struct instruction_set *isa = point->isa;
-    for (size_t length = isa->min_length; length <= isa->max_length; length += isa->min_length) {
-        struct instruction before;
-        if (isa->decode(bytes_slice(point->code, point->offset - length, length), 0, &before) &&
-            before.length == length && before.flow == FLOW_CALL)
-            return true;
-    }
-    return false;
-}
-
-/* A stub runs straight into a call. The entry point that old linkers give to a library, the start
- * of its code, does not. */
-bool usp_in_entry_stub(const struct code_point *point, size_t entry)
-{
-    bool has_called = false;
-    struct instruction instruction;
-    size_t end = entry;
-    while (end - entry < ENTRY_STUB_SIZE && point->isa->decode(point->code, end, &instruction) &&
-           instruction.flow != FLOW_BRANCH && instruction.flow != FLOW_RETURN) {
-        end += instruction.length;
-        has_called |= instruction.flow == FLOW_CALL;
-        bool calls_what_follows = instruction.flow == FLOW_CALL && instruction.has_target &&
-                                  (uint64_t)instruction.target < 2 * STACK_ALIGNMENT;
-        if (calls_what_follows ||
-            (instruction.flow > FLOW_PADDING && instruction.flow != FLOW_CALL))
-            break;
-    }
-    return has_called && point->offset - !point->interrupted - entry < end - entry;
-}
-
-static bool is_landmark(const struct landmark *landmark, struct bytes code)
-{
-    for (size_t i = 0; i < code.size; i++)
-        if (code.data[i] != (uint8_t)landmark->code[i] && !(landmark->ignored >> i & 1))
-            return false;
-    return code.size;
-}
-
-enum landmark_kind usp_landmark_at(const struct code_point *point)
-{
-    const struct landmark *landmark = point->isa->landmarks;
-    for (; landmark->kind != LANDMARK_NONE; landmark++) {
-        for (size_t pc = landmark->first_pc; pc <= landmark->last_pc; pc++)
-            if (is_landmark(landmark, bytes_slice(point->code, point->offset - pc, landmark->size)))
-                return landmark->kind;
-    }
-    return LANDMARK_NONE;
 }

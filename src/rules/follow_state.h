@@ -3,7 +3,7 @@
 
 #include "rules/follow.h"
 
-#define FOLLOW_SLOTS 24
+#define FOLLOW_SLOTS 18
 
 enum origin_kind {
     ORIGIN_UNKNOWN,

@@ -22,24 +22,17 @@ static bool locate(const struct code *code, uint64_t pc, bool interrupted, struc
     return point->offset <= point->code.size;
 }
 
-static struct row outermost_row(const struct arch *arch)
-{
-    struct row row = row_with_cfa(arch, arch->sp, 0);
-    row.columns[arch->ra].kind = LOCATION_UNDEFINED;
-    return row;
-}
-
-/* Nothing can have run at a wild pc, so the stack is as the call left it. */
-static struct row row_after_call(const struct arch *arch)
+/* The row of a function that has done nothing yet. */
+static void set_row_after_call(const struct arch *arch, struct row *row)
 {
     int pushed = instruction_set_of(arch)->call_push;
-    struct row row = row_with_cfa(arch, arch->sp, pushed);
+    *row = row_with_cfa(arch, arch->sp, pushed);
     if (pushed)
-        row.columns[arch->ra] = (struct location){LOCATION_OFFSET, -pushed};
-    return row;
+        row->columns[arch->ra] = (struct location){LOCATION_OFFSET, -pushed};
 }
 
-static bool infer_jit(struct walk *walk, struct row *row)
+/* Not inlined, so that the window is not on the stack under a longer search. */
+static __attribute__((noinline)) bool infer_jit(struct walk *walk, struct row *row)
 {
     uint8_t window[JIT_WINDOW];
     uint64_t pc = walk->frame.pc;
@@ -73,7 +66,8 @@ static enum inference infer_in_binary(struct walk *walk, struct row *row)
     enum inference success = landmark == LANDMARK_CLONED ? INFERRED_FROM_STATE : INFERRED_FROM_CODE;
     if (landmark == LANDMARK_OUTERMOST || (landmark == LANDMARK_CLONED && is_cloned_child(walk)) ||
         usp_in_entry_stub(&point, walk->code.info->elf.entry - start)) {
-        *row = outermost_row(walk->space->arch);
+        set_row_after_call(walk->space->arch, row);
+        row->columns[row->ra_column].kind = LOCATION_UNDEFINED;
         return success;
     }
     return usp_follow(&point, row) ? success : INFERRED_NOTHING;
@@ -82,7 +76,8 @@ static enum inference infer_in_binary(struct walk *walk, struct row *row)
 enum inference usp_infer_row(struct walk *walk, struct row *row)
 {
     if (!walk->in_code) {
-        *row = row_after_call(walk->space->arch);
+        /* Nothing can have run at a wild pc. */
+        set_row_after_call(walk->space->arch, row);
         return walk->frame.interrupted ? INFERRED_FROM_STATE : INFERRED_NOTHING;
     }
     if (!walk->code.info)

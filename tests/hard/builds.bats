@@ -69,6 +69,7 @@ check_and_step() {
 
 @test "musl, static" {
     check_and_step musl_static 95
+    assert_exact 95 "$(oracle_run "$hard" libc_at_work step)"
 }
 
 @test "the shared library, with 10,000 short threads" {

@@ -89,12 +89,13 @@ static void jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue(void **sta
     expect_rule(usp_follow_jit, AT(JIT, 15), by_sp(8, 0));
 }
 
-static void an_entry_stub_ends_where_its_callee_begins(void **state)
+static void an_entry_stub_does_not_take_in_the_next_function(void **state)
 {
     (void)state;
 #define STUB "\x31\xed\xe8\0\0\0\0" CALL RET
     assert_true(usp_in_entry_stub(RETURNING_TO(STUB, 7), 0));
     assert_false(usp_in_entry_stub(AT(STUB, 7), 0));
+    assert_true(usp_in_entry_stub(RETURNING_TO(CALL CALL JMP_RAX, 10), 0));
     assert_false(usp_in_entry_stub(AT("\x74\x05" CALL RET, 0), 0));
 }
 
@@ -107,7 +108,7 @@ int main(void)
         cmocka_unit_test(vfork_holds_its_return_address_in_a_register),
         cmocka_unit_test(a_lazy_plt_pushes_two_words),
         cmocka_unit_test(jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue),
-        cmocka_unit_test(an_entry_stub_ends_where_its_callee_begins),
+        cmocka_unit_test(an_entry_stub_does_not_take_in_the_next_function),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
