@@ -4,8 +4,9 @@
  *    path will do, and no branch condition is evaluated.
  * 2. A call may never return, and then unrelated code lies behind it. So paths with no call are
  *    tried first, and a path that breaks the ABI is dropped.
- * 3. Nothing is kept per branch but two bits, so a dead end means starting again. Each branch goes
- *    the other way each time that it is met, which in time takes every edge.
+ * 3. The search is depth-first, but keeps only two bits a branch, to spare a signal handler's
+ *    stack. After a dead end, the last branch that has an untried side is turned, and the path is
+ *    run again from its start.
  */
 #include <stdlib.h>
 
@@ -13,62 +14,84 @@
 
 enum {
     STACK_ALIGNMENT = 16,
-    BRANCH_BITS = 512,
-    STEPS_PER_SEARCH = 2048,
-    STALE_TURNS = 32, /* jumps and branches in a row with no new edge: the path is in a loop */
-    STALE_PATHS = 8,  /* paths in a row with no new edge */
+    BRANCH_BITS = 1024,
+    STEPS_PER_SEARCH = 4096,
+    MAX_JUMPS_IN_A_ROW = 8,
     NEAR_START = 192, /* how far back a function's start is looked for, at first */
     FAR_START = 2048,
     START_CANDIDATES = 4,
     MAX_CALLS_FROM_START = 4, /* each may be one that never returns */
-    FAR_JUMP = 2048,
+    FAR_JUMP = 16384,
 };
 
 struct search {
     const struct instruction_set *isa;
     struct bytes code;
-    unsigned steps_left, stale_paths, stale_turns;
-    uint64_t seen[BRANCH_BITS / 64], taken[BRANCH_BITS / 64];
+    unsigned steps_left;
+    bool contrary;                     /* takes each branch first, and hashes differently */
+    uint64_t turned[BRANCH_BITS / 64]; /* by a hash of the branch's address */
 
     /* The current path. `instruction` was at `last`, and has been applied. */
     struct follow_state state;
     struct instruction instruction;
     size_t last, next;
+    uint64_t on_path[BRANCH_BITS / 64];
+    unsigned last_unturned, jumps_in_a_row;
     struct origin sp_at_call;
     unsigned calls;
     size_t after_call; /* the last one's return address */
 };
 
-static void begin_search(struct search *search)
-{
-    search->steps_left = STEPS_PER_SEARCH;
-    search->stale_paths = 0;
-    memset(search->seen, 0, sizeof search->seen);
-    memset(search->taken, 0, sizeof search->taken);
-}
-
-/* False once more paths would show nothing new. */
-static bool begin_path(struct search *search, size_t start)
+static void begin_path(struct search *search, size_t start)
 {
     usp_follow_reset(&search->state);
+    memset(search->on_path, 0, sizeof search->on_path);
     search->next = start;
+    search->last_unturned = BRANCH_BITS;
+    search->jumps_in_a_row = 0;
     search->sp_at_call.kind = ORIGIN_UNKNOWN;
     search->calls = 0;
-    search->stale_turns = 0;
-    return search->steps_left && search->stale_paths++ < STALE_PATHS;
 }
 
-static bool takes_branch(struct search *search)
+static void first_path(struct search *search, size_t start)
 {
-    size_t index = search->last / search->isa->min_length % BRANCH_BITS;
-    uint64_t bit = UINT64_C(1) << index % 64;
-    bool taken = search->taken[index / 64] & bit;
-    if (!(search->seen[index / 64] & bit))
-        search->stale_paths = search->stale_turns = 0;
-    search->taken[index / 64] ^= bit;
-    if (taken)
-        search->seen[index / 64] |= bit;
-    return taken;
+    search->steps_left = STEPS_PER_SEARCH;
+    memset(search->turned, 0, sizeof search->turned);
+    begin_path(search, start);
+}
+
+static bool test_and_set(uint64_t *bits, unsigned index)
+{
+    bool was_set = bits[index / 64] >> index % 64 & 1;
+    bits[index / 64] |= UINT64_C(1) << index % 64;
+    return was_set;
+}
+
+/* False if there is none. */
+static bool next_path(struct search *search, size_t start)
+{
+    if (!search->steps_left || search->last_unturned == BRANCH_BITS)
+        return false;
+    test_and_set(search->turned, search->last_unturned);
+    begin_path(search, start);
+    return true;
+}
+
+/* Decides whether a jump or a branch is taken. False if the path has gone round a loop. */
+static bool choose(struct search *search, bool *taken)
+{
+    *taken = true;
+    if (search->instruction.flow == FLOW_JUMP)
+        return ++search->jumps_in_a_row <= MAX_JUMPS_IN_A_ROW;
+    unsigned index = search->last / search->isa->min_length % (BRANCH_BITS - 3 * search->contrary);
+    bool turned = search->turned[index / 64] >> index % 64 & 1;
+    search->jumps_in_a_row = 0;
+    *taken = turned != search->contrary;
+    if (test_and_set(search->on_path, index))
+        return false;
+    if (!turned)
+        search->last_unturned = index;
+    return true;
 }
 
 static struct origin current_sp(const struct search *search)
@@ -132,12 +155,13 @@ static enum progress advance(struct search *search)
         !usp_follow_apply(&search->state, search->isa->arch, instruction))
         return DEAD_END;
     enum flow flow = instruction->flow;
-    bool jumps = flow == FLOW_JUMP || (flow == FLOW_BRANCH && takes_branch(search));
+    bool jumps = false;
+    if (flow == FLOW_TRAP || flow == FLOW_COMPUTED ||
+        ((flow == FLOW_JUMP || flow == FLOW_BRANCH) && !choose(search, &jumps)) ||
+        (jumps && may_be_others_cold_block(search)))
+        return DEAD_END;
     search->next += jumps ? (size_t)instruction->target : instruction->length;
 
-    if (flow == FLOW_TRAP || flow == FLOW_COMPUTED ||
-        (jumps && (++search->stale_turns > STALE_TURNS || may_be_others_cold_block(search))))
-        return DEAD_END;
     if (((flow == FLOW_CALL || flow == FLOW_RETURN) && !aligned_like_last_call(search)) ||
         saves_lost_link(search))
         return BREAKS_ABI;
@@ -167,14 +191,15 @@ static bool follow_to_return(struct search *search, const struct code_point *poi
                              bool cross_calls, struct row *row)
 {
     static const struct instruction call = {.flow = FLOW_CALL};
-    for (begin_search(search); begin_path(search, point->offset);) {
+    first_path(search, point->offset);
+    do {
         if (!point->interrupted) {
             usp_follow_apply(&search->state, search->isa->arch, &call);
             note_call(search);
         }
         if (path_returns(search, cross_calls) && read_return(search, point->interrupted, row))
             return true;
-    }
+    } while (next_path(search, point->offset));
     return false;
 }
 
@@ -214,9 +239,11 @@ static enum start_verdict path_from_start(struct search *search, const struct co
 static bool try_start(struct search *search, size_t start, const struct code_point *point,
                       struct row *row)
 {
-    enum start_verdict verdict = START_UNPROVEN;
-    for (begin_search(search); verdict == START_UNPROVEN && begin_path(search, start);)
+    enum start_verdict verdict;
+    first_path(search, start);
+    do
         verdict = path_from_start(search, point, row);
+    while (verdict == START_UNPROVEN && next_path(search, start));
     return verdict == START_PROVEN;
 }
 
@@ -258,9 +285,14 @@ static bool follow_from_start(struct search *search, const struct code_point *po
 bool usp_follow(const struct code_point *point, struct row *row)
 {
     struct search search = {.isa = point->isa, .code = point->code};
-    return follow_to_return(&search, point, false, row) ||
-           follow_to_return(&search, point, true, row) ||
-           follow_from_start(&search, point, NEAR_START, row) ||
+    if (follow_to_return(&search, point, false, row) || follow_to_return(&search, point, true, row))
+        return true;
+    /* In a large function, the way out may have been lost to a collision of hashes. */
+    search.contrary = true;
+    if (follow_to_return(&search, point, true, row))
+        return true;
+    search.contrary = false;
+    return follow_from_start(&search, point, NEAR_START, row) ||
            follow_from_start(&search, point, FAR_START, row);
 }
 
@@ -271,8 +303,7 @@ bool usp_follow_jit(const struct code_point *point, struct row *row)
     if (follow_to_return(&search, point, false, row))
         return true;
 
-    begin_search(&search);
-    begin_path(&search, point->offset);
+    first_path(&search, point->offset);
     if (point->interrupted && path_returns(&search, false))
         return false;
     /* Now leave through the frame record. A call would have cost no register that this reads. */

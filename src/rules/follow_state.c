@@ -6,7 +6,7 @@
  */
 #include "rules/follow_state.h"
 
-enum { MAX_FRAME_SIZE = 1 << 26 };
+enum { MAX_FRAME_SIZE = 1 << 26, SLOTS_FOR_PUSHES = 6 };
 
 static const struct origin unknown = {ORIGIN_UNKNOWN, 0, 0};
 
@@ -73,9 +73,12 @@ static bool apply_store(struct follow_state *state, const struct arch *arch,
     bool is_callers = callers_registers(arch) >> value.base & 1 && value.offset == 0;
     /* After a tail call, the callee saves again what was just restored. */
     bool is_restored = value.kind == ORIGIN_MEMORY && callers_registers(arch) >> move->reg & 1;
-    bool is_precious = move->reg == arch->ra || is_restored ||
-                       (value.kind == ORIGIN_SUM && (is_callers || value.base == arch->sp));
-    return store(state, address, value, is_push || (on_stack && is_precious));
+    bool is_precious =
+        is_restored || (value.kind == ORIGIN_SUM && (is_callers || value.base == arch->sp));
+    /* A prologue comes first on a path, so what comes once most slots are gone is a spill. */
+    bool has_room = state->slot_count < FOLLOW_SLOTS - SLOTS_FOR_PUSHES;
+    return store(state, address, value,
+                 is_push || (on_stack && (move->reg == arch->ra || (is_precious && has_room))));
 }
 
 bool usp_follow_apply(struct follow_state *state, const struct arch *arch,

@@ -69,7 +69,7 @@ check_and_step() {
 
 @test "musl, static" {
     check_and_step musl_static 95
-    assert_exact 95 "$(oracle_run "$hard" libc_at_work step)"
+    assert_exact 95 "$(oracle_run "$hard" libc_formats step)"
 }
 
 @test "the shared library, with 10,000 short threads" {
