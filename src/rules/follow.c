@@ -20,7 +20,7 @@ enum {
     NEAR_START = 192, /* how far back a function's start is looked for, at first */
     FAR_START = 2048,
     START_CANDIDATES = 4,
-    MAX_CALLS_FROM_START = 4, /* each may be one that never returns */
+    MAX_CALLS_FROM_START = 5, /* each may be one that never returns */
     FAR_JUMP = 16384,
 };
 
@@ -53,8 +53,9 @@ static void begin_path(struct search *search, size_t start)
     search->calls = 0;
 }
 
-static void first_path(struct search *search, size_t start)
+static void first_path(struct search *search, size_t start, bool contrary)
 {
+    search->contrary = contrary;
     search->steps_left = STEPS_PER_SEARCH;
     memset(search->turned, 0, sizeof search->turned);
     begin_path(search, start);
@@ -187,17 +188,21 @@ static bool path_returns(struct search *search, bool cross_calls)
     return progress == RETURNS;
 }
 
+/* A contrary search finds a way out that a collision of hashes hid in a large function. */
+enum effort { WITHOUT_CALLS, THROUGH_CALLS, THROUGH_CALLS_CONTRARY };
+
 static bool follow_to_return(struct search *search, const struct code_point *point,
-                             bool cross_calls, struct row *row)
+                             enum effort effort, struct row *row)
 {
     static const struct instruction call = {.flow = FLOW_CALL};
-    first_path(search, point->offset);
+    first_path(search, point->offset, effort == THROUGH_CALLS_CONTRARY);
     do {
         if (!point->interrupted) {
             usp_follow_apply(&search->state, search->isa->arch, &call);
             note_call(search);
         }
-        if (path_returns(search, cross_calls) && read_return(search, point->interrupted, row))
+        if (path_returns(search, effort != WITHOUT_CALLS) &&
+            read_return(search, point->interrupted, row))
             return true;
     } while (next_path(search, point->offset));
     return false;
@@ -236,11 +241,11 @@ static enum start_verdict path_from_start(struct search *search, const struct co
     return (arrived || !point) && has_frame && !in_doubt ? START_PROVEN : START_UNPROVEN;
 }
 
-static bool try_start(struct search *search, size_t start, const struct code_point *point,
-                      struct row *row)
+static bool try_start(struct search *search, size_t start, bool contrary,
+                      const struct code_point *point, struct row *row)
 {
     enum start_verdict verdict;
-    first_path(search, start);
+    first_path(search, start, contrary);
     do
         verdict = path_from_start(search, point, row);
     while (verdict == START_UNPROVEN && next_path(search, start));
@@ -260,7 +265,7 @@ static void find_starts(struct search *search, size_t end, size_t reach,
         if (!isa->decode(search->code, offset, &instruction))
             instruction = (struct instruction){.length = isa->min_length};
         if (instruction.flow != FLOW_PADDING) {
-            if (at_boundary && try_start(search, offset, NULL, NULL)) {
+            if (at_boundary && try_start(search, offset, false, NULL, NULL)) {
                 memmove(starts + 1, starts, (START_CANDIDATES - 1) * sizeof *starts);
                 starts[0] = offset;
             }
@@ -277,7 +282,8 @@ static bool follow_from_start(struct search *search, const struct code_point *po
     memset(starts, 0xff, sizeof starts);
     find_starts(search, point->offset, reach, starts);
     for (size_t i = 0; i < START_CANDIDATES && starts[i] != SIZE_MAX; i++)
-        if (try_start(search, starts[i], point, row))
+        if (try_start(search, starts[i], false, point, row) ||
+            try_start(search, starts[i], true, point, row))
             return true;
     return false;
 }
@@ -285,14 +291,10 @@ static bool follow_from_start(struct search *search, const struct code_point *po
 bool usp_follow(const struct code_point *point, struct row *row)
 {
     struct search search = {.isa = point->isa, .code = point->code};
-    if (follow_to_return(&search, point, false, row) || follow_to_return(&search, point, true, row))
-        return true;
-    /* In a large function, the way out may have been lost to a collision of hashes. */
-    search.contrary = true;
-    if (follow_to_return(&search, point, true, row))
-        return true;
-    search.contrary = false;
-    return follow_from_start(&search, point, NEAR_START, row) ||
+    return follow_to_return(&search, point, WITHOUT_CALLS, row) ||
+           follow_to_return(&search, point, THROUGH_CALLS, row) ||
+           follow_to_return(&search, point, THROUGH_CALLS_CONTRARY, row) ||
+           follow_from_start(&search, point, NEAR_START, row) ||
            follow_from_start(&search, point, FAR_START, row);
 }
 
@@ -300,10 +302,10 @@ bool usp_follow_jit(const struct code_point *point, struct row *row)
 {
     const struct arch *arch = point->isa->arch;
     struct search search = {.isa = point->isa, .code = point->code};
-    if (follow_to_return(&search, point, false, row))
+    if (follow_to_return(&search, point, WITHOUT_CALLS, row))
         return true;
 
-    first_path(&search, point->offset);
+    first_path(&search, point->offset, false);
     if (point->interrupted && path_returns(&search, false))
         return false;
     /* Now leave through the frame record. A call would have cost no register that this reads. */
