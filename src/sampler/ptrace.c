@@ -18,6 +18,7 @@ enum {
     FOLLOW_EVERYTHING =
         PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC,
     EVENTS_PER_DRAIN = 256, /* so that a storm of signals leaves time for ticks */
+    DORMANT_LOOKS_PER_TICK = 256,
     RELEASE_POLL_US = 200,
 };
 
@@ -47,11 +48,12 @@ static void forget(struct ptrace_sampler *sampler, pid_t tid)
 static void on_end(struct ptrace_sampler *sampler, const struct tracee_event *event)
 {
     const struct sampler_setup *setup = sampler->context.setup;
+    forget(sampler, event->tid);
+    int wait_status = tracee_reap(event->tid);
     if (setup->launch && event->tid == setup->launch->pid) {
         setup->launch->ended = true;
-        setup->launch->wait_status = event->wait_status;
+        setup->launch->wait_status = wait_status;
     }
-    forget(sampler, event->tid);
     recorder_exit(setup->recorder, event->tid, monotonic_ns());
 }
 
@@ -113,6 +115,9 @@ static void set_timer(struct ptrace_sampler *sampler)
 static void tick(struct ptrace_sampler *sampler)
 {
     uint64_t now_ns = monotonic_ns();
+    sampler->context.ticks++;
+    sampler->context.dormant_stride =
+        1 + g_hash_table_size(sampler->threads) / DORMANT_LOOKS_PER_TICK;
     GHashTableIter threads;
     g_hash_table_iter_init(&threads, sampler->threads);
     for (void *thread; g_hash_table_iter_next(&threads, NULL, &thread);)

@@ -10,6 +10,10 @@
 #include "target/procfs.h"
 #include "target/tracee_state.h"
 
+#define DORMANT_AFTER_NS NS_PER_SECOND
+/* A sleep is reported in parts of at most this, so that it shows in a profile taken meanwhile. */
+#define LONGEST_SLEEP_NS ((int64_t)NS_PER_SECOND)
+
 /* From /proc/TID/schedstat, which costs a tenth of /proc/TID/status. */
 struct schedule {
     uint64_t cpu_ns, turns; /* on a CPU */
@@ -28,7 +32,7 @@ struct ptrace_thread {
     int64_t balance_ns;
 
     /* As of the last tick. */
-    uint64_t tick_ns;
+    uint64_t tick_ns, awake_ns;
     struct schedule schedule;
     struct thread_status status;
     bool was_preempted; /* since the tick before */
@@ -61,12 +65,29 @@ struct ptrace_thread *ptrace_thread_new(struct ptrace_context *context, pid_t ti
     return thread;
 }
 
+/* Pays off the balance with the stack of the sampled sleep, if there is one. */
+static void charge_sleep(struct ptrace_thread *thread)
+{
+    if (thread->sampled_sleep.number && thread->balance_ns > 0 &&
+        recorder_repeat(thread->context->setup->recorder, thread->tid,
+                        thread->tick_ns - thread->balance_ns, thread->balance_ns, true))
+        thread->balance_ns = 0;
+}
+
 void ptrace_thread_free(struct ptrace_thread *thread)
 {
-    const struct sampler_setup *setup = thread->context->setup;
-    if (thread->balance_ns >= (int64_t)setup->period_ns)
-        recorder_lose(setup->recorder, thread->balance_ns / setup->period_ns);
-    g_hash_table_remove(thread->context->faults, GINT_TO_POINTER(thread->tid));
+    struct ptrace_context *context = thread->context;
+    struct schedule last;
+    charge_sleep(thread);
+    context->uncharged_ns += thread->balance_ns;
+    if (context->setup->options->measure == MEASURE_CPU && read_schedule(thread, &last) &&
+        last.cpu_ns > thread->schedule.cpu_ns)
+        context->uncharged_ns += (int64_t)(last.cpu_ns - thread->schedule.cpu_ns);
+    if (context->uncharged_ns > 0) {
+        recorder_lose(context->setup->recorder, context->uncharged_ns / context->setup->period_ns);
+        context->uncharged_ns %= (int64_t)context->setup->period_ns;
+    }
+    g_hash_table_remove(context->faults, GINT_TO_POINTER(thread->tid));
     if (thread->schedstat >= 0)
         close(thread->schedstat);
     g_free(thread);
@@ -103,16 +124,6 @@ static void refresh_mappings(struct ptrace_thread *thread, uint64_t pc)
     g_hash_table_insert(context->faults, GINT_TO_POINTER(pid), faults);
 }
 
-/* Pays off the balance, to the nearest period, with the stack of the last sample. */
-static void repeat_sample(struct ptrace_thread *thread)
-{
-    const struct sampler_setup *setup = thread->context->setup;
-    while (thread->balance_ns >= (int64_t)setup->period_ns / 2 &&
-           recorder_repeat(setup->recorder, thread->tid, monotonic_ns(), setup->period_ns,
-                           !is_running(thread)))
-        thread->balance_ns -= (int64_t)setup->period_ns;
-}
-
 static void take_sample(struct ptrace_thread *thread, enum state_result result,
                         const struct thread_state *state)
 {
@@ -137,7 +148,11 @@ static void take_sample(struct ptrace_thread *thread, enum state_result result,
     recorder_rename(context->setup->recorder, sample.pid, sample.tid, thread->status.name);
     recorder_sample(context->setup->recorder, &sample);
     thread->balance_ns -= (int64_t)sample.weight_ns;
-    repeat_sample(thread);
+    /* A thread that is seldom caught running owes several periods. */
+    while (!sample.off_cpu && thread->balance_ns >= (int64_t)sample.weight_ns / 2 &&
+           recorder_repeat(context->setup->recorder, sample.tid, sample.time_ns, sample.weight_ns,
+                           false))
+        thread->balance_ns -= (int64_t)sample.weight_ns;
 }
 
 static struct sleep sleep_at(uint64_t number, const struct thread_state *state)
@@ -152,26 +167,13 @@ static bool is_same_sleep(struct sleep a, struct sleep b)
     return a.number == b.number && a.sp == b.sp && a.pc - b.pc + 4 <= 8;
 }
 
-static void sample_sleep(struct ptrace_thread *thread)
+/* Brings the thread's figures up to date. False if it has been asleep since the last tick. */
+static bool look(struct ptrace_thread *thread, uint64_t now_ns)
 {
-    struct thread_state state;
-    if (tracee_sleeping_state(thread->tid, &state) != STATE_READ)
-        return;
-    struct sleep sleep = sleep_at(thread->status.sleeps, &state);
-    if (is_same_sleep(sleep, thread->sampled_sleep)) {
-        repeat_sample(thread);
-    } else if (thread->status.state == 'D') {
-        /* It would stop only once the wait is over. */
-        take_sample(thread, STATE_READ, &state);
-        thread->sampled_sleep = sleep;
-    } else {
-        thread->asked_to_stop = true;
-    }
-}
-
-/* Brings the thread's figures up to date. False if it has slept since the last tick. */
-static bool look(struct ptrace_thread *thread, uint64_t elapsed_ns)
-{
+    const struct ptrace_context *context = thread->context;
+    if (!is_running(thread) && now_ns - thread->awake_ns > DORMANT_AFTER_NS &&
+        (context->ticks + thread->tid) % context->dormant_stride != 0)
+        return false;
     struct schedule schedule;
     bool has_schedule = read_schedule(thread, &schedule);
     if (has_schedule && !is_running(thread) && schedule.turns == thread->schedule.turns)
@@ -180,40 +182,57 @@ static bool look(struct ptrace_thread *thread, uint64_t elapsed_ns)
     if (!tracee_status(thread->tid, &thread->status))
         thread->status.state = 'X';
     thread->was_preempted = thread->status.preemptions != preemptions;
+    thread->awake_ns = now_ns;
     if (has_schedule)
         thread->schedule = schedule;
     else if (is_running(thread))
-        thread->schedule.cpu_ns += elapsed_ns;
+        thread->schedule.cpu_ns += now_ns - thread->tick_ns;
     return true;
+}
+
+static bool is_in_sampled_sleep(const struct ptrace_thread *thread)
+{
+    struct thread_state state;
+    return !is_running(thread) && tracee_sleeping_state(thread->tid, &state) == STATE_READ &&
+           is_same_sleep(sleep_at(thread->status.sleeps, &state), thread->sampled_sleep);
+}
+
+static void sample_or_interrupt(struct ptrace_thread *thread)
+{
+    struct thread_state state;
+    if (thread->status.state != 'D') {
+        thread->asked_to_stop = true;
+        tracee_interrupt(thread->tid);
+    } else if (tracee_sleeping_state(thread->tid, &state) == STATE_READ) {
+        /* It would stop only once the wait is over. */
+        take_sample(thread, STATE_READ, &state);
+        thread->sampled_sleep = sleep_at(thread->status.sleeps, &state);
+    }
 }
 
 void ptrace_thread_tick(struct ptrace_thread *thread, uint64_t now_ns)
 {
     if (thread->asked_to_stop || now_ns < thread->tick_ns)
         return;
-    enum session_measure measure = thread->context->setup->options->measure;
-    uint64_t elapsed_ns = now_ns - thread->tick_ns, old_cpu_ns = thread->schedule.cpu_ns;
-    thread->tick_ns = now_ns;
-    bool has_run = look(thread, elapsed_ns);
-    if (strchr("ZX", thread->status.state))
-        return;
+    uint64_t old_cpu_ns = thread->schedule.cpu_ns;
+    if (look(thread, now_ns) && thread->sampled_sleep.number && !is_in_sampled_sleep(thread)) {
+        charge_sleep(thread);
+        thread->sampled_sleep.number = 0;
+    }
 
-    bool counts = measure == MEASURE_WALL || is_running(thread) == (measure == MEASURE_CPU);
+    enum session_measure measure = thread->context->setup->options->measure;
+    bool counts = !strchr("ZX", thread->status.state) &&
+                  (measure == MEASURE_WALL || is_running(thread) == (measure == MEASURE_CPU));
     if (measure == MEASURE_CPU)
         thread->balance_ns += (int64_t)(thread->schedule.cpu_ns - old_cpu_ns);
     else if (counts)
-        thread->balance_ns += (int64_t)elapsed_ns;
-    if (!counts || (is_running(thread) && thread->balance_ns < 0))
-        return;
+        thread->balance_ns += (int64_t)(now_ns - thread->tick_ns);
+    thread->tick_ns = now_ns;
 
-    if (is_running(thread))
-        thread->asked_to_stop = true;
-    else if (!has_run && thread->sampled_sleep.number == thread->status.sleeps)
-        repeat_sample(thread);
-    else
-        sample_sleep(thread);
-    if (thread->asked_to_stop)
-        tracee_interrupt(thread->tid);
+    if (thread->balance_ns >= LONGEST_SLEEP_NS)
+        charge_sleep(thread);
+    if (counts && !thread->sampled_sleep.number && thread->balance_ns >= 0)
+        sample_or_interrupt(thread);
 }
 
 /* A thread that has woken counts as running while it waits for a CPU, with its sleep's stack. */

@@ -1,7 +1,7 @@
 /* When the ptrace sampler stops a thread, and how many samples the stop is worth.
  *
- * 1. Each thread runs up a balance of the time that is being measured. A sample pays off one
- *    period, so the counts follow the kernel's own accounting, however uneven the ticks are.
+ * 1. Each thread runs up a balance of the time that is being measured. Samples pay it off, so
+ *    they follow the kernel's own accounting, however uneven the ticks are.
  * 2. CPU time is charged only to a stack that was running, never to where the thread slept next.
  * 3. A sleeping thread is stopped at most once a sleep, and never for a CPU profile. A stop starts
  *    some calls' timeouts afresh, so one each tick would keep those from ever expiring.
@@ -15,7 +15,10 @@
 /* What the threads of one recording share. */
 struct ptrace_context {
     const struct sampler_setup *setup;
-    GHashTable *faults; /* pid -> its page faults when its mappings were last read */
+    GHashTable *faults;   /* pid -> its page faults when its mappings were last read */
+    int64_t uncharged_ns; /* what ended threads have left, less than a period */
+    /* A thread that has slept for long is looked at on one tick in every `dormant_stride`. */
+    uint64_t ticks, dormant_stride;
     struct page_cache memory;
 };
 

@@ -134,9 +134,14 @@ bool tracee_poll(pid_t tid, struct tracee_event *event)
     *event = (struct tracee_event){.kind = TRACEE_ENDED, .tid = info.si_pid};
     if (info.si_code == CLD_TRAPPED)
         classify_stop(event, info.si_status);
-    else
-        waitpid(event->tid, &event->wait_status, WNOHANG | __WALL);
     return true;
+}
+
+int tracee_reap(pid_t tid)
+{
+    int status = 0;
+    waitpid(tid, &status, WNOHANG | __WALL);
+    return status;
 }
 
 /* The kernel restarts most calls that a stop interrupts, but fails these with EINTR (signal(7)).

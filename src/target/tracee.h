@@ -35,7 +35,7 @@ bool tracee_seize(pid_t pid, unsigned options, GHashTable *known, GArray *seized
 void tracee_interrupt(pid_t tid);
 
 enum tracee_event_kind {
-    TRACEE_ENDED, /* the only kind that does not leave the thread stopped */
+    TRACEE_ENDED, /* for tracee_reap(); every other kind is a stop */
     TRACEE_INTERRUPTED,
     TRACEE_SIGNALLED,   /* about to take a signal */
     TRACEE_JOB_STOPPED, /* by SIGSTOP or its like, until SIGCONT */
@@ -46,8 +46,7 @@ enum tracee_event_kind {
 struct tracee_event {
     enum tracee_event_kind kind;
     pid_t tid, other;
-    int signal;      /* for TRACEE_SIGNALLED */
-    int wait_status; /* for TRACEE_ENDED */
+    int signal; /* for TRACEE_SIGNALLED */
 };
 
 enum { TRACEE_ANY = 0 };
@@ -55,6 +54,9 @@ enum { TRACEE_ANY = 0 };
 /* Takes the event of thread `tid`, or of TRACEE_ANY, without waiting. Resume or release a stopped
  * thread before you ask for its next. */
 bool tracee_poll(pid_t tid, struct tracee_event *event);
+
+/* Returns an ended thread's wait status. Its /proc files last until then. */
+int tracee_reap(pid_t tid);
 
 /* Lets a stopped thread do what it would have done without us, still seized or for good. */
 void tracee_resume(const struct tracee_event *stop);

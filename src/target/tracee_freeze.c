@@ -39,17 +39,25 @@ static bool seize_new_threads(struct freeze *freeze)
     return seized->len > 0 && !freeze->error;
 }
 
+/* Whether the thread has stopped or ended. */
+static bool has_answered(struct frozen_thread *thread)
+{
+    if (!thread->is_stopped && !tracee_poll(thread->tid, &thread->stop))
+        return false;
+    thread->is_stopped = thread->stop.kind != TRACEE_ENDED;
+    if (!thread->is_stopped)
+        tracee_reap(thread->tid);
+    return true;
+}
+
 static void wait_for_stop(struct frozen_thread *thread, uint64_t asked_ns)
 {
     sigset_t child;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
-    while (!tracee_poll(thread->tid, &thread->stop)) {
-        if (!tracee_may_yet_stop(thread->tid, (int64_t)(monotonic_ns() - asked_ns) / 1000))
-            return;
+    while (!has_answered(thread) &&
+           tracee_may_yet_stop(thread->tid, (int64_t)(monotonic_ns() - asked_ns) / 1000))
         sigtimedwait(&child, NULL, &(struct timespec){.tv_nsec = NS_PER_MS});
-    }
-    thread->is_stopped = thread->stop.kind != TRACEE_ENDED;
 }
 
 /* A thread can start another until it has stopped, so this goes on until a listing adds none. */
@@ -65,11 +73,8 @@ static void stop_all(struct freeze *freeze)
             wait_for_stop(thread_at(freeze, i), asked_ns);
     }
     /* One that we gave up on may have stopped while we waited for others. */
-    for (size_t i = 0; i < freeze->threads->len; i++) {
-        struct frozen_thread *thread = thread_at(freeze, i);
-        if (!thread->is_stopped && tracee_poll(thread->tid, &thread->stop))
-            thread->is_stopped = thread->stop.kind != TRACEE_ENDED;
-    }
+    for (size_t i = 0; i < freeze->threads->len; i++)
+        has_answered(thread_at(freeze, i));
 }
 
 static void *trace(void *argument)

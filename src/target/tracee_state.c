@@ -61,11 +61,9 @@ enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state)
     return STATE_READ;
 }
 
-/* Unlike /proc/TID/mem, this respects PROT_NONE. */
 static bool fetch_memory(void *tid, uint64_t address, void *out, size_t size)
 {
-    struct iovec here = {out, size}, there = {(void *)address, size};
-    return process_vm_readv(GPOINTER_TO_INT(tid), &here, 1, &there, 1, 0) == (ssize_t)size;
+    return process_read(GPOINTER_TO_INT(tid), address, out, size);
 }
 
 void tracee_open_memory(pid_t tid, struct page_cache *cache)

@@ -19,7 +19,7 @@ teardown() {
     [[ -z ${PUBLIC-} ]] || rm -rf "$PUBLIC"
 }
 
-# samples [REGEX]: how many of out.folded's match.
+# samples [REGEX]: how many of out.folded's match; with --wall or --off-cpu, their microseconds.
 samples() {
     weight out.folded "${1-}"
 }
@@ -56,9 +56,17 @@ assert_near() {
 @test "--wall and --off-cpu show where the time passed" {
     "${RECORD[@]}" -F 499 --wall -- "$TRACEE" sleep
     assert_near ';nap;doze' 25 doze
-    assert_true "$(samples in_child) >= 95"
+    assert_true "$(samples in_child) > 190000"
     "${RECORD[@]}" -F 499 --off-cpu -- "$TRACEE" sleep
     assert_near ';slumber;doze' 75
+}
+
+@test "processes too short to be caught are counted as lost" {
+    # shellcheck disable=SC2016 # for the inner shell
+    run -0 "${RECORD[@]}" -F 999 -- bash -c 'TIMEFORMAT="used %U %S"; time for _ in {1..300}; do /bin/true; done'
+    read -r taken _ lost _ < <(summary_figures <<<"$output")
+    used_ms=$(awk '/^used/ { print ($2 + $3) * 1000 }' <<<"$output")
+    assert_true "$taken > 0 && $taken + $lost > 0.85 * $used_ms && $taken + $lost < 1.15 * $used_ms + 10"
 }
 
 @test "the hard cases are exact" {
@@ -103,14 +111,14 @@ assert_near() {
     wait_until has_used_cpu_since "$used"
     kill "$pid"
     wait "$TARGET"
-    assert_true "$(samples ';main') > 15"
+    assert_true "$(samples ';main') > 150000"
 }
 
 @test "a timeout expires as usual, with no EINTR" {
     run -0 timeout 20 "${RECORD[@]}" -- "$TRACEE" epoll
     [[ $(uname -m) == x86_64 ]] || return 0
     run -0 timeout 20 "${RECORD[@]}" --wall -- "$TRACEE" epoll
-    assert_true "$(samples 'wait_for_events;epoll_wait') >= 45"
+    assert_true "$(samples 'wait_for_events;epoll_wait') > 400000"
 }
 
 @test "-p takes present and future threads, and leaves them running" {
@@ -130,7 +138,14 @@ assert_near() {
     child=$(pgrep -P "$TARGET")
     end_later "$child"
     "${RECORD[@]}" --wall -d 0.2 -p "$TARGET"
-    assert_true "$(samples vfork) >= 5"
+    assert_true "$(samples vfork) > 50000"
     kill "$child"
     wait "$TARGET"
+}
+
+@test "libraries that take each other's address are never confused" {
+    build_workload .
+    "${RECORD[@]}" -F 999 -- ./workload swap 0.002 50 ./first.so ./second.so
+    assert_share out.folded ';main;.*run_first;run_plugin;enter;in_first;spin' ';in_first;spin' 100
+    assert_share out.folded ';main;.*run_second;run_plugin;enter;in_second;spin' ';in_second;spin' 100
 }
