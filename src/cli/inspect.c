@@ -87,11 +87,9 @@ static bool holds_code(const struct elf *elf, uint64_t address)
 
 static void list_rules(struct request *request, struct binary *binary, uint64_t bias)
 {
-    uint64_t address = request->address - bias, size;
-    struct unspool_symbols *symbols = binary_symbols(binary);
-    if (request->has_address
-            ? !holds_code(&binary->elf, address)
-            : !symbols || !usp_symbols_find_function(symbols, request->rules, &address, &size))
+    uint64_t address = request->address - bias;
+    if (request->has_address ? !holds_code(&binary->elf, address)
+                             : !inspect_find_function(binary, request->rules, &address))
         return;
     fputs(request->printed++ ? "\n" : "", stdout);
     inspect_print_rules(binary, address, request->has_address, stdout);

@@ -37,5 +37,7 @@ struct inspection inspect_binary(struct binary *binary);
 void inspect_print_text(const struct inspection *found, FILE *out);
 void inspect_print_json(const struct inspection *found, FILE *out);
 
+bool inspect_find_function(struct binary *binary, const char *name, uint64_t *address);
+
 /* Lists the rules for the function at a link-time address. `mark` points out that address's. */
 void inspect_print_rules(struct binary *binary, uint64_t address, bool mark, FILE *out);

@@ -57,7 +57,7 @@ static bool print_row(void *context, uint64_t start, uint64_t end, const struct 
         fputs(row->cfa_kind == CFA_EXPRESSION ? " cfa=expression" : " cfa=none", listing->out);
     for (unsigned column = 0; column < ROW_COLUMNS; column++)
         print_location(listing, column == row->ra_column ? "ra" : register_name(arch, column),
-                       row->columns[column]);
+                       usp_row_location(arch, row, column));
     fputs(row->is_signal_frame ? " (signal frame)" : "", listing->out);
     fputs(usp_row_pack(arch, row).kind == RULE_COMPLEX ? " (complex)\n" : "\n", listing->out);
     return true;
@@ -134,6 +134,22 @@ static bool list_sframe(struct listing *listing, const struct sframe *sframe, ui
         }
     }
     return false;
+}
+
+bool inspect_find_function(struct binary *binary, const char *name, uint64_t *address)
+{
+    struct go_program go;
+    struct go_function function;
+    uint32_t go_count = usp_go_open(&go, &binary->elf) ? go.function_count : 0;
+    for (uint32_t i = 0; i < go_count; i++) {
+        if (usp_go_function(&go, i, &function) && strcmp(function.name, name) == 0) {
+            *address = function.start;
+            return true;
+        }
+    }
+    uint64_t size;
+    struct unspool_symbols *symbols = binary_symbols(binary);
+    return symbols && usp_symbols_find_function(symbols, name, address, &size);
 }
 
 void inspect_print_rules(struct binary *binary, uint64_t address, bool mark, FILE *out)

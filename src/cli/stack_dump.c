@@ -30,7 +30,8 @@ static GArray *name_word(struct snapshot *snapshot, uint64_t word)
         const char *name = mapping && !snapshot->core
                                ? layout_jit_name(snapshot->layout, lookup_pc, snapshot->time_ns)
                                : NULL;
-        chain[0] = (struct unspool_location){.function = name ? name : "[unknown]"};
+        const char *kind = mapping && !mapping->path ? "[jit]" : "[unknown]";
+        chain[0] = (struct unspool_location){.function = name ? name : kind};
     }
 
     GArray *frames = g_array_sized_new(false, false, sizeof frame, length);

@@ -64,9 +64,7 @@ static char *find_binary(struct search *search, struct loaded *loaded)
 {
     char id[BUILD_ID_TEXT_SIZE];
     usp_build_id_format(usp_elf_build_id(&loaded->head), id);
-    g_autofree char *path = g_strdup(loaded->path);
-    if (g_str_has_suffix(path, " (deleted)"))
-        *strrchr(path, ' ') = '\0';
+    g_autofree char *path = mapped_file_name(&(struct mapped_file){.path = loaded->path});
     g_autofree char *name = g_path_get_basename(path);
     g_autofree char *by_id = g_strdup_printf("/usr/lib/.build-id/%.2s/%s", id, *id ? id + 2 : "");
 
@@ -133,7 +131,10 @@ static void map_listed_files(struct search *search)
         bool has_code = false;
         do {
             if (is_code(search, &loaded, &files[i])) {
-                layout_map(search->layout, &files[i], loaded.binary);
+                /* A core does not say, but a JIT shares its memfd, and a binary is private. */
+                struct mapped_file code = files[i];
+                code.shared = loaded.head.type == ET_NONE;
+                layout_map(search->layout, &code, loaded.binary);
                 has_code = true;
             }
             /* The linker may put several segments in the first page, so look past those. */

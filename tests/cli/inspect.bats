@@ -86,6 +86,13 @@ fact() {
     assert_matches "$output" 'no function has that name'
 }
 
+@test "a stripped Go program has rules, names and frame pointers" {
+    [[ -x /usr/bin/gofmt ]] || skip "needs golang-go"
+    assert_equal "$(fact /usr/bin/gofmt '[.sources[".gopclntab"].covered_bytes / .code_bytes > 0.99,
+        .frame_pointer_functions / .functions > 0.7, .names.with_lines / .names.probes > 0.99] | @csv')" true,true,true
+    assert_matches "$("$UNSPOOL" inspect --rules main.main /usr/bin/gofmt)" 'from .gopclntab.* cfa=r?sp\+[1-9]'
+}
+
 @test "-p covers each binary of a process, and takes run-time addresses" {
     need_attach
     build_tracee
