@@ -33,6 +33,8 @@ struct sample {
     uint64_t generation; /* of the layout that it was walked against */
     const struct registers *registers;
     const struct memory *memory;
+    struct bytes outer_stack; /* a second piece, if `memory` is only a copy */
+    uint64_t outer_address;
 
     /* Python's frames at that moment, or else what finds them if `memory` can read anything. */
     const struct python_stack *python;

@@ -43,17 +43,14 @@ static const char *check_chain(struct walked_stack *stack, const struct layout *
     return end_reason(stack->end);
 }
 
-struct jit_code {
-    pid_t tid;
-    uint64_t pc;
-};
-
 /* A prologue or epilogue of JIT code can only be told by its instructions, which are in no file and
  * not in the sample. Unlike the stack, they are nearly always still there. */
-static bool read_jit_code(void *context, uint64_t address, void *out, size_t size)
+static bool read_beyond_copy(void *context, uint64_t address, void *out, size_t size)
 {
-    const struct jit_code *code = context;
-    return address == code->pc && process_read(code->tid, address, out, size);
+    const struct sample *sample = context;
+    return bytes_copy(sample->outer_stack, address - sample->outer_address, out, size) ||
+           (address == sample->registers->value[NATIVE_ARCH->pc] &&
+            process_read(sample->tid, address, out, size));
 }
 
 const char *user_stack_find(const struct sample *sample, const struct layout *layout,
@@ -65,10 +62,9 @@ const char *user_stack_find(const struct sample *sample, const struct layout *la
                               : check_walked(stack, layout, sample->generation);
     }
     struct memory memory = *sample->memory;
-    struct jit_code code = {sample->tid, sample->registers->value[NATIVE_ARCH->pc]};
     if (!memory.read) {
-        memory.read = read_jit_code;
-        memory.context = &code;
+        memory.read = read_beyond_copy;
+        memory.context = (void *)sample;
     }
     layout_walk(layout, sample->registers, &memory,
                 frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST, stack, USER_STACK_MAX_DEPTH);

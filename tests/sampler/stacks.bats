@@ -64,25 +64,20 @@ judge_hard_cases() {
     done
 }
 
-# What lies on another stack, or too far up this one, is not in a raw sample.
-BEYOND_THE_COPY='deep|frame_1m|alternate_stack_.*|stack_overflow'
-
 @test "eBPF gets the hard cases right" {
-    judge_hard_cases bpf "$BATS_FILE_TMPDIR/hard" "$BEYOND_THE_COPY"
+    judge_hard_cases bpf "$BATS_FILE_TMPDIR/hard" 'deep|stack_overflow|alternate_stack_inside'
 }
 
 @test "the stream gets the hard cases right" {
-    # perf also stops copying at a page that was never touched.
-    judge_hard_cases stream "$BATS_FILE_TMPDIR/hard" "$BEYOND_THE_COPY|frame_40k"
+    # perf copies one stack, for 64 KiB or up to a page that was never touched.
+    judge_hard_cases stream "$BATS_FILE_TMPDIR/hard" 'deep|stack_overflow|frame_1m|frame_40k|alternate_stack_.*'
 }
 
 @test "eBPF walks, in the kernel, what no copy of the stack holds" {
-    local name exact cut wrong
-    for name in deep frame_1m alternate_stack_above alternate_stack_below; do
-        record bpf -F 299 -- "$BATS_FILE_TMPDIR/hard" "$name" spin 0.25
-        read -r exact cut wrong < <(hard_judge printed <p.folded)
-        assert_true "$wrong == 0 && $exact > $cut"
-    done
+    local exact cut wrong
+    record bpf -F 299 -- "$BATS_FILE_TMPDIR/hard" deep spin 0.5
+    read -r exact cut wrong < <(hard_judge printed <p.folded)
+    assert_true "$wrong == 0 && $exact > $cut"
 }
 
 check_builds() {

@@ -12,7 +12,7 @@ enum {
     BPF_REGISTER_WORDS = 34,
     BPF_COPY_PAGE = 4096,
     BPF_MAX_COPY = 256 << 10,
-    BPF_BLIND_COPY = 64 << 10, /* of a stack whose top is not known */
+    BPF_PART_COPY = 64 << 10, /* from each end of a stack that is larger, or in two places */
 };
 
 /* Fixed before the load, so that the verifier sees constants. With the CPU described here, one
@@ -61,7 +61,8 @@ struct bpf_sample {
     uint64_t time_ns;
     uint64_t identity, generation;
     uint64_t stack_address;
-    uint64_t unknown_pc; /* where the walk stopped, which a copy of the stack may not reach */
+    uint64_t outer_address; /* of the second part of the copy; 0 if it is in one piece */
+    uint64_t unknown_pc;    /* where the walk stopped, which a copy of the stack may not reach */
     uint32_t pid, tid;
     uint32_t serial; /* 0 if the process had no entry */
     uint32_t kernel_depth, depth, stack_size, interpreter_size;

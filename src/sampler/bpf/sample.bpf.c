@@ -26,18 +26,24 @@ struct bpf_perf_event_data {
 
 enum { RED_ZONE = 128 };
 
-/* The main thread's stack ends where its arguments start, and any other's at its TLS. */
+/* The main thread's stack ends where its arguments start, and any other's at its TLS. When that is
+ * far from sp, there is mostly one huge frame in between, or sp is on a signal stack or a fiber's.
+ */
 static __always_inline void choose_stack_copy(struct task_struct *task, struct bpf_sample *sample,
                                               uint64_t sp)
 {
-    uint64_t start = (sp - RED_ZONE) & -(uint64_t)BPF_COPY_PAGE;
-    uint64_t size = task->mm->start_stack - start;
-    if (size >= BPF_MAX_COPY)
-        size = thread_pointer(task) - start;
-    if (size >= BPF_MAX_COPY)
-        size = BPF_BLIND_COPY - 1;
+    const uint64_t page_mask = BPF_COPY_PAGE - 1;
+    uint64_t start = (sp - RED_ZONE) & ~page_mask, tls = thread_pointer(task);
+    /* After a fork, the main thread may be on another's stack. */
+    bool is_main = task->pid == task->tgid && tls - start >= BPF_MAX_COPY;
+    uint64_t end = ((is_main ? task->mm->start_stack : tls) | page_mask) + 1;
     sample->stack_address = start;
-    sample->stack_size = (size | (BPF_COPY_PAGE - 1)) + 1;
+    if (end - start - 1 < BPF_MAX_COPY) {
+        sample->stack_size = end - start;
+    } else {
+        sample->stack_size = 2 * BPF_PART_COPY;
+        sample->outer_address = end - BPF_PART_COPY;
+    }
 }
 
 static __always_inline void put(struct bpf_dynptr *record, uint32_t *offset, const void *data,
@@ -59,7 +65,10 @@ static __always_inline void put_stack(struct bpf_dynptr *record, uint32_t offset
         void *page = bpf_dynptr_data(record, offset + done, BPF_COPY_PAGE);
         if (!page)
             break;
-        bpf_probe_read_user(page, BPF_COPY_PAGE, (void *)(sample->stack_address + done));
+        uint64_t address = sample->stack_address + done;
+        if (done >= BPF_PART_COPY && sample->outer_address)
+            address = sample->outer_address + done - BPF_PART_COPY;
+        bpf_probe_read_user(page, BPF_COPY_PAGE, (void *)address);
     }
 }
 

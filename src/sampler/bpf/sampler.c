@@ -62,7 +62,9 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
     }
     if (taken->kind == BPF_RAW) {
         registers_from_saved(read_words(record, BPF_REGISTER_WORDS), &registers);
-        memory.stack = read_bytes(record, taken->stack_size);
+        memory.stack = read_bytes(record, taken->outer_address ? BPF_PART_COPY : taken->stack_size);
+        sample.outer_stack = read_bytes(record, taken->stack_size - memory.stack.size);
+        sample.outer_address = taken->outer_address;
     }
     struct recorder *recorder = self->setup->recorder;
     const struct walked_stack *stack = recorder_sample(recorder, &sample);
@@ -131,6 +133,7 @@ static void finish(struct sampler *sampler)
     self->is_finishing = true;
     drain(sampler);
     perf_feed_finish(&self->feed);
+    bpf_tables_clear(&self->tables);
     release(self);
 }
 
@@ -148,19 +151,11 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     if (!object)
         return NULL;
     struct bpf_sampler *self = g_new0(struct bpf_sampler, 1);
-    const struct bpf_map *arena = bpf_object__find_map_by_name(object, "arena");
     self->setup = setup;
     self->object = object;
     self->ring_fd = bpf_object__find_map_fd_by_name(object, "samples");
     self->losses_fd = bpf_object__find_map_fd_by_name(object, "losses");
     self->owes_sleepers = program_lists_sleepers(setup);
-    self->tables = (struct bpf_tables){
-        .arena = bpf_map__fd(arena),
-        .processes = bpf_object__find_map_fd_by_name(object, "processes"),
-        .arena_words = bpf_map__value_size(arena) / sizeof(uint32_t),
-        .used_words = ARENA_FIRST_TABLE,
-        .epoch = 1,
-    };
     self->ring = ring_buffer__new(self->ring_fd, on_record, self, NULL);
     bool connected = self->ring && python_use_bpf(recorder_python(setup->recorder), object);
     if (!connected)
@@ -173,6 +168,7 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     }
     if (setup->launch)
         expect_command(setup);
+    bpf_tables_init(&self->tables, object);
     int poll_fd = self->feed.events.poll_fd;
     epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,
               &(struct epoll_event){.events = EPOLLIN | EPOLLET});

@@ -18,6 +18,16 @@
  */
 #define LEAST_EPOCH_NS (60 * NS_PER_SECOND)
 
+/* The table of a smaller file takes a few milliseconds. */
+enum { LARGE_FILE = 8 << 20 };
+
+struct build {
+    struct binary *binary;
+    const struct unwind_info *info;
+    uint32_t *table;
+    int done; /* atomic; until then, `table` is the builder's */
+};
+
 /* Kept with a binary. */
 struct placement {
     uint32_t epoch;
@@ -70,24 +80,74 @@ static bool make_room(struct bpf_tables *tables, uint32_t count)
     return true;
 }
 
-static void load_table(struct bpf_tables *tables, struct binary *binary)
+static void run_build(void *data, void *unused)
 {
-    struct placement *placement =
-        attachment(&binary->attachments, placement_quark(), sizeof *placement);
-    if (placement->epoch == tables->epoch)
-        return;
-    const struct unwind_info *info = binary_unwind_info(binary);
-    uint32_t *built = info->table ? NULL : usp_unwind_info_compile(info);
-    const uint32_t *table = built ? built : info->table;
-    bool loaded = table && make_room(tables, table[TABLE_SIZE]) &&
-                  write_words(tables, tables->used_words, table, table[TABLE_SIZE]);
-    *placement = (struct placement){tables->epoch, loaded ? tables->used_words : 0};
-    if (loaded) {
+    (void)unused;
+    struct build *build = data;
+    build->table = usp_unwind_info_compile(build->info);
+    g_atomic_int_set(&build->done, true);
+}
+
+static void free_build(void *data)
+{
+    struct build *build = data;
+    free(build->table);
+    binary_release_pages(build->binary);
+    binary_unref(build->binary);
+    g_free(build);
+}
+
+static struct placement *placement_of(struct binary *binary)
+{
+    return attachment(&binary->attachments, placement_quark(), sizeof(struct placement));
+}
+
+static void finish_build(struct bpf_tables *tables, struct build *build)
+{
+    const uint32_t *table = build->table;
+    if (table && make_room(tables, table[TABLE_SIZE]) &&
+        write_words(tables, tables->used_words, table, table[TABLE_SIZE])) {
+        *placement_of(build->binary) = (struct placement){tables->epoch, tables->used_words};
         tables->used_words += table[TABLE_SIZE];
         tables->table_count++;
     }
-    free(built);
-    binary_release_pages(binary);
+    free_build(build);
+}
+
+static void load_table(struct bpf_tables *tables, struct binary *binary)
+{
+    if (placement_of(binary)->epoch == tables->epoch)
+        return;
+    *placement_of(binary) = (struct placement){tables->epoch, 0};
+    struct build *build = g_new(struct build, 1);
+    *build = (struct build){.binary = binary_ref(binary), .info = binary_unwind_info(binary)};
+    if (tables->builder && binary->elf.file.size >= LARGE_FILE) {
+        g_queue_push_tail(&tables->builds, build);
+        g_thread_pool_push(tables->builder, build, NULL);
+    } else {
+        run_build(build, NULL);
+        finish_build(tables, build);
+    }
+}
+
+void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object)
+{
+    const struct bpf_map *arena = bpf_object__find_map_by_name(object, "arena");
+    *tables = (struct bpf_tables){
+        .arena = bpf_map__fd(arena),
+        .processes = bpf_object__find_map_fd_by_name(object, "processes"),
+        .arena_words = bpf_map__value_size(arena) / sizeof(uint32_t),
+        .used_words = ARENA_FIRST_TABLE,
+        .epoch = 1,
+        .builder = g_thread_pool_new(run_build, NULL, 1, true, NULL),
+    };
+}
+
+void bpf_tables_clear(struct bpf_tables *tables)
+{
+    if (tables->builder)
+        g_thread_pool_free(tables->builder, true, true);
+    g_queue_clear_full(&tables->builds, free_build);
 }
 
 static uint32_t table_of(const struct bpf_tables *tables, const struct mapping *mapping,
@@ -126,6 +186,9 @@ static void publish(struct bpf_tables *tables, const struct bpf_sample *sample,
 void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sample,
                        struct layout *layout, const struct walked_stack *stack)
 {
+    for (struct build *build;
+         (build = g_queue_peek_head(&tables->builds)) && g_atomic_int_get(&build->done);)
+        finish_build(tables, g_queue_pop_head(&tables->builds));
     const struct mapping *previous = NULL;
     for (size_t i = 0; i <= stack->depth; i++) {
         uint64_t pc =

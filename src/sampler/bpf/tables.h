@@ -2,8 +2,11 @@
  *
  * 1. Nothing is sent ahead. A sample in unknown code comes raw, and its stack says what to send.
  * 2. Tables share one arena of fixed size. When that is full it is emptied, and fills on demand.
+ * 3. A large table is built on another thread, because the ring fills fastest while it is missing.
  */
 #pragma once
+
+#include <bpf/libbpf.h>
 
 #include "sampler/bpf/abi.h"
 #include "target/walk.h"
@@ -15,7 +18,12 @@ struct bpf_tables {
     uint64_t emptied_ns;
     uint32_t last_serial;
     uint64_t table_count; /* ever loaded */
+    GThreadPool *builder;
+    GQueue builds; /* given to the builder, oldest first */
 };
+
+void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object);
+void bpf_tables_clear(struct bpf_tables *tables);
 
 /* Call it for a sample that met unknown code or stale mappings, with the stack that we made of it.
  */
