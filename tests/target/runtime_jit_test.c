@@ -153,12 +153,9 @@ static void a_jitdump_gives_the_name_of_each_moment(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(a_map_is_read_however_it_is_spelled),
-        TEST(half_a_line_waits_for_the_rest),
-        TEST(new_code_ends_all_that_it_overlaps),
-        TEST(a_rewritten_map_is_read_again),
-        TEST(the_map_of_an_earlier_process_is_ignored),
-        TEST(the_map_of_another_user_is_ignored),
+        TEST(a_map_is_read_however_it_is_spelled),      TEST(half_a_line_waits_for_the_rest),
+        TEST(new_code_ends_all_that_it_overlaps),       TEST(a_rewritten_map_is_read_again),
+        TEST(the_map_of_an_earlier_process_is_ignored), TEST(the_map_of_another_user_is_ignored),
         TEST(a_jitdump_gives_the_name_of_each_moment),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
