@@ -104,7 +104,7 @@ void jit_names_free(struct jit_names *names)
 
 bool jit_is_dump(const char *mapped_path)
 {
-    return mapped_path && g_pattern_match_simple("*/jit-*.dump", mapped_path);
+    return mapped_path && strstr(mapped_path, "/jit-") && g_str_has_suffix(mapped_path, ".dump");
 }
 
 void jit_names_add_dump(struct jit_names *names, const char *mapped_path)

@@ -91,7 +91,7 @@ static bool read_guest(void *guest, uint64_t address, void *out, size_t size)
 static void resume(struct guest *guest, const char *how)
 {
     const char *reply = ask(guest, "%s", how);
-    uint64_t values[REGISTER_COUNT];
+    uint64_t values[REGISTER_COUNT] = {0};
     if (!g_str_has_prefix(reply + 1, "05") ||
         !decode_hex(ask(guest, "g"), values, guest->arch->register_count * sizeof *values))
         g_error("the guest did not stop as it should");
