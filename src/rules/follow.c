@@ -21,13 +21,21 @@ enum {
     FAR_START = 2048,
     START_CANDIDATES = 4,
     MAX_CALLS_FROM_START = 5, /* each may be one that never returns */
+    MAX_CALLS_FOR_SIGNS = 3,
     FAR_JUMP = 16384,
+};
+
+/* What paths have done with fp while it still held its first value. */
+enum fp_sign {
+    FP_ADDRESSES_LOCALS = 1,
+    FP_SPANS_A_CALL = 2,   /* V8's bytecode handlers use their caller's locals, but never so */
+    FP_IS_NOT_THE_CFA = 4, /* sp is restored from elsewhere: the frame was realigned */
 };
 
 struct search {
     const struct instruction_set *isa;
     struct bytes code;
-    unsigned steps_left;
+    unsigned steps_left, fp_signs;
     bool contrary;                     /* takes each branch first, and hashes differently */
     uint64_t turned[BRANCH_BITS / 64]; /* by a hash of the branch's address */
 
@@ -135,8 +143,31 @@ static bool saves_lost_link(const struct search *search)
     return false;
 }
 
+static bool fp_is_first(const struct search *search)
+{
+    unsigned fp = search->isa->arch->fp;
+    return search->calls <= MAX_CALLS_FOR_SIGNS && origin_is_first(search->state.registers[fp], fp);
+}
+
+/* Before the instruction is applied. */
+static void note_fp_signs(struct search *search)
+{
+    const struct arch *arch = search->isa->arch;
+    const struct move *move = search->instruction.moves;
+    if (!search->instruction.move_count)
+        return;
+    bool sets_sp = move->kind == MOVE_ADD && move->reg == arch->sp;
+    /* V8 pops the return address, and then its arguments. Its callers are found from fp. */
+    bool has_left = origin_equal(current_sp(search), origin_sum(arch->fp, 16));
+    if (move->base == arch->fp && fp_is_first(search) && (sets_sp || move->offset < 0))
+        search->fp_signs |= FP_ADDRESSES_LOCALS | (sets_sp ? FP_SPANS_A_CALL : 0);
+    else if (sets_sp && move->base != arch->sp && move->base != arch->fp && !has_left)
+        search->fp_signs |= FP_IS_NOT_THE_CFA;
+}
+
 static void note_call(struct search *search)
 {
+    search->fp_signs |= fp_is_first(search) ? FP_SPANS_A_CALL : 0;
     search->sp_at_call = current_sp(search);
     search->after_call = search->next;
     search->calls++;
@@ -152,8 +183,10 @@ static enum progress advance(struct search *search)
         return DEAD_END;
     search->steps_left--;
     search->last = search->next;
-    if (!search->isa->decode(search->code, search->last, instruction) ||
-        !usp_follow_apply(&search->state, search->isa->arch, instruction))
+    if (!search->isa->decode(search->code, search->last, instruction))
+        return DEAD_END;
+    note_fp_signs(search);
+    if (!usp_follow_apply(&search->state, search->isa->arch, instruction))
         return DEAD_END;
     enum flow flow = instruction->flow;
     bool jumps = false;
@@ -206,6 +239,27 @@ static bool follow_to_return(struct search *search, const struct code_point *poi
             return true;
     } while (next_path(search, point->offset));
     return false;
+}
+
+/* Takes fp to point at a frame record where the current path has got to, and returns through it. */
+static bool leave_by_fp(struct search *search, const struct code_point *point, struct row *row)
+{
+    const struct arch *arch = point->isa->arch;
+    struct instruction *leave = &search->instruction;
+    *leave = (struct instruction){.clobbered = arch->callee_saved & ~REGISTER_BIT(arch->fp)};
+    instruction_add_move(leave, MOVE_ADD, arch->sp, arch->fp, 16);
+    instruction_add_move(leave, MOVE_LOAD, arch->ra, arch->fp, 8);
+    instruction_add_move(leave, MOVE_LOAD, arch->fp, arch->fp, 0);
+    return usp_follow_apply(&search->state, arch, leave) &&
+           read_return(search, point->interrupted, row);
+}
+
+/* For when no return was found. On AArch64, a frame record does not tell where the CFA is. */
+static bool follow_fp_signs(struct search *search, const struct code_point *point, struct row *row)
+{
+    begin_path(search, point->offset);
+    return search->fp_signs == (FP_ADDRESSES_LOCALS | FP_SPANS_A_CALL) && point->isa->call_push &&
+           leave_by_fp(search, point, row);
 }
 
 enum start_verdict { START_UNPROVEN, START_REFUTED, START_PROVEN };
@@ -294,26 +348,18 @@ bool usp_follow(const struct code_point *point, struct row *row)
     return follow_to_return(&search, point, WITHOUT_CALLS, row) ||
            follow_to_return(&search, point, THROUGH_CALLS, row) ||
            follow_to_return(&search, point, THROUGH_CALLS_CONTRARY, row) ||
+           follow_fp_signs(&search, point, row) ||
            follow_from_start(&search, point, NEAR_START, row) ||
            follow_from_start(&search, point, FAR_START, row);
 }
 
 bool usp_follow_jit(const struct code_point *point, struct row *row)
 {
-    const struct arch *arch = point->isa->arch;
     struct search search = {.isa = point->isa, .code = point->code};
     if (follow_to_return(&search, point, WITHOUT_CALLS, row))
         return true;
 
     first_path(&search, point->offset, false);
-    if (point->interrupted && path_returns(&search, false))
-        return false;
-    /* Now leave through the frame record. A call would have cost no register that this reads. */
-    struct instruction leave = {.flow = FLOW_RETURN};
-    instruction_add_move(&leave, MOVE_ADD, arch->sp, arch->fp, 16);
-    instruction_add_move(&leave, MOVE_LOAD, arch->ra, arch->fp, 8);
-    instruction_add_move(&leave, MOVE_LOAD, arch->fp, arch->fp, 0);
-    leave.clobbered = arch->callee_saved & ~REGISTER_BIT(arch->fp);
-    return usp_follow_apply(&search.state, arch, &leave) &&
-           read_return(&search, point->interrupted, row);
+    return !(point->interrupted && path_returns(&search, false)) &&
+           leave_by_fp(&search, point, row);
 }

@@ -47,9 +47,11 @@ static enum outcome check_point(const struct check *check, const struct fde *fde
         return NOT_COMPARABLE;
     if (!usp_follow(point, &ours))
         return GAVE_UP;
-    if (ours.cfa_register != truth.cfa_register)
+    /* On x86, the CFI of a function that keeps a frame pointer says so. */
+    bool invents_fp = ours.cfa_register == arch->fp && !arch->has_link_register;
+    if (ours.cfa_register != truth.cfa_register && !invents_fp)
         return NOT_COMPARABLE;
-    if (ours.cfa_offset == truth.cfa_offset &&
+    if (ours.cfa_register == truth.cfa_register && ours.cfa_offset == truth.cfa_offset &&
         column_agrees(truth.columns[arch->ra], ours.columns[arch->ra], point->interrupted) &&
         column_agrees(truth.columns[arch->fp], ours.columns[arch->fp], point->interrupted))
         return AGREED;

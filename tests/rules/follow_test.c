@@ -89,6 +89,21 @@ static void jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue(void **sta
     expect_rule(usp_follow_jit, AT(JIT, 15), by_sp(8, 0));
 }
 
+static void a_frame_pointer_is_believed_only_where_the_code_uses_it(void **state)
+{
+    (void)state;
+#define LOAD_LOCAL "\x48\x8b\x45\xe8" /* mov -24(%rbp), %rax */
+    struct row row;
+    expect_rule(usp_follow, RETURNING_TO(CALL LOAD_LOCAL JMP_RAX, 5), FRAME_POINTER_RULE);
+    assert_false(usp_follow(RETURNING_TO(CALL JMP_RAX, 5), &row));
+    assert_false(usp_follow(AT(LOAD_LOCAL JMP_RAX, 0), &row));
+    /* V8: leave; pop %rcx; lea 8(%r15), %rsp; push %rcx */
+    expect_rule(usp_follow, RETURNING_TO(CALL "\xc9\x59\x49\x8d\x67\x08\x51" RET, 5),
+                FRAME_POINTER_RULE);
+    /* A realigned frame: leave; lea -8(%rax), %rsp */
+    assert_false(usp_follow(RETURNING_TO(CALL LOAD_LOCAL "\xc9\x48\x8d\x60\xf8" RET, 5), &row));
+}
+
 static void an_entry_stub_does_not_take_in_the_next_function(void **state)
 {
     (void)state;
@@ -108,6 +123,7 @@ int main(void)
         cmocka_unit_test(vfork_holds_its_return_address_in_a_register),
         cmocka_unit_test(a_lazy_plt_pushes_two_words),
         cmocka_unit_test(jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue),
+        cmocka_unit_test(a_frame_pointer_is_believed_only_where_the_code_uses_it),
         cmocka_unit_test(an_entry_stub_does_not_take_in_the_next_function),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
