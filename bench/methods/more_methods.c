@@ -41,7 +41,8 @@ static inline bool read_unchecked(void *memory, uint64_t address, uint64_t *word
 /* As ORC is walked, and as our eBPF program walks: a search of the table for every frame. */
 EXPORTED CAPTURE_ENTRY int method_table(void **frames, int size)
 {
-    struct frame frame = first_frame(&THIS_CALLER(), NULL);
+    struct frame frame;
+    find_first_frame(&frame, &THIS_CALLER(), NULL);
     for (int count = 0; count < size;) {
         frames[count++] = (void *)frame.pc;
         const struct tabled_module *module = module_at(frame.pc);

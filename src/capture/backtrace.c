@@ -18,12 +18,12 @@ CAPTURE_ENTRY int unspool_backtrace(void **frames, int size)
     return (int)result.count;
 }
 
-static struct capture_result capture_by_tables(struct capture_request request,
+static struct capture_result capture_by_tables(struct capture_request *request,
                                                const struct caller *caller, const void *ucontext)
 {
-    request.remembered = remembered_hold();
-    struct capture_result result = usp_capture_walk(&request, caller, ucontext);
-    remembered_release(request.remembered);
+    request->remembered = remembered_hold();
+    struct capture_result result = usp_capture_walk(request, caller, ucontext);
+    remembered_release(request->remembered);
     return result;
 }
 
@@ -35,14 +35,14 @@ int unspool_backtrace_context(const void *ucontext, void **frames, int size)
     }
     struct capture_request request = {(any_word *)frames, capacity_of(size),
                                       .word_mask = WORD_MASK_PC};
-    return (int)capture_by_tables(request, NULL, ucontext).count;
+    return (int)capture_by_tables(&request, NULL, ucontext).count;
 }
 
 static size_t capture_words(const struct caller *caller, const void *ucontext, uint64_t *frames,
                             size_t capacity, enum unspool_end *end)
 {
     struct capture_request request = {frames, capacity, .word_mask = WORD_MASK_ALL};
-    struct capture_result result = capture_by_tables(request, caller, ucontext);
+    struct capture_result result = capture_by_tables(&request, caller, ucontext);
     *end = result.end;
     return result.count;
 }
@@ -71,17 +71,18 @@ static bool options_are_valid(const struct unspool_options *options)
 }
 
 static struct capture_result capture_by_method(const struct unspool_options *options,
-                                               const struct capture_request *request,
+                                               struct capture_request *request,
                                                const struct caller *caller)
 {
     const void *ucontext = options->ucontext;
+    struct frame first;
+    find_first_frame(&first, caller, ucontext);
     if (options->method == UNSPOOL_METHOD_FRAME_POINTERS)
-        return usp_capture_by_frame_pointers(*request, first_frame(caller, ucontext));
+        return usp_capture_by_frame_pointers(*request, first);
     if (options->method == UNSPOOL_METHOD_SHADOW_STACK)
-        return usp_capture_by_shadow_stack(*request, NATIVE_ARCH, native_shadow_stack(),
-                                           first_frame(caller, ucontext));
+        return usp_capture_by_shadow_stack(*request, NATIVE_ARCH, native_shadow_stack(), first);
     return options->layers_off ? usp_capture_walk(request, caller, ucontext)
-                               : capture_by_tables(*request, caller, ucontext);
+                               : capture_by_tables(request, caller, ucontext);
 }
 
 CAPTURE_ENTRY int unspool_capture(const struct unspool_options *options, void **frames, int size,

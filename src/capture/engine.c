@@ -9,7 +9,7 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 struct capture {
-    struct capture_request request;
+    struct capture_request *request;
     struct capture_result result;
 
     /* The frame to store next. */
@@ -38,7 +38,7 @@ static void start_run(struct capture *capture)
     capture->readable_end = on_own_stack            ? usp_own_stack.top
                             : capture->walker_ready ? usp_self_readable_end(&capture->self, sp)
                                                     : sp;
-    capture->remembering = on_own_stack && capture->request.remembered;
+    capture->remembering = on_own_stack && capture->request->remembered;
     capture->fp_slot = (uintptr_t)&capture->frame.fp;
     capture->fresh = (struct fresh_span){.start = capture->result.count};
     capture->modules.count = 0;
@@ -73,7 +73,7 @@ static inline struct run load_run(const struct capture *capture, bool rememberin
 {
     return (struct run){capture->frame.pc,     capture->frame.sp,
                         capture->fp_slot,      capture->result.count,
-                        capture->readable_end, remembering ? capture->request.remembered : NULL};
+                        capture->readable_end, remembering ? capture->request->remembered : NULL};
 }
 
 static inline void save_run(struct capture *capture, const struct run *run)
@@ -126,8 +126,8 @@ step_if_ordinary(struct capture *capture, struct run *run, struct rule rule, boo
 static inline __attribute__((always_inline)) void run_cached_with(struct capture *capture,
                                                                   bool remembering)
 {
-    any_word *frames = capture->request.frames;
-    const size_t capacity = capture->request.capacity;
+    any_word *frames = capture->request->frames;
+    const size_t capacity = capture->request->capacity;
     struct run run = load_run(capture, remembering);
     for (bool moved = true; LIKELY(moved && run.count < capacity);) {
         unsigned index;
@@ -212,7 +212,7 @@ static bool follow_walker(struct capture *capture, bool moved)
 {
     struct walk *walk = &capture->walk;
     for (; moved && walk->path == WALK_GENERAL; moved = usp_walk_next(walk))
-        if (!capture_store(&capture->request, &capture->result, walk_frame_word(walk)))
+        if (!capture_store(capture->request, &capture->result, walk_frame_word(walk)))
             return false;
     if (!moved) {
         capture->result.end = walk->end;
@@ -253,7 +253,7 @@ static bool find_rule(struct capture *capture, struct finding *finding)
      * must neither take it from the cache nor put it there. */
     bool interrupted = capture->frame.interrupted;
     uint64_t key = 0, entry = 0;
-    if (!capture->request.without_cache) {
+    if (!capture->request->without_cache) {
         key = frame_lookup_pc(&capture->frame) + 1;
         entry = rule_cache_get(key);
         if (!entry && (key = find_key(capture)) != 0)
@@ -279,7 +279,8 @@ static bool find_rule(struct capture *capture, struct finding *finding)
 /* Whether the current frame can be part of a run. */
 static bool may_run(const struct capture *capture)
 {
-    return !capture->frame.interrupted && !capture->request.skip && !capture->request.without_cache;
+    return !capture->frame.interrupted && !capture->request->skip &&
+           !capture->request->without_cache;
 }
 
 enum progress { RUN_GOES_ON, RUN_FINISHED, RUN_BROKEN };
@@ -294,9 +295,9 @@ static enum progress extend_run(struct capture *capture, const struct finding *f
     struct run run = load_run(capture, capture->remembering);
     uint64_t word = current_word(capture);
     note_frame(&run, word, capture->remembering);
-    if (run.count < capture->request.capacity)
-        capture->request.frames[run.count] = word & capture->request.word_mask;
-    if (rule.kind == RULE_END || run.count == capture->request.capacity) {
+    if (run.count < capture->request->capacity)
+        capture->request->frames[run.count] = word & capture->request->word_mask;
+    if (rule.kind == RULE_END || run.count == capture->request->capacity) {
         capture->result.count++;
         return RUN_FINISHED;
     }
@@ -318,7 +319,7 @@ static enum progress extend_run(struct capture *capture, const struct finding *f
 /* Stores the current frame and moves to its caller, whatever that takes. */
 static bool step_slowly(struct capture *capture, const struct finding *finding)
 {
-    if (!capture_store(&capture->request, &capture->result, current_word(capture)))
+    if (!capture_store(capture->request, &capture->result, current_word(capture)))
         return false;
     prepare_walker(capture);
     if (!finding->inferred && step_without_walker(capture, finding->rule))
@@ -335,59 +336,57 @@ static bool step_slowly(struct capture *capture, const struct finding *finding)
     return follow_walker(capture, usp_walk_next(&capture->walk));
 }
 
-static void remember_run(struct capture *capture)
+/* Remembers the run, in front of `recalled` frames. Its count includes a frame that did not fit. */
+static inline struct capture_result end_run(struct capture *capture, size_t recalled)
 {
-    capture->fresh.end = capture->result.count;
-    usp_remembered_prepend(capture->request.remembered, capture->fresh, &capture->modules);
-}
-
-/* `count` includes the frame that did not fit, if there was one. */
-static struct capture_result finish_run(struct capture *capture)
-{
-    struct remembered *remembered = capture->request.remembered;
-    struct capture_result result =
-        result_of_recall(capture->result.count, 0, capture->request.capacity);
+    struct remembered *remembered = capture->request->remembered;
+    size_t count = capture->result.count, remembered_count = 0;
     if (capture->remembering) {
-        remembered_forget(remembered);
-        remembered->whole = result.end == UNSPOOL_END_WHOLE;
-        remember_run(capture);
-        result.remembered_count = REMEMBERED_FRAMES - remembered->first;
+        capture->fresh.end = count;
+        usp_remembered_prepend(remembered, &capture->fresh, &capture->modules);
+        remembered_count = REMEMBERED_FRAMES - remembered->first;
     }
-    return result;
+    return result_of(count + recalled, remembered_count, capture->request->capacity);
 }
 
-static bool join_remembered(struct capture *capture)
+static struct capture_result finish_unjoined(struct capture *capture)
 {
-    const struct capture_request *request = &capture->request;
+    if (capture->remembering) {
+        remembered_forget(capture->request->remembered);
+        capture->request->remembered->whole = capture->result.count <= capture->request->capacity;
+    }
+    return end_run(capture, 0);
+}
+
+/* Returns how many frames were recalled. */
+static size_t join_remembered(struct capture *capture)
+{
+    const struct capture_request *request = capture->request;
     struct remembered *remembered = request->remembered;
     uint64_t top = capture->readable_end;
     size_t count = capture->result.count;
     unsigned index;
     if (!capture->remembering ||
         !remembered_find(remembered, current_word(capture), capture->frame.sp - top, &index))
-        return false;
+        return 0;
     remembered_forget_before(remembered, index);
     size_t recalled = remembered_recall(remembered, capture->frame.fp, request->frames + count,
                                         request->capacity - count, request->word_mask);
-    if (!recalled)
-        return false;
-    remembered_set_fp_slot(remembered, fp_slot_offset(capture, capture->fp_slot, top));
-    remember_run(capture);
-    capture->result = result_of_recall(count, recalled, request->capacity);
-    capture->result.remembered_count = REMEMBERED_FRAMES - remembered->first;
-    return true;
+    if (recalled)
+        remembered_set_fp_slot(remembered, fp_slot_offset(capture, capture->fp_slot, top));
+    return recalled;
 }
 
-struct capture_result usp_capture_walk(const struct capture_request *request,
-                                       const struct caller *caller, const void *ucontext)
+struct capture_result usp_capture_walk(struct capture_request *request, const struct caller *caller,
+                                       const void *ucontext)
 {
     struct capture capture;
-    capture.request = *request;
+    capture.request = request;
     capture.result = (struct capture_result){0};
     capture.inferred_flag = 0;
     capture.ucontext = ucontext;
     capture.walker_ready = false;
-    capture.frame = first_frame(caller, ucontext);
+    find_first_frame(&capture.frame, caller, ucontext);
     capture.walk.lowest_sp = capture.frame.sp;
     start_run(&capture);
 
@@ -395,15 +394,16 @@ struct capture_result usp_capture_walk(const struct capture_request *request,
         if (may_run(&capture)) {
             if (!capture.inferred_flag)
                 run_cached(&capture);
-            if (join_remembered(&capture))
-                return capture.result;
+            size_t recalled = join_remembered(&capture);
+            if (recalled)
+                return end_run(&capture, recalled);
         }
         struct finding finding;
         if (!find_rule(&capture, &finding))
             return capture.result;
         enum progress progress = extend_run(&capture, &finding);
         if (progress == RUN_FINISHED)
-            return finish_run(&capture);
+            return finish_unjoined(&capture);
         if (progress == RUN_BROKEN) {
             if (!step_slowly(&capture, &finding))
                 return capture.result;

@@ -20,7 +20,7 @@ struct capture_request {
 struct capture_result {
     uint32_t count;
     uint16_t remembered_count; /* how many of the outermost frames, if whole, are remembered now */
-    uint8_t end;
+    uint16_t end;
 };
 
 #define WORD_MASK_PC  (FRAME_INTERRUPTED - 1)
@@ -41,29 +41,30 @@ static inline bool capture_store(struct capture_request *request, struct capture
     return true;
 }
 
-static inline struct frame first_frame(const struct caller *caller, const void *ucontext)
+/* Field by field: copying a struct that was just written in smaller pieces stalls the CPU. */
+static inline void find_first_frame(struct frame *frame, const struct caller *caller,
+                                    const void *ucontext)
 {
-    if (!ucontext)
-        return (struct frame){.pc = caller->pc, .sp = caller->sp, .fp = caller->fp};
     const struct arch *arch = NATIVE_ARCH;
     const any_word *words = ucontext;
-    return (struct frame){.pc = words[arch->ucontext_word[arch->pc]],
-                          .sp = words[arch->ucontext_word[arch->sp]],
-                          .fp = words[arch->ucontext_word[arch->fp]],
-                          .lr = words[arch->ucontext_word[arch->ra]],
-                          .interrupted = true};
+    frame->pc = words ? words[arch->ucontext_word[arch->pc]] : caller->pc;
+    frame->sp = words ? words[arch->ucontext_word[arch->sp]] : caller->sp;
+    frame->fp = words ? words[arch->ucontext_word[arch->fp]] : caller->fp;
+    frame->lr = words ? words[arch->ucontext_word[arch->ra]] : 0;
+    frame->interrupted = words;
 }
 
-/* Starts from `ucontext`, or if that is NULL from `caller`. */
-struct capture_result usp_capture_walk(const struct capture_request *request,
-                                       const struct caller *caller, const void *ucontext);
+/* Starts from `ucontext`, or if that is NULL from `caller`. Uses up the request's skip. */
+struct capture_result usp_capture_walk(struct capture_request *request, const struct caller *caller,
+                                       const void *ucontext);
 
-static inline struct capture_result result_of_recall(size_t before, size_t recalled,
-                                                     size_t capacity)
+/* For a stack that is whole if its `count` frames fit. */
+static inline struct capture_result result_of(size_t count, size_t remembered_count,
+                                              size_t capacity)
 {
-    if (before + recalled > capacity)
+    if (count > capacity)
         return (struct capture_result){capacity, 0, UNSPOOL_END_FULL};
-    return (struct capture_result){before + recalled, recalled, UNSPOOL_END_WHOLE};
+    return (struct capture_result){count, remembered_count, UNSPOOL_END_WHOLE};
 }
 
 /* usp_capture_walk from a caller, with a short cut for when the last capture started there too. */
@@ -74,7 +75,7 @@ capture_from_caller(struct remembered *remembered, const struct caller *caller, 
     if (remembered && remembered_starts_at(remembered, caller->pc, caller->sp)) {
         size_t recalled = remembered_recall(remembered, caller->fp, frames, capacity, word_mask);
         if (recalled)
-            return result_of_recall(0, recalled, capacity);
+            return result_of(recalled, recalled, capacity);
     }
     struct capture_request request = {frames, capacity, word_mask, .remembered = remembered};
     return usp_capture_walk(&request, caller, NULL);

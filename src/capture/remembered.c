@@ -32,16 +32,16 @@ static bool merge_modules(struct module_list *kept, const struct module_list *fr
     return true;
 }
 
-void usp_remembered_prepend(struct remembered *remembered, struct fresh_span span,
+void usp_remembered_prepend(struct remembered *remembered, const struct fresh_span *span,
                             const struct module_list *modules)
 {
-    if (span.start == span.end || !merge_modules(&remembered->modules, modules))
+    if (span->start == span->end || !merge_modules(&remembered->modules, modules))
         return;
     struct trail *kept = &remembered->kept;
     const struct trail *fresh = &remembered->fresh;
     size_t first = remembered->first;
     remembered->first_id = remembered->first_id > first ? remembered->first_id : first;
-    for (size_t from = span.end; from > span.start && first > 0;) {
+    for (size_t from = span->end, start = span->start; from > start && first > 0;) {
         uint8_t in_ring = --from;
         int32_t sp = fresh->sps[in_ring];
         kept->words[--first] = fresh->words[in_ring];
@@ -53,7 +53,7 @@ void usp_remembered_prepend(struct remembered *remembered, struct fresh_span spa
     remembered->first = first;
 
     size_t first_use = remembered->first_fp_use;
-    for (size_t from = span.fp_use_count; from > 0 && first_use > 0;) {
+    for (size_t from = span->fp_use_count; from > 0 && first_use > 0;) {
         uint8_t in_ring = --from;
         if (fresh->fps[in_ring] < usp_own_stack.top + kept->sps[first])
             break;

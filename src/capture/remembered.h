@@ -147,5 +147,5 @@ static inline void remembered_forget(struct remembered *remembered)
 }
 
 /* Puts fresh frames before the kept ones, whose first must be the caller of the last of them. */
-void usp_remembered_prepend(struct remembered *remembered, struct fresh_span span,
+void usp_remembered_prepend(struct remembered *remembered, const struct fresh_span *span,
                             const struct module_list *modules);
