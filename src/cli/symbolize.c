@@ -27,7 +27,8 @@ struct session {
     struct answer_style style;
 
     struct unspool_symbols *symbols;
-    GArray *addresses; /* read, and not answered yet */
+    GArray *addresses;       /* read, and not answered yet */
+    struct answers *answers; /* one for each worker */
     bool said_problem, said_bad_line;
 };
 
@@ -131,7 +132,6 @@ static bool parse_address(struct session *session, const char *text, uint64_t *a
 /* Threads format jobs side by side, and take turns to write them. */
 struct batch {
     const struct session *session;
-    struct buffer text[MAX_WORKERS];
     pthread_mutex_t lock;
     pthread_cond_t written;
     size_t next_to_write;
@@ -156,16 +156,15 @@ static void answer_job(void *context, size_t job, unsigned worker)
     const struct session *session = batch->session;
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int size = session->style.inlines || session->style.json ? SYMBOLS_MAX_CHAIN : 1;
-    struct buffer text = batch->text[worker]; /* off the cache line that the others write */
-    text.size = 0;
+    struct answers *answers = &session->answers[worker];
+    answers->text.size = 0;
     size_t first = job * ADDRESSES_PER_JOB;
     for (size_t i = first; i < MIN(first + ADDRESSES_PER_JOB, session->addresses->len); i++) {
         uint64_t address = g_array_index(session->addresses, uint64_t, i);
         int length = unspool_symbols_lookup(session->symbols, address, chain, size);
-        answer_append(&text, &session->style, address, chain, MIN(length, size));
+        answer_append(answers, &session->style, address, chain, MIN(length, size));
     }
-    batch->text[worker] = text;
-    write_in_turn(batch, job, &text);
+    write_in_turn(batch, job, &answers->text);
 }
 
 static void answer_all(struct session *session)
@@ -176,8 +175,6 @@ static void answer_all(struct session *session)
         .session = session, .lock = PTHREAD_MUTEX_INITIALIZER, .written = PTHREAD_COND_INITIALIZER};
     usp_parallel((count + ADDRESSES_PER_JOB - 1) / ADDRESSES_PER_JOB, MAX_WORKERS, answer_job,
                  &batch);
-    for (size_t worker = 0; worker < MAX_WORKERS; worker++)
-        buffer_free(&batch.text[worker]);
     g_array_set_size(session->addresses, 0);
 
     const char *problem = unspool_symbols_problem(session->symbols);
@@ -304,7 +301,11 @@ static int run(int argc, char **argv)
         return filter(&session, argv + first);
     if (!open_symbols(&session))
         return EXIT_FAILURE;
+    session.answers = g_new0(struct answers, MAX_WORKERS);
     int status = first < argc ? answer_arguments(&session, argv + first) : answer_input(&session);
+    for (size_t worker = 0; worker < MAX_WORKERS; worker++)
+        buffer_free(&session.answers[worker].text);
+    g_free(session.answers);
     unspool_symbols_close(session.symbols);
     return status;
 }

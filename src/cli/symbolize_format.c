@@ -3,23 +3,22 @@
 
 #include <glib.h>
 
-#define APPEND(out, literal) buffer_append(out, literal, sizeof(literal) - 1)
+#define APPEND(out, literal) buffer_append(&(out)->text, literal, sizeof(literal) - 1)
 
-static inline void append_string(struct buffer *out, const char *text)
+static inline void append_string(struct answers *out, const char *text)
 {
-    buffer_append(out, text, strlen(text));
+    buffer_append(&out->text, text, strlen(text));
 }
 
-static inline void append_number(struct buffer *out, uint64_t number, unsigned base,
+static inline void append_number(struct answers *out, uint64_t number, unsigned base,
                                  int least_digits)
 {
     char digits[20], *first = digits + sizeof digits;
     for (; number || least_digits > 0; number /= base, least_digits--)
         *--first = "0123456789abcdef"[number % base];
-    buffer_append(out, first, digits + sizeof digits - first);
+    buffer_append(&out->text, first, digits + sizeof digits - first);
 }
 
-/* Whether the text is printable ASCII that JSON need not escape, as nearly every name is. */
 static bool is_plain(const char *text, size_t length)
 {
     typedef signed char chunk __attribute__((vector_size(16)));
@@ -40,36 +39,45 @@ static bool is_plain(const char *text, size_t length)
     return !(halves[0] | halves[1]);
 }
 
-/* A control character in a name could forge an answer, or drive the terminal. */
-static void append_text(struct buffer *out, const char *text)
+/* Appends the text if it is plain, as nearly every name is. */
+static bool append_if_plain(struct answers *out, const char *text)
 {
-    size_t length = strlen(text);
-    if (is_plain(text, length)) {
-        buffer_append(out, text, length);
-        return;
+    struct measured_name *name =
+        &out->recent[(uintptr_t)text * 0x9e3779b97f4a7c15 >> (64 - ANSWER_RECENT_BITS)];
+    if (name->text != text) {
+        size_t length = strlen(text);
+        *name =
+            (struct measured_name){text, length, length <= UINT32_MAX && is_plain(text, length)};
     }
-    for (; *text; text++)
-        buffer_append(out, g_ascii_iscntrl(*text) ? "?" : text, 1);
+    if (name->is_plain)
+        buffer_append(&out->text, text, name->length);
+    return name->is_plain;
 }
 
-static void append_json_string(struct buffer *out, const char *text)
+/* A control character in a name could forge an answer, or drive the terminal. */
+static void append_text(struct answers *out, const char *text)
+{
+    if (append_if_plain(out, text))
+        return;
+    for (; *text; text++)
+        buffer_append(&out->text, g_ascii_iscntrl(*text) ? "?" : text, 1);
+}
+
+static void append_json_string(struct answers *out, const char *text)
 {
     if (!text) {
         APPEND(out, "null");
         return;
     }
-    size_t length = strlen(text);
     APPEND(out, "\"");
-    if (is_plain(text, length)) {
-        buffer_append(out, text, length);
-    } else {
-        g_autofree char *valid = g_utf8_make_valid(text, length);
+    if (!append_if_plain(out, text)) {
+        g_autofree char *valid = g_utf8_make_valid(text, -1);
         for (const char *next = valid; *next; next++) {
             if (g_ascii_iscntrl(*next) || *next == '"' || *next == '\\') {
                 APPEND(out, "\\u");
                 append_number(out, *next, 16, 4);
             } else {
-                buffer_append(out, next, 1);
+                buffer_append(&out->text, next, 1);
             }
         }
     }
@@ -83,7 +91,7 @@ static const char *file_of(const struct answer_style *style,
     return slash ? slash + 1 : location->file;
 }
 
-static void append_json(struct buffer *out, const struct answer_style *style, uint64_t address,
+static void append_json(struct answers *out, const struct answer_style *style, uint64_t address,
                         const struct unspool_location *chain, int length)
 {
     APPEND(out, "{\"address\":\"0x");
@@ -107,7 +115,7 @@ static void append_json(struct buffer *out, const struct answer_style *style, ui
     APPEND(out, "]}\n");
 }
 
-static void append_location(struct buffer *out, const struct answer_style *style,
+static void append_location(struct answers *out, const struct answer_style *style,
                             const struct unspool_location *location)
 {
     if (style->functions) {
@@ -128,7 +136,7 @@ static void append_location(struct buffer *out, const struct answer_style *style
     APPEND(out, "\n");
 }
 
-void answer_append(struct buffer *out, const struct answer_style *style, uint64_t address,
+void answer_append(struct answers *out, const struct answer_style *style, uint64_t address,
                    const struct unspool_location *chain, int length)
 {
     if (style->json) {
