@@ -8,18 +8,11 @@ static const struct named_stack missing_stack = {
     .process = "[unknown]",
     .cut_reason = "not in the store",
 };
-static const struct named_frame missing_frame = {.function = "[unknown]", .file = "", .module = ""};
 
 static const struct named_stack *stack_of(const struct names *names, uint64_t key)
 {
     const struct named_stack *stack = names_stack(names, key);
     return stack ? stack : &missing_stack;
-}
-
-static const struct named_frame *frame_of(const struct names *names, uint64_t key)
-{
-    const struct named_frame *frame = names_frame(names, key);
-    return frame && frame->kind < FRAME_KIND_COUNT ? frame : &missing_frame;
 }
 
 static GHashTable *keys_in(const GArray *sums)
@@ -30,29 +23,24 @@ static GHashTable *keys_in(const GArray *sums)
     return keys;
 }
 
-/* `verdicts` remembers the answers, by the address of the text. */
-static bool text_matches(const GRegex *regex, const char *text, GHashTable *verdicts)
+static bool text_matches(const GRegex *regex, const char *text)
 {
-    void *verdict;
-    if (!g_hash_table_lookup_extended(verdicts, text, NULL, &verdict)) {
-        verdict =
-            GINT_TO_POINTER(g_utf8_validate(text, -1, NULL) && g_regex_match(regex, text, 0, NULL));
-        g_hash_table_insert(verdicts, (void *)text, verdict);
-    }
-    return verdict != NULL;
+    return g_utf8_validate(text, -1, NULL) && g_regex_match(regex, text, 0, NULL);
 }
 
 static void keep_in_focus(GHashTable *keys, const struct names *names, const GRegex *focus)
 {
-    g_autoptr(GHashTable) verdicts = g_hash_table_new(NULL, NULL);
+    g_autofree bool *frame_matches = g_new(bool, names->frames->len);
+    for (size_t i = 0; i < names->frames->len; i++)
+        frame_matches[i] = text_matches(focus, names_frame(names, i)->function);
     GHashTableIter each;
     g_hash_table_iter_init(&each, keys);
     for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
         const struct named_stack *stack = stack_of(names, GPOINTER_TO_SIZE(key));
-        bool found = text_matches(focus, stack->process, verdicts);
+        bool found = false;
         for (size_t i = 0; !found && i < stack->depth; i++)
-            found = text_matches(focus, frame_of(names, stack->frames[i])->function, verdicts);
-        if (!found)
+            found = frame_matches[stack->frames[i]];
+        if (!found && !text_matches(focus, stack->process))
             g_hash_table_iter_remove(&each);
     }
 }
@@ -82,27 +70,20 @@ struct builder {
     struct profile *profile;
     const struct names *names;
     const char *group_key;
-    GHashTable *frame_ids; /* by key */
+    uint32_t *frame_ids; /* by index; 0 until it is in the profile */
     GArray *frames;
 };
 
-static uint32_t frame_id(struct builder *builder, uint64_t key)
+static uint32_t intern_frame(struct profile *profile, const struct named_frame *named)
 {
-    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(builder->frame_ids, KEY(key)));
-    if (id)
-        return id;
-    struct profile *profile = builder->profile;
-    const struct named_frame *named = frame_of(builder->names, key);
     struct profile_frame frame = {
         .function = profile_intern(profile, named->function),
         .file = profile_intern(profile, named->file),
         .module = profile_intern_module(profile, named->module, NULL),
         .kind = named->kind,
-        .inlined = named->inlined != 0,
+        .inlined = named->inlined,
     };
-    id = profile_intern_frame(profile, frame);
-    g_hash_table_insert(builder->frame_ids, KEY(key), GUINT_TO_POINTER(id));
-    return id;
+    return profile_intern_frame(profile, frame);
 }
 
 static void add_sum(struct builder *builder, const struct stack_sum *sum)
@@ -110,8 +91,12 @@ static void add_sum(struct builder *builder, const struct stack_sum *sum)
     struct profile *profile = builder->profile;
     const struct named_stack *stack = stack_of(builder->names, sum->stack);
     g_array_set_size(builder->frames, stack->depth);
-    for (size_t i = 0; i < stack->depth; i++)
-        g_array_index(builder->frames, uint32_t, i) = frame_id(builder, stack->frames[i]);
+    for (size_t i = 0; i < stack->depth; i++) {
+        uint32_t *id = &builder->frame_ids[stack->frames[i]];
+        if (!*id)
+            *id = intern_frame(profile, names_frame(builder->names, stack->frames[i]));
+        g_array_index(builder->frames, uint32_t, i) = *id;
+    }
 
     struct profile_origin origin = {.process = profile_intern(profile, stack->process)};
     if (builder->group_key && strcmp(builder->group_key, "process") != 0) {
@@ -178,7 +163,7 @@ struct profile *answer_profile(struct store *store, const struct question *quest
     /* So that equal answers make equal files. */
     g_array_sort(sums, compare_sums);
 
-    g_autoptr(GHashTable) frame_ids = g_hash_table_new(NULL, NULL);
+    g_autofree uint32_t *frame_ids = g_new0(uint32_t, names->frames->len);
     g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
     struct builder builder = {profile_new(), names, question->group_key, frame_ids, frames};
     for (size_t i = 0; i < sums->len; i++)

@@ -148,22 +148,22 @@ bool clickhouse_total(struct store *store, const struct selection *selection, GA
     return clickhouse_check_answer(clickhouse, &rows, error);
 }
 
-/* Until the server merges them, a key has a row from each host that sent it. */
+/* Until the server merges them, a key has a row from each host that sent it. Takes `wanted`. */
 static GString *fetch_by_key(struct clickhouse *clickhouse, const char *table, const char *columns,
-                             GHashTable *keys, GError **error)
+                             GString *wanted, GError **error)
 {
-    g_autoptr(GString) wanted = rows_of_keys(keys);
-    if (wanted->len == 0)
-        return g_steal_pointer(&wanted);
-    return clickhouse_run(clickhouse, (struct given){.wanted = wanted}, error,
+    g_autoptr(GString) keys = wanted;
+    if (keys->len == 0)
+        return g_steal_pointer(&keys);
+    return clickhouse_run(clickhouse, (struct given){.wanted = keys}, error,
                           "SELECT key, %s FROM %s FINAL PREWHERE key IN wanted", columns, table);
 }
 
-static bool name_frames(struct clickhouse *clickhouse, GHashTable *keys, struct names *names,
-                        GError **error)
+static bool name_frames(struct clickhouse *clickhouse, struct names *names, GError **error)
 {
     g_autoptr(GString) answer =
-        fetch_by_key(clickhouse, "frames", "function, file, module, kind, inlined", keys, error);
+        fetch_by_key(clickhouse, "frames", "function, file, module, kind, inlined",
+                     rows_of_keys(names->frame_indexes), error);
     if (!answer)
         return false;
     struct reader rows = reader_over(bytes_of(answer));
@@ -184,26 +184,23 @@ bool clickhouse_name(struct store *store, GHashTable *stacks, struct names *name
     struct clickhouse *clickhouse = (struct clickhouse *)store;
     if (!clickhouse_connect(clickhouse, error))
         return false;
-    g_autoptr(GString) answer =
-        fetch_by_key(clickhouse, "stacks", "process, cut_reason, frames", stacks, error);
+    g_autoptr(GString) answer = fetch_by_key(clickhouse, "stacks", "process, cut_reason, frames",
+                                             rows_of_keys(stacks), error);
     if (!answer)
         return false;
-    g_autoptr(GHashTable) frame_keys = g_hash_table_new(NULL, NULL);
-    g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint64_t));
     struct reader rows = reader_over(bytes_of(answer));
     while (rows.left) {
         uint64_t key = read_unsigned(&rows, 8);
         g_autofree char *process = read_text(&rows);
         g_autofree char *cut_reason = read_text(&rows);
-        g_array_set_size(frames, 0);
-        for (uint64_t depth = read_uleb128(&rows); depth && !rows.failed; depth--) {
-            uint64_t frame = read_unsigned(&rows, 8);
-            g_array_append_val(frames, frame);
-            g_hash_table_add(frame_keys, KEY(frame));
-        }
-        names_add_stack(names, &(struct named_stack){key, process, cut_reason, frames->len,
-                                                     (const uint64_t *)frames->data});
+        uint64_t depth = read_uleb128(&rows);
+        struct reader keys = reader_over(read_bytes(&rows, MIN(depth, UINT32_MAX) * 8));
+        g_autofree uint32_t *frames = g_new(uint32_t, keys.left / 8);
+        struct named_stack stack = {key, process, cut_reason, 0, frames};
+        while (keys.left)
+            frames[stack.depth++] = names_frame_index(names, read_unsigned(&keys, 8));
+        names_add_stack(names, &stack);
     }
     return clickhouse_check_answer(clickhouse, &rows, error) &&
-           name_frames(clickhouse, frame_keys, names, error);
+           name_frames(clickhouse, names, error);
 }

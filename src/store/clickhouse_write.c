@@ -18,14 +18,16 @@ static void put_frame(GString *rows, const struct named_frame *frame, int64_t da
     put_unsigned(rows, frame->inlined, 1);
 }
 
-static void put_stack(GString *rows, const struct named_stack *stack, int64_t day)
+static void put_stack(GString *rows, const struct named_stack *stack, const struct names *names,
+                      int64_t day)
 {
     put_unsigned(rows, stack->key, 8);
     put_unsigned(rows, day, 4);
     put_text(rows, stack->process);
     put_text(rows, stack->cut_reason);
     put_uleb128(rows, stack->depth);
-    g_string_append_len(rows, (const char *)stack->frames, stack->depth * sizeof *stack->frames);
+    for (size_t i = 0; i < stack->depth; i++)
+        put_unsigned(rows, names_frame(names, stack->frames[i])->key, 8);
 }
 
 /* Each is sent once a day, so that `day` tells the server which are still in use. */
@@ -42,10 +44,10 @@ static bool send_names(struct clickhouse *clickhouse, const struct batch *batch,
             if (!g_hash_table_add(clickhouse->sent_stacks, KEY(key)) ||
                 !(stack = names_stack(names, key)))
                 continue;
-            put_stack(stacks, stack, clickhouse->day);
+            put_stack(stacks, stack, names, clickhouse->day);
             for (size_t level = 0; level < stack->depth; level++) {
                 const struct named_frame *frame = names_frame(names, stack->frames[level]);
-                if (frame && g_hash_table_add(clickhouse->sent_frames, KEY(frame->key)))
+                if (g_hash_table_add(clickhouse->sent_frames, KEY(frame->key)))
                     put_frame(frames, frame, clickhouse->day);
             }
         }

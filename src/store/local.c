@@ -81,6 +81,7 @@ static void local_close(struct store *store)
     database_close(local->database);
     g_hash_table_unref(local->frame_ids);
     g_hash_table_unref(local->stack_ids);
+    g_hash_table_unref(local->found_ids);
     g_free(local);
 }
 
@@ -106,6 +107,7 @@ struct local *local_open(const char *path, enum store_access access, GError **er
         .database = database,
         .frame_ids = g_hash_table_new(NULL, NULL),
         .stack_ids = g_hash_table_new(NULL, NULL),
+        .found_ids = g_hash_table_new(NULL, NULL),
     };
     return local;
 }

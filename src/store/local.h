@@ -13,6 +13,7 @@ struct local {
     /* Row ids by key, good for as long as the file's count of sweeps is `sweeps`. */
     GHashTable *frame_ids, *stack_ids;
     int64_t sweeps;
+    GHashTable *found_ids; /* by key, of the stacks that were summed and not yet named */
 };
 
 struct local *local_open(const char *path, enum store_access access, GError **error);

@@ -5,27 +5,56 @@
 
 #define IN_WINDOW " FROM batches JOIN samples ON batch = batches.id WHERE time >= ?1 AND time < ?2"
 
-/* Sums by a stack's row id. Ids are dense where they are in use, but retention leaves wide gaps. */
-enum { TALLY_PAGE_SIZE = 1024 };
+/* An array by row id, of zeroed cells. Ids are dense where they are in use, but retention leaves
+ * wide gaps, so it is a list of pages. */
+enum { CELLS_PER_PAGE = 1024 };
+
+static inline void *cell_at(GPtrArray *pages, uint32_t id, size_t cell_size)
+{
+    size_t page = id / CELLS_PER_PAGE;
+    if (page >= pages->len)
+        g_ptr_array_set_size(pages, (int)page + 1);
+    if (!pages->pdata[page])
+        pages->pdata[page] = g_malloc0_n(CELLS_PER_PAGE, cell_size);
+    return (char *)pages->pdata[page] + id % CELLS_PER_PAGE * cell_size;
+}
+
+/* Visits stacks by rising id. Stepping over a few rows is quicker than a search. */
+struct stack_cursor {
+    struct database *database;
+    sqlite3_stmt *row; /* id, key, process, cut_reason, frames */
+    int64_t id;
+};
+
+static bool seek_stack(struct stack_cursor *cursor, int64_t id)
+{
+    if (!cursor->row || id > cursor->id + 8) {
+        cursor->row = database_query(
+            cursor->database,
+            "SELECT id, key, process, cut_reason, frames FROM stacks WHERE id >= ?", "i", id);
+        cursor->id = -1;
+    }
+    while (cursor->id < id && database_next(cursor->database, cursor->row))
+        cursor->id = sqlite3_column_int64(cursor->row, 0);
+    if (cursor->id != id)
+        database_fail(cursor->database, "a stack is missing, so the file is corrupt");
+    return cursor->id == id;
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
 
 struct tally_cell {
     uint64_t count, cpu_ns;
 };
 
 struct tally {
-    GPtrArray *pages; /* of cells */
+    GPtrArray *cells; /* by stack id */
     GArray *used;     /* uint64_t ids */
 };
-
-static struct tally_cell *tally_cell(struct tally *tally, uint64_t id)
-{
-    size_t page = id / TALLY_PAGE_SIZE;
-    if (page >= tally->pages->len)
-        g_ptr_array_set_size(tally->pages, (int)page + 1);
-    if (!tally->pages->pdata[page])
-        tally->pages->pdata[page] = g_new0(struct tally_cell, TALLY_PAGE_SIZE);
-    return (struct tally_cell *)tally->pages->pdata[page] + id % TALLY_PAGE_SIZE;
-}
 
 /* False if the counts are malformed. */
 static bool tally_add(struct tally *tally, struct bytes packed, uint64_t period_ns)
@@ -34,27 +63,34 @@ static bool tally_add(struct tally *tally, struct bytes packed, uint64_t period_
     for (struct stack_count entry = {0}; counts.left;) {
         if (!local_next_count(&counts, &entry) || entry.stack > UINT32_MAX)
             return false;
-        struct tally_cell *cell = tally_cell(tally, entry.stack);
-        if (!cell->count)
-            g_array_append_val(tally->used, entry.stack);
+        struct tally_cell *cell = cell_at(tally->cells, entry.stack, sizeof *cell);
+        if (!cell->count) {
+            uint64_t id = entry.stack;
+            g_array_append_val(tally->used, id);
+        }
         cell->count += entry.count;
         cell->cpu_ns += entry.count * period_ns;
     }
     return true;
 }
 
-static uint64_t stack_key(struct database *database, uint64_t id)
+/* Also notes the id, for local_name() to find the stack by. */
+static uint64_t stack_key(struct local *local, struct stack_cursor *cursor, uint64_t id)
 {
-    return database_run(database, "SELECT key FROM stacks WHERE id = ?", "i", id);
+    uint64_t key = seek_stack(cursor, (int64_t)id) ? sqlite3_column_int64(cursor->row, 1) : 0;
+    g_hash_table_insert(local->found_ids, KEY(key), KEY(id));
+    return key;
 }
 
-static void tally_drain(struct tally *tally, struct database *database, const char *group,
+static void tally_drain(struct tally *tally, struct local *local, const char *group,
                         GHashTable *only_stacks, GArray *sums)
 {
+    struct stack_cursor cursor = {.database = local->database};
+    g_array_sort(tally->used, compare_ids);
     for (size_t i = 0; i < tally->used->len; i++) {
         uint64_t id = g_array_index(tally->used, uint64_t, i);
-        struct tally_cell *cell = tally_cell(tally, id);
-        struct stack_sum sum = {group, stack_key(database, id), cell->count, cell->cpu_ns};
+        struct tally_cell *cell = cell_at(tally->cells, id, sizeof *cell);
+        struct stack_sum sum = {group, stack_key(local, &cursor, id), cell->count, cell->cpu_ns};
         if (!only_stacks || g_hash_table_contains(only_stacks, KEY(sum.stack)))
             g_array_append_val(sums, sum);
         *cell = (struct tally_cell){0};
@@ -81,7 +117,8 @@ static GHashTable *group_series(struct database *database, const struct selectio
 bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
                GArray *sums, GError **error)
 {
-    struct database *database = ((struct local *)store)->database;
+    struct local *local = (struct local *)store;
+    struct database *database = local->database;
     database_begin(database, false);
     g_autoptr(GHashTable) groups = group_series(database, selection, group_key);
     g_autoptr(GPtrArray) pages = g_ptr_array_new_with_free_func(g_free);
@@ -99,7 +136,7 @@ bool local_sum(struct store *store, const struct selection *selection, const cha
         if (!group)
             continue;
         if (group != current)
-            tally_drain(&tally, database, current, selection->stacks, sums);
+            tally_drain(&tally, local, current, selection->stacks, sums);
         current = group;
         /* Fetched apart, so that the counts are neither sorted nor read unless selected. */
         sqlite3_stmt *row = database_query(database, "SELECT counts FROM samples WHERE rowid = ?",
@@ -108,7 +145,7 @@ bool local_sum(struct store *store, const struct selection *selection, const cha
             !tally_add(&tally, column_bytes(row, 0), sqlite3_column_int64(rows, 1)))
             database_fail(database, "a row of its samples is corrupt");
     }
-    tally_drain(&tally, database, current, selection->stacks, sums);
+    tally_drain(&tally, local, current, selection->stacks, sums);
     return database_end(database, error);
 }
 
@@ -143,18 +180,13 @@ bool local_total(struct store *store, const struct selection *selection, GArray 
     return database_end(database, error);
 }
 
-/* Returns the frame's key. `keys` has those of the frames already read, by id. */
-static uint64_t read_frame(struct database *database, uint64_t id, GHashTable *keys,
-                           struct names *names)
+static uint32_t read_frame(struct database *database, uint64_t id, struct names *names)
 {
-    void *key = g_hash_table_lookup(keys, KEY(id));
-    if (key)
-        return GPOINTER_TO_SIZE(key);
     sqlite3_stmt *row = database_query(
         database, "SELECT key, function, file, module, kind, inlined FROM frames WHERE id = ?", "i",
         id);
     if (!database_next(database, row))
-        return 0;
+        return names_frame_index(names, 0);
     struct named_frame frame = {
         .key = sqlite3_column_int64(row, 0),
         .function = column_text(row, 1),
@@ -163,55 +195,64 @@ static uint64_t read_frame(struct database *database, uint64_t id, GHashTable *k
         .kind = sqlite3_column_int(row, 4),
         .inlined = sqlite3_column_int(row, 5),
     };
-    names_add_frame(names, &frame);
-    g_hash_table_insert(keys, KEY(id), KEY(frame.key));
-    return frame.key;
+    return names_add_frame(names, &frame);
+}
+
+/* `frame_indexes` has one more than the index of each frame that was read, by its id. */
+static void read_stack(const struct stack_cursor *cursor, GPtrArray *frame_indexes,
+                       struct names *names)
+{
+    struct reader ids = reader_over(column_bytes(cursor->row, 4));
+    g_autofree uint32_t *frames = g_new(uint32_t, ids.left);
+    struct named_stack stack = {sqlite3_column_int64(cursor->row, 1), column_text(cursor->row, 2),
+                                column_text(cursor->row, 3), 0, frames};
+    while (ids.left) {
+        uint32_t id = read_uleb128(&ids), *known = cell_at(frame_indexes, id, sizeof *known);
+        if (!*known)
+            *known = read_frame(cursor->database, id, names) + 1;
+        frames[stack.depth++] = *known - 1;
+    }
+    names_add_stack(names, &stack);
 }
 
 bool local_name(struct store *store, GHashTable *stacks, struct names *names, GError **error)
 {
-    struct database *database = ((struct local *)store)->database;
-    g_autoptr(GHashTable) frame_keys = g_hash_table_new(NULL, NULL);
-    g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint64_t));
-    database_begin(database, false);
+    struct local *local = (struct local *)store;
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
     GHashTableIter each;
     g_hash_table_iter_init(&each, stacks);
     for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
-        sqlite3_stmt *row =
-            database_query(database, "SELECT process, cut_reason, frames FROM stacks WHERE key = ?",
-                           "i", (int64_t)GPOINTER_TO_SIZE(key));
-        if (!database_next(database, row))
-            continue;
-        g_array_set_size(frames, 0);
-        for (struct reader ids = reader_over(column_bytes(row, 2)); ids.left;) {
-            uint64_t frame = read_frame(database, read_uleb128(&ids), frame_keys, names);
-            g_array_append_val(frames, frame);
-        }
-        names_add_stack(names, &(struct named_stack){GPOINTER_TO_SIZE(key), column_text(row, 0),
-                                                     column_text(row, 1), frames->len,
-                                                     (const uint64_t *)frames->data});
+        uint64_t id = GPOINTER_TO_SIZE(g_hash_table_lookup(local->found_ids, key));
+        g_array_append_val(ids, id);
     }
-    return database_end(database, error);
+    g_array_sort(ids, compare_ids);
+
+    g_autoptr(GPtrArray) frame_indexes = g_ptr_array_new_with_free_func(g_free);
+    struct stack_cursor cursor = {.database = local->database};
+    database_begin(local->database, false);
+    for (size_t i = 0; i < ids->len; i++)
+        if (seek_stack(&cursor, g_array_index(ids, int64_t, i)))
+            read_stack(&cursor, frame_indexes, names);
+    g_hash_table_remove_all(local->found_ids);
+    return database_end(local->database, error);
 }
 
-/* Adds the keys of its stacks to the set. */
-static void read_series(struct database *database, int64_t batch_id, struct batch *batch,
-                        GHashTable *stacks)
+static void read_series(struct local *local, int64_t batch_id, struct batch *batch)
 {
-    sqlite3_stmt *rows = database_query(database,
+    sqlite3_stmt *rows = database_query(local->database,
                                         "SELECT labels, total, seconds, lost, counts FROM samples"
                                         " JOIN series ON id = series WHERE batch = ?",
                                         "i", batch_id);
-    while (database_next(database, rows)) {
+    while (database_next(local->database, rows)) {
         struct series *series = batch_add_series(batch, column_bytes(rows, 0));
         series->total = sqlite3_column_int64(rows, 1);
         series->seconds = sqlite3_column_int64(rows, 2);
         series->lost = sqlite3_column_int64(rows, 3);
+        struct stack_cursor cursor = {.database = local->database};
         struct reader counts = reader_over(column_bytes(rows, 4));
         for (struct stack_count entry = {0}; local_next_count(&counts, &entry);) {
-            struct stack_count keyed = {stack_key(database, entry.stack), entry.count};
+            struct stack_count keyed = {stack_key(local, &cursor, entry.stack), entry.count};
             g_array_append_val(series->counts, keyed);
-            g_hash_table_add(stacks, KEY(keyed.stack));
         }
     }
 }
@@ -229,9 +270,8 @@ bool local_read_first(struct local *local, struct batch **batch, struct names *n
             (struct batch_header){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
                                   sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3),
                                   sqlite3_column_int64(row, 4)});
-        g_autoptr(GHashTable) stacks = g_hash_table_new(NULL, NULL);
-        read_series(database, sqlite3_column_int64(row, 5), first, stacks);
-        local_name(&local->store, stacks, names, NULL);
+        read_series(local, sqlite3_column_int64(row, 5), first);
+        local_name(&local->store, local->found_ids, names, NULL);
     }
     bool ok = database_end(database, error);
     *batch = ok ? g_steal_pointer(&first) : NULL;

@@ -5,15 +5,15 @@
 #include "store/database.h"
 #include "store/wire.h"
 
-static int64_t frame_id(struct local *local, const struct names *names, uint64_t key)
+static int64_t frame_id(struct local *local, const struct named_frame *frame)
 {
+    uint64_t key = frame->key;
     struct database *database = local->database;
     int64_t id = GPOINTER_TO_SIZE(g_hash_table_lookup(local->frame_ids, KEY(key)));
     if (id)
         return id;
     id = database_run(database, "SELECT id FROM frames WHERE key = ?", "i", key);
     if (!id) {
-        const struct named_frame *frame = names_frame(names, key);
         database_run(database, "INSERT INTO frames VALUES (NULL, ?, ?, ?, ?, ?, ?)", "itttii", key,
                      frame->function, frame->file, frame->module, (int64_t)frame->kind,
                      (int64_t)frame->inlined);
@@ -34,7 +34,7 @@ static int64_t stack_id(struct local *local, const struct names *names, uint64_t
         const struct named_stack *stack = names_stack(names, key);
         g_autoptr(GString) frames = g_string_new(NULL);
         for (size_t i = 0; i < stack->depth; i++)
-            put_uleb128(frames, frame_id(local, names, stack->frames[i]));
+            put_uleb128(frames, frame_id(local, names_frame(names, stack->frames[i])));
         database_run(database, "INSERT INTO stacks VALUES (NULL, ?, ?, ?, ?)", "ittb", key,
                      stack->process, stack->cut_reason, bytes_of(frames));
         id = database_last_id(database);

@@ -7,8 +7,10 @@
 struct names *names_new(void)
 {
     struct names *names = g_new0(struct names, 1);
-    names->frames = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    names->stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    names->frames = g_array_new(false, false, sizeof(struct named_frame));
+    names->frame_indexes = g_hash_table_new(NULL, NULL);
+    names->stacks = g_hash_table_new(NULL, NULL);
+    names->stack_copies = g_ptr_array_new_with_free_func(g_free);
     names->text = interner_new();
     return names;
 }
@@ -17,8 +19,10 @@ void names_free(struct names *names)
 {
     if (!names)
         return;
-    g_hash_table_unref(names->frames);
+    g_array_unref(names->frames);
+    g_hash_table_unref(names->frame_indexes);
     g_hash_table_unref(names->stacks);
+    g_ptr_array_unref(names->stack_copies);
     interner_free(names->text);
     g_free(names);
 }
@@ -28,16 +32,32 @@ static const char *keep_text(struct names *names, const char *text)
     return interner_value(names->text, interner_add(names->text, text, strlen(text)));
 }
 
-void names_add_frame(struct names *names, const struct named_frame *frame)
+uint32_t names_frame_index(struct names *names, uint64_t key)
 {
-    if (names_frame(names, frame->key))
-        return;
-    struct named_frame *copy = g_memdup2(frame, sizeof *frame);
-    copy->function = keep_text(names, frame->function);
-    copy->file = keep_text(names, frame->file);
-    copy->module = keep_text(names, frame->module);
-    g_hash_table_insert(names->frames, KEY(frame->key), copy);
-    names->bytes += sizeof *copy + strlen(frame->function);
+    void *index;
+    if (g_hash_table_lookup_extended(names->frame_indexes, KEY(key), NULL, &index))
+        return GPOINTER_TO_UINT(index);
+    struct named_frame unknown = {.key = key, .function = "[unknown]", .file = "", .module = ""};
+    g_hash_table_insert(names->frame_indexes, KEY(key), GUINT_TO_POINTER(names->frames->len));
+    g_array_append_val(names->frames, unknown);
+    return names->frames->len - 1;
+}
+
+uint32_t names_add_frame(struct names *names, const struct named_frame *frame)
+{
+    size_t known = names->frames->len;
+    uint32_t index = names_frame_index(names, frame->key);
+    if (index == known)
+        names->bytes += sizeof *frame + strlen(frame->function);
+    g_array_index(names->frames, struct named_frame, index) = (struct named_frame){
+        .key = frame->key,
+        .function = keep_text(names, frame->function),
+        .file = keep_text(names, frame->file),
+        .module = keep_text(names, frame->module),
+        .kind = frame->kind < FRAME_KIND_COUNT ? frame->kind : FRAME_PROGRAM,
+        .inlined = frame->inlined != 0,
+    };
+    return index;
 }
 
 void names_add_stack(struct names *names, const struct named_stack *stack)
@@ -50,13 +70,9 @@ void names_add_stack(struct names *names, const struct named_stack *stack)
     copy->process = keep_text(names, stack->process);
     copy->cut_reason = keep_text(names, stack->cut_reason);
     copy->frames = frames_size ? memcpy(copy + 1, stack->frames, frames_size) : NULL;
+    g_ptr_array_add(names->stack_copies, copy);
     g_hash_table_insert(names->stacks, KEY(stack->key), copy);
     names->bytes += sizeof *copy + frames_size;
-}
-
-const struct named_frame *names_frame(const struct names *names, uint64_t key)
-{
-    return g_hash_table_lookup(names->frames, KEY(key));
 }
 
 const struct named_stack *names_stack(const struct names *names, uint64_t key)
@@ -69,7 +85,7 @@ static uint64_t hash_text(const char *text, uint64_t seed)
     return XXH3_64bits_withSeed(text, strlen(text), seed);
 }
 
-static uint64_t add_profile_frame(struct names *names, const struct profile *profile, uint32_t id)
+static uint32_t add_profile_frame(struct names *names, const struct profile *profile, uint32_t id)
 {
     const struct profile_frame *source = profile_frame(profile, id);
     struct named_frame frame = {
@@ -81,32 +97,32 @@ static uint64_t add_profile_frame(struct names *names, const struct profile *pro
     };
     uint64_t seed = 2 * frame.kind + frame.inlined;
     frame.key = hash_text(frame.function, hash_text(frame.file, hash_text(frame.module, seed)));
-    names_add_frame(names, &frame);
-    return frame.key;
+    return names_add_frame(names, &frame);
 }
 
 uint64_t *names_add_profile(struct names *names, const struct profile *profile)
 {
-    g_autofree uint64_t *frame_keys = g_new0(uint64_t, interner_count(profile->frames));
-    g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint64_t));
+    g_autofree uint32_t *index_of = g_new(uint32_t, interner_count(profile->frames));
+    for (uint32_t id = 0; id < interner_count(profile->frames); id++)
+        index_of[id] = add_profile_frame(names, profile, id);
+
     uint64_t *stack_keys = g_new(uint64_t, profile->samples->len);
     for (size_t i = 0; i < profile->samples->len; i++) {
         const struct profile_sample *sample = profile_sample(profile, i);
         struct profile_stack source = profile_stack(profile, sample->stack);
-        g_array_set_size(frames, source.depth);
+        g_autofree uint32_t *frames = g_new(uint32_t, source.depth);
+        g_autofree uint64_t *keys = g_new(uint64_t, source.depth);
         for (size_t level = 0; level < source.depth; level++) {
-            uint32_t id = source.frames[level];
-            if (!frame_keys[id])
-                frame_keys[id] = add_profile_frame(names, profile, id);
-            g_array_index(frames, uint64_t, level) = frame_keys[id];
+            frames[level] = index_of[source.frames[level]];
+            keys[level] = names_frame(names, frames[level])->key;
         }
         struct named_stack stack = {
             .process = profile_string(profile, profile_origin(profile, sample->origin)->process),
             .cut_reason = profile_string(profile, sample->cut_reason),
             .depth = source.depth,
-            .frames = (const uint64_t *)frames->data,
+            .frames = frames,
         };
-        stack.key = XXH3_64bits_withSeed(stack.frames, stack.depth * sizeof *stack.frames,
+        stack.key = XXH3_64bits_withSeed(keys, stack.depth * sizeof *keys,
                                          hash_text(stack.process, hash_text(stack.cut_reason, 0)));
         names_add_stack(names, &stack);
         stack_keys[i] = stack.key;

@@ -20,11 +20,14 @@ struct named_stack {
     const char *process;
     const char *cut_reason; /* empty if the stack is whole */
     size_t depth;
-    const uint64_t *frames; /* keys; the leaf comes first */
+    const uint32_t *frames; /* indexes of names->frames; the leaf comes first */
 };
 
 struct names {
-    GHashTable *frames, *stacks; /* by key */
+    GArray *frames;            /* struct named_frame */
+    GHashTable *frame_indexes; /* by key */
+    GHashTable *stacks;        /* by key */
+    GPtrArray *stack_copies;   /* in order of arrival, which is far quicker to free */
     struct interner *text;
     size_t bytes; /* roughly, of all this */
 };
@@ -38,12 +41,19 @@ void names_free(struct names *names);
 typedef struct names Names; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Names, names_free)
 
-/* Each copies its argument, unless the key is already there. */
-void names_add_frame(struct names *names, const struct named_frame *frame);
+/* The frame's index. One that is new is called "[unknown]" until names_add_frame() says more. */
+uint32_t names_frame_index(struct names *names, uint64_t key);
+
+/* Each copies its argument. */
+uint32_t names_add_frame(struct names *names, const struct named_frame *frame);
 void names_add_stack(struct names *names, const struct named_stack *stack);
 
+static inline const struct named_frame *names_frame(const struct names *names, uint32_t index)
+{
+    return &g_array_index(names->frames, struct named_frame, index);
+}
+
 /* NULL if there is none. */
-const struct named_frame *names_frame(const struct names *names, uint64_t key);
 const struct named_stack *names_stack(const struct names *names, uint64_t key);
 
 /* Adds the stack of each of the profile's samples. Returns their keys, in the samples' order. */

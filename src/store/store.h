@@ -58,7 +58,7 @@ struct store {
     /* Appends a struct label_total for each label, and for "", unless nothing is selected. */
     bool (*total)(struct store *store, const struct selection *selection, GArray *totals,
                   GError **error);
-    /* Adds to `names` those of a set of stack keys that the store has, and their frames. */
+    /* Adds to `names` a set of stacks, by the keys that sum() has just given, and their frames. */
     bool (*name)(struct store *store, GHashTable *stacks, struct names *names, GError **error);
     void (*close)(struct store *store);
 };
