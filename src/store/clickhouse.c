@@ -12,7 +12,7 @@ enum { SCHEMA_VERSION = 1 };
 /* The server must finish before it answers, or it could not report a late failure in the status.
  * A row of samples is large, so far fewer than usual make a block that fits the CPU's cache. */
 #define SETTINGS \
-    "wait_end_of_query=1&default_format=RowBinary&insert_distributed_sync=1&max_block_size=1024"
+    "wait_end_of_query=1&default_format=RowBinary&insert_distributed_sync=1&max_block_size=256"
 
 static const struct table {
     const char *name, *columns, *engine, *shard_by;
