@@ -108,14 +108,16 @@ static void add_sum(struct builder *builder, const struct stack_sum *sum,
         if (*sum->group)
             origin.labels = profile_with_label(profile, 0, builder->group_key, sum->group);
     }
-    profile_add(profile, (struct profile_sample){
-                             .count = sum->count,
-                             .weight = sum->cpu_ns,
-                             .stack = profile_intern_stack(
-                                 profile, (uint32_t *)builder->frames->data, builder->frames->len),
-                             .origin = profile_intern_origin(profile, origin),
-                             .cut_reason = profile_intern(profile, stack->cut_reason),
-                         });
+    struct profile_sample sample = {
+        .count = sum->count,
+        .weight = sum->cpu_ns,
+        .stack =
+            profile_intern_stack(profile, (uint32_t *)builder->frames->data, builder->frames->len),
+        .origin = profile_intern_origin(profile, origin),
+        .cut_reason = *stack->cut_reason ? profile_intern(profile, stack->cut_reason) : 0,
+    };
+    /* They are summed already, so profile_add() would search in vain. */
+    g_array_append_val(profile->samples, sample);
 }
 
 /* The stacks lie scattered in memory, so each is asked for well before it is needed. */

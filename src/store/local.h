@@ -52,6 +52,13 @@ bool local_name(struct store *store, GHashTable *stacks, struct names *names, GE
  * a count. Start with `entry` zeroed. */
 static inline bool local_next_count(struct reader *counts, struct stack_count *entry)
 {
+    /* Nearly every pair is two bytes. */
+    const uint8_t *pair = counts->next;
+    if (counts->left >= 2 && (pair[0] | pair[1]) < 0x80) {
+        *entry = (struct stack_count){entry->stack + pair[0], pair[1]};
+        *counts = (struct reader){pair + 2, counts->left - 2, false};
+        return true;
+    }
     entry->stack += read_uleb128(counts);
     entry->count = read_uleb128(counts);
     return !counts->failed;

@@ -47,29 +47,21 @@ static int compare_ids(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-struct tally_cell {
-    uint64_t count, cpu_ns;
-};
-
+/* The counts so far of one group at one rate. */
 struct tally {
-    GPtrArray *cells; /* by stack id */
-    GArray *used;     /* uint64_t ids */
+    const char *group;
+    uint64_t period_ns;
+    GPtrArray *counts; /* uint64_t cells, by stack id */
 };
 
 /* False if the counts are malformed. */
-static bool tally_add(struct tally *tally, struct bytes packed, uint64_t period_ns)
+static bool tally_add(struct tally *tally, struct bytes packed)
 {
     struct reader counts = reader_over(packed);
     for (struct stack_count entry = {0}; counts.left;) {
         if (!local_next_count(&counts, &entry) || entry.stack > UINT32_MAX)
             return false;
-        struct tally_cell *cell = cell_at(tally->cells, entry.stack, sizeof *cell);
-        if (!cell->count) {
-            uint64_t id = entry.stack;
-            g_array_append_val(tally->used, id);
-        }
-        cell->count += entry.count;
-        cell->cpu_ns += entry.count * period_ns;
+        *(uint64_t *)cell_at(tally->counts, entry.stack, sizeof(uint64_t)) += entry.count;
     }
     return true;
 }
@@ -82,20 +74,22 @@ static uint64_t stack_key(struct local *local, struct stack_cursor *cursor, uint
     return key;
 }
 
-static void tally_drain(struct tally *tally, struct local *local, const char *group,
-                        GHashTable *only_stacks, GArray *sums)
+static void tally_drain(struct tally *tally, struct local *local, GHashTable *only_stacks,
+                        GArray *sums)
 {
     struct stack_cursor cursor = {.database = local->database};
-    g_array_sort(tally->used, compare_ids);
-    for (size_t i = 0; i < tally->used->len; i++) {
-        uint64_t id = g_array_index(tally->used, uint64_t, i);
-        struct tally_cell *cell = cell_at(tally->cells, id, sizeof *cell);
-        struct stack_sum sum = {group, stack_key(local, &cursor, id), cell->count, cell->cpu_ns};
-        if (!only_stacks || g_hash_table_contains(only_stacks, KEY(sum.stack)))
-            g_array_append_val(sums, sum);
-        *cell = (struct tally_cell){0};
+    for (size_t page = 0; page < tally->counts->len; page++) {
+        const uint64_t *counts = tally->counts->pdata[page];
+        for (size_t i = 0; counts && i < CELLS_PER_PAGE; i++) {
+            if (!counts[i])
+                continue;
+            uint64_t key = stack_key(local, &cursor, page * CELLS_PER_PAGE + i);
+            struct stack_sum sum = {tally->group, key, counts[i], counts[i] * tally->period_ns};
+            if (!only_stacks || g_hash_table_contains(only_stacks, KEY(key)))
+                g_array_append_val(sums, sum);
+        }
     }
-    g_array_set_size(tally->used, 0);
+    g_ptr_array_set_size(tally->counts, 0);
 }
 
 /* The group of each selected series, by its id. */
@@ -122,30 +116,26 @@ bool local_sum(struct store *store, const struct selection *selection, const cha
     database_begin(database, false);
     g_autoptr(GHashTable) groups = group_series(database, selection, group_key);
     g_autoptr(GPtrArray) pages = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GArray) used = g_array_new(false, false, sizeof(uint64_t));
-    struct tally tally = {pages, used};
-    const char *current = NULL;
-
-    sqlite3_stmt *rows = database_query(
-        database,
-        group_key ? "SELECT series, period_ns, samples.rowid" IN_WINDOW " ORDER BY series"
-                  : "SELECT series, period_ns, samples.rowid" IN_WINDOW,
-        "ii", selection->since, selection->until);
+    struct tally tally = {.counts = pages};
+    sqlite3_stmt *rows = database_query(database,
+                                        "SELECT series, period_ns, samples.rowid" IN_WINDOW
+                                        " ORDER BY period_ns, series, samples.rowid",
+                                        "ii", selection->since, selection->until);
     while (database_next(database, rows)) {
         const char *group = g_hash_table_lookup(groups, KEY(sqlite3_column_int64(rows, 0)));
         if (!group)
             continue;
-        if (group != current)
-            tally_drain(&tally, local, current, selection->stacks, sums);
-        current = group;
+        uint64_t period_ns = sqlite3_column_int64(rows, 1);
+        if (group != tally.group || period_ns != tally.period_ns)
+            tally_drain(&tally, local, selection->stacks, sums);
+        tally = (struct tally){group, period_ns, pages};
         /* Fetched apart, so that the counts are neither sorted nor read unless selected. */
         sqlite3_stmt *row = database_query(database, "SELECT counts FROM samples WHERE rowid = ?",
                                            "i", (int64_t)sqlite3_column_int64(rows, 2));
-        if (database_next(database, row) &&
-            !tally_add(&tally, column_bytes(row, 0), sqlite3_column_int64(rows, 1)))
+        if (database_next(database, row) && !tally_add(&tally, column_bytes(row, 0)))
             database_fail(database, "a row of its samples is corrupt");
     }
-    tally_drain(&tally, local, current, selection->stacks, sums);
+    tally_drain(&tally, local, selection->stacks, sums);
     return database_end(database, error);
 }
 
