@@ -31,6 +31,7 @@ int unspool_trace_running;
 
 static struct {
     _Atomic int lock_holder; /* a thread id, or 0 */
+    uint64_t holder_mask;    /* its signal mask from before */
     uint32_t number;         /* counts the traces of this process */
     struct trace_header header;
     struct trace_file *file; /* NULL in a flight recorder */
@@ -45,22 +46,28 @@ static struct thread_pool buffers = {.block_size = sizeof(struct trace_buffer)};
     for (struct trace_buffer *buffer = usp_thread_pool_next(&buffers, NULL); buffer; \
          (buffer) = usp_thread_pool_next(&buffers, buffer))
 
-/* Returns the signal mask, for unlock(). */
-static uint64_t lock(void)
+/* Fails if this thread has it already, as in the handler of a fault that came while it did. */
+static bool lock(void)
 {
-    uint64_t mask = change_signal_mask(SIG_BLOCK, ~FAULT_SIGNALS);
     int self = own_tid();
+    if (session.lock_holder == self)
+        return false;
+    uint64_t mask = change_signal_mask(SIG_BLOCK, ~FAULT_SIGNALS);
     for (int holder = 0; !atomic_compare_exchange_strong(&session.lock_holder, &holder, self);
          holder = 0)
         QUIET_SYSCALL(SYS_futex, (long)&session.lock_holder, FUTEX_WAIT_OWN, holder);
-    return mask;
+    session.holder_mask = mask;
+    return true;
 }
 
-static void unlock(uint64_t mask)
+/* Passes `error` through. */
+static int unlock(int error)
 {
+    uint64_t mask = session.holder_mask;
     session.lock_holder = 0;
     QUIET_SYSCALL(SYS_futex, (long)&session.lock_holder, FUTEX_WAKE_OWN, 1);
     change_signal_mask(SIG_SETMASK, mask);
+    return error;
 }
 
 static int result_of(int error, int errno_before)
@@ -118,28 +125,32 @@ static void empty_buffer(struct trace_buffer *buffer, uint64_t now)
     usp_thread_name(buffer->tid, buffer->thread);
 }
 
+static void renew(struct trace_buffer *buffer, uint64_t now, bool full)
+{
+    bool in_reach = now - buffer->base_ticks < (1ULL << TRACE_TICKS_BITS) - EARLY_TICKS;
+    if (full || !in_reach || buffer->session != session.number ||
+        (session.file && buffer->count >= EARLY_EVENTS)) {
+        write_buffer(buffer);
+        empty_buffer(buffer, now);
+    }
+    buffer->deadline = now + EARLY_TICKS;
+}
+
 bool usp_trace_renew(struct trace_buffer **own, uint64_t now, bool full)
 {
-    int error = errno;
     /* A buffer may come with a dead thread's events. */
     struct trace_buffer *buffer = *own ? *own : usp_thread_pool_claim(&buffers);
-    uint64_t mask = lock();
-    bool ready = unspool_trace_running && buffer;
-    if (!buffer) {
+    if (!buffer || !lock()) {
         usp_trace_count_drop();
-    } else if (ready) {
-        bool in_reach = now - buffer->base_ticks < (1ULL << TRACE_TICKS_BITS) - EARLY_TICKS;
-        if (full || !in_reach || buffer->session != session.number ||
-            (session.file && buffer->count >= EARLY_EVENTS)) {
-            write_buffer(buffer);
-            empty_buffer(buffer, now);
-        }
-        buffer->deadline = now + EARLY_TICKS;
+        return false;
     }
+    int error = errno;
+    bool running = unspool_trace_running;
+    if (running)
+        renew(buffer, now, full);
     *own = buffer;
-    unlock(mask);
-    errno = error;
-    return ready;
+    errno = unlock(error);
+    return running;
 }
 
 /* Writes under another name first, so that `path` is whole or as it was. */
@@ -184,10 +195,7 @@ static int save(const char *path)
 int unspool_trace_save(const char *path)
 {
     int before = errno;
-    uint64_t mask = lock();
-    int error = save(path);
-    unlock(mask);
-    return result_of(error, before);
+    return result_of(lock() ? unlock(save(path)) : EDEADLK, before);
 }
 
 static void end_session(void)
@@ -213,10 +221,7 @@ static int stop(void)
 int unspool_trace_stop(void)
 {
     int before = errno;
-    uint64_t mask = lock();
-    int error = stop();
-    unlock(mask);
-    return result_of(error, before);
+    return result_of(lock() ? unlock(stop()) : EDEADLK, before);
 }
 
 /* A vfork child shares this memory, but the trace is not its own. */
@@ -226,14 +231,16 @@ static bool is_own_trace(void)
            (int)session.header.pid == own_pid();
 }
 
-/* A thread that crashed inside the lock will never leave it, and lock() can't be given up on. */
+/* Another thread may have crashed inside the lock. Unlike lock(), this wait can be broken off. */
 static void stop_on_crash(void)
 {
     int self = own_tid();
     for (int holder = 0; is_own_trace() && holder != self; sleep_ms(1)) {
         holder = 0;
-        if (atomic_compare_exchange_strong(&session.lock_holder, &holder, self))
+        if (atomic_compare_exchange_strong(&session.lock_holder, &holder, self)) {
             stop();
+            session.lock_holder = 0;
+        }
     }
 }
 
@@ -301,10 +308,7 @@ int unspool_trace_start_with(const char *path, const struct unspool_trace_option
         return -1;
     if (!atomic_exchange(&usp_crash_hook, stop_on_crash))
         pthread_atfork(NULL, NULL, forget_in_child);
-    uint64_t mask = lock();
-    int error = start(path, keep_mib);
-    unlock(mask);
-    return result_of(error, before);
+    return result_of(lock() ? unlock(start(path, keep_mib)) : EDEADLK, before);
 }
 
 int unspool_trace_start(const char *path)

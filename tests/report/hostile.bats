@@ -79,10 +79,17 @@ use_helper() {
     done
 }
 
-@test "with no memory, addresses and build ids still get out" {
-    crash linked no_memory
-    assert_died SEGV
-    assert_matches "$("$UNSPOOL" symbolize <<<"$stderr")" "#0 [^#]*/$(place_of null)[: ].* in main "
+@test "with no memory, or in a sandbox, addresses and build ids still get out" {
+    for name in no_memory sandboxed; do
+        crash linked "$name"
+        assert_died SEGV
+        assert_matches "$("$UNSPOOL" symbolize <<<"$stderr")" "#0 [^#]*/$(place_of null)[: ].* in main "
+    done
+}
+
+@test "a fault in the reporter itself changes neither the report nor the signal" {
+    crash linked reporter_faults
+    assert_report ABRT 'the program aborted' reporter_faults
 }
 
 @test "a program that has been deleted is still named" {
