@@ -2,7 +2,7 @@
  * so the command's pid, signals and exit status are its own.
  */
 #include <errno.h>
-#include <fcntl.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -84,6 +84,16 @@ static char *find_preload(const char *self)
     return NULL;
 }
 
+/* musl's loader would stop a program for the library's sake, so where there is one, the path takes a
+ * detour through a variable that only glibc's loader expands. */
+static char *path_for_loader(const char *folder)
+{
+    glob_t found;
+    bool has_musl = glob("/lib/ld-musl-*", 0, NULL, &found) == 0;
+    globfree(&found);
+    return g_strconcat(has_musl ? "/$LIB/../../.." : "", folder, NULL);
+}
+
 static bool preload(void)
 {
     g_autofree char *self = g_file_read_link(OWN_PROGRAM, NULL);
@@ -100,9 +110,10 @@ static bool preload(void)
         return false;
     }
     /* The loader splits LD_PRELOAD at spaces, but not its search path. */
-    g_autofree char *library = g_build_filename(folder, PRELOAD_NAME, NULL);
+    g_autofree char *path = path_for_loader(folder);
+    g_autofree char *library = g_build_filename(path, PRELOAD_NAME, NULL);
     if (strchr(folder, ' '))
-        prepend_to_variable("LD_LIBRARY_PATH", folder);
+        prepend_to_variable("LD_LIBRARY_PATH", path);
     prepend_to_variable("LD_PRELOAD", strchr(folder, ' ') ? PRELOAD_NAME : library);
     /* AddressSanitizer otherwise refuses to start after another library. */
     prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
