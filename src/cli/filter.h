@@ -5,8 +5,8 @@
 
 struct filter_options {
     const char *debug_directories; /* separated by colons; may be NULL */
-    const char *const *binaries;   /* tried by build id for each module; ends in NULL; may be NULL */
-    unsigned flags;                /* enum unspool_symbols_flags */
+    const char *const *binaries; /* tried by build id for each module; ends in NULL; may be NULL */
+    unsigned flags;              /* enum unspool_symbols_flags */
 };
 
 /* Copies `in` to `out`, with each frame that libunspool wrote named. Returns the exit status. */

@@ -84,8 +84,8 @@ static char *find_preload(const char *self)
     return NULL;
 }
 
-/* musl's loader would stop a program for the library's sake, so where there is one, the path takes a
- * detour through a variable that only glibc's loader expands. */
+/* musl's loader would stop a program for the library's sake, so where there is one, the path takes
+ * a detour through a variable that only glibc's loader expands. */
 static char *path_for_loader(const char *folder)
 {
     glob_t found;

@@ -206,6 +206,12 @@ static void make_report(void)
     usp_guard(write_stacks, STEP_MS);
 }
 
+/* qemu-user takes a queued fault for one of its own, and exits. It is known by a call it lacks. */
+static bool is_emulated(void)
+{
+    return QUIET_SYSCALL(SYS_get_robust_list, 0) == -ENOSYS;
+}
+
 static void die_on_return(const siginfo_t *info, ucontext_t *ucontext)
 {
     int number = info->si_signo;
@@ -213,7 +219,8 @@ static void die_on_return(const siginfo_t *info, ucontext_t *ucontext)
     if (own_pid() == 1 && (signal_was_sent(info) || number == SIGTRAP))
         _exit(128 + number);
     swap_kernel_action(number, &(struct kernel_action){0}, NULL);
-    if (QUIET_SYSCALL(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), number, (long)info) != 0)
+    if (is_emulated() ||
+        QUIET_SYSCALL(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), number, (long)info) != 0)
         QUIET_SYSCALL(SYS_tgkill, own_pid(), own_tid(), number);
     uint64_t all_others = ~SIGNAL_BIT(number);
     memcpy(&ucontext->uc_sigmask, &all_others, sizeof all_others);

@@ -42,9 +42,11 @@ static struct {
 
 static struct thread_pool buffers = {.block_size = sizeof(struct trace_buffer)};
 
-#define FOR_EACH_BUFFER(buffer)                                                      \
-    for (struct trace_buffer *buffer = usp_thread_pool_next(&buffers, NULL); buffer; \
-         (buffer) = usp_thread_pool_next(&buffers, buffer))
+/* The first is the one after NULL. */
+static struct trace_buffer *buffer_after(struct trace_buffer *buffer)
+{
+    return usp_thread_pool_next(&buffers, buffer);
+}
 
 /* Fails if this thread has it already, as in the handler of a fault that came while it did. */
 static bool lock(void)
@@ -165,9 +167,9 @@ static int save_ring(const char *path)
     struct block_view block;
     for (uint64_t at = session.ring.oldest; usp_trace_ring_next(&session.ring, &at, &block);)
         usp_trace_file_add(file, &block);
-    FOR_EACH_BUFFER(buffer)
-    if (view_unwritten(buffer, &block))
-        usp_trace_file_add(file, &block);
+    for (struct trace_buffer *buffer = NULL; (buffer = buffer_after(buffer));)
+        if (view_unwritten(buffer, &block))
+            usp_trace_file_add(file, &block);
     struct trace_status status = status_now();
     int error = usp_trace_file_close(file, &status);
     if (!error && rename(session.draft_path, path) != 0)
@@ -184,8 +186,7 @@ static int save(const char *path)
     if (!session.file)
         return save_ring(path ? path : session.path);
     int error = 0;
-    FOR_EACH_BUFFER(buffer)
-    {
+    for (struct trace_buffer *buffer = NULL; (buffer = buffer_after(buffer));) {
         int result = write_buffer(buffer);
         error = error ? error : result;
     }
@@ -201,8 +202,8 @@ int unspool_trace_save(const char *path)
 static void end_session(void)
 {
     __atomic_store_n(&unspool_trace_running, 0, __ATOMIC_RELAXED);
-    FOR_EACH_BUFFER(buffer)
-    buffer->deadline = 0;
+    for (struct trace_buffer *buffer = NULL; (buffer = buffer_after(buffer));)
+        buffer->deadline = 0;
     usp_trace_ring_free(&session.ring);
     session.file = NULL;
 }

@@ -33,7 +33,7 @@ check() {
     rm core*
     assert_equal "$(sed -n 's/^signal //p' gdb.out)" "$(kill -l "$2")"
     assert_equal "$(($(sed -n 's/^pc //p' gdb.out)))" "$(($(awk '$1 == "#0" { print $2; exit }' <<<"$stderr")))"
-    if [[ $stderr =~ $'\n'SIG[^$'\n']*'at address '(0x[0-9a-f]+) ]]; then
+    if [[ $stderr =~ ', at address '(0x[0-9a-f]+) ]]; then
         assert_equal "$(sed -n 's/^address //p' gdb.out)" "${BASH_REMATCH[1]}"
     fi
 }

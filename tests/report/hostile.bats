@@ -28,6 +28,7 @@ use_helper() {
 }
 
 @test "a helper that is missing, fails or stops half way costs only the source lines" {
+    # shellcheck disable=SC2016 # for the helper's shell
     for script in 'exit 1' 'read -r line; echo "$line"' 'kill -SEGV $$' 'exec yes'; do
         use_helper "$script"
         crash linked null
@@ -94,7 +95,7 @@ use_helper() {
 
 @test "a program that has been deleted is still named" {
     cp "$LINKED" doomed
-    PROGRAM=doomed run --separate-stderr ./doomed deleted
+    run --separate-stderr ./doomed deleted
     assert_report SEGV '' null 0
 }
 
