@@ -40,12 +40,12 @@ UNSPOOL_API void unspool_trace_event(const char *name);
  * The empty asm prevents a tail call, which would take the caller's frame off the stack. */
 UNSPOOL_API int unspool_trace_running;
 
-#define UNSPOOL_IF_TRACING(call)                                                     \
+#define UNSPOOL_IF_TRACING(call)                                                    \
     (__builtin_expect(__atomic_load_n(&unspool_trace_running, __ATOMIC_RELAXED), 0) \
-         ? __extension__({                                                           \
-               call;                                                                 \
-               __asm__ __volatile__("");                                             \
-           })                                                                        \
+         ? __extension__({                                                          \
+               call;                                                                \
+               __asm__ __volatile__("");                                            \
+           })                                                                       \
          : (void)0)
 
 #define unspool_trace_begin(name) UNSPOOL_IF_TRACING((unspool_trace_begin)(name))
