@@ -77,6 +77,7 @@ static uint32_t add_record(const struct module *module, struct bytes build_id)
     Elf64_Phdr code = first_code_segment(&module->elf);
     bool has_keys = !module->permanent && build_id.size;
     records.slots[number].record = (struct module_record){
+        .number = number,
         .start = module->start,
         .end = module->end,
         .code_start = module->elf.bias + code.p_vaddr,

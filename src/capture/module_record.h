@@ -8,6 +8,7 @@
 #include "capture/module.h"
 
 struct module_record {
+    uint32_t number;
     uint64_t start, end; /* run-time addresses */
     uint64_t code_start,
         code_end; /* one executable segment. Other code may lie in a module's holes. */

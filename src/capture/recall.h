@@ -11,8 +11,7 @@ static inline uint64_t live_word(const struct trail *kept, enum check check, uin
 {
     if (check == FRAME_POINTERS)
         return memory_peek_word(top + kept->fp_slots[index]);
-    uint64_t ra_offset = NATIVE_RA_OFFSET ? NATIVE_RA_OFFSET : kept->ra_offsets[index - 1];
-    return memory_peek_word(top - ra_offset + kept->sps[index]) & native_pc_mask();
+    return memory_peek_word(top + trail_return_slot(kept, index)) & native_pc_mask();
 }
 
 typedef uint64_t __attribute__((vector_size(16), may_alias, aligned(1))) word_pair;

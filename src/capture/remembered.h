@@ -39,6 +39,13 @@ struct trail {
     int32_t fp_slots[REMEMBERED_FRAMES];
 };
 
+/* Where a frame's pc was read from. Not for the first. */
+static inline int64_t trail_return_slot(const struct trail *trail, size_t index)
+{
+    return (int64_t)trail->sps[index] -
+           (NATIVE_RA_OFFSET ? NATIVE_RA_OFFSET : trail->ra_offsets[index - 1]);
+}
+
 /* The modules on a trail that can be unloaded. */
 struct module_list {
     unsigned count;

@@ -15,10 +15,12 @@ enum node_state { NODE_UNUSED, NODE_LINKED, NODE_ISSUED };
 
 struct node {
     uint64_t frame;
-    uint32_t caller, depth;
+    uint32_t caller;
     _Atomic uint32_t callees, siblings[2];
-    uint16_t module;
-    uint8_t end;
+    uint16_t depth, module;
+    _Atomic uint16_t attachment;
+    uint8_t end : 7;
+    uint8_t is_permanent : 1; /* its module is */
     _Atomic uint8_t state;
 };
 
@@ -69,17 +71,23 @@ uint32_t usp_stack_table_root(enum unspool_end end)
     return nodes ? mark_linked(nodes, end + 1) : 0;
 }
 
-void usp_stack_table_issue(uint32_t id)
+bool usp_stack_table_issue(uint32_t id)
 {
-    if (id && atomic_load_explicit(&all_nodes()[id].state, memory_order_relaxed) != NODE_ISSUED)
-        atomic_store(&all_nodes()[id].state, NODE_ISSUED);
+    _Atomic uint8_t *state = &all_nodes()[id].state;
+    return atomic_load_explicit(state, memory_order_relaxed) == NODE_ISSUED ||
+           atomic_exchange(state, NODE_ISSUED) == NODE_ISSUED;
+}
+
+_Atomic uint16_t *usp_stack_table_attachment(uint32_t id)
+{
+    return &all_nodes()[id].attachment;
 }
 
 /* After a dlclose, the same address can be another library's. */
 static bool stands_for(const struct node *node, uint64_t frame)
 {
-    if (node->frame != frame)
-        return false;
+    if (node->frame != frame || node->is_permanent)
+        return node->frame == frame;
     const struct module_record *record = usp_module_record(node->module);
     return (record && module_record_is_loaded(record)) ||
            node->module == usp_module_number(frame_word_lookup_pc(frame));
@@ -97,6 +105,7 @@ static uint32_t make_node(struct node *nodes, uint32_t caller, uint64_t frame)
     node->caller = caller;
     node->depth = nodes[caller].depth + 1;
     node->module = usp_module_number(frame_word_lookup_pc(frame));
+    node->is_permanent = node->module && usp_module_record(node->module)->permanent;
     node->end = caller <= ROOT_COUNT ? caller - 1 : nodes[caller].end;
     return id;
 }

@@ -11,7 +11,7 @@
 
 #include <unspool/base.h>
 
-enum { STACK_TABLE_NODES = 1 << 20 };
+enum { STACK_TABLE_NODES = 1 << 20, STACK_TABLE_MAX_DEPTH = UINT16_MAX };
 
 struct stack_node {
     uint64_t frame;  /* a frame word (see arch/step.h) */
@@ -32,4 +32,8 @@ bool usp_stack_table_get(uint32_t id, struct stack_node *node);
 uint32_t usp_stack_table_root(enum unspool_end end);
 uint32_t usp_stack_table_add(uint32_t caller, uint64_t frame);
 
-void usp_stack_table_issue(uint32_t id);
+/* Returns whether it had been issued before. */
+bool usp_stack_table_issue(uint32_t id);
+
+/* Two bytes that go with a node, 0 at first. */
+_Atomic uint16_t *usp_stack_table_attachment(uint32_t id);
