@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <unspool.h>
 
 #include "chain.h"
 #include "methods.h"
@@ -92,7 +93,7 @@ static void *measure(void *medians)
 {
     /* Finds how many frames lie outside the chain, so that the whole stack has the right depth. */
     struct link only_leaf = {capture_repeatedly};
-    time_round(method_named("unspool"), &only_leaf, 1, 1, 1);
+    time_round(unspool_backtrace, &only_leaf, 1, 1, 1);
     int length = setup.depth - leaf.depth + 1, count = setup.new_stacks ? NEW_STACKS : 1;
     struct link *chains = make_chains(length, count);
 

@@ -1,8 +1,10 @@
 /* The public capture functions, against glibc's backtrace. */
+#include <alloca.h>
 #include <errno.h>
 #include <execinfo.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 #include <unspool.h>
@@ -154,6 +156,41 @@ static void equal_stacks_have_equal_ids_at_any_depth(void **state)
     assert_int_equal(unspool_stack_frames(UINT32_MAX, &frame, 1), 0);
 }
 
+/* Stacks that end at the same pc and the same depth, by different callers and frame sizes. Each
+ * digit of `path` picks the next function, and the allocas share out `bytes` among them. */
+static void take_path(unsigned path, size_t bytes);
+
+#define FORK(name, share)                                  \
+    static NOINLINE void name(unsigned path, size_t bytes) \
+    {                                                      \
+        size_t size = path > 1 ? (share) : bytes;          \
+        volatile char *room = alloca(size + 16);           \
+        room[0] = #name[5];                                \
+        take_path(path, bytes - size);                     \
+        room[0]++;                                         \
+    }
+FORK(fork_a, 0)
+FORK(fork_b, 0)
+FORK(fork_c, bytes / 32 * 16)
+
+static NOINLINE void take_path(unsigned path, size_t bytes)
+{
+    static void (*const forks[])(unsigned, size_t) = {fork_a, fork_b, fork_c, fork_c};
+    if (path > 1)
+        forks[path % 4](path / 4, bytes);
+    else
+        check_id();
+    NO_TAIL_CALL();
+}
+
+static void recurring_stacks_that_look_alike_are_told_apart(void **state)
+{
+    (void)state;
+    unsigned seed = 1;
+    for (int i = 0; i < 20000; i++)
+        take_path(64 + rand_r(&seed) % 64, 256 << rand_r(&seed) % 2);
+}
+
 /* Taking its frame's address makes a function keep a frame pointer. */
 static NOINLINE void *follow_frame_pointers(int depth)
 {
@@ -187,6 +224,7 @@ int main(void)
         cmocka_unit_test(bad_options_are_refused),
         cmocka_unit_test(a_context_starts_at_the_frame_flagged_as_interrupted),
         cmocka_unit_test(equal_stacks_have_equal_ids_at_any_depth),
+        cmocka_unit_test(recurring_stacks_that_look_alike_are_told_apart),
         cmocka_unit_test(frame_pointers_are_followed_as_far_as_they_go),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
