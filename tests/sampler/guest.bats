@@ -63,7 +63,7 @@ assert_recorded() {
     assert_share all.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100
 }
 
-@test "a storm of forks, execs and mappings leaves stacks whole and right" {
+@test "a storm of forks, execs, mappings and reused pids leaves stacks whole and right" {
     local sampler
     for sampler in bpf stream; do
         grep -a '^workload;' "storm-$sampler.folded" >"$BATS_TEST_TMPDIR/storm"

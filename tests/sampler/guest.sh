@@ -44,8 +44,12 @@ whole_system() {
     wait $recorder
 }
 
+# Pids wrap around to 300, so from here on there are only a few to use again and again.
+echo 320 >/proc/sys/kernel/pid_max
+echo 299 >/proc/sys/kernel/ns_last_pid
 whole_system storm-bpf 'workload storm 24' --sampler bpf
 whole_system storm-stream 'workload storm 24' --sampler stream
+echo 32768 >/proc/sys/kernel/pid_max
 workload server >/dev/null &
 server=$!
 whole_system all 'workload spin 0.1' --wall

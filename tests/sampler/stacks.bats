@@ -134,6 +134,15 @@ check_real_programs() {
     assert_true "$(weight p.folded '^ls;(_start|ld-linux)[^;]*;(_dl_start|ld-linux)') > 0"
 }
 
+@test "ten thousand short threads have whole stacks" {
+    local sampler
+    for sampler in stream bpf; do
+        record "$sampler" -F 20000 -- "$WORKLOAD" threads 10000
+        assert_share p.folded "$THREAD_START;brief;count_to" ';brief;count_to' 100
+        assert_true "$whole >= 99" || fail "$(<said)"
+    done
+}
+
 check_swapped_plugins() {
     local pace
     for pace in '0.05 2' '0.002 50'; do
