@@ -66,14 +66,13 @@ bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uin
 /* A new thread, which is a new process if `pid` differs from `parent_pid`. */
 void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
                    pid_t tid);
-/* Empties the process's layout, and leaves it one thread. */
+/* Empties the process's layout. */
 void recorder_exec(struct recorder *recorder, pid_t pid, const char *name);
 void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name);
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file);
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns);
 void recorder_lose(struct recorder *recorder, uint64_t samples);
-/* Some reports other than samples were lost, so nothing that we know of any process can be trusted.
- */
+/* Reports other than samples were lost, so no layout can be trusted. */
 void recorder_distrust(struct recorder *recorder);
 
 /* Reads the process's mappings afresh from /proc, for a sampler that is not told of changes. */

@@ -238,11 +238,11 @@ static void name_places(struct naming *naming)
 {
     g_autoptr(GHashTable) by_binary =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-    g_autoptr(GArray) others = g_array_new(false, false, sizeof(uint32_t));
     for (uint32_t id = 0; id < interner_count(naming->stacks->places); id++) {
         const struct place *place = place_at(naming->stacks, id);
-        bool in_binary = place->owner && place->kind != FRAME_JIT;
-        GArray *ids = in_binary ? g_hash_table_lookup(by_binary, place->owner) : others;
+        if (!place->owner || place->kind == FRAME_JIT)
+            continue;
+        GArray *ids = g_hash_table_lookup(by_binary, place->owner);
         if (!ids) {
             ids = g_array_new(false, false, sizeof id);
             g_hash_table_insert(by_binary, place->owner, ids);
@@ -255,8 +255,9 @@ static void name_places(struct naming *naming)
          g_hash_table_iter_next(&iterator, &binary, &ids);)
         name_in_binary(naming, binary, ids);
     /* These come last, to give the kernel's names time to arrive. */
-    for (size_t i = 0; i < others->len; i++)
-        name_without_binary(naming, g_array_index(others, uint32_t, i));
+    for (uint32_t id = 0; id < interner_count(naming->stacks->places); id++)
+        if (!naming->spans[id].count)
+            name_without_binary(naming, id);
 }
 
 uint32_t *stacks_name(struct stacks *stacks, struct profile *profile)

@@ -116,15 +116,18 @@ static const struct mapping *covering(const struct layout *layout, const struct 
     return same ? old : NULL;
 }
 
-/* The kernel's names for memory with no file behind it, shared or private. */
-static bool is_anonymous(const char *path)
+/* The kernel has several names for memory with no file behind it. A JIT that never lets a page be
+ * both written and run shares a memfd between two mappings. */
+static bool is_anonymous(const struct mapped_file *file)
 {
     static const char *const prefixes[] = {"//anon", "/anon_hugepage", "/dev/zero", "/SYSV",
                                            "[anon",  "[heap",          "[stack"};
-    for (size_t i = 0; path && i < G_N_ELEMENTS(prefixes); i++)
-        if (g_str_has_prefix(path, prefixes[i]))
+    if (!file->path || !*file->path)
+        return true;
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(file->path, prefixes[i]))
             return true;
-    return !path || !*path;
+    return file->shared && g_str_has_prefix(file->path, "/memfd:");
 }
 
 static void look_for_jit(struct layout *layout, const struct mapping *mapping)
@@ -152,10 +155,10 @@ void layout_map(struct layout *layout, const struct mapped_file *file, struct bi
         return;
 
     binary_ref(mapping.binary);
-    /* A JIT that never lets a page be both written and run shares a memfd between two mappings. */
-    if (binary ||
-        !(is_anonymous(file->path) || (file->shared && g_str_has_prefix(file->path, "/memfd:"))))
-        mapping.path = g_ref_string_new_intern(file->path ? file->path : binary->path);
+    if (!is_anonymous(file))
+        mapping.path = g_ref_string_new_intern(file->path);
+    else if (binary)
+        mapping.path = g_ref_string_new_intern(binary->path);
     mapping.generation = layout->generation = ++last_generation;
     size_t first = split(layout, file->start), end = split(layout, file->end);
     mapping.replaced_ns = end > first ? file->time_ns : 0;

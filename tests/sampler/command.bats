@@ -91,12 +91,12 @@ on_terminal() {
 }
 
 @test "Ctrl-C reaches the command once, which is sampled to its end" {
-    cat >command <<END
+    cat >trapping.sh <<END
 trap 'echo interrupted >>log; "$WORKLOAD" spin 0.1; exit 9' INT
 touch started
 while :; do sleep 0.05; done
 END
-    run -9 on_terminal "env --default-signal '$UNSPOOL' record -o p.folded -- sh command" \
+    run -9 on_terminal "env --default-signal '$UNSPOOL' record -o p.folded -- sh trapping.sh" \
         < <(wait_until test -e started && printf '\003' && wait_until test -e p.folded)
     assert_equal "$(<log)" interrupted
     assert_true "$(weight p.folded '^workload;.*;spin') > 0"

@@ -38,7 +38,7 @@ whole_system() {
     shift 2
     unspool record -F 199 -a -o "$name.folded" "$@" 2>"$name.said" &
     recorder=$!
-    until grep -qs poll /proc/$recorder/wchan || [ ! -e /proc/$recorder/fd/0 ]; do sleep 0.1; done
+    until grep -qs poll /proc/$recorder/wchan || ! kill -0 $recorder; do sleep 0.1; done
     eval "$command"
     kill $recorder
     wait $recorder

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Processes, cgroups and containers; kernel frames; time off the CPU; and losses.
+# shellcheck disable=SC2030,SC2031 # teardown runs in its test's shell
 
 load ../support/common
 load record
