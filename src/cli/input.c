@@ -1,6 +1,11 @@
 /* Loads, merges and filters a command's profiles. */
 #include "cli/input.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
 #include "profile/combine.h"
 #include "profile/format.h"
 
@@ -53,8 +58,20 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 
 const struct argp inputs_argp = {.options = options, .parser = parse_option};
 
+/* GLib would abort, and a file within our limits can still be too large for the user's. */
+static void exit_if_out_of_memory(const char *domain, GLogLevelFlags level, const char *message,
+                                  void *data)
+{
+    if (strstr(message, "failed to allocate")) {
+        fputs("unspool: there is not enough memory for a profile this large\n", stderr);
+        _exit(EXIT_FAILURE);
+    }
+    g_log_default_handler(domain, level, message, data);
+}
+
 struct profile *inputs_load(const struct inputs *inputs, size_t first, size_t count, GError **error)
 {
+    g_log_set_default_handler(exit_if_out_of_memory, NULL);
     g_autoptr(GPtrArray) profiles = g_ptr_array_new_with_free_func((GDestroyNotify)profile_free);
     struct profile_read_options read_options = {inputs->measure};
     for (size_t i = first; i < first + count; i++) {

@@ -29,12 +29,20 @@ our_functions() {
         awk 'listing { print $2, $4, $5 } /self.*total/ { listing = 1 }' | sort
 }
 
-# refused FILE REGEX: under a cap on memory, which a sanitizer's shadow would not fit in.
+# A sanitizer's shadow memory would not fit under any cap.
+is_sanitized() {
+    grep -qa __asan_init "$UNSPOOL"
+}
+
+# capped KIB COMMAND...
+capped() (
+    is_sanitized || ulimit -v "$1"
+    exec "${@:2}"
+)
+
+# refused FILE REGEX
 refused() {
-    local cap=1500000
-    if ldd "$UNSPOOL" | grep -q libasan || grep -qa __asan_init "$UNSPOOL"; then cap=unlimited; fi
-    # shellcheck disable=SC2016 # for the inner shell
-    run -1 bash -c 'ulimit -v "$1" && exec "${@:2}"' - $cap "$UNSPOOL" report "$1" -o out.html
+    run -1 capped 1500000 "$UNSPOOL" report "$1" -o out.html
     assert_matches "$output" "^unspool: cannot read $1: .*$2"
     [[ ${#lines[@]} == 1 && ! -e out.html ]]
 }
@@ -171,4 +179,17 @@ worker 800 799 main void app: write vfs_write'
     refused bomb.gz 'expands past the limit'
     { head -c 2M /dev/zero | tr '\0' ';'; echo ' 1'; } >deep.folded
     refused deep.folded 'over the limit of 1000000 frames'
+}
+
+@test "a profile that does not fit in memory gets an error, not an abort" {
+    if is_sanitized; then skip "a sanitizer cannot run under a cap"; fi
+    # One more record, of 4 million times.
+    {
+        gzip -dc example.pb.gz
+        printf '\x12\x90\x80\x80\x02\x12\x08\x80\x80\x80\x02\x80\x80\x80\x02\xc2\x3e\x80\x80\x80\x02'
+        head -c 4M /dev/zero
+    } >many.pb
+    assert_matches "$("$UNSPOOL" report many.pb)" '4195306 samples'
+    run -1 capped 150000 "$UNSPOOL" report many.pb
+    assert_equal "$output" 'unspool: there is not enough memory for a profile this large'
 }
