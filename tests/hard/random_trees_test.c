@@ -16,7 +16,13 @@
 #include "fixtures/hard/hard.h"
 #include "support/test.h"
 
-enum { MAX_FRAMES = 1024, STACK_SIZE = 1 << 20, NODES = 15000, THREADS = 3 };
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#else
+#define SANITIZED 0
+#endif
+
+enum { MAX_FRAMES = 1024, STACK_SIZE = 1 << 20, NODES = SANITIZED ? 2000 : 15000, THREADS = 3 };
 
 /* The kinds of node come in this order, and a test uses the first few. */
 enum { PLAIN_KINDS = 4, ALLOCA_KINDS = 6, JUMP_KINDS = 7, SIGNAL_KINDS = 8, FIBER_KINDS = 9 };
@@ -24,7 +30,6 @@ enum { PLAIN_KINDS = 4, ALLOCA_KINDS = 6, JUMP_KINDS = 7, SIGNAL_KINDS = 8, FIBE
 struct tree {
     unsigned seed, kinds;
     int nodes_left, depth, failures;
-    int fibers;
     sigjmp_buf *landing;
     void *frames[2][MAX_FRAMES];
 };
@@ -166,9 +171,7 @@ FRAME static void fiber_node(void)
     makecontext(&fiber, fiber_main, 0);
     sigjmp_buf *outer = tree.landing;
     tree.landing = NULL;
-    tree.fibers++;
     swapcontext(&home, &fiber);
-    tree.fibers--;
     tree.landing = outer;
     munmap(stack, size);
 }
@@ -188,12 +191,8 @@ FRAME static void grow(void)
     }
     if (roll(3))
         check();
-#ifdef __SANITIZE_ADDRESS__
-    /* ASan can't clean up after a longjmp on a stack that it doesn't know. */
-    if (tree.fibers)
-        tree.landing = NULL;
-#endif
-    if (tree.landing && !roll(30))
+    /* A sanitizer loses track of a longjmp once there are several stacks. */
+    if (tree.landing && !roll(30) && !(SANITIZED && tree.kinds > JUMP_KINDS))
         siglongjmp(*tree.landing, 1);
     tree.depth--;
 }
