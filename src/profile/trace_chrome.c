@@ -128,6 +128,8 @@ void trace_write_chrome(const struct profile *profile, GString *out)
         g_string_append(out, "}}");
     }
     text_append_integer(g_string_append(out, "\n],\"otherData\":{\"lost\":"), profile->lost);
+    if (out->len >= STACK_TEXT_BUDGET)
+        g_string_append(out, ",\"stacks\":\"past 1 GiB, a repeated stack has only its stack_id\"");
     g_string_append(out, ",\"notes\":[");
     for (size_t i = 0; i < profile->notes->len; i++)
         text_append_json(g_string_append(out, i ? "," : ""),

@@ -8,6 +8,7 @@ enum { NULL_REACH = 64 << 10, BELOW_SP_REACH = 64 << 10, ABOVE_SP_REACH = 256 };
 
 /* Older headers lack these. */
 enum { SEGV_PROTECTION_KEY = 4, SEGV_TAG = 9, SEGV_CONTROL_FLOW = 10 };
+enum { BUS_MEMORY_USED = 4, BUS_MEMORY_FOUND = 5 };
 
 static const struct {
     int number, code;
@@ -21,8 +22,8 @@ static const struct {
     {SIGBUS, BUS_ADRALN, "misaligned access"},
     {SIGBUS, BUS_ADRERR, "access past the end of a mapped file, or to one that can't be read"},
     {SIGBUS, BUS_OBJERR, "hardware error"},
-    {SIGBUS, BUS_MCEERR_AR, "hardware memory error"},
-    {SIGBUS, BUS_MCEERR_AO, "hardware memory error"},
+    {SIGBUS, BUS_MEMORY_USED, "hardware memory error"},
+    {SIGBUS, BUS_MEMORY_FOUND, "hardware memory error"},
     {SIGBUS, SI_KERNEL, "wild stack or frame pointer"},
     {SIGILL, ILL_PRVOPC, "privileged instruction"},
     {SIGFPE, FPE_INTDIV, "integer division by zero, or overflow in a division"},

@@ -99,16 +99,12 @@ int usp_crash_take_signals(sigaction_fn *interposed)
     return 0;
 }
 
-static void remember_fault(const siginfo_t *info, const void *ucontext)
+static void remember_fault(int tid, const struct passed_fault *fault)
 {
-    int tid = own_tid();
     struct fault_slot *slot = &fault_slots[(unsigned)tid % FAULT_SLOTS];
     if (atomic_exchange(&slot->tid, -1) == -1)
         return;
-    struct registers registers;
-    usp_registers_from_ucontext(NATIVE_ARCH, ucontext, &registers);
-    slot->fault = (struct passed_fault){registers.value[NATIVE_ARCH->pc],
-                                        registers.value[NATIVE_ARCH->sp], *info};
+    slot->fault = *fault;
     slot->tid = tid;
 }
 
@@ -157,6 +153,28 @@ static void stay_installed(int number, signal_handler_fn *handler)
         stand_before(number, &now);
 }
 
+/* Keeps a fault at hand, in case its handler raises a signal. */
+static void pass_on(signal_handler_fn *handler, siginfo_t *info, void *ucontext)
+{
+    int tid = own_tid(), number = info->si_signo;
+    const uint64_t *words = ucontext;
+    const struct arch *arch = NATIVE_ARCH;
+    struct passed_fault outer;
+    bool has_outer = usp_crash_last_passed_fault(tid, &outer);
+    if (!signal_was_sent(info))
+        remember_fault(tid, &(struct passed_fault){words[arch->ucontext_word[arch->pc]],
+                                                   words[arch->ucontext_word[arch->sp]], *info});
+    if (actions[number].flags & SA_RESETHAND)
+        actions[number].handler = DEFAULT_ACTION;
+    /* The kernel too passes three arguments to a handler that takes one. */
+    handler(number, info, ucontext);
+    if (!is_dying(ucontext))
+        stay_installed(number, handler);
+    /* A handler may fault and recover while it deals with an earlier fault, as the JVM's does. */
+    if (has_outer && is_function(actions[number].handler))
+        remember_fault(tid, &outer);
+}
+
 /* Whether the process goes on after the signal. */
 static bool program_handles(int number, siginfo_t *info, void *ucontext)
 {
@@ -165,18 +183,9 @@ static bool program_handles(int number, siginfo_t *info, void *ucontext)
         return signal_was_sent(info) && own_pid() == 1 && info->si_pid != 1;
     if (handler == IGNORE_ACTION && !signal_was_sent(info))
         return false;
-    if (handler != IGNORE_ACTION) {
-        if (actions[number].flags & SA_RESETHAND)
-            actions[number].handler = DEFAULT_ACTION;
-        if (!signal_was_sent(info))
-            remember_fault(info, ucontext);
-        /* The kernel too passes three arguments to a handler that takes one. */
-        handler(number, info, ucontext);
-        if (is_dying(ucontext))
-            return true;
-        stay_installed(number, handler);
-    }
-    return number != SIGABRT || !is_inside_abort(ucontext);
+    if (handler != IGNORE_ACTION)
+        pass_on(handler, info, ucontext);
+    return number != SIGABRT || is_dying(ucontext) || !is_inside_abort(ucontext);
 }
 
 /* qemu-user 7.2 enters a handler with a misaligned stack. */
