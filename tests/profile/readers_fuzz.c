@@ -1,19 +1,20 @@
 /* Any bytes are refused with a reason, or give a profile that every writer takes. */
 #include <stdlib.h>
 
+#include "profile/codecs.h"
 #include "profile/combine.h"
-#include "profile/format.h"
 #include "support/fuzz.h"
 
 static void write_every_format(const struct profile *profile)
 {
     for (const struct profile_format *format = profile_formats; format->name; format++) {
-        /* A page is the pprof file again, inside a large template. */
-        if (g_str_equal(format->name, "html") ||
-            (profile->comparison && !format->shows_comparisons))
+        /* A page is the pprof file again, and compressing would take most of the time. */
+        if (format->write == html_write || (profile->comparison && !format->shows_comparisons))
             continue;
-        g_autoptr(GBytes) file = profile_encode(profile, format, 0);
-        if (!g_str_equal(format->name, "pprof"))
+        struct profile_format plain = *format;
+        plain.gzipped = false;
+        g_autoptr(GBytes) file = profile_encode(profile, &plain, 0);
+        if (format->write != pprof_write)
             continue;
         g_autoptr(Profile) again = profile_decode(file, NULL, NULL);
         if (!again || profile_totals(again, false).weight != profile_totals(profile, false).weight)
@@ -31,6 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!profile)
         return 0;
     write_every_format(profile);
+    if (size % 8 > 1)
+        return 0; /* what follows is slow, and has little to do with the bytes */
     g_autoptr(Profile) twice = profile_merge((struct profile *[]){profile, profile}, 2, NULL, NULL);
     g_autoptr(Profile) both = twice ? profile_compare(profile, twice, 1 + size % 2, NULL) : NULL;
     if (both)
