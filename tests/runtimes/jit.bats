@@ -4,11 +4,17 @@
 load ../support/common
 load ../sampler/record
 
+setup_file() {
+    javac -J-XX:TieredStopAtLevel=1 -d "$BATS_FILE_TMPDIR" "$FIXTURES/jit/Work.java"
+    export CLASSPATH=$BATS_FILE_TMPDIR
+}
+
 setup() {
     cd "$BATS_TEST_TMPDIR" || return
 }
 
 teardown() {
+    end_server
     [[ ! -s pid ]] || rm -f "/tmp/perf-$(<pid).map"
 }
 
@@ -20,12 +26,12 @@ record_jit() {
 }
 
 assert_node_is_named() {
-    assert_share out.folded '^[a-zA-Z]*;_start;.*;node::Start.*;JS:.?fibonacci [^;]*work.js:3' 'fibonacci' 99
+    assert_share out.folded ';node::Start.*;[a-zA-Z]+:.?fibonacci [^;]*work.js:3' 'fibonacci' 99
     assert_true "$(weight out.folded fibonacci) > 20 * $(weight out.folded '\[jit\]')"
 }
 
 @test "node's code is named from its perf map" {
-    record_jit node --perf-basic-prof "$FIXTURES/jit/work.js" 0.7
+    record_jit node --perf-basic-prof --interpreted-frames-native-stack "$FIXTURES/jit/work.js" 0.7
     assert_node_is_named
 }
 
@@ -34,8 +40,24 @@ assert_node_is_named() {
     assert_node_is_named
 }
 
+@test "a sample in a JIT function's prologue or epilogue keeps its caller" {
+    record_jit node --perf-basic-prof --no-turbo-inlining "$FIXTURES/jit/work.js" 0.7
+    assert_share out.folded ':.callTiny [^;]*;[a-zA-Z]+:.tiny ' ':[*]tiny ' 90
+}
+
 @test "a JVM's code is named from the map that it writes as it exits" {
-    javac -J-XX:TieredStopAtLevel=1 -d . "$FIXTURES/jit/Work.java"
     record_jit java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Work 1
     assert_share out.folded ';start_thread;.*JavaCalls::call_helper.*;int Work.fibonacci' 'Work.fibonacci' 99
+}
+
+has_compiled_frames() {
+    jcmd "$SERVER" Compiler.perfmap >/dev/null && "$UNSPOOL" stack "$SERVER" | grep 'Work.fi[bl]' >/dev/null
+}
+
+@test "a running JVM's code is named once jcmd has had it write its map" {
+    java -XX:+PreserveFramePointer Work 600 >ready 3>&- &
+    SERVER=$!
+    echo "$SERVER" >pid
+    wait_until grep -q ready ready
+    wait_until has_compiled_frames
 }
