@@ -58,7 +58,7 @@ assert_dump_is_as_reported() {
 assert_samples_cross_stacks() {
     # Until eBPF has the program's table, it can only copy the one stack. So start on one.
     "$UNSPOOL" record -F 999 --sampler "$1" -o all.folded -- \
-        ./calls inline 5000000 clock 1000000 toC 1000000 andBack 20000 fromThread 500 allocate 10000
+        ./calls inline 15000000 clock 1000000 toC 1000000 andBack 20000 fromThread 500 allocate 10000
     local root='^calls;runtime.goexit;main.[a-zA-Z0-9.]+;main.repeat'
     local to_c='main._Cfunc_c_[a-z_]+;runtime.cgocall;(runtime.asmcgocall;)+'
     assert_whole all.folded 98

@@ -183,6 +183,22 @@ static void publish(struct bpf_tables *tables, const struct bpf_sample *sample,
     bpf_map_update_elem(tables->processes, &sample->pid, &process, BPF_ANY);
 }
 
+/* Go calls the vDSO and C on another stack than its own, which a raw sample does not hold. So a
+ * table that is missing costs it whole stacks, and a few are loaded before they are seen to be
+ * needed. */
+static void load_ahead(struct bpf_tables *tables, const struct layout *layout)
+{
+    enum { FEW_MAPPINGS = 16 };
+    const struct unwind_info *info = layout->program ? binary_unwind_info(layout->program) : NULL;
+    if (!info || !info->runtime || layout->mappings->len > FEW_MAPPINGS)
+        return;
+    for (size_t i = 0; i < layout->mappings->len; i++) {
+        struct binary *binary = g_array_index(layout->mappings, struct mapping, i).binary;
+        if (binary)
+            load_table(tables, binary);
+    }
+}
+
 void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sample,
                        struct layout *layout, const struct walked_stack *stack)
 {
@@ -198,6 +214,7 @@ void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sampl
             load_table(tables, mapping->binary);
         previous = mapping;
     }
+    load_ahead(tables, layout);
     struct publication *last = attachment(&layout->attachments, publication_quark(), sizeof *last);
     bool is_news =
         last->generation != layout->generation || last->table_count != tables->table_count;
