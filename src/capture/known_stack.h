@@ -15,5 +15,6 @@
 /* The id of the stack from `caller` outwards, or 0 if it is not a known one. */
 uint32_t usp_known_stack_id(const struct caller *caller);
 
-/* `remembered` is the whole of the live stack, and `id` stands for it. */
-void usp_known_stack_add(const struct remembered *remembered, uint32_t id);
+/* `remembered` is the whole stack from `caller` outwards, and `id` stands for it. */
+void usp_known_stack_add(const struct caller *caller, const struct remembered *remembered,
+                         uint32_t id);

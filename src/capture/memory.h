@@ -15,6 +15,7 @@ enum { MEMORY_PAGE_SIZE = 4096 }; /* the smallest that there is */
 
 /* A word of a stack, or of a caller's array of pointers. */
 typedef uint64_t __attribute__((may_alias, aligned(1))) any_word;
+typedef uint64_t __attribute__((vector_size(16), may_alias, aligned(1))) word_pair;
 
 static inline uint64_t memory_page_of(uint64_t address)
 {

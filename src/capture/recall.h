@@ -14,8 +14,6 @@ static inline uint64_t live_word(const struct trail *kept, enum check check, uin
     return memory_peek_word(top + trail_return_slot(kept, index)) & native_pc_mask();
 }
 
-typedef uint64_t __attribute__((vector_size(16), may_alias, aligned(1))) word_pair;
-
 static inline __attribute__((always_inline)) word_pair
 compare_pair(const struct trail *kept, enum check check, uint64_t top, size_t index, any_word *out)
 {

@@ -8,8 +8,8 @@
 #include "capture/known_stack.h"
 #include "capture/stack_table.h"
 
-static uint32_t intern(struct remembered *remembered, const any_word *frames,
-                       struct capture_result result)
+static uint32_t intern(const struct caller *caller, struct remembered *remembered,
+                       const any_word *frames, struct capture_result result)
 {
     /* The outermost frames are the remembered ones, and of those the outermost have ids. */
     size_t shared = remembered && result.end == UNSPOOL_END_WHOLE ? result.remembered_count : 0;
@@ -27,7 +27,7 @@ static uint32_t intern(struct remembered *remembered, const any_word *frames,
     }
     /* Many stacks are seen only once, and those are not worth a proof. */
     if (id && usp_stack_table_issue(id) && shared && shared == result.count)
-        usp_known_stack_add(remembered, id);
+        usp_known_stack_add(caller, remembered, id);
     return id;
 }
 
@@ -40,7 +40,7 @@ static __attribute__((noinline)) uint32_t intern_with_own_buffer(struct remember
     if (!frames)
         return 0;
     uint32_t id = intern(
-        remembered, frames,
+        caller, remembered, frames,
         capture_from_caller(remembered, caller, frames, STACK_TABLE_MAX_DEPTH, WORD_MASK_ALL));
     usp_memory_unmap(frames, size);
     return id;
@@ -55,7 +55,7 @@ static __attribute__((noinline)) uint32_t capture_and_intern(const struct caller
                                      WORD_MASK_ALL);
     uint32_t id = result.end == UNSPOOL_END_FULL
                       ? intern_with_own_buffer(remembered, caller)
-                      : intern(remembered, remembered->fresh.words, result);
+                      : intern(caller, remembered, remembered->fresh.words, result);
     remembered_release(remembered);
     return id;
 }

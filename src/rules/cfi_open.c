@@ -75,13 +75,14 @@ bool usp_cfi_open_eh_frame(struct cfi *cfi, const struct arch *arch, const struc
         cfi->data_base = section.sh_addr;
 
     Elf64_Phdr header;
-    if (usp_elf_find_segment(elf, PT_GNU_EH_FRAME, &header))
+    bool has_header = usp_elf_find_segment(elf, PT_GNU_EH_FRAME, &header);
+    if (has_header)
         open_by_header(cfi, &header);
 
     if (usp_elf_find_section(elf, ".eh_frame", &section)) {
         cfi->section = usp_elf_section_bytes(elf, &section);
         cfi->address = section.sh_addr;
-    } else if (!cfi->section.size && !elf->section_names.size) {
+    } else if (!has_header && !elf->section_names.size) {
         open_by_looks(cfi);
     }
     return cfi->section.size != 0;

@@ -112,6 +112,7 @@ bool usp_sframe_function(const struct sframe *sframe, uint32_t index, uint64_t *
 struct words {
     struct reader reader;
     size_t size;
+    uint8_t info;
 };
 
 static int32_t next_word(struct words *words)
@@ -171,17 +172,22 @@ static struct row bare_row(const struct sframe *sframe, unsigned cfa_register)
     return row;
 }
 
-/* Reads what follows a row's start address. A row that can't be expressed gets no CFA. */
-static void read_row(const struct sframe *sframe, struct function *function, struct row *row)
+/* Takes what follows a row's start address. */
+static struct words take_words(struct function *function)
+{
+    uint8_t info = read_u8(&function->rows);
+    struct words words = {.info = info, .size = 1 << (info >> 5 & 3)};
+    words.reader = reader_over(read_bytes(&function->rows, (info >> 1 & 0xf) * words.size));
+    return words;
+}
+
+/* A row that can't be expressed gets no CFA. */
+static void read_row(const struct sframe *sframe, const struct function *function,
+                     struct words words, struct row *row)
 {
     const struct arch *arch = sframe->arch;
-    uint8_t info = read_u8(&function->rows);
-    size_t count = info >> 1 & 0xf;
-    struct words words = {.size = 1 << (info >> 5 & 3)};
-    words.reader = reader_over(read_bytes(&function->rows, count * words.size));
-
-    *row = bare_row(sframe, info & 1 ? arch->sp : arch->fp);
-    if (count == 0 && !function->rows.failed) /* the outermost frame */
+    *row = bare_row(sframe, words.info & 1 ? arch->sp : arch->fp);
+    if (!words.reader.left) /* the outermost frame */
         return;
     row->columns[arch->ra] = saved_at(sframe->fixed_ra_offset);
     row->columns[arch->fp] = saved_at(sframe->fixed_fp_offset);
@@ -201,9 +207,10 @@ static void read_row(const struct sframe *sframe, struct function *function, str
         *row = (struct row){.cfa_kind = CFA_UNDEFINED};
 }
 
-/* Visits the function's rows as they hold from `base`, for `size` bytes. */
+/* Visits the function's rows as they hold from `base`, for `size` bytes, but none that ends by
+ * `from`. */
 static bool visit_block(const struct sframe *sframe, struct function function, uint64_t base,
-                        uint64_t size, visit_row_fn *visit, void *context)
+                        uint64_t size, uint64_t from, visit_row_fn *visit, void *context)
 {
     struct row row;
     if (function.row_count == 0 && sframe->version == 3 && !function.is_signal_frame) {
@@ -212,16 +219,19 @@ static bool visit_block(const struct sframe *sframe, struct function function, u
     }
     uint64_t start = read_unsigned(&function.rows, function.row_start_size);
     for (uint64_t left = function.row_count; left && start < size; left--) {
-        read_row(sframe, &function, &row);
-        /* Only PLTs repeat, and an entry starts as any function does. ld 2.45 and 2.46 say
-         * otherwise of .plt.got. */
-        if (function.period && start == 0 && row.cfa_register == sframe->arch->sp)
-            row.cfa_offset = -sframe->fixed_ra_offset;
+        struct words words = take_words(&function);
         uint64_t end = left > 1 ? read_unsigned(&function.rows, function.row_start_size) : size;
         if (function.rows.failed || end < start)
             break;
-        if (end > start && !visit(context, base + start, base + (end < size ? end : size), &row))
-            return false;
+        if (end > start && base + end > from) {
+            read_row(sframe, &function, words, &row);
+            /* Only PLTs repeat, and an entry starts as any function does. ld 2.45 and 2.46 say
+             * otherwise of .plt.got. */
+            if (function.period && start == 0 && row.cfa_register == sframe->arch->sp)
+                row.cfa_offset = -sframe->fixed_ra_offset;
+            if (!visit(context, base + start, base + (end < size ? end : size), &row))
+                return false;
+        }
         start = end;
     }
     return true;
@@ -256,7 +266,7 @@ bool usp_sframe_row_at(const struct sframe *sframe, uint64_t address, struct row
         return false;
     uint64_t block = function.period ? function.period : function.size;
     uint64_t base = address - (address - function.start) % block;
-    return !visit_block(sframe, function, base, block, keep_looking,
+    return !visit_block(sframe, function, base, block, address, keep_looking,
                         &(struct search){address, row});
 }
 
@@ -270,7 +280,7 @@ bool usp_sframe_visit_rows(const struct sframe *sframe, visit_row_fn *visit, voi
             continue;
         uint64_t block = function.period ? function.period : function.size;
         for (uint64_t at = 0; block && at + block <= function.size; at += block) {
-            if (!visit_block(sframe, function, function.start + at, block, visit, context))
+            if (!visit_block(sframe, function, function.start + at, block, 0, visit, context))
                 return false;
             if (!repeats_left)
                 break;
