@@ -121,8 +121,11 @@ static void load_table(struct bpf_tables *tables, struct binary *binary)
     *placement_of(binary) = (struct placement){tables->epoch, 0};
     struct build *build = g_new(struct build, 1);
     *build = (struct build){.binary = binary_ref(binary), .info = binary_unwind_info(binary)};
-    if (tables->builder && binary->elf.file.size >= LARGE_FILE) {
+    if (binary->elf.file.size >= LARGE_FILE) {
         g_queue_push_tail(&tables->builds, build);
+        /* Not sooner: the agent gives up privileges once it samples, and a thread keeps its own. */
+        if (!tables->builder)
+            tables->builder = g_thread_pool_new(run_build, NULL, 1, true, NULL);
         g_thread_pool_push(tables->builder, build, NULL);
     } else {
         run_build(build, NULL);
@@ -139,7 +142,6 @@ void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object)
         .arena_words = bpf_map__value_size(arena) / sizeof(uint32_t),
         .used_words = ARENA_FIRST_TABLE,
         .epoch = 1,
-        .builder = g_thread_pool_new(run_build, NULL, 1, true, NULL),
     };
 }
 
