@@ -37,8 +37,8 @@ struct known_stacks {
 
 static void *_Atomic known_stacks;
 
-/* The thread's last hit, which is tried first. Any proof is safe to try, so a signal may tear this.
- */
+/* The thread's last hit. Once it has come twice running, it has an sp and is tried first. Any proof
+ * is safe to try, so a signal may tear this. */
 static SIGNAL_SAFE_TLS struct {
     const struct proof *proof;
     uint64_t sp;
@@ -114,9 +114,10 @@ static __attribute__((noinline)) uint32_t search_for_id(const struct caller *cal
         known && own_stack_holds(caller->sp) ? search(known, caller, &place) : NULL;
     if (!proof)
         return 0;
+    uint64_t sp = proof == last.proof ? caller->sp : 0;
     last.proof = proof;
     atomic_signal_fence(memory_order_seq_cst);
-    last.sp = caller->sp;
+    last.sp = sp;
     return proof->id;
 }
 
