@@ -11,6 +11,7 @@
 #include "sampler/stacks.h"
 #include "sampler/tasks.h"
 #include "sampler/user_stack.h"
+#include "target/procfs.h"
 
 struct recorder {
     const struct session_options *options;
@@ -78,22 +79,21 @@ void recorder_note(struct recorder *recorder, const char *format, ...)
         g_ptr_array_add(recorder->notes, g_steal_pointer(&note));
 }
 
-static void load_layout(struct recorder *recorder, struct thread *thread)
+static void load_layout(struct recorder *recorder, struct process *process, pid_t tid)
 {
-    struct process *process = thread->process;
     if (!process->layout)
         process->layout = layout_new(process->pid, 0);
     g_autoptr(GError) error = NULL;
-    if (!layout_load(process->layout, recorder->binaries, thread->tid, &error) &&
-        error->code == EACCES)
+    if (!layout_load(process->layout, recorder->binaries, tid, &error) && error->code == EACCES)
         recorder_note(recorder, "some stacks are cut short, since we may not read the mappings of "
                                 "their processes; that takes CAP_SYS_PTRACE");
 }
 
 static struct layout *layout_of(struct recorder *recorder, struct thread *thread)
 {
+    /* Reports come late, so the thread that one speaks of may have ended. */
     if (!thread->process->layout)
-        load_layout(recorder, thread);
+        load_layout(recorder, thread->process, procfs_live_thread(thread->process->pid));
     return thread->process->layout;
 }
 
@@ -105,7 +105,7 @@ struct layout *recorder_layout(struct recorder *recorder, pid_t pid, pid_t tid)
 struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid)
 {
     struct thread *thread = tasks_get(&recorder->tasks, pid, tid);
-    load_layout(recorder, thread);
+    load_layout(recorder, thread->process, tid);
     return thread->process->layout;
 }
 
@@ -311,8 +311,9 @@ void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char
 
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file)
 {
-    layout_map(recorder_layout(recorder, pid, tid), file,
-               binaries_find(recorder->binaries, tid, file));
+    layout_map(
+        recorder_layout(recorder, pid, tid), file,
+        binaries_find(recorder->binaries, file->inode ? procfs_live_thread(pid) : pid, file));
 }
 
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns)

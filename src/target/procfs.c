@@ -49,6 +49,24 @@ GArray *procfs_tasks(pid_t pid)
     return ids;
 }
 
+static bool has_memory(pid_t tid)
+{
+    char link[32], first;
+    snprintf(link, sizeof link, "/proc/%d/exe", tid);
+    return readlink(link, &first, 1) >= 0 || errno != ENOENT;
+}
+
+pid_t procfs_live_thread(pid_t pid)
+{
+    if (pid <= 0 || has_memory(pid))
+        return pid;
+    g_autoptr(GArray) tids = procfs_tasks(pid);
+    for (size_t i = 0; i < tids->len; i++)
+        if (has_memory(g_array_index(tids, pid_t, i)))
+            return g_array_index(tids, pid_t, i);
+    return pid;
+}
+
 bool procfs_next_mapping(char **text, struct mapped_file *file, bool *executable)
 {
     const char *line = strsep(text, "\n");

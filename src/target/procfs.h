@@ -12,6 +12,10 @@ char *procfs_line(pid_t tid, const char *name);
 /* The ids of a process's threads, or of all processes for pid 0, as pid_t. Empty if it has gone. */
 GArray *procfs_tasks(pid_t pid);
 
+/* The oldest thread that still has the process's memory, which is the likeliest to last. It is the
+ * first, unless that has exited. */
+pid_t procfs_live_thread(pid_t pid);
+
 /* Takes the next line from the text of a maps file, which `file->path` then points into. */
 bool procfs_next_mapping(char **text, struct mapped_file *file, bool *executable);
 

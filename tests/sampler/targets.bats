@@ -133,12 +133,42 @@ check_process() {
     done
 }
 
-@test "a cgroup is sampled, and nothing outside it" {
+make_cgroup() {
     need_root
     local mount
     mount=$(findmnt -n -f -t cgroup2 -o TARGET) || skip "needs cgroup v2"
     mkdir "$mount/unspool-test-$$" || skip "cannot make a cgroup"
     CGROUP=$mount/unspool-test-$$
+}
+
+@test "a process is known though the threads first seen of it have ended" {
+    make_cgroup
+    need_sampler stream
+    start_server
+    "$UNSPOOL" record --sampler stream -F 99 --cgroup "$CGROUP" -o p.folded 3>&- &
+    local pid=$!
+    wait_until is_sampling "$pid"
+    kill -STOP "$pid" "$SERVER"
+    # The server joins while a short thread runs, and we hear of that late.
+    until [[ $(cat "/proc/$SERVER"/task/*/comm | wc -l) == 4 ]]; do
+        kill -CONT "$SERVER" && sleep 0.01 && kill -STOP "$SERVER"
+    done
+    echo "$SERVER" >"$CGROUP/cgroup.procs"
+    kill -CONT "$SERVER"
+    local used
+    used=$(cpu_ticks "$SERVER")
+    until (($(cpu_ticks "$SERVER") > used + 20)); do sleep 0.02; done
+    kill -TERM "$pid" && kill -CONT "$pid"
+    wait "$pid"
+    assert_share p.folded "$THREAD_START"';(long|short)_lived;spin' '' 80
+}
+
+cpu_ticks() {
+    awk '{ print $14 + $15 }' "/proc/$1/stat"
+}
+
+@test "a cgroup is sampled, and nothing outside it" {
+    make_cgroup
     # shellcheck disable=SC2016
     start_server sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$CGROUP"
     local sampler
