@@ -1,6 +1,7 @@
 /* Tries the samplers in order of merit, and says why a better one was passed over. */
 #include "sampler/choice.h"
 
+#include "runtimes/go.h"
 #include "runtimes/python.h"
 
 #ifndef UNSPOOL_BPF
@@ -28,16 +29,19 @@ static struct sampler *start(struct sampler_setup *setup, enum sampler_kind kind
     return (*chosen)->start(setup, error);
 }
 
-static bool runs_python(const struct sampler_setup *setup)
+/* Python keeps its frames on the heap, and Go some of them on a second stack. */
+static bool needs_more_than_a_copy(const struct sampler_setup *setup)
 {
     if (!setup->pid)
         return false;
     g_autofree char *link = g_strdup_printf("/proc/%d/exe", setup->pid);
     g_autofree char *interpreter = setup->launch ? launch_interpreter(setup->launch) : NULL;
     struct binary *program = binary_open(interpreter ? interpreter : link, NULL);
-    bool is_python = program && usp_python_is_used_by(&program->elf);
+    struct go_program go;
+    bool needs_more =
+        program && (usp_python_is_used_by(&program->elf) || usp_go_open(&go, &program->elf));
     binary_unref(program);
-    return is_python;
+    return needs_more;
 }
 
 struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler_type **chosen,
@@ -50,9 +54,7 @@ struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler
     struct sampler *sampler = start(setup, SAMPLER_BPF, chosen, &no_bpf);
     if (sampler)
         return sampler;
-    /* Python's frames are on the heap, which has changed by the time that a copied stack arrives.
-     */
-    if (runs_python(setup) && (sampler = start(setup, SAMPLER_PTRACE, chosen, NULL)))
+    if (needs_more_than_a_copy(setup) && (sampler = start(setup, SAMPLER_PTRACE, chosen, NULL)))
         return sampler;
     if ((sampler = start(setup, SAMPLER_STREAM, chosen, &no_stream))) {
         /* An ordinary user hears what root would add from the stream sampler. */

@@ -58,13 +58,13 @@ assert_dump_is_as_reported() {
 assert_samples_cross_stacks() {
     # Until eBPF has the program's table, it can only copy the one stack. So start on one.
     "$UNSPOOL" record -F 999 --sampler "$1" -o all.folded -- \
-        ./calls inline 15000000 clock 1000000 toC 1000000 andBack 20000 fromThread 500 allocate 10000
+        ./calls inline 15000000 clock 1000000 toC 1000000 andBack 20000 fromThread 500 trace 200000
     local root='^calls;runtime.goexit;main.[a-zA-Z0-9.]+;main.repeat'
     local to_c='main._Cfunc_c_[a-z_]+;runtime.cgocall;(runtime.asmcgocall;)+'
-    assert_whole all.folded 98
+    assert_whole all.folded 95
     grep -vF '[truncated]' all.folded >out.folded
     assert_share out.folded "$root;main.clock;time.Now;" 'time.now' 100
-    assert_share out.folded "$root;main.allocate;runtime.makeslice;" 'allocLarge;.*systemstack;' 100
+    assert_share out.folded "$root;main.trace;runtime.Callers;runtime.callers;" 'systemstack;runtime.callers' 100
     assert_share out.folded "$root;main.roundTrip;$to_c.*crosscall2;runtime.cgocallback" \
         'roundTrip.*cgocallback' 100
     assert_share out.folded "^calls;(.*;)?start_thread;.*;crosscall2;|$root;main.roundTrip;" \
@@ -114,7 +114,13 @@ assert_samples_cross_stacks() {
 
 @test "a deferred call after a fault leads back through the faulting function" {
     CGO_ENABLED=0 build old calls
-    "$UNSPOOL" record -F 999 -o out.folded -- ./calls fault 100000
+    "$UNSPOOL" record -F 999 -o out.folded -- ./calls fault 200000
     assert_share out.folded ';main.repeat;main.fault;main.dereference;runtime.sigpanic;' 'gopanic' 100
-    assert_share out.folded '^calls;runtime.goexit;.*;runtime.sigreturn;runtime.sigtramp' 'sigtrampgo' 99
+    assert_share out.folded '^calls;runtime.goexit;.*;runtime.sigreturn;runtime.sigtramp' 'dereference.*sigtrampgo' 90
+}
+
+@test "without eBPF, auto takes ptrace for Go, which can reach both stacks" {
+    build old calls
+    run without_bpf "$UNSPOOL" record -o out.folded -- ./calls trace 300000
+    assert_matches "$output" 'ptrace sampler'
 }

@@ -77,8 +77,10 @@ check_version() {
 
 @test "Python in another mount and pid namespace is read through its own root" {
     unshare --user --map-root-user --mount --pid --fork true || skip "needs user namespaces"
+    local sampler=ptrace
+    ((EUID != 0)) || sampler=auto
     mkdir private
-    assert_places auto "$MOST" unshare --user --map-root-user --mount --pid --fork sh -c \
+    assert_places "$sampler" "$MOST" unshare --user --map-root-user --mount --pid --fork sh -c \
         "mount -t tmpfs none private && cp /usr/bin/python3.11 private &&
          PYTHONHOME=/usr exec private/python3.11 '$SCRIPTS/places.py' 0.2 methods worker"
 }
@@ -124,9 +126,7 @@ deep(5000)'
 }
 
 @test "without eBPF, auto takes ptrace for Python, which can read its frames" {
-    local wrapper=()
-    ((EUID != 0)) || wrapper=(setpriv "--bounding-set=-bpf,-sys_admin" "--inh-caps=-all")
-    run "${wrapper[@]}" "$UNSPOOL" record -o out.folded -- /usr/bin/python3 "$SCRIPTS/places.py" 0.2 methods
+    run without_bpf "$UNSPOOL" record -o out.folded -- /usr/bin/python3 "$SCRIPTS/places.py" 0.2 methods
     assert_matches "$output" 'ptrace sampler'
     assert_share out.folded ';<module>;methods;' '' 50
 }

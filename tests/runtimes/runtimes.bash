@@ -8,6 +8,12 @@ go_build() {
         "$1" build -buildvcs=false -ldflags="-s -w ${GO_LDFLAGS:-}" -o "$2" "${@:4}" .)
 }
 
+# without_bpf COMMAND...
+without_bpf() {
+    ((EUID != 0)) || set -- setpriv --bounding-set=-bpf,-sys_admin --inh-caps=-all "$@"
+    "$@"
+}
+
 # percent_whole FOLDED_FILE
 percent_whole() {
     awk '{ all += $NF } !/^[^;]*;\[truncated\]/ { whole += $NF }
