@@ -1,7 +1,10 @@
 /* unspool agent: samples without end, and stores a profile for each interval of the clock. */
+#include <linux/capability.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 #include "cli/store_options.h"
@@ -161,6 +164,22 @@ static void sample(struct session *session, struct keeper *keeper, int64_t inter
     }
 }
 
+/* A service needs CAP_SYS_ADMIN only to open its perf events, and only on some kernels. Threads
+ * that start after this go without it too. */
+static void give_up_sys_admin(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    if (geteuid() == 0 || syscall(SYS_capget, &header, sets) != 0 ||
+        !(sets[CAP_TO_INDEX(CAP_PERFMON)].effective & CAP_TO_MASK(CAP_PERFMON)))
+        return;
+    struct __user_cap_data_struct *set = &sets[CAP_TO_INDEX(CAP_SYS_ADMIN)];
+    set->effective &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+    set->permitted &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+    set->inheritable &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+    syscall(SYS_capset, &header, sets);
+}
+
 static int fail(const GError *error)
 {
     int status = cli_fail(error);
@@ -183,6 +202,8 @@ static int keep_sampling(const struct arguments *arguments)
     }
     cli_say("sampling at %u Hz (%s sampler) into %s", arguments->session.frequency,
             session_progress(session).sampler, arguments->store.location);
+    if (arguments->session.whole_system)
+        give_up_sys_admin();
     keeper_start(keeper);
     sample(session, keeper, arguments->keeper.interval_s);
     bool ok = keeper_finish(keeper, &error) && session_command_ran(session, &error);

@@ -2,6 +2,7 @@
 #include "cli/query_tables.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "profile/text.h"
 #include "store/store.h"
@@ -9,10 +10,13 @@
 
 static struct short_text text_of_cpu(double nanoseconds)
 {
-    static const struct profile *of_time;
-    if (!of_time)
-        of_time = profile_new();
-    return text_of_weight(of_time, nanoseconds);
+    struct short_text text;
+    double seconds = nanoseconds / 1e9;
+    if (seconds < 2 * HOUR)
+        snprintf(text.text, sizeof text.text, "%.2f s", seconds);
+    else
+        snprintf(text.text, sizeof text.text, "%.2f h", seconds / HOUR);
+    return text;
 }
 
 static void append_last_column(GString *out, const char *text)

@@ -3,6 +3,7 @@
 
 #include <curl/curl.h>
 #include <dlfcn.h>
+#include <signal.h>
 
 enum { CONNECT_TIMEOUT_S = 10, SILENCE_TIMEOUT_S = 300, QUOTED_ANSWER_LIMIT = 300 };
 
@@ -87,6 +88,19 @@ static void set_refusal(long status, const GString *answer, GError **error)
                 answer->str);
 }
 
+/* With CURLOPT_NOSIGNAL, which threads need, a TLS library may raise it when a server goes away. */
+static CURLcode perform_without_sigpipe(struct http *http)
+{
+    sigset_t broken_pipe, before;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    CURLcode result = http->perform(http->curl);
+    sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return result;
+}
+
 GString *http_post(struct http *http, const char *url, const char *content_type, struct bytes body,
                    GError **error)
 {
@@ -101,8 +115,10 @@ GString *http_post(struct http *http, const char *url, const char *content_type,
     http->set(curl, CURLOPT_POSTFIELDS, body.data);
     http->set(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
     http->set(curl, CURLOPT_WRITEDATA, answer);
-    CURLcode result = http->perform(curl);
+    CURLcode result = perform_without_sigpipe(http);
     http->set(curl, CURLOPT_HTTPHEADER, NULL);
+    if (result == CURLE_ABORTED_BY_CALLBACK)
+        g_strlcpy(http->problem, "the server did not answer in time", sizeof http->problem);
     if (result != CURLE_OK) {
         g_set_error_literal(error, STORE_ERROR, 0,
                             *http->problem ? http->problem : http->describe(result));

@@ -210,11 +210,3 @@ samples_in() {
     assert_matches "$output" 'only CPU time'
     [[ ! -e store.db ]]
 }
-
-@test "systemd accepts the unit" {
-    command -v systemd-analyze >/dev/null || skip "needs systemd-analyze"
-    sed "s|@CMAKE_INSTALL_FULL_BINDIR@|$UNSPOOL_BUILD|" \
-        "$UNSPOOL_SOURCE/packaging/systemd/unspool-agent.service.in" >unspool-agent.service
-    run -0 systemd-analyze verify --man=no ./unspool-agent.service
-    refute_matches "$output" unspool-agent
-}

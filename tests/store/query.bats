@@ -143,6 +143,12 @@ samples_where() {
     done
 }
 
+@test "the manual's own SQL adds up" {
+    need_cluster
+    run -0 sql "$SERVER" "$(sed -n 's/^\(SELECT.*\)unspool\./\1history./p' "$UNSPOOL_SOURCE/docs/continuous.md")"
+    assert_equal "$(awk '{ sum += $NF } END { printf "%.0f", sum * 1000 }' <<<"$output")" "$(samples_where 1)"
+}
+
 @test "agents at different rates add up by time" {
     printf 'sample\tapp\t/\t%d\tmain\nbatch\t%d\t%d\t%d\t0\t%d\t0\thost=a\n' \
         10 1 $START $START 100000000 100 2 $START $START 20000000 | "$FEED" "$BATS_TEST_TMPDIR/rates.db"
