@@ -14,7 +14,7 @@ oracle_build_workloads() {
 
 # oracle_run PROGRAM ARGUMENT...: prints "EXACT CUT_SHORT WRONG IN_TRANSIT".
 oracle_run() {
-    timeout "${ORACLE_TIMEOUT:-300}" qemu-x86_64 -cpu max "$@"
+    timeout 300 qemu-x86_64 -cpu max "$@"
 }
 
 # sum_counts: adds up lines of the oracle's counts.
