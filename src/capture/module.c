@@ -97,7 +97,7 @@ static bool find_in_program(uint64_t address, struct module *module)
 /* The list starts with what was loaded at start-up, and the loader itself is among that. What comes
  * before it can't be unloaded, and so is safe to read. The few that follow it are taken for
  * transient, which costs only time. */
-static bool loaded_at_start(const struct link_map *wanted)
+UNSANITIZED static bool loaded_at_start(const struct link_map *wanted)
 {
     const struct r_debug *state = loader_state();
     if (!state || !state->r_ldbase)
@@ -108,7 +108,8 @@ static bool loaded_at_start(const struct link_map *wanted)
     return map == wanted;
 }
 
-static bool find_with_loader(uint64_t address, struct module *module)
+/* TSan does not see how the loader publishes a link_map. */
+UNSANITIZED static bool find_with_loader(uint64_t address, struct module *module)
 {
     struct found_object found;
     if (find_object(address, &found) != 0)
