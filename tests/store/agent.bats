@@ -29,7 +29,12 @@ teardown() {
     [[ ! -f log ]] || cat log
 }
 
+need_perf_events() {
+    "$UNSPOOL" record --sampler stream -o - -- true &>/dev/null || skip "needs perf events"
+}
+
 start_busy() {
+    need_perf_events
     "$BUSY" 3>&- &
     busy=$!
     disown
@@ -55,12 +60,20 @@ kill_agent() {
 }
 
 metric() {
-    awk -v name="unspool_agent_$1" '$1 == name { print $2 }' metrics
+    awk -v name="unspool_agent_$1" '$1 == name { print $2 }' "${METRICS:-metrics}"
 }
 
 # reached METRIC LEAST
 reached() {
-    [[ -f metrics ]] && (($(metric "$1") >= $2))
+    [[ -f ${METRICS:-metrics} ]] && (($(metric "$1") >= $2))
+}
+
+# all_have METRIC LEAST, for the agent of each of $stores
+all_have() {
+    local store
+    for store in "${stores[@]}"; do
+        METRICS=${store##*/}.prom reached "$@" || return
+    done
 }
 
 # samples_in STORE [OPTION...]
@@ -93,15 +106,10 @@ samples_in() {
         agents+=($!)
     done
     agent=${agents[*]}
-    all_have() {
-        awk -v least="$1" '/^unspool_agent_samples_total/ && $2 >= least { n++ }
-            END { exit n < ARGC - 1 }' ./*.prom
-    }
-    wait_until test -f "${stores[-1]##*/}.prom"
-    wait_until all_have 300
+    wait_until all_have samples_total 300
     kill -USR1 "$busy"
     middle=$((EPOCHSECONDS + 1))
-    wait_until grep -qE "^unspool_agent_last_store_timestamp_seconds ($((middle + 1))|$((middle + 2)))" store.db.prom
+    wait_until all_have last_store_timestamp_seconds $((middle + 1))
     kill -TERM "${agents[@]}"
     wait "${agents[@]}"
     for store in "${stores[@]}"; do
@@ -137,6 +145,7 @@ samples_in() {
 
 @test "on a full disk the store opens, and profiles wait until there is room" {
     unshare --map-root-user --mount true 2>/dev/null || skip "needs a mount namespace"
+    need_perf_events
     mkdir disk
     mkfifo ready
     # shellcheck disable=SC2016 # for the inner shell
@@ -168,7 +177,7 @@ samples_in() {
     start_agent --store "$SERVER/outage" --spool spool.db
     wait_until reached profiles_uploaded_total 1
     refute_matches "$(tr '\0' ' ' <"/proc/$agent/cmdline")" "${UNSPOOL_CREDENTIALS#*:}"
-    cluster stop
+    cluster kill
     wait_until reached upload_errors_total 1
     stop_agent
     local taken

@@ -45,14 +45,13 @@ folded() {
 }
 
 @test "every window counts each sample once" {
-    local since until
-    for since in 0 3540 3600 41401 86400; do
-        for until in 90000 128000 172800 259200; do
-            assert_equal "$(folded --since @$((START + since)) --until @$((START + until)))" \
-                "$(truth "time >= $START + $since && time < $START + $until")"
-        done
+    local window since until
+    # Minutes alone, whole hours, whole days, and each with ragged ends.
+    for window in 0-1 3540-3601 0-7200 3540-43200 0-259200 86400-172800 3600-176400 41401-214201; do
+        since=$((START + ${window%-*})) until=$((START + ${window#*-}))
+        assert_equal "$(folded --since @$since --until @$until)" \
+            "$(truth "time >= $since && time < $until")"
     done
-    assert_equal "$(folded --since @$START --until @$((START + 1)))" "$(truth "time == $START")"
 }
 
 @test "labels select, exclude, and offer alternatives" {

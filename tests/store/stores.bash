@@ -28,7 +28,7 @@ start_cluster() {
 }
 
 stop_cluster() {
-    if has_clickhouse; then cluster stop; fi
+    if has_clickhouse; then cluster kill; fi
 }
 
 # create_database NAME
