@@ -1,4 +1,5 @@
 /* Goes through all of a binary's rows, and makes its table of them. */
+#include "rules/follow.h"
 #include "rules/table_builder.h"
 #include "rules/unwind_info.h"
 
@@ -78,6 +79,33 @@ static void add_bare_trampolines(const struct unwind_info *info, struct table_bu
     }
 }
 
+/* AArch64's vDSO has no CFI. eBPF could leave it to user space with a copy of the stack, but Go
+ * calls it from another stack. It is small enough to follow from every instruction. */
+static void add_bare_vdso(const struct unwind_info *info, struct table_builder *builder)
+{
+    Elf64_Shdr text;
+    uint64_t soname;
+    struct bytes names = usp_elf_symbols(&info->elf, SHT_DYNSYM).names;
+    const char *name =
+        usp_elf_dynamic(&info->elf, DT_SONAME, &soname) ? bytes_string(names, soname) : NULL;
+    if (info->eh_frame.section.size || !name || strcmp(name, "linux-vdso.so.1") != 0 ||
+        !usp_elf_find_section(&info->elf, ".text", &text))
+        return;
+    struct code_point point = {.isa = instruction_set_of(info->arch),
+                               .code = usp_elf_section_bytes(&info->elf, &text)};
+    for (; point.offset < point.code.size; point.offset += point.isa->min_length) {
+        /* A return address is looked up by the byte before it. */
+        for (int is_return = usp_follows_call(&point); is_return >= 0; is_return--) {
+            struct row row;
+            uint64_t address = text.sh_addr + point.offset - is_return;
+            point.interrupted = !is_return;
+            if (usp_follow(&point, &row))
+                usp_table_builder_add(builder, address, address + 1,
+                                      usp_row_pack(info->arch, &row));
+        }
+    }
+}
+
 uint32_t *usp_unwind_info_compile(const struct unwind_info *info)
 {
     struct compilation compilation = {info->arch, usp_table_builder_new()};
@@ -86,7 +114,9 @@ uint32_t *usp_unwind_info_compile(const struct unwind_info *info)
     if (info->runtime)
         info->runtime->add_rules(info->runtime, compilation.builder);
     usp_unwind_info_visit_rows(info, add_row, &compilation);
-    if (info->arch->has_link_register)
+    if (info->arch->has_link_register) {
         add_bare_trampolines(info, compilation.builder);
+        add_bare_vdso(info, compilation.builder);
+    }
     return usp_table_builder_finish(compilation.builder);
 }
