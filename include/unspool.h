@@ -2,8 +2,8 @@
  *
  * Nothing needs setting up. Every function declared in this file may be called from any thread,
  * from a signal handler and from inside malloc: none allocates or takes a lock, and none faults,
- * whatever the stack holds. A function that fails returns -1 and sets errno, which is otherwise
- * left as it was.
+ * whatever the stack holds (but see "Limits" in the manual). A function that fails returns -1 and
+ * sets errno, which is otherwise left as it was.
  */
 #ifndef UNSPOOL_H
 #define UNSPOOL_H

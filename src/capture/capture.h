@@ -11,10 +11,17 @@ struct caller {
     uint64_t pc, sp, fp;
 };
 
+/* On AArch64, clang's __builtin_dwarf_cfa gives the frame pointer. */
+#if defined(__clang__) && defined(__aarch64__)
+#define THIS_CFA() __builtin_sponentry()
+#else
+#define THIS_CFA() __builtin_dwarf_cfa()
+#endif
+
 /* The caller of the function that this stands in, which must be marked CAPTURE_ENTRY. */
 #define THIS_CALLER()                                                           \
     ((struct caller){(uintptr_t)__builtin_return_address(0) & native_pc_mask(), \
-                     (uintptr_t)__builtin_dwarf_cfa(), *(uint64_t *)__builtin_frame_address(0)})
+                     (uintptr_t)THIS_CFA(), *(uint64_t *)__builtin_frame_address(0)})
 
 #define CAPTURE_ENTRY __attribute__((noinline))
 

@@ -21,6 +21,7 @@ static bool step(struct walk *walk)
     struct self self;
     usp_self_open(&self);
     usp_walk_resume(walk, &self.space, &walk->frame);
+    walk->origin = &walk->registers; /* the first one is gone */
     return usp_walk_next(walk);
 }
 

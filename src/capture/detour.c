@@ -33,6 +33,7 @@ static void prepare_walker(struct capture *capture)
         capture->walk.origin = &capture->walk.registers;
         capture->walk.ucontext = 0;
         capture->walk.stack_switches = 0;
+        capture->walk.marked_sp = 0;
         capture->walk.registers.known = 0;
         if (capture->ucontext)
             usp_registers_from_ucontext(NATIVE_ARCH, capture->ucontext, &capture->walk.registers);
@@ -72,10 +73,8 @@ static bool step_without_walker(struct capture *capture, struct rule rule)
             STEP_DONE ||
         caller.sp <= capture->frame.sp)
         return false;
-    if (rule.kind == RULE_SIGNAL) {
+    if (rule.kind == RULE_SIGNAL)
         capture->walk.ucontext = capture->frame.sp + NATIVE_ARCH->ucontext_offset;
-        capture->walk.lowest_sp = caller.sp;
-    }
     capture->frame = caller;
     capture->inferred_flag = 0;
     return true;

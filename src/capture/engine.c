@@ -222,7 +222,6 @@ struct capture_result usp_capture_walk(struct capture_request *request, const st
     capture.ucontext = ucontext;
     capture.walker_ready = false;
     find_first_frame(&capture.frame, caller, ucontext);
-    capture.walk.lowest_sp = capture.frame.sp;
     start_run(&capture);
 
     for (;;) {

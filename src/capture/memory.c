@@ -13,7 +13,7 @@ enum { FUTEX_COMPARE_AND_REQUEUE_PRIVATE = 4 | 128, INVALID_HOW = -1, KERNEL_SIG
  * change nothing, and hardly any seccomp filter can refuse both. */
 static bool page_readable(uint64_t page)
 {
-    uint32_t unused;
+    uint32_t unused = 0;
     long result =
         QUIET_SYSCALL(SYS_futex, page, FUTEX_COMPARE_AND_REQUEUE_PRIVATE, 0, 0, (long)&unused, 0);
     if (result == 0 || result == -EAGAIN || result == -EFAULT)

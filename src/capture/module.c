@@ -65,13 +65,30 @@ static bool open_if_it_holds(struct module *module, struct bytes program_headers
     return true;
 }
 
+/* BOLT moves the program headers to a late segment, loaded as far from the ELF header as it lies in
+ * the file. What is found there has to say so itself. */
+static struct bytes moved_program_headers(uint64_t header)
+{
+    Elf64_Ehdr file;
+    Elf64_Phdr self;
+    memcpy(&file, (const void *)header, sizeof file);
+    struct bytes headers = {(const uint8_t *)(header + file.e_phoff), file.e_phnum * sizeof self};
+    bool found = usp_memory_readable(header + file.e_phoff, headers.size) &&
+                 usp_elf_find_segment(&(struct elf){.segments = headers}, PT_PHDR, &self) &&
+                 self.p_offset == file.e_phoff && self.p_filesz == headers.size;
+    return found ? headers : (struct bytes){0};
+}
+
 /* The page at `header` must be readable. */
 static bool open_by_header(struct module *module, uint64_t header, uint64_t address)
 {
     struct elf first_page;
     Elf64_Phdr first;
-    if (usp_elf_open(&first_page, (struct bytes){(const uint8_t *)header, MEMORY_PAGE_SIZE}) ||
-        !usp_elf_find_segment(&first_page, PT_LOAD, &first) ||
+    if (usp_elf_open(&first_page, (struct bytes){(const uint8_t *)header, MEMORY_PAGE_SIZE}))
+        return false;
+    if (!first_page.segments.size)
+        first_page.segments = moved_program_headers(header);
+    if (!usp_elf_find_segment(&first_page, PT_LOAD, &first) ||
         !open_if_it_holds(module, first_page.segments, header + first.p_offset - first.p_vaddr,
                           address))
         return false;
@@ -173,12 +190,20 @@ bool usp_module_find(uint64_t address, struct module *module)
                        : usp_module_find_in_list(address, module);
 }
 
-bool usp_module_is_loaded(uint64_t start, uint64_t id_address, struct bytes build_id)
+bool usp_module_is_at(uint64_t address)
 {
-    /* Whatever starts there now, its first page is readable. */
+    struct found_object found;
+    return find_object && find_object(address, &found) == 0;
+}
+
+bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t id_address,
+                          struct bytes build_id)
+{
+    /* Whatever starts there and spans that code is what the stack is in, so it is not being
+     * unloaded, and its first page is readable. */
     if (find_object && id_address + build_id.size - start <= MEMORY_PAGE_SIZE) {
         struct found_object found;
-        return find_object(start, &found) == 0 && found.start == start &&
+        return find_object(start, &found) == 0 && found.start == start && found.end >= code_end &&
                memcmp((const void *)id_address, build_id.data, build_id.size) == 0;
     }
     uint8_t present[MAX_BUILD_ID_SIZE];

@@ -13,9 +13,13 @@ struct module {
 
 bool usp_module_find(uint64_t address, struct module *module);
 
+/* Whether the loader says that there is one, even if usp_module_find can't read it. */
+bool usp_module_is_at(uint64_t address);
+
 /* Also finds a module that the loader is still relocating, at the cost of some system calls. */
 bool usp_module_find_in_list(uint64_t address, struct module *module);
 
 /* Whether the module that was once found at `start`, with this build id at `id_address`, is loaded
  * now. Much cheaper than finding it again. */
-bool usp_module_is_loaded(uint64_t start, uint64_t id_address, struct bytes build_id);
+bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t id_address,
+                          struct bytes build_id);

@@ -71,9 +71,10 @@ static uint32_t add_record(const struct module *module, struct bytes build_id)
     if (number >= MAX_RECORDS)
         return 0;
 
+    /* Not memcpy: a program's TSan would see that, but not how the record is published. */
     uint8_t *text = &records.text[at];
-    if (build_id.size)
-        memcpy(text, build_id.data, build_id.size);
+    usp_memory_peek((uintptr_t)build_id.data, text, build_id.size);
+    usp_memory_peek((uintptr_t)module->path, text + build_id.size, path_size);
     Elf64_Phdr code = first_code_segment(&module->elf);
     bool has_keys = !module->permanent && build_id.size;
     records.slots[number].record = (struct module_record){
@@ -84,7 +85,7 @@ static uint32_t add_record(const struct module *module, struct bytes build_id)
         .code_end = module->elf.bias + code.p_vaddr + code.p_memsz,
         .bias = module->elf.bias,
         .build_id = {text, build_id.size},
-        .path = memcpy(text + build_id.size, module->path, path_size),
+        .path = (const char *)text + build_id.size,
         .permanent = module->permanent,
         .build_id_address = build_id.size ? (uintptr_t)build_id.data : 0,
         .key_shift = has_keys ? usp_rule_cache_reserve(module->start, module->end) : 0,

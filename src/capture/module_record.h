@@ -38,9 +38,9 @@ static inline bool module_record_holds(const struct module_record *record, uint6
 /* False too if there is no build id to tell by. */
 static inline bool module_record_is_loaded(const struct module_record *record)
 {
-    return record->permanent ||
-           (record->build_id_address &&
-            usp_module_is_loaded(record->start, record->build_id_address, record->build_id));
+    return record->permanent || (record->build_id_address &&
+                                 usp_module_is_loaded(record->start, record->code_end,
+                                                      record->build_id_address, record->build_id));
 }
 
 /* Where anything that is costly to work out about a module can be published. */

@@ -6,7 +6,7 @@
  * 2. The words are all that such a walk would depend on: each return address, and each fp that a
  *    CFA was computed from. An fp that was saved further in than the join is compared with the
  *    live one instead.
- * 3. Every slot is on the thread's own stack, so any may be read at any time. Addresses there are
+ * 3. Every slot is on the thread's own stack, which is taken to stay readable. Addresses there are
  *    kept as offsets from its top.
  * 4. One capture holds this at a time. One that interrupts it does without.
  */
@@ -62,12 +62,13 @@ struct remembered {
     struct module_list modules;
     uint8_t frame_by_sp[SP_HASH_SIZE]; /* a guess, to be checked */
     struct trail kept;
+    void *deep_frames; /* for stack_id.c, once a stack has needed more room than `fresh` has */
     uint32_t first_id;
     uint32_t ids[REMEMBERED_FRAMES]; /* for stack_id.c; good from first_id or first, whichever is
                                         later */
 
-    /* A ring of the frames that the present walk has found. A capture of no more than it holds may
-     * use its words as the output, unmasked. */
+    /* A ring of the frames that the present walk has found. stack_id.c also has captures write
+     * their unmasked output to its words, which puts the same word in the same place. */
     struct trail fresh;
 };
 

@@ -85,6 +85,9 @@ static bool find_code_in_self(struct space *space, uint64_t address, struct code
     struct module module;
     *code = (struct code){0};
     if (!found && !usp_module_find(address, &module)) {
+        /* A module that can't be read must not pass for JIT code, which keeps frame pointers. */
+        if (usp_module_is_at(address))
+            return false;
         if (usp_jit_memory_known(address))
             return true;
         struct address_range mapping;

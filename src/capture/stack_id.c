@@ -31,31 +31,39 @@ static uint32_t intern(const struct caller *caller, struct remembered *remembere
     return id;
 }
 
-/* For a stack too deep for the thread's buffer, or a capture that interrupts another. */
-static __attribute__((noinline)) uint32_t intern_with_own_buffer(struct remembered *remembered,
-                                                                 const struct caller *caller)
+enum { DEEP_BUFFER_SIZE = STACK_TABLE_MAX_DEPTH * sizeof(uint64_t) };
+
+/* Only for a capture that interrupts another. */
+static uint32_t intern_unremembered(const struct caller *caller)
 {
-    size_t size = STACK_TABLE_MAX_DEPTH * sizeof(uint64_t);
-    any_word *frames = usp_memory_map(size);
+    any_word *frames = usp_memory_map(DEEP_BUFFER_SIZE);
     if (!frames)
         return 0;
-    uint32_t id = intern(
-        caller, remembered, frames,
-        capture_from_caller(remembered, caller, frames, STACK_TABLE_MAX_DEPTH, WORD_MASK_ALL));
-    usp_memory_unmap(frames, size);
+    struct capture_request request = {frames, STACK_TABLE_MAX_DEPTH, .word_mask = WORD_MASK_ALL};
+    uint32_t id = intern(caller, NULL, frames, usp_capture_walk(&request, caller, NULL));
+    usp_memory_unmap(frames, DEEP_BUFFER_SIZE);
     return id;
+}
+
+static uint32_t intern_remembered(const struct caller *caller, struct remembered *remembered)
+{
+    for (;;) {
+        any_word *deep = remembered->deep_frames, *frames = deep ? deep : remembered->fresh.words;
+        struct capture_result result =
+            capture_from_caller(remembered, caller, frames,
+                                deep ? STACK_TABLE_MAX_DEPTH : REMEMBERED_FRAMES, WORD_MASK_ALL);
+        if (deep || result.end != UNSPOOL_END_FULL)
+            return intern(caller, remembered, frames, result);
+        remembered->deep_frames = usp_memory_map(DEEP_BUFFER_SIZE);
+        if (!remembered->deep_frames)
+            return 0;
+    }
 }
 
 static __attribute__((noinline)) uint32_t capture_and_intern(const struct caller *caller)
 {
     struct remembered *remembered = remembered_hold();
-    struct capture_result result = {.end = UNSPOOL_END_FULL};
-    if (remembered)
-        result = capture_from_caller(remembered, caller, remembered->fresh.words, REMEMBERED_FRAMES,
-                                     WORD_MASK_ALL);
-    uint32_t id = result.end == UNSPOOL_END_FULL
-                      ? intern_with_own_buffer(remembered, caller)
-                      : intern(caller, remembered, remembered->fresh.words, result);
+    uint32_t id = remembered ? intern_remembered(caller, remembered) : intern_unremembered(caller);
     remembered_release(remembered);
     return id;
 }

@@ -10,17 +10,33 @@
  * idle, however many threads there are. */
 enum { CHECKS_PER_CLAIM = 8 };
 
+enum { PID_LIMIT = 1 << 22, ADVICE_WIPE_ON_FORK = 18 };
+
 struct thread_block {
     struct thread_block *older;
-    _Atomic uint64_t owner; /* | pid:32 | tid:32 | */
+    _Atomic uint64_t owner; /* | fork generation:10 | pid:22 | tid:32 | */
     _Alignas(THREAD_BLOCK_OVERHEAD) unsigned char contents[];
 };
+
+/* A child in a new pid namespace may have its parent's pid. It never has its generation. */
+static uint64_t fork_generation(void)
+{
+    static void *_Atomic page;
+    static _Atomic uint32_t latest;
+    _Atomic uint32_t *generation = usp_memory_map_once(&page, MEMORY_PAGE_SIZE);
+    if (generation && !atomic_load(generation)) {
+        QUIET_SYSCALL(SYS_madvise, (long)generation, MEMORY_PAGE_SIZE, ADVICE_WIPE_ON_FORK);
+        atomic_compare_exchange_strong(generation, &(uint32_t){0},
+                                       atomic_fetch_add(&latest, 1) + 1);
+    }
+    return generation ? atomic_load(generation) : 0;
+}
 
 static bool take_if_abandoned(struct thread_block *block, uint64_t claimant)
 {
     uint64_t owner = atomic_load(&block->owner);
     return owner >> 32 == claimant >> 32 &&
-           QUIET_SYSCALL(SYS_tgkill, owner >> 32, (uint32_t)owner, 0) == -ESRCH &&
+           QUIET_SYSCALL(SYS_tgkill, (owner >> 32) % PID_LIMIT, (uint32_t)owner, 0) == -ESRCH &&
            atomic_compare_exchange_strong(&block->owner, &owner, claimant);
 }
 
@@ -43,7 +59,7 @@ void *usp_thread_pool_claim(struct thread_pool *pool)
     long pid = QUIET_SYSCALL(SYS_getpid, 0), tid = QUIET_SYSCALL(SYS_gettid, 0);
     if (pid <= 0 || tid <= 0)
         return NULL;
-    uint64_t claimant = (uint64_t)pid << 32 | tid;
+    uint64_t claimant = (fork_generation() * PID_LIMIT + pid) << 32 | tid;
     struct thread_block *block = reuse(pool, claimant);
     if (block)
         return block->contents;

@@ -56,7 +56,6 @@ void usp_walk_begin(struct walk *walk, struct space *space, const struct registe
     memmove(&walk->registers, registers, sizeof *registers);
     walk->path = path == WALK_FAST && !has_enough ? WALK_GENERAL : path;
     walk->origin = registers;
-    walk->lowest_sp = first.sp;
     usp_walk_resume(walk, space, &first);
 }
 
@@ -123,7 +122,6 @@ static struct rule find_rule(struct walk *walk, struct row *row, enum rule_origi
 struct move {
     enum unspool_end end; /* unless `done` */
     bool done, inferred, wants_registers;
-    bool switches; /* a runtime may go back to a stack that the walk has left */
     struct frame caller;
     uint64_t ucontext;
 };
@@ -168,7 +166,6 @@ static void take_rule(struct walk *walk, struct rule rule, struct move *move)
             ? runtime->step(runtime, rule, walk, &move->caller)
             : step_packed(rule, &move->caller, space->pc_mask, space_read_word, space);
     conclude(move, result, UNSPOOL_END_NO_RULE);
-    move->switches = rule.kind == RULE_RUNTIME;
     if (rule.kind == RULE_SIGNAL)
         move->ucontext = walk->frame.sp + arch->ucontext_offset;
 
@@ -226,24 +223,26 @@ static bool stop(struct walk *walk, enum unspool_end end)
     return false;
 }
 
-/* A step has to rise, or else use up a switch, to a stack where the walk has not been. */
-static bool makes_progress(struct walk *walk, const struct frame *caller)
+/* A step has to rise, or else use up a switch. */
+static bool makes_progress(struct walk *walk, const struct frame *caller, bool inferred)
 {
     const struct frame *frame = &walk->frame;
     uint64_t word;
-    if (caller->sp > frame->sp) {
-        /* A handler's own stack may lie below the interrupted one, with free space in between. */
-        walk->lowest_sp = caller->interrupted ? caller->sp : walk->lowest_sp;
-        /* The same pc again is recursion, unless a rule marches on without reading anything. */
+    /* The same pc again is recursion, unless a rule marches on without reading anything. */
+    if (caller->sp > frame->sp)
         return caller->pc != frame->pc || space_read_word(walk->space, caller->sp - 8, &word) ||
                stop(walk, UNSPOOL_END_UNREADABLE);
-    }
 
     bool stays = caller->sp == frame->sp;
-    if ((stays ? caller->pc == frame->pc : caller->sp >= walk->lowest_sp) ||
-        ++walk->stack_switches > MAX_STACK_SWITCHES)
+    if (inferred && !stays)
+        return stop(walk, UNSPOOL_END_NO_RULE);
+    unsigned count = ++walk->stack_switches;
+    if ((stays ? caller->pc == frame->pc : caller->sp == walk->marked_sp) ||
+        count > MAX_STACK_SWITCHES)
         return stop(walk, UNSPOOL_END_LOOP);
-    walk->lowest_sp = stays ? walk->lowest_sp : caller->sp;
+    /* Brent's way to find a cycle: marks are ever further apart. */
+    if ((count & (count - 1)) == 0)
+        walk->marked_sp = stays ? 0 : caller->sp;
     return true;
 }
 
@@ -263,9 +262,7 @@ static bool arrive(struct walk *walk, const struct move *move)
             return stop(walk, UNSPOOL_END_NO_RULE);
         find_code(walk->space, caller, &code); /* believing it may have looked elsewhere */
     }
-    if (move->switches)
-        walk->lowest_sp = caller->sp + 1;
-    if (!makes_progress(walk, caller))
+    if (!makes_progress(walk, caller, move->inferred))
         return false;
 
     walk->frame = *caller;

@@ -31,7 +31,7 @@ struct walk {
 
     enum unspool_end end; /* once usp_walk_next has returned false */
     uint64_t ucontext;    /* of the last signal frame passed, or 0 */
-    uint64_t lowest_sp;   /* on the current stack */
+    uint64_t marked_sp;   /* where an earlier switch of stacks landed */
     unsigned stack_switches;
 
     /* The current frame's on the general path. The fast path leaves them alone, so they may serve
