@@ -188,6 +188,14 @@ static bool needs_row(const struct walk *walk, struct rule rule, bool inferred)
            unwind_info_runtime_rule(walk->code.info, link_time_pc(walk)).kind == RULE_NONE;
 }
 
+/* A table may hold rules that were inferred when it was compiled, and so have no stated row. */
+static bool find_row(struct walk *walk, struct row *row, struct move *move)
+{
+    enum row_search search = usp_unwind_info_row(walk->code.info, link_time_pc(walk), row);
+    move->inferred = search == ROW_ABSENT && usp_infer_row(walk, row) != INFERRED_NOTHING;
+    return search == ROW_FOUND || move->inferred;
+}
+
 static void move_by_tables(struct walk *walk, struct move *move)
 {
     struct row row;
@@ -196,8 +204,7 @@ static void move_by_tables(struct walk *walk, struct move *move)
     move->inferred = origin != RULE_FROM_TABLES;
     if (!needs_row(walk, rule, move->inferred))
         take_rule(walk, rule, move);
-    else if (move->inferred ||
-             usp_unwind_info_row(walk->code.info, link_time_pc(walk), &row) == ROW_FOUND)
+    else if (move->inferred || find_row(walk, &row, move))
         take_row(walk, &row, move);
     else
         move->end = UNSPOOL_END_BAD_RULE;
