@@ -12,6 +12,8 @@ enum { LARGEST_FUNCTION = 256 << 10 };
 
 enum { READ_SIZE = 64 << 10 };
 
+enum { ADDRESS_DIGITS = 16, TYPE_COLUMN = 17, NAME_COLUMN = 19 };
+
 struct symbol {
     uint64_t address;
     const char *name;
@@ -30,17 +32,38 @@ static int by_address(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* A line is "ADDRESS TYPE NAME", and then perhaps a tab and a module. */
+/* A line is "ADDRESS TYPE NAME", and then perhaps a tab and a module. There are over 100,000, and
+ * every recording pays for them, so the address, which has a fixed width, is not left to strtoull.
+ */
 static void add_line(struct kernel_names *names, const char *line)
 {
-    char *rest;
-    struct symbol symbol = {strtoull(line, &rest, 16), NULL};
-    if (!symbol.address || strlen(rest) < 4 || !strchr("tTwW", rest[1]) ||
-        g_str_has_prefix(rest + 3, "__pfx_"))
+    if (strnlen(line, NAME_COLUMN + 1) <= NAME_COLUMN || !strchr("tTwW", line[TYPE_COLUMN]) ||
+        strncmp(line + NAME_COLUMN, "__pfx_", 6) == 0)
         return;
-    symbol.name =
-        g_string_chunk_insert_len(names->text, rest + 3, (gssize)strcspn(rest + 3, "\t\n"));
+    struct symbol symbol = {0};
+    for (int i = 0; i < ADDRESS_DIGITS; i++)
+        symbol.address = symbol.address << 4 | ((line[i] & 0xf) + 9 * (line[i] > '9'));
+    if (!symbol.address)
+        return;
+    const char *name = line + NAME_COLUMN;
+    symbol.name = g_string_chunk_insert_len(names->text, name, (gssize)strcspn(name, "\t\n"));
     g_array_append_val(names->symbols, symbol);
+}
+
+/* The kernel's own symbols come in order. Only the rest, from modules and eBPF, need sorting. */
+static void sort_symbols(GArray *array)
+{
+    struct symbol *symbols = (void *)array->data;
+    size_t sorted = MIN(1, array->len);
+    while (sorted < array->len && symbols[sorted - 1].address <= symbols[sorted].address)
+        sorted++;
+    size_t rest = array->len - sorted;
+    if (!rest)
+        return;
+    qsort(symbols + sorted, rest, sizeof *symbols, by_address);
+    /* They lie above the kernel on x86-64, but need not. */
+    if (symbols[sorted].address < symbols[sorted - 1].address)
+        g_array_sort(array, by_address);
 }
 
 static void *read_symbols(void *data)
@@ -55,7 +78,7 @@ static void *read_symbols(void *data)
     while (fgets(line, sizeof line, file))
         add_line(names, line);
     fclose(file);
-    g_array_sort(names->symbols, by_address);
+    sort_symbols(names->symbols);
     return NULL;
 }
 
