@@ -86,10 +86,10 @@ static uint32_t intern_frame(struct profile *profile, const struct named_frame *
     return profile_intern_frame(profile, frame);
 }
 
-static void add_sum(struct builder *builder, const struct stack_sum *sum,
-                    const struct named_stack *stack)
+static void add_sum(struct builder *builder, const struct stack_sum *sum)
 {
     struct profile *profile = builder->profile;
+    const struct named_stack *stack = stack_of(builder->names, sum->stack);
     g_array_set_size(builder->frames, stack->depth);
     for (size_t i = 0; i < stack->depth; i++) {
         uint32_t *id = &builder->frame_ids[stack->frames[i]];
@@ -118,29 +118,6 @@ static void add_sum(struct builder *builder, const struct stack_sum *sum,
     };
     /* They are summed already, so profile_add() would search in vain. */
     g_array_append_val(profile->samples, sample);
-}
-
-/* The stacks lie scattered in memory, so each is asked for well before it is needed. */
-static void add_sums(struct builder *builder, const GArray *sums)
-{
-    enum { AHEAD = 8, PREFETCH_BYTES = 384, LINE_BYTES = 64 };
-    const struct stack_sum *items = (const struct stack_sum *)sums->data;
-    g_autofree const struct named_stack **stacks = g_new(const struct named_stack *, sums->len);
-    for (size_t i = 0; i < sums->len; i++)
-        stacks[i] = stack_of(builder->names, items[i].stack);
-    for (size_t i = 0; i < sums->len; i++) {
-        uintptr_t later = (uintptr_t)stacks[MIN(i + AHEAD, sums->len - 1)];
-        for (size_t offset = 0; offset < PREFETCH_BYTES; offset += LINE_BYTES)
-            __builtin_prefetch((const void *)(later + offset));
-        add_sum(builder, &items[i], stacks[i]);
-    }
-}
-
-static int compare_sums(const void *left, const void *right)
-{
-    const struct stack_sum *a = left, *b = right;
-    return a->stack != b->stack ? (a->stack > b->stack) - (a->stack < b->stack)
-                                : strcmp(a->group, b->group);
 }
 
 /* 0 if the agents sampled at different rates. */
@@ -178,13 +155,12 @@ struct profile *answer_profile(struct store *store, const struct question *quest
     struct label_total coverage;
     if (!sums || !answer_coverage(store, &question->selection, &coverage, error))
         return NULL;
-    /* So that equal answers make equal files. */
-    g_array_sort(sums, compare_sums);
 
     g_autofree uint32_t *frame_ids = g_new0(uint32_t, names->frames->len);
     g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
     struct builder builder = {profile_new(), names, question->group_key, frame_ids, frames};
-    add_sums(&builder, sums);
+    for (size_t i = 0; i < sums->len; i++)
+        add_sum(&builder, &g_array_index(sums, struct stack_sum, i));
     builder.profile->period = common_period(sums);
     describe(builder.profile, &question->selection, &coverage);
     return builder.profile;

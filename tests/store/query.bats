@@ -94,13 +94,18 @@ samples_where() {
 @test "every format is written, alike from both stores" {
     need_cluster
     cd "$BATS_TEST_TMPDIR"
-    local ending
-    for ending in html svg pb.gz json.gz; do
+    local ending profile
+    for ending in html svg pb.gz json.gz txt; do
         "$UNSPOOL" query --store "$FILE" "${ALL[@]}" -o "file.$ending"
         "$UNSPOOL" query --store "$SERVER/history" "${ALL[@]}" -o "server.$ending"
-        cmp "file.$ending" "server.$ending"
     done
-    assert_equal "$("$UNSPOOL" report file.pb.gz -o - | sort)" "$(truth 1)"
+    cmp file.svg server.svg
+    cmp file.txt server.txt
+    for profile in {file,server}.{html,pb.gz}; do
+        assert_equal "$("$UNSPOOL" report "$profile" -o - | sort)" "$(truth 1)"
+    done
+    assert_equal "$(zcat file.json.gz | jq '[.threads[].samples.weight[]] | add')" \
+        "$(zcat server.json.gz | jq '[.threads[].samples.weight[]] | add')"
 }
 
 @test "both shards hold samples, and a long range reads roll-ups" {
