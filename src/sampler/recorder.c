@@ -23,6 +23,7 @@ struct recorder {
     uint64_t start_ns; /* of the profile */
     struct session_progress progress;
     GPtrArray *notes;
+    struct jit_pages jit;
     struct walked_stack walked;
     uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
 };
@@ -174,7 +175,7 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
         return (struct kept_stack){.has_user_part = true, .cut_reason = "a 32-bit process"};
     }
     struct kept_stack kept = {
-        .cut_reason = user_stack_find(sample, layout_of(recorder, thread),
+        .cut_reason = user_stack_find(sample, layout_of(recorder, thread), &recorder->jit,
                                       recorder->options->frame_pointers, stack),
         .has_user_part = true,
         .walked_in_kernel = sample->user == USER_STACK_WALKED,

@@ -1,6 +1,7 @@
 /* From a sample to the user frames that can be believed. */
 #pragma once
 
+#include "sampler/jit_pages.h"
 #include "sampler/recorder.h"
 
 enum { USER_STACK_MAX_DEPTH = 1 << 16 };
@@ -8,4 +9,4 @@ enum { USER_STACK_MAX_DEPTH = 1 << 16 };
 /* For a walked or raw sample. `stack` comes with room for USER_STACK_MAX_DEPTH frames, but may be
  * left pointing into the sample. Returns why the stack is cut short, or NULL if it is whole. */
 const char *user_stack_find(const struct sample *sample, const struct layout *layout,
-                            bool frame_pointers, struct walked_stack *stack);
+                            struct jit_pages *jit, bool frame_pointers, struct walked_stack *stack);

@@ -10,9 +10,9 @@ struct names {
     GStringChunk *made_up;
 };
 
-static G_DEFINE_QUARK(names, names)
+static G_DEFINE_QUARK(names, names);
 
-    static void free_names(void *data)
+static void free_names(void *data)
 {
     struct names *names = data;
     unspool_symbols_close(names->symbols);

@@ -23,9 +23,9 @@ struct unwinder {
     size_t lookups_until_table;
 };
 
-static G_DEFINE_QUARK(unwinder, unwinder)
+static G_DEFINE_QUARK(unwinder, unwinder);
 
-    static void free_unwinder(void *data)
+static void free_unwinder(void *data)
 {
     struct unwinder *unwinder = data;
     free((void *)unwinder->info.table);

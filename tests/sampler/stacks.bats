@@ -206,9 +206,20 @@ check_frame_pointers() {
     [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
     local sampler
     for sampler in stream bpf; do
-        # It outlives its samples, since the instructions are read afterwards.
-        record "$sampler" -- "$WORKLOAD" jit 0.15
-        assert_share p.folded "^workload;$START;call_jit_code;.jit." ';.jit.' 100
+        record "$sampler" -- "$WORKLOAD" jit-signals 0.3
+        assert_share p.folded "^workload;(.truncated.|$START;call_jit_code);.jit." ';.jit.' 100
+        assert_share p.folded ';call_jit_code;.jit.' ';.jit.' 70
+        assert_share p.folded ';call_jit_code;.jit.;.*on_timer' ';.jit.;.*on_timer' 50
+    done
+}
+
+@test "JIT code that is gone before we can read it ends the stack" {
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    local sampler
+    for sampler in stream bpf; do
+        record "$sampler" -- sh -c "kill -STOP \$PPID; '$WORKLOAD' jit 0.05; kill -CONT \$PPID"
+        assert_share p.folded '^workload;.truncated.;.jit.' ';.jit.' 100
+        assert_matches "$(<said)" 'JIT code that was gone'
     done
 }
 

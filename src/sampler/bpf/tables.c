@@ -40,9 +40,10 @@ struct publication {
     uint32_t serial;
 };
 
-static G_DEFINE_QUARK(placement, placement) static G_DEFINE_QUARK(publication, publication)
+static G_DEFINE_QUARK(placement, placement);
+static G_DEFINE_QUARK(publication, publication);
 
-    static void *attachment(GData **attachments, GQuark key, size_t size)
+static void *attachment(GData **attachments, GQuark key, size_t size)
 {
     void *data = g_datalist_id_get_data(attachments, key);
     if (!data)

@@ -1,0 +1,26 @@
+/* The instructions of JIT code, which are in no file and not in a sample.
+ *
+ * 1. A page is read from the process after the sample that needs it, and then kept.
+ * 2. Once that fails, a copy from just before the sample serves, but only where it held code.
+ */
+#pragma once
+
+#include "target/layout.h"
+
+enum { JIT_PAGE_BYTES = 4096, JIT_PAGES = 256 };
+
+struct jit_page {
+    pid_t pid;
+    uint64_t address, generation; /* the latter is its mapping's */
+    uint64_t read_ns;
+};
+
+/* Starts as zeros, and serves every process. */
+struct jit_pages {
+    struct jit_page pages[JIT_PAGES];
+    uint8_t bytes[JIT_PAGES][JIT_PAGE_BYTES];
+};
+
+/* Reads the instructions that a thread was about to run at `time_ns`. */
+bool jit_pages_read(struct jit_pages *kept, const struct layout *layout, uint64_t time_ns,
+                    uint64_t address, void *out, size_t size);
