@@ -112,8 +112,10 @@ static bool open_sampler(struct perf_events *events, struct request *request, ui
 {
     int fd =
         open_event(request, sampling_event(request, which, period), tid, cpu, events->samplers);
+    /* The program takes the samples, but word of throttling still needs a ring. */
     if (fd >= 0 && request->program >= 0)
-        return ioctl(fd, PERF_EVENT_IOC_SET_BPF, request->program) == 0;
+        return ioctl(fd, PERF_EVENT_IOC_SET_BPF, request->program) == 0 &&
+               ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->rings[cpu].fd) == 0;
     return fd >= 0 && send_to_ring(events, request, fd, &events->rings[events->cpu_count + cpu],
                                    request->ring_size);
 }

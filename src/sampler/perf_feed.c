@@ -118,6 +118,26 @@ static void report_losses(struct perf_feed *feed, uint64_t total)
     feed->lost = MAX(feed->lost, total);
 }
 
+static bool is_trackers(const struct perf_feed *feed, const struct perf_ring *ring)
+{
+    return ring < feed->events.rings + feed->events.cpu_count;
+}
+
+/* The ring has room again, so whatever it lost came before now. */
+static void go_blind(struct perf_feed *feed)
+{
+    feed->blind_until_ns = monotonic_ns();
+    recorder_distrust(feed->setup->recorder);
+}
+
+static void advance(struct perf_feed *feed, uint64_t time_ns)
+{
+    if (feed->blind_until_ns && time_ns > feed->blind_until_ns) {
+        feed->blind_until_ns = 0;
+        recorder_start_afresh(feed->setup->recorder);
+    }
+}
+
 static void report(struct perf_feed *feed, const struct perf_ring *ring)
 {
     struct recorder *recorder = feed->setup->recorder;
@@ -144,14 +164,15 @@ static void report(struct perf_feed *feed, const struct perf_ring *ring)
         break;
     case PERF_RECORD_LOST:
         read_u64(&record);
-        if (ring < feed->events.rings + feed->events.cpu_count)
-            recorder_distrust(recorder);
+        if (is_trackers(feed, ring))
+            go_blind(feed);
         else
             report_losses(feed, feed->lost + read_u64(&record));
         break;
     case PERF_RECORD_THROTTLE:
-        recorder_note(recorder,
-                      "the kernel held the rate down, so some CPU time is missing; lower -F");
+        feed->was_throttled = true;
+        recorder_note(recorder, "the kernel held the rate down, so some CPU time is missing; lower "
+                                "-F, or raise kernel.perf_event_max_sample_rate");
         break;
     default:
         break;
@@ -181,10 +202,13 @@ void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns)
                 earliest = ring;
         feed->earliest_ns = earliest->next_ns;
         if (earliest->next_ns <= time_ns) {
+            advance(feed, earliest->next_ns);
             report(feed, earliest);
-            perf_ring_pop(earliest);
+            if (!perf_ring_pop(earliest, is_trackers(feed, earliest)))
+                go_blind(feed);
         }
     }
+    advance(feed, time_ns);
 }
 
 void perf_feed_acknowledge(struct perf_feed *feed)
@@ -212,7 +236,7 @@ void perf_feed_finish(struct perf_feed *feed)
     /* A ring only reports its losses along with its next record. */
     struct perf_totals totals = perf_events_totals(&feed->events);
     report_losses(feed, totals.lost);
-    if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU)
+    if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU && !feed->was_throttled)
         note_unsampled_time(feed, totals.count);
     perf_events_close(&feed->events);
 }

@@ -12,7 +12,9 @@ struct perf_feed {
     const struct sampler_setup *setup;
     uint64_t complete_ns; /* the rings' heads were read after this */
     uint64_t earliest_ns; /* no record that we have seen is older */
-    uint64_t lost;        /* samples reported so far */
+    bool was_throttled;
+    uint64_t blind_until_ns; /* reports before this may be missing; 0 if none are */
+    uint64_t lost;           /* samples reported so far */
     uint64_t spare[1 << 13];
 };
 

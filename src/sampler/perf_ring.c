@@ -1,6 +1,7 @@
 /* Reads a perf ring. Samples must start, and other records end, with the thread and the time. */
 #include "sampler/perf_ring.h"
 
+#include <limits.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -54,9 +55,26 @@ struct bytes perf_ring_peek(const struct perf_ring *ring, uint64_t spare[static 
     return (struct bytes){(const uint8_t *)spare, header->size};
 }
 
-void perf_ring_pop(struct perf_ring *ring)
+/* Only a pop makes room, so a look before each one sees every time that the ring was full. */
+static void watch_for_gap(struct perf_ring *ring)
 {
+    enum { LARGEST_REPORT = PATH_MAX + 128 };
+    uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_RELAXED);
+    /* From here on, a large record may have been dropped, though smaller ones follow. */
+    uint64_t crowded = ring->tail + ring->control->data_size - LARGEST_REPORT;
+    if (!ring->gap && head >= crowded)
+        ring->gap = crowded;
+}
+
+bool perf_ring_pop(struct perf_ring *ring, bool watches)
+{
+    if (watches)
+        watch_for_gap(ring);
     ring->tail += ((const struct perf_event_header *)word_at(ring, ring->tail))->size;
     __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
     read_next_time(ring);
+    if (!ring->gap || ring->tail < ring->gap)
+        return true;
+    ring->gap = 0;
+    return false;
 }

@@ -10,6 +10,7 @@ struct perf_ring {
     int fd;                               /* of the event that it belongs to */
     uint64_t head, tail;
     uint64_t next_ns; /* the time of the record at the tail; UINT64_MAX if there is none */
+    uint64_t gap;     /* the position from which records may be missing; 0 if none are */
 };
 
 /* `size` is a power of two. Fails with errno. */
@@ -21,4 +22,6 @@ void perf_ring_refresh(struct perf_ring *ring);
 
 /* The record at the tail, with its header. One that wraps around is copied to `spare`. */
 struct bytes perf_ring_peek(const struct perf_ring *ring, uint64_t spare[static 1 << 13]);
-void perf_ring_pop(struct perf_ring *ring);
+/* If it `watches`, returns false where records other than samples may be missing next. The kernel
+ * only says so later, with the next record that fits. */
+bool perf_ring_pop(struct perf_ring *ring, bool watches);

@@ -23,6 +23,7 @@ struct recorder {
     uint64_t start_ns; /* of the profile */
     struct session_progress progress;
     GPtrArray *notes;
+    bool distrusts;
     struct jit_pages jit;
     struct walked_stack walked;
     uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
@@ -230,6 +231,11 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
         thread->blocked_ns = 0;
         recorder_lose(recorder, 1);
     }
+    if (recorder->distrusts) {
+        recorder_lose(recorder, 1);
+        recorder->walked.depth = 0;
+        return &recorder->walked;
+    }
     thread->last_stack = walk_user(recorder, thread, sample);
     thread->has_stack = true;
     const struct walked_stack *stack = &recorder->walked;
@@ -334,13 +340,15 @@ void recorder_lose(struct recorder *recorder, uint64_t samples)
 
 void recorder_distrust(struct recorder *recorder)
 {
-    GHashTableIter iterator;
-    struct thread *thread;
-    for (g_hash_table_iter_init(&iterator, recorder->tasks.threads);
-         g_hash_table_iter_next(&iterator, NULL, (void **)&thread);)
-        process_set_layout(thread->process, NULL);
+    recorder->distrusts = true;
     recorder_note(recorder, "we fell behind the kernel's reports of processes and their mappings, "
-                            "so some stacks are cut short");
+                            "so the samples of that time are lost");
+}
+
+void recorder_start_afresh(struct recorder *recorder)
+{
+    recorder->distrusts = false;
+    tasks_reread(&recorder->tasks);
 }
 
 struct session_progress recorder_progress(const struct recorder *recorder)

@@ -72,8 +72,10 @@ void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file);
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns);
 void recorder_lose(struct recorder *recorder, uint64_t samples);
-/* Reports other than samples were lost, so no layout can be trusted. */
+/* Reports other than samples are missing, so nothing tells what code a sample was in. Samples count
+ * as lost until the fresh start, after which each process is read from /proc again. */
 void recorder_distrust(struct recorder *recorder);
+void recorder_start_afresh(struct recorder *recorder);
 
 /* Reads the process's mappings afresh from /proc, for a sampler that is not told of changes. */
 struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid);

@@ -160,3 +160,20 @@ void tasks_sweep(struct tasks *tasks, uint64_t time_ns)
         if (!thread->exit_ns && thread->tid > 0 && kill(thread->tid, 0) != 0 && errno == ESRCH)
             mark_ended(tasks, thread, time_ns);
 }
+
+void tasks_reread(struct tasks *tasks)
+{
+    GHashTableIter iterator;
+    struct thread *thread;
+    for (g_hash_table_iter_init(&iterator, tasks->threads);
+         g_hash_table_iter_next(&iterator, NULL, (void **)&thread);) {
+        struct process *process = thread->process;
+        process_set_layout(process, NULL);
+        g_autofree char *name = read_name(thread->tid, thread->name);
+        tasks_rename(thread, name);
+        if (thread->tid == process->pid) {
+            g_free(process->name);
+            process->name = g_steal_pointer(&name);
+        }
+    }
+}

@@ -59,6 +59,9 @@ void tasks_exit(struct tasks *tasks, struct thread *thread, uint64_t time_ns);
 /* Forgets threads that have ended unreported, as one does that has left the cgroup. */
 void tasks_sweep(struct tasks *tasks, uint64_t time_ns);
 
+/* Reads every name again, and drops every layout. */
+void tasks_reread(struct tasks *tasks);
+
 /* Takes over `layout`, which may be NULL. */
 void process_set_layout(struct process *process, struct layout *layout);
 const char *process_cgroup(struct process *process);

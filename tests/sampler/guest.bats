@@ -56,6 +56,19 @@ assert_recorded() {
     assert_share paranoid1.folded ';read_zeros;.*read_zero_.k.' ';read_zeros' 50
 }
 
+@test "a stack is cut short where its pages are swapped out" {
+    local sampler
+    for sampler in bpf stream; do
+        [[ -e paged-$sampler.ok ]] || fail "the pages did not stay out: $(cat log "paged-$sampler.said")"
+        assert_share "paged-$sampler.folded" '^workload;.truncated.(;descend)+;page_out_callers;spin' ';spin' 100
+    done
+}
+
+@test "both samplers say when the kernel holds their rate down" {
+    assert_matches "$(<throttled-bpf.said)" 'held the rate down'
+    assert_matches "$(<throttled-stream.said)" 'held the rate down'
+}
+
 @test "the whole system has processes old and new, and kernel threads" {
     assert_share all.folded "$THREAD_START"';(long|short)_lived;spin' '_lived;spin' 100
     assert_share all.folded ';stays_blocked;pause;.*sys_pause_.k.' 'stays_blocked' 100

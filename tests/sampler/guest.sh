@@ -32,6 +32,21 @@ as=$user
 paranoid 1
 step paranoid1 -- workload syscalls 0.2
 
+as=
+# The disk is free until the results are written to it.
+mkswap /dev/nvme0n1 && swapon /dev/nvme0n1
+for sampler in bpf stream; do
+    step "paged-$sampler" --sampler $sampler -- workload paged 0.3 600 && touch "paged-$sampler.ok"
+done
+swapoff /dev/nvme0n1
+
+rate=$(cat /proc/sys/kernel/perf_event_max_sample_rate)
+echo 100 >/proc/sys/kernel/perf_event_max_sample_rate
+for sampler in bpf stream; do
+    step "throttled-$sampler" --sampler $sampler -F 999 -- workload spin 0.1
+done
+echo "$rate" >/proc/sys/kernel/perf_event_max_sample_rate
+
 # whole_system NAME 'COMMAND' OPTION...: records everything while the command runs.
 whole_system() {
     name=$1 command=$2

@@ -162,6 +162,37 @@ check_swapped_plugins() {
     check_swapped_plugins stream
 }
 
+@test "samples are lost, and not misread, while reports of mappings are" {
+    local sampler long
+    # Long paths fill the ring of reports soon.
+    long=$PWD$(printf '/%0200d' {1..16})
+    mkdir -p "$long"
+    cp "$BATS_FILE_TMPDIR"/{first,second}.so "$long"
+    for sampler in stream bpf; do
+        record "$sampler" -F 99 -- sh -c "kill -STOP \$PPID
+            '$WORKLOAD' swap 0.0005 400 '$long/first.so' '$long/second.so'
+            kill -CONT \$PPID; exec '$WORKLOAD' spin 0.4 3"
+        assert_matches "$(<said)" 'we fell behind'
+        assert_true "$lost > 0" || fail "$(<said)"
+        assert_share p.folded "^workload;$START;(run_first;run_plugin;enter;in_first|run_second;run_plugin;enter;in_second|descend;descend;descend);spin" ';spin' 100
+        assert_true "$(weight p.folded ';descend;spin') > 0"
+    done
+}
+
+@test "eBPF keeps stacks right while its arena of tables fills, is emptied and fills again" {
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    need_sampler bpf
+    # Three of its tables fit.
+    gcc -O2 -D_GNU_SOURCE -pthread -Wl,--build-id=none -o large "$FIXTURES"/record/{workload.c,rows.s}
+    local copy
+    for copy in {1..8}; do cp large "large$copy"; done
+    G_MESSAGES_DEBUG=all record bpf -F 499 -- sh -c \
+        "'$WORKLOAD' spin 1 3 & for copy in ./large?; do \$copy spin 0.12 3; done; wait"
+    assert_equal "$(cat said printed | grep -c 'arena of tables was full')" 1
+    assert_share p.folded "^(workload|large.);$START;descend;descend;descend;spin;count_to" ';count_to' 100
+    assert_true "$in_kernel > 25"
+}
+
 @test "a program is named after it is deleted, and another has its path" {
     cp "$WORKLOAD" 'odd; name'
     record stream -- sh -c "'./odd; name' spin 0.3; rm 'odd; name'; cp '$BATS_FILE_TMPDIR/hard' 'odd; name'; './odd; name' plain spin 0.3"

@@ -32,6 +32,7 @@ struct build {
 struct placement {
     uint32_t epoch;
     uint32_t table; /* 0 if it has none */
+    bool awaits_room;
 };
 
 /* Kept with a layout: its last entry. */
@@ -66,15 +67,19 @@ static bool write_words(const struct bpf_tables *tables, uint32_t index, const u
     return true;
 }
 
+static bool may_empty(const struct bpf_tables *tables)
+{
+    return !tables->emptied_ns || monotonic_ns() - tables->emptied_ns >= LEAST_EPOCH_NS;
+}
+
 static bool make_room(struct bpf_tables *tables, uint32_t count)
 {
     if (count <= tables->arena_words - tables->used_words)
         return true;
     uint32_t oldest = tables->last_serial + 1;
-    if (count > tables->arena_words - ARENA_FIRST_TABLE ||
-        (tables->emptied_ns && monotonic_ns() - tables->emptied_ns < LEAST_EPOCH_NS) ||
-        !write_words(tables, ARENA_OLDEST_SERIAL, &oldest, 1))
+    if (!may_empty(tables) || !write_words(tables, ARENA_OLDEST_SERIAL, &oldest, 1))
         return false;
+    g_debug("the arena of tables was full, and is emptied");
     tables->epoch++;
     tables->emptied_ns = monotonic_ns();
     tables->used_words = ARENA_FIRST_TABLE;
@@ -106,9 +111,14 @@ static struct placement *placement_of(struct binary *binary)
 static void finish_build(struct bpf_tables *tables, struct build *build)
 {
     const uint32_t *table = build->table;
-    if (table && make_room(tables, table[TABLE_SIZE]) &&
-        write_words(tables, tables->used_words, table, table[TABLE_SIZE])) {
-        *placement_of(build->binary) = (struct placement){tables->epoch, tables->used_words};
+    struct placement *placement = placement_of(build->binary);
+    /* An emptying has a table built again that was still on its way. */
+    bool is_wanted = table && table[TABLE_SIZE] <= tables->arena_words - ARENA_FIRST_TABLE &&
+                     !(placement->epoch == tables->epoch && placement->table);
+    if (is_wanted && !make_room(tables, table[TABLE_SIZE])) {
+        *placement = (struct placement){.epoch = tables->epoch, .awaits_room = true};
+    } else if (is_wanted && write_words(tables, tables->used_words, table, table[TABLE_SIZE])) {
+        *placement = (struct placement){.epoch = tables->epoch, .table = tables->used_words};
         tables->used_words += table[TABLE_SIZE];
         tables->table_count++;
     }
@@ -117,9 +127,10 @@ static void finish_build(struct bpf_tables *tables, struct build *build)
 
 static void load_table(struct bpf_tables *tables, struct binary *binary)
 {
-    if (placement_of(binary)->epoch == tables->epoch)
+    struct placement *placement = placement_of(binary);
+    if (placement->epoch == tables->epoch && !(placement->awaits_room && may_empty(tables)))
         return;
-    *placement_of(binary) = (struct placement){tables->epoch, 0};
+    *placement = (struct placement){.epoch = tables->epoch};
     struct build *build = g_new(struct build, 1);
     *build = (struct build){.binary = binary_ref(binary), .info = binary_unwind_info(binary)};
     if (binary->elf.file.size >= LARGE_FILE) {
