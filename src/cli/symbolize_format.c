@@ -1,7 +1,7 @@
 /* Formats answers. This runs for every frame of every address, so it keeps clear of printf. */
 #include "cli/symbolize_format.h"
 
-#include <glib.h>
+#include "profile/text.h"
 
 #define APPEND(out, literal) buffer_append(&(out)->text, literal, sizeof(literal) - 1)
 
@@ -39,8 +39,8 @@ static bool is_plain(const char *text, size_t length)
     return !(halves[0] | halves[1]);
 }
 
-/* Appends the text if it is plain, as nearly every name is. */
-static bool append_if_plain(struct answers *out, const char *text)
+/* Nearly every name is plain, and most come again and again. */
+static const struct measured_name *measure(struct answers *out, const char *text)
 {
     struct measured_name *name =
         &out->recent[(uintptr_t)text * 0x9e3779b97f4a7c15 >> (64 - ANSWER_RECENT_BITS)];
@@ -49,16 +49,17 @@ static bool append_if_plain(struct answers *out, const char *text)
         *name =
             (struct measured_name){text, length, length <= UINT32_MAX && is_plain(text, length)};
     }
-    if (name->is_plain)
-        buffer_append(&out->text, text, name->length);
-    return name->is_plain;
+    return name;
 }
 
 /* A control character in a name could forge an answer, or drive the terminal. */
 static void append_text(struct answers *out, const char *text)
 {
-    if (append_if_plain(out, text))
+    const struct measured_name *name = measure(out, text);
+    if (name->is_plain) {
+        buffer_append(&out->text, text, name->length);
         return;
+    }
     for (; *text; text++)
         buffer_append(&out->text, g_ascii_iscntrl(*text) ? "?" : text, 1);
 }
@@ -69,19 +70,16 @@ static void append_json_string(struct answers *out, const char *text)
         APPEND(out, "null");
         return;
     }
-    APPEND(out, "\"");
-    if (!append_if_plain(out, text)) {
-        g_autofree char *valid = g_utf8_make_valid(text, -1);
-        for (const char *next = valid; *next; next++) {
-            if (g_ascii_iscntrl(*next) || *next == '"' || *next == '\\') {
-                APPEND(out, "\\u");
-                append_number(out, *next, 16, 4);
-            } else {
-                buffer_append(&out->text, next, 1);
-            }
-        }
+    if (measure(out, text)->is_plain) {
+        APPEND(out, "\"");
+        append_text(out, text);
+        APPEND(out, "\"");
+        return;
     }
-    APPEND(out, "\"");
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    g_autoptr(GString) quoted = g_string_new(NULL);
+    text_append_json(quoted, valid);
+    buffer_append(&out->text, quoted->str, quoted->len);
 }
 
 static const char *file_of(const struct answer_style *style,
