@@ -19,7 +19,8 @@ enum {
         PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC,
     EVENTS_PER_DRAIN = 256, /* so that a storm of signals leaves time for ticks */
     DORMANT_LOOKS_PER_TICK = 256,
-    RELEASE_POLL_US = 200,
+    RELEASE_POLL_US = 500,
+    RELEASE_PATIENCE_MS = 1000,
 };
 
 struct ptrace_sampler {
@@ -136,16 +137,17 @@ static void drain(struct sampler *base)
     answer_events(sampler);
 }
 
-/* A thread that can't be stopped can't be released either, until we exit. That comes soon, unless
- * we are to wait for the command, which might in turn be waiting for that thread. */
-static gboolean is_past_waiting_for(void *key, G_GNUC_UNUSED void *thread, void *patience)
+/* A first thread that has exited stays as a zombie until the others do. Of a process that is not
+ * the target, only we can then pass it on to its parent. */
+static gboolean is_gone(void *key, G_GNUC_UNUSED void *thread, void *target)
 {
-    pid_t tid = GPOINTER_TO_INT(key);
     struct thread_status status;
-    return !tracee_status(tid, &status) || status.tracer != gettid() ||
-           !tracee_may_yet_stop(tid, *(int64_t *)patience);
+    return !tracee_status(GPOINTER_TO_INT(key), &status) || status.tracer != gettid() ||
+           (status.state == 'Z' && key == target);
 }
 
+/* A thread that can't be stopped can't be released either, until we exit. That comes soon, unless
+ * we are to wait for the command, which might in turn be waiting for that thread. */
 static void release_all(struct ptrace_sampler *sampler)
 {
     const struct launch *launch = sampler->context.setup->launch;
@@ -155,11 +157,13 @@ static void release_all(struct ptrace_sampler *sampler)
     for (void *tid; g_hash_table_iter_next(&threads, &tid, NULL);)
         tracee_interrupt(GPOINTER_TO_INT(tid));
 
-    for (int64_t start_us = g_get_monotonic_time(); g_hash_table_size(sampler->threads);) {
+    uint64_t deadline_ns = monotonic_ns() + RELEASE_PATIENCE_MS * NS_PER_MS;
+    while (g_hash_table_size(sampler->threads) &&
+           (monotonic_ns() < deadline_ns || (launch && !launch->ended))) {
         g_usleep(RELEASE_POLL_US);
         answer_events(sampler);
-        int64_t waited_us = launch && !launch->ended ? 0 : g_get_monotonic_time() - start_us;
-        g_hash_table_foreach_remove(sampler->threads, is_past_waiting_for, &waited_us);
+        g_hash_table_foreach_remove(sampler->threads, is_gone,
+                                    GINT_TO_POINTER(sampler->context.setup->pid));
     }
 }
 

@@ -199,12 +199,12 @@ static bool is_in_sampled_sleep(const struct ptrace_thread *thread)
 
 static void sample_or_interrupt(struct ptrace_thread *thread)
 {
+    /* An uninterruptible sleep would have to end first. It is walked as it is, and the request to
+     * stop only keeps the thread from changing its stack meanwhile. */
+    thread->asked_to_stop = thread->status.state != 'D';
+    tracee_interrupt(thread->tid);
     struct thread_state state;
-    if (thread->status.state != 'D') {
-        thread->asked_to_stop = true;
-        tracee_interrupt(thread->tid);
-    } else if (tracee_sleeping_state(thread->tid, &state) == STATE_READ) {
-        /* It would stop only once the wait is over. */
+    if (!thread->asked_to_stop && tracee_sleeping_state(thread->tid, &state) == STATE_READ) {
         take_sample(thread, STATE_READ, &state);
         thread->sampled_sleep = sleep_at(thread->status.sleeps, &state);
     }

@@ -9,11 +9,12 @@
 #include "target/procfs.h"
 #include "target/tracee_freeze.h"
 
+enum { USUAL_FRAMES = 1024 };
+
 struct taking {
     struct snapshot *snapshot;
     snapshot_visit_fn *visit;
     void *context;
-    struct walked_stack scratch;
     struct page_cache pages;
 };
 
@@ -109,20 +110,27 @@ struct snapshot *snapshot_open_core(const char *path, const char *sysroot, GErro
     return snapshot;
 }
 
+static void resize(struct walked_stack *stack, size_t count)
+{
+    stack->frames = g_renew(uint64_t, stack->frames, count);
+    stack->stack_pointers = g_renew(uint64_t, stack->stack_pointers, count);
+}
+
 static void add_thread(struct taking *taking, struct snapshot_thread thread,
                        const struct thread_state *state)
 {
     struct memory memory = {.read = page_cache_read,
                             .context = &taking->pages,
                             .signature_mask = state->signature_mask};
-    struct walked_stack *walked = &taking->scratch;
-    layout_walk(taking->snapshot->layout, &state->registers, &memory, WALK_FAST, walked,
-                SNAPSHOT_MAX_FRAMES);
+    for (size_t room = USUAL_FRAMES;; room = SNAPSHOT_MAX_FRAMES) {
+        resize(&thread.stack, room);
+        layout_walk(taking->snapshot->layout, &state->registers, &memory, WALK_FAST, &thread.stack,
+                    room);
+        if (thread.stack.end != UNSPOOL_END_FULL || room == SNAPSHOT_MAX_FRAMES)
+            break;
+    }
+    resize(&thread.stack, thread.stack.depth);
     thread.thread_pointer = state->thread_pointer;
-    thread.stack = *walked;
-    thread.stack.frames = g_memdup2(walked->frames, walked->depth * sizeof(uint64_t));
-    thread.stack.stack_pointers =
-        g_memdup2(walked->stack_pointers, walked->depth * sizeof(uint64_t));
     struct snapshot_thread *added = g_memdup2(&thread, sizeof thread);
     g_ptr_array_add(taking->snapshot->threads, added);
     if (taking->visit)
@@ -201,12 +209,7 @@ static void take_core(struct taking *taking)
 bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,
                    GError **error)
 {
-    g_autofree uint64_t *frames = g_new(uint64_t, SNAPSHOT_MAX_FRAMES);
-    g_autofree uint64_t *stack_pointers = g_new(uint64_t, SNAPSHOT_MAX_FRAMES);
-    struct taking taking = {.snapshot = snapshot,
-                            .visit = visit,
-                            .context = context,
-                            .scratch = {.frames = frames, .stack_pointers = stack_pointers}};
+    struct taking taking = {.snapshot = snapshot, .visit = visit, .context = context};
     if (snapshot->core)
         take_core(&taking);
     else if (!take_process(&taking, error))

@@ -14,11 +14,6 @@
 
 #include "target/procfs.h"
 
-enum {
-    SLEEPER_PATIENCE_US = 20 * 1000, /* enough for a read from a disk */
-    RUNNER_PATIENCE_US = 2 * G_USEC_PER_SEC,
-};
-
 static const char *field(const char *text, const char *label)
 {
     const char *found = strstr(text, label);
@@ -183,13 +178,4 @@ void tracee_release(const struct tracee_event *stop)
 {
     hide_interruption(stop);
     ptrace(PTRACE_DETACH, stop->tid, NULL, (intptr_t)stop->signal);
-}
-
-bool tracee_may_yet_stop(pid_t tid, int64_t waited_us)
-{
-    if (waited_us < SLEEPER_PATIENCE_US)
-        return true;
-    struct thread_status status;
-    return waited_us < RUNNER_PATIENCE_US && tracee_status(tid, &status) &&
-           (status.state == 'R' || status.state == 't');
 }

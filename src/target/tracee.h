@@ -61,7 +61,3 @@ int tracee_reap(pid_t tid);
 /* Lets a stopped thread do what it would have done without us, still seized or for good. */
 void tracee_resume(const struct tracee_event *stop);
 void tracee_release(const struct tracee_event *stop);
-
-/* Whether a thread that was asked to stop `waited_us` ago is worth waiting for. One that sleeps
- * uninterruptibly, or is frozen, may never stop. */
-bool tracee_may_yet_stop(pid_t tid, int64_t waited_us);

@@ -10,6 +10,9 @@
 
 #include "target/clock.h"
 
+#define SLEEPER_PATIENCE_NS (20 * NS_PER_MS) /* enough for a read from a disk */
+#define RUNNER_PATIENCE_NS  (2 * NS_PER_SECOND)
+
 struct freeze {
     pid_t pid;
     frozen_fn *use;
@@ -50,13 +53,21 @@ static bool has_answered(struct frozen_thread *thread)
     return true;
 }
 
+/* A thread that sleeps uninterruptibly, or in a frozen cgroup, may never stop. */
+static bool may_yet_stop(pid_t tid, uint64_t waited_ns)
+{
+    struct thread_status status;
+    return waited_ns < SLEEPER_PATIENCE_NS ||
+           (waited_ns < RUNNER_PATIENCE_NS && tracee_status(tid, &status) &&
+            (status.state == 'R' || status.state == 't'));
+}
+
 static void wait_for_stop(struct frozen_thread *thread, uint64_t asked_ns)
 {
     sigset_t child;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
-    while (!has_answered(thread) &&
-           tracee_may_yet_stop(thread->tid, (int64_t)(monotonic_ns() - asked_ns) / 1000))
+    while (!has_answered(thread) && may_yet_stop(thread->tid, monotonic_ns() - asked_ns))
         sigtimedwait(&child, NULL, &(struct timespec){.tv_nsec = NS_PER_MS});
 }
 

@@ -72,9 +72,10 @@ assert_near() {
 @test "the hard cases are exact" {
     hard_build "$PWD/hard"
     for name in $(./hard list); do
-        run "${RECORD[@]}" -F 999 -- ./hard "$name" spin 0.02
+        status=0
+        "${RECORD[@]}" -F 999 -- ./hard "$name" spin 0.03 >truth || status=$?
         ((status != 77)) || continue
-        assert_matches "$name $status $(hard_judge <(echo "$output") <out.folded)" ' 0 [1-9][0-9]* 0 0$'
+        assert_matches "$name $status $(hard_judge truth <out.folded)" ' 0 [1-9][0-9]* 0 0$'
     done
 }
 
