@@ -11,8 +11,7 @@ load ../runtimes/runtimes
 BEYOND_A_COPY='deep|frame_1m|alternate_stack_.*|stack_overflow|call_into_data|dlopened_from_memfd'
 
 setup_file() {
-    [[ ${UNSPOOL_LONG_TESTS-} == 1 ]] ||
-        skip "downloads a sysroot, cross-builds and emulates for minutes; set UNSPOOL_LONG_TESTS=1"
+    [[ ${UNSPOOL_LONG_TESTS-} == 1 ]] || return 0
     cd "$BATS_FILE_TMPDIR" || return
     local sysroot build=$UNSPOOL_BUILD/arm64 compiler=aarch64-linux-gnu-gcc
     sysroot=$("$UNSPOOL_SOURCE/scripts/arm64-sysroot")
@@ -34,6 +33,8 @@ setup_file() {
 }
 
 setup() {
+    [[ ${UNSPOOL_LONG_TESTS-} == 1 ]] ||
+        skip "downloads a sysroot, cross-builds and emulates for minutes; set UNSPOOL_LONG_TESTS=1"
     cd "$BATS_FILE_TMPDIR/guest/out" || return
 }
 

@@ -5,7 +5,7 @@ load ../support/common
 load ../support/stopped
 
 setup_file() {
-    need_kernel_cores
+    has_kernel_cores || return 0
     cd "$BATS_FILE_TMPDIR" || return
     build_tracee
     (with_cores "$TRACEE" crash >/dev/null) || mv core* whole
@@ -13,6 +13,7 @@ setup_file() {
 }
 
 setup() {
+    need_kernel_cores
     cd "$BATS_TEST_TMPDIR" || return
     WHOLE=$BATS_FILE_TMPDIR/whole EXPECTED=$BATS_FILE_TMPDIR/expected
 }

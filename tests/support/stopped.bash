@@ -18,9 +18,12 @@ need_attach() {
     ((scope == 0 || (EUID == 0 && scope < 3))) || skip "kernel.yama.ptrace_scope forbids attaching"
 }
 
+has_kernel_cores() {
+    [[ $(</proc/sys/kernel/core_pattern) =~ ^core[^/]*$ && $(ulimit -Hc) == unlimited ]]
+}
+
 need_kernel_cores() {
-    [[ $(</proc/sys/kernel/core_pattern) =~ ^core[^/]*$ && $(ulimit -Hc) == unlimited ]] ||
-        skip "the kernel does not write cores to the working directory here"
+    has_kernel_cores || skip "the kernel does not write cores to the working directory here"
 }
 
 # in_state PID LETTERS: whether each of its threads is in one of those states.
