@@ -106,6 +106,9 @@ static bool walk_copy(struct copy_reader *reader, enum walk_path path, struct wa
     for (uint64_t pc = sample->registers->value[NATIVE_ARCH->pc];;) {
         reader->pcs[reader->pc_count++] = pc;
         layout_walk(reader->layout, sample->registers, &memory, path, stack, USER_STACK_MAX_DEPTH);
+        /* A page that eBPF could not copy is zeros, and a signal's context there is no frame. */
+        if (stack->depth > 1 && !stack->stack_pointers[stack->depth - 1])
+            stack->depth--;
         size_t guess = path == WALK_FRAME_POINTERS ? stack->depth : first_guess(reader, stack);
         if (guess == stack->depth)
             return true;
