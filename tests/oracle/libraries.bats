@@ -5,8 +5,11 @@ load ../support/common
 load oracle
 
 setup_file() {
+    [[ $(uname -m) != x86_64 ]] || oracle_build_workloads "$BATS_FILE_TMPDIR/workloads"
+}
+
+setup() {
     [[ $(uname -m) == x86_64 ]] || skip "the oracle steps with x86's trap flag"
-    oracle_build_workloads "$BATS_FILE_TMPDIR/workloads"
 }
 
 step() {
