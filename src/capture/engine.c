@@ -43,14 +43,13 @@ struct run {
     uint64_t pc, sp, fp_slot;
     size_t count;
     uint64_t top;
-    struct remembered *remembered; /* NULL unless remembering */
+    struct remembered *remembered;
 };
 
-static inline struct run load_run(const struct capture *capture, bool remembering)
+static inline struct run load_run(const struct capture *capture)
 {
-    return (struct run){capture->frame.pc,     capture->frame.sp,
-                        capture->fp_slot,      capture->result.count,
-                        capture->readable_end, remembering ? capture->request->remembered : NULL};
+    return (struct run){capture->frame.pc,     capture->frame.sp,     capture->fp_slot,
+                        capture->result.count, capture->readable_end, capture->request->remembered};
 }
 
 static inline void save_run(struct capture *capture, const struct run *run)
@@ -105,7 +104,7 @@ static inline __attribute__((always_inline)) void run_cached_with(struct capture
 {
     any_word *frames = capture->request->frames;
     const size_t capacity = capture->request->capacity;
-    struct run run = load_run(capture, remembering);
+    struct run run = load_run(capture);
     for (bool moved = true; LIKELY(moved && run.count < capacity);) {
         unsigned index;
         if (remembering &&
@@ -150,7 +149,7 @@ static enum progress extend_run(struct capture *capture, const struct finding *f
     struct rule rule = finding->rule;
     if (!may_run(capture) || !finding->lasting)
         return RUN_BROKEN;
-    struct run run = load_run(capture, capture->remembering);
+    struct run run = load_run(capture);
     uint64_t word = current_word(capture);
     note_frame(&run, word, capture->remembering);
     if (run.count < capture->request->capacity)

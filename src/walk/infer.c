@@ -42,6 +42,9 @@ static __attribute__((noinline)) bool infer_jit(struct walk *walk, struct row *r
         size = to_page_end < size && space_read(walk->space, pc, window, to_page_end) ? to_page_end
                                                                                       : 0;
     }
+    /* Without its instructions, a prologue would pass for the body, and skip a caller. */
+    if (!size && walk->frame.interrupted)
+        return false;
     struct code_point point = {.isa = instruction_set_of(walk->space->arch),
                                .code = {window, size},
                                .interrupted = walk->frame.interrupted};
