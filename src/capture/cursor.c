@@ -1,5 +1,5 @@
-/* The cursor: the walker's general path, kept between calls with nothing that points into itself.
- */
+/* The cursor: the walker's general path, kept between calls with nothing
+ * that points into itself. */
 #include <errno.h>
 #include <unspool.h>
 

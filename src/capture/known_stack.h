@@ -4,7 +4,7 @@
  * tell which earlier one it is. Checking that guess needs no walk and no search of the table.
  *
  * 1. A proof is a remembered stack (see remembered.h), frozen, with its slots counted from sp. So
- * it holds in any thread and for ever.
+ *    it holds in any thread and for ever.
  * 2. Proofs never change or go away. Once their 1 MiB is full, other stacks are found by walking.
  */
 #pragma once

@@ -163,8 +163,8 @@ static bool write_all(int fd, GBytes *bytes)
     return true;
 }
 
-/* Whoever ran sudo is the owner in all but name, and their browser must be able to open the file.
- */
+/* Whoever ran sudo is the owner in all but name, and their browser must be able
+ * to open the file. */
 static void give_to_sudo_user(int fd)
 {
     const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
@@ -193,8 +193,8 @@ static bool write_file(char **path, bool may_replace, GBytes *bytes, GError **er
     if (fd < 0)
         return refuse(*path, g_strerror(errno), error);
     give_to_sudo_user(fd);
-    /* Syncing is slow, and needed only so that a crash cannot lose both the old file and the new.
-     */
+    /* Syncing is slow, and needed only so that a crash cannot lose both the old
+     * file and the new. */
     bool ok = write_all(fd, bytes) && (access(*path, F_OK) != 0 || fsync(fd) == 0);
     ok = close(fd) == 0 && ok && (may_replace || claim_free_name(path)) &&
          rename(temporary, *path) == 0;

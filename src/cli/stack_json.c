@@ -35,8 +35,8 @@ static json_t *thread_json(const struct snapshot_thread *thread)
                      thread->signal ? json_integer(thread->signal) : NULL);
 }
 
-/* `objects` holds each distinct frame's object, so that a deep recursion costs a pointer a frame.
- */
+/* `objects` holds each distinct frame's object, so that a deep recursion costs
+ * a pointer a frame. */
 static json_t *group_json(const struct stack_group *group, GHashTable *objects)
 {
     json_t *threads = json_array(), *frames = json_array();

@@ -3,7 +3,7 @@
  * 1. A symbol names the bytes inside its size and no others. Of nested ones, the innermost wins.
  * 2. A symbol with no size, as assembly leaves, reaches to the next start or end of a symbol or
  *    section, but only in .symtab. The dynamic table omits its neighbours, so there it has one
- * byte.
+ *    byte.
  * 3. Among aliases, the name that a programmer would write wins. The first difference decides:
  *    fewer leading underscores (a mangled name has none); not an obsolete version; global before
  *    weak before local; shorter; first in byte order.

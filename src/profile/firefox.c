@@ -234,8 +234,8 @@ static void append_thread(GString *out, const struct profile *profile, GPtrArray
                      profile_string(profile, origin->thread ? origin->thread : origin->process));
     g_string_append(out, ",\"processName\":");
     text_append_json(out, profile_string(profile, origin->process));
-    /* The viewer tells processes apart by these, so they must differ even where ours are unknown.
-     */
+    /* The viewer tells processes apart by these, so they must differ even
+     * where ours are unknown. */
     g_string_append_printf(out, ",\"pid\":\"%u", origin->pid);
     if (!origin->pid)
         g_string_append_printf(out, ".%u", origin->process);

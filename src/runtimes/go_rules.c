@@ -224,8 +224,8 @@ static void emit_switching(const struct translation *translation, struct switch_
 
     uint64_t start = frame->start;
     for (struct go_values *line = &state->lines; line->start < frame->end;) {
-        /* The first line is the prologue, and a run's last instruction is one that it accounts for.
-         */
+        /* The first line is the prologue, and a run's last instruction is one
+         * that it accounts for. */
         bool is_accounted_for = line->start == translation->function->start ||
                                 (line->end == frame->end && !state->is_away);
         enum go_instruction_kind kind = usp_go_instruction(translation->go, line->start).kind;

@@ -18,8 +18,8 @@ struct perf_events {
     bool with_kernel;
 };
 
-/* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or at the command's exec.
- */
+/* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or
+ * at the command's exec. */
 bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup, int program,
                       GError **error);
 void perf_events_stop(struct perf_events *events);

@@ -252,8 +252,8 @@ size_t python_merge(struct python *python, struct layout *layout, const struct p
         if (i >= foldable || !(runs_python || (folded && mapping && mapping->binary == folded)))
             g_array_append_val(python->merged, ((struct python_merged_frame){.native_index = i}));
     }
-    /* The callers of a native stack that is cut short are still known, as far as they are Python.
-     */
+    /* The callers of a native stack that is cut short are still known, as far
+     * as they are Python. */
     if (native->end != UNSPOOL_END_WHOLE && next < stack->count)
         add_python_frames(python, &stack->frames[next],
                           MIN(stack->count, PYTHON_MAX_FRAMES) - next);

@@ -32,8 +32,8 @@ const struct python_stack *python_walk_stopped(struct python *python, struct lay
                                                const struct memory *memory,
                                                uint64_t thread_pointer);
 
-/* One frame of a merged stack: a Python one if it has a function, else the native one so numbered.
- */
+/* One frame of a merged stack: a Python one if it has a function, else the
+ * native one so numbered. */
 struct python_merged_frame {
     const char *function, *file;
     uint32_t line, native_index;

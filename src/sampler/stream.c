@@ -1,5 +1,5 @@
-/* The stream sampler: perf events copy the registers and the stack, and we walk them as they come.
- */
+/* The stream sampler: perf events copy the registers and the stack, and we walk
+ * them as they come. */
 #include "sampler/perf_feed.h"
 
 struct stream {

@@ -22,8 +22,8 @@ struct known {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct known *known_modules;
 
-/* Whether the file is what is loaded: by build id, or else by its layout and the code in question.
- */
+/* Whether the file is what is loaded: by build id, or else by its layout and
+ * the code in question. */
 static bool is_loaded_from(const struct module *module, const struct elf *file, uint64_t address)
 {
     struct bytes id = usp_elf_build_id(&module->elf);

@@ -1,7 +1,8 @@
 /* The files that targets run, each opened once, whatever the number of processes that map it.
  *
  * 1. Targets control these files and root may be the reader. So only regular files are opened,
- * paths resolve inside the target's root, and a file must have the inode that the kernel reported.
+ *    paths resolve inside the target's root, and a file must have the inode that the kernel
+ *    reported.
  * 2. A binary is known by its file's identity, never by its path or the build id that it claims.
  * 3. A file may shrink while we have it mapped: the lost pages then read as zeros.
  */
@@ -42,8 +43,8 @@ struct binary *binary_from_fd(const char *path, int fd, GError **error);
 /* From an image that has no file, such as a vDSO. Copies the bytes. NULL unless they are ELF. */
 struct binary *binary_from_bytes(const char *name, struct bytes image);
 
-/* False once the file has been written to, after which its contents say nothing about old samples.
- */
+/* False once the file has been written to, after which its contents say
+ * nothing about old samples. */
 bool binary_is_intact(const struct binary *binary);
 
 /* A file as the kernel reports it in a mapping. */

@@ -119,8 +119,8 @@ static bool find_code(struct space *space, uint64_t address, struct code *code)
         *code = (struct code){.info = mapping->path ? &view->no_information : NULL};
         return true;
     }
-    /* A table is built once look-ups have cost as much as it will, so never more than doubles it.
-     */
+    /* A table is built once look-ups have cost as much as it will, so never
+     * more than doubles it. */
     if (unwinder->lookups_until_table && --unwinder->lookups_until_table == 0)
         unwinder->info.table = usp_unwind_info_compile(&unwinder->info);
     *code = (struct code){.info = &unwinder->info, .bias = mapping->bias};

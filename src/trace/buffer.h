@@ -1,7 +1,7 @@
 /* A thread's events, until they are written. Events fill it from the front, names from the back.
  *
  * 1. Only its thread adds to it, with no lock. A release of `count` publishes an event and its
- * name.
+ *    name.
  * 2. Under the session's lock, any thread may write out what has been published, and only its own
  *    thread may empty it.
  * 3. No event is added at or after `deadline`. Setting that to 0 makes its thread take the lock.

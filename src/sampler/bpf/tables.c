@@ -14,8 +14,8 @@
  * the code has stayed this long, and samples come raw. */
 #define SETTLE_NS NS_PER_SECOND
 
-/* If the tables in use don't fit, some samples come raw, rather than all being built over and over.
- */
+/* If the tables in use don't fit, some samples come raw, rather than all being
+ * built over and over. */
 #define LEAST_EPOCH_NS (60 * NS_PER_SECOND)
 
 /* The table of a smaller file takes a few milliseconds. */

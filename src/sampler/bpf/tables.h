@@ -25,7 +25,7 @@ struct bpf_tables {
 void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object);
 void bpf_tables_clear(struct bpf_tables *tables);
 
-/* Call it for a sample that met unknown code or stale mappings, with the stack that we made of it.
- */
+/* Call it for a sample that met unknown code or stale mappings, with the stack that
+ * we made of it. */
 void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sample,
                        struct layout *layout, const struct walked_stack *stack);
