@@ -198,6 +198,14 @@ const char *profile_label(const struct profile *profile, uint32_t labels, const 
 
 int profile_order_stacks(struct profile_stack a, struct profile_stack b)
 {
+    /* Neighbours in a sort share dozens of outer frames, so pass over those several at a time. */
+    enum { STRIDE = 8 };
+    while (a.depth >= STRIDE && b.depth >= STRIDE &&
+           memcmp(a.frames + a.depth - STRIDE, b.frames + b.depth - STRIDE,
+                  STRIDE * sizeof *a.frames) == 0) {
+        a.depth -= STRIDE;
+        b.depth -= STRIDE;
+    }
     while (a.depth && b.depth)
         if (a.frames[--a.depth] != b.frames[--b.depth])
             return a.frames[a.depth] < b.frames[b.depth] ? -1 : 1;
