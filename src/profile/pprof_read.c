@@ -317,11 +317,13 @@ static bool choose_columns(struct pprof_reader *reader, const char *measure, GEr
     const Pprof__Profile *file = reader->file;
     const char *wanted = measure ? measure : text_at(reader, file->default_sample_type);
     g_autoptr(GString) offered = g_string_new(NULL);
+    bool counts_samples = g_str_equal(text_at(reader, file->sample_types[0]->type), "samples");
     for (size_t i = 0; i < file->n_sample_types; i++) {
         const char *type = text_at(reader, file->sample_types[i]->type);
         reader->weight_column = i;
-        /* A count comes before the quantity that it counts. */
-        if (g_str_equal(text_at(reader, file->sample_types[i]->unit), "count"))
+        /* A count comes before the quantity that it counts, which may be a count too. */
+        if ((i == 0 || !counts_samples) &&
+            g_str_equal(text_at(reader, file->sample_types[i]->unit), "count"))
             reader->count_column = i;
         if (g_str_equal(type, wanted))
             return true;

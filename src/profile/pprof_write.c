@@ -263,18 +263,31 @@ static void write_records(struct writer *writer)
     g_array_unref(writer->label_pointers);
 }
 
+static void write_mapping(struct writer *writer, uint32_t id)
+{
+    const struct profile_module *module = profile_module(writer->profile, id);
+    Pprof__Mapping mapping = PPROF__MAPPING__INIT;
+    mapping.id = id;
+    mapping.path = string_id(writer, module->path);
+    mapping.build_id = string_id(writer, module->build_id);
+    /* These keep pprof from naming the frames again. */
+    mapping.has_functions = mapping.has_files = mapping.has_lines = mapping.has_inlines = true;
+    APPEND_ONE(writer, mappings, &mapping);
+}
+
+/* Readers take the first mapping for the main binary. */
 static void write_mappings(struct writer *writer)
 {
-    for (uint32_t id = 1; id < interner_count(writer->profile->modules); id++) {
-        const struct profile_module *module = profile_module(writer->profile, id);
-        Pprof__Mapping mapping = PPROF__MAPPING__INIT;
-        mapping.id = id;
-        mapping.path = string_id(writer, module->path);
-        mapping.build_id = string_id(writer, module->build_id);
-        /* These keep pprof from naming the frames again. */
-        mapping.has_functions = mapping.has_files = mapping.has_lines = mapping.has_inlines = true;
-        APPEND_ONE(writer, mappings, &mapping);
-    }
+    const struct profile *profile = writer->profile;
+    uint32_t program = 0;
+    for (uint32_t id = 0; !program && id < interner_count(profile->frames); id++)
+        if (profile_frame(profile, id)->kind == FRAME_PROGRAM)
+            program = profile_frame(profile, id)->module;
+    if (program)
+        write_mapping(writer, program);
+    for (uint32_t id = 1; id < interner_count(profile->modules); id++)
+        if (id != program)
+            write_mapping(writer, id);
 }
 
 static void write_extras(struct writer *writer)

@@ -89,6 +89,23 @@ server;main;wait 400000"
         "$(go_functions -lines -tagfocus=job=spin cpu.pb.gz)"
 }
 
+@test "pprof keeps its main binary first, and its samples apart from other counts" {
+    need_go
+    {
+        printf '\x0a\x04\x08\x01\x10\x02\x0a\x04\x08\x03\x10\x02' # samples/count, cycles/count
+        printf '\x12\x08\x08\x01\x08\x02\x10\x03\x10\x64'         # 3 samples, 100 cycles
+        printf '\x1a\x04\x08\x01\x28\x04\x1a\x04\x08\x02\x28\x05' # mappings: app, lib
+        printf '\x22\x04\x08\x01\x10\x02\x22\x04\x08\x02\x10\x01' # locations: in lib, in app
+        printf '\x32\x00\x32\x07samples\x32\x05count\x32\x06cycles\x32\x03app\x32\x03lib'
+    } | gzip >theirs.pb.gz
+    "$UNSPOOL" report theirs.pb.gz -o ours.pb.gz
+    run -0 go tool pprof -top -symbolize=none -sample_index=samples ours.pb.gz
+    assert_matches "$output" 'File: app'
+    assert_matches "$output" 'of 3 total'
+    run -0 go tool pprof -top -symbolize=none -sample_index=cycles ours.pb.gz
+    assert_matches "$output" 'of 100 total'
+}
+
 @test "a comparison saved as pprof is a difference to go tool pprof, and a comparison to us" {
     need_go
     echo 'p;a 1000' >before.folded
