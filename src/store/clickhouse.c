@@ -99,7 +99,19 @@ bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const G
     g_autofree char *statement = g_strdup_printf("&query=INSERT+INTO+%s+FORMAT+RowBinary", table);
     g_autoptr(GString) answer =
         post(clickhouse, statement, "application/octet-stream", rows, error);
-    return answer != NULL;
+    return clickhouse_check_written(clickhouse, answer, error);
+}
+
+bool clickhouse_check_written(struct clickhouse *clickhouse, const GString *answer, GError **error)
+{
+    if (!answer || answer->len == 0)
+        return answer != NULL;
+    g_autofree char *start = g_strndup(answer->str, QUOTED_ANSWER_LIMIT);
+    g_autofree char *quoted = g_strescape(g_strchomp(start), NULL);
+    g_set_error(error, STORE_ERROR, 0, "%s: the server did not confirm a write: %s",
+                clickhouse->server, quoted);
+    clickhouse->connected = false;
+    return false;
 }
 
 bool clickhouse_check_answer(struct clickhouse *clickhouse, const struct reader *answer,

@@ -48,6 +48,10 @@ GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GErro
 bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const GString *rows,
                        GError **error);
 
+/* A write that worked has an empty answer: an error can follow the status 200. NULL is a request
+ * that failed, and has set `error` already. */
+bool clickhouse_check_written(struct clickhouse *clickhouse, const GString *answer, GError **error);
+
 /* Fails if the answer could not be read as it was expected to be. */
 bool clickhouse_check_answer(struct clickhouse *clickhouse, const struct reader *answer,
                              GError **error);

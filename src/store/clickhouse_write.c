@@ -113,7 +113,8 @@ static bool roll_up(struct clickhouse *clickhouse, int span, int64_t time, GErro
         " any(period_ns) AS d, sum(total) AS e, sum(seconds) AS f, sum(lost) AS g,"
         " sumMap(stacks, counts) AS sums FROM samples FINAL PREWHERE %s GROUP BY run, series)",
         span, span_parent(span, time), time, cover.condition->str);
-    return answer && note_rollup(clickhouse, span, time, true, error);
+    return clickhouse_check_written(clickhouse, answer, error) &&
+           note_rollup(clickhouse, span, time, true, error);
 }
 
 static void forget_sent(struct clickhouse *clickhouse)

@@ -5,7 +5,9 @@
 #include <dlfcn.h>
 #include <signal.h>
 
-enum { CONNECT_TIMEOUT_S = 10, SILENCE_TIMEOUT_S = 300, QUOTED_ANSWER_LIMIT = 300 };
+enum { CONNECT_TIMEOUT_S = 10, SILENCE_TIMEOUT_S = 300 };
+
+#define LOOPBACK_URL "^https?://(localhost|127\\.[0-9.]+|\\[::1\\])([:/]|$)"
 
 struct http {
     __typeof__(curl_easy_init) *init;
@@ -63,8 +65,14 @@ struct http *http_new(const struct store_options *options, GError **error)
     http->set(curl, CURLOPT_USERAGENT, "unspool");
     if (options->credentials)
         http->set(curl, CURLOPT_USERPWD, options->credentials);
-    if (options->ca_file)
+    if (options->ca_file) {
         http->set(curl, CURLOPT_CAINFO, options->ca_file);
+        /* libcurl would go on trusting the system's folder of certificates as well. */
+        http->set(curl, CURLOPT_CAPATH, NULL);
+    }
+    /* libcurl would send even these requests, password and all, to $http_proxy. */
+    if (g_regex_match_simple(LOOPBACK_URL, options->location, G_REGEX_CASELESS, 0))
+        http->set(curl, CURLOPT_PROXY, "");
     return http;
 }
 

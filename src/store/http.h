@@ -3,6 +3,8 @@
 
 #include "store/store.h"
 
+enum { QUOTED_ANSWER_LIMIT = 300 };
+
 /* Copies what it needs of the options' credentials, ca_file and cancelled. */
 struct http *http_new(const struct store_options *options, GError **error);
 void http_free(struct http *http);

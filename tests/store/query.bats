@@ -214,6 +214,36 @@ samples_where() {
     assert_matches "$output" host=a
 }
 
+@test "--ca-file replaces the system's certificates" {
+    need_cluster
+    command -v strace >/dev/null || skip "needs strace"
+    cd "$BATS_TEST_TMPDIR"
+    openssl req -x509 -newkey ed25519 -nodes -subj /CN=other -keyout other.key -out other.pem
+    ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 run -1 strace -f -e trace=%file -o files \
+        "$UNSPOOL" query --store "$(<"$CLUSTER/tls_url1")/history" --list --ca-file other.pem
+    assert_matches "$output" certificate
+    refute_matches "$(<files)" /etc/ssl/certs
+}
+
+@test "a server on this host is not reached through a proxy" {
+    need_cluster
+    # The second shard plays the proxy, and cannot speak SOCKS.
+    no_proxy='' NO_PROXY='' http_proxy=socks5://${SERVER2#*//} \
+        run -0 "$UNSPOOL" query --store "$SERVER/history" --list
+}
+
+@test "an error that follows the status 200 fails a write" {
+    command -v node >/dev/null || skip "needs node"
+    local statement port
+    for statement in INSERT+INTO+samples 'INSERT INTO samples SELECT'; do
+        read -r port < <(timeout 60 node "$BATS_TEST_DIRNAME/late_error.mjs" "$statement" 3>&-)
+        run ! "$FEED" "http://127.0.0.1:$port" < <(
+            printf 'sample\tapp\t/\t1\tmain\nbatch\t1\t%d\t%d\t0\t1000\t0\thost=a\n' $START $START
+        )
+        assert_matches "$output" 'did not confirm a write: Code: 241'
+    done
+}
+
 @test "credentials come from a file as editors save it, and never show" {
     need_cluster
     local file=$BATS_TEST_TMPDIR/credentials
