@@ -43,3 +43,20 @@ setup() {
         assert_matches "$output" 'frames: whole$|main.*_start'
     done
 }
+
+@test "the commands that the README shows run" {
+    local commands
+    # shellcheck disable=SC2016 # Markdown's quotes
+    commands=$(sed -n '/^```sh$/,/^```$/p' README.md | grep '^unspool ')
+    cd "$BATS_TEST_TMPDIR"
+    echo 'int main(void) { for (volatile int i = 0; i < 50000000; i++); return 0; }' >server.c
+    printf 'all: server\n\t./server\n' >Makefile
+    cc -g server.c -o server
+    "$UNSPOOL" record -o before.html -o after.html -- ./server
+    sleep 60 3>&- &
+    local sleeper=$!
+    PATH=$UNSPOOL_BUILD:$PATH run bash -exc "${commands/4121/$sleeper}"
+    kill "$sleeper"
+    assert_equal "$status" 0
+    assert_matches "$output" 'record.*wrote unspool-.*html.*diff.*main.*run.*stack.*nanosleep.*symbolize'
+}
