@@ -225,6 +225,16 @@ static uint64_t run_row(struct machine *machine)
     return fde->end;
 }
 
+/* glibc's lazy-binding resolver for AArch64 finds the link register pushed by the PLT, but says so
+ * only from its second instruction on. See unstated_push() in the walker for the rest. */
+static bool starts_with_link_register_pushed(const struct cfi *cfi, const struct fde *fde)
+{
+    const uint8_t late_save[] = {CFA_ADVANCE_LOC + 1, CFA_OFFSET_EXTENDED_SF, cfi->arch->ra, 0x7f};
+    return cfi->arch->has_link_register && fde->cie.data_factor == -8 &&
+           bytes_equal(bytes_slice(fde->program, 0, sizeof late_save),
+                       (struct bytes){late_save, sizeof late_save});
+}
+
 static bool start(struct machine *machine, const struct cfi *cfi, const struct fde *fde,
                   struct row *row)
 {
@@ -245,6 +255,8 @@ static bool start(struct machine *machine, const struct cfi *cfi, const struct f
         return false;
     memcpy(machine->initial, row->columns, sizeof machine->initial);
     machine->program = reader_over(fde->program);
+    if (starts_with_link_register_pushed(cfi, fde))
+        save_column(machine, cfi->arch->ra, 8);
     return true;
 }
 

@@ -52,3 +52,11 @@ agrees_with_readelf() {
     run -0 "$UNSPOOL_BUILD/tests/rules_readelf_check" bare <rows
     assert_matches "$output" '^[0-9]{4,} rows, [0-9]+ packed, 0 wrong$'
 }
+
+@test "AArch64's lazy-binding resolver has its return address on the stack from its first byte" {
+    local loader start
+    loader=$(aarch64-linux-gnu-gcc -print-file-name=ld-linux-aarch64.so.1)
+    start=$(readelf -wNF "$loader" | awk '/FDE/ { split($6, pc, /[=.]/) } / c\+8 / { print pc[2]; exit }')
+    run -0 "$UNSPOOL" inspect --rules "0x$start" "$loader"
+    assert_matches "$(grep -m 1 'cfa=' <<<"$output")" 'ra=\[cfa\+8\]'
+}
