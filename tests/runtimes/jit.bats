@@ -31,17 +31,17 @@ assert_node_is_named() {
 }
 
 @test "node's code is named from its perf map" {
-    record_jit node --perf-basic-prof --interpreted-frames-native-stack "$FIXTURES/jit/work.js" 0.7
+    record_jit node --perf-basic-prof --interpreted-frames-native-stack "$FIXTURES/jit/work.js" 2
     assert_node_is_named
 }
 
 @test "node's code is named from its jitdump" {
-    record_jit node --perf-prof "$FIXTURES/jit/work.js" 0.7
+    record_jit node --perf-prof "$FIXTURES/jit/work.js" 2
     assert_node_is_named
 }
 
 @test "a sample in a JIT function's prologue or epilogue keeps its caller" {
-    record_jit node --perf-basic-prof --no-turbo-inlining "$FIXTURES/jit/work.js" 0.7
+    record_jit node --perf-basic-prof --no-turbo-inlining "$FIXTURES/jit/work.js" 2
     assert_share out.folded ':.callTiny [^;]*;[a-zA-Z]+:.tiny ' ':[*]tiny ' 90
 }
 
