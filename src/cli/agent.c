@@ -9,7 +9,6 @@
 #include "cli/cli.h"
 #include "cli/store_options.h"
 #include "cli/targets.h"
-#include "sampler/launch.h"
 #include "store/clickhouse.h"
 #include "store/keeper.h"
 
@@ -180,12 +179,6 @@ static void give_up_sys_admin(void)
     syscall(SYS_capset, &header, sets);
 }
 
-static int fail(const GError *error)
-{
-    int status = cli_fail(error);
-    return error->domain == LAUNCH_ERROR ? error->code : status;
-}
-
 static int keep_sampling(const struct arguments *arguments)
 {
     /* Left to itself, malloc raises this, and then keeps the room that a large table was built in.
@@ -194,11 +187,11 @@ static int keep_sampling(const struct arguments *arguments)
     g_autoptr(GError) error = NULL;
     struct keeper *keeper = keeper_new(&arguments->keeper, &error);
     if (!keeper)
-        return fail(error);
+        return targets_fail(error);
     struct session *session = session_start(&arguments->session, &error);
     if (!session) {
         keeper_finish(keeper, NULL);
-        return fail(error);
+        return targets_fail(error);
     }
     cli_say("sampling at %u Hz (%s sampler) into %s", arguments->session.frequency,
             session_progress(session).sampler, arguments->store.location);
@@ -210,7 +203,7 @@ static int keep_sampling(const struct arguments *arguments)
     int wait_status = session_wait(session);
     session_free(session);
     if (!ok)
-        return fail(error);
+        return targets_fail(error);
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 

@@ -9,7 +9,6 @@
 #include "cli/cli.h"
 #include "cli/output.h"
 #include "cli/targets.h"
-#include "sampler/launch.h"
 #include "target/clock.h"
 
 #define PROGRESS_NS (250 * NS_PER_MS)
@@ -125,23 +124,17 @@ static int exit_status_like(int wait_status)
     return 128 + WTERMSIG(wait_status);
 }
 
-static int fail(const GError *error)
-{
-    int status = cli_fail(error);
-    return error->domain == LAUNCH_ERROR ? error->code : status;
-}
-
 static int record(const struct session_options *options, struct outputs *outputs)
 {
     g_autoptr(GError) error = NULL;
     struct session *session = NULL;
     if (!outputs_check(outputs, OUTPUTS_DEFAULT_TO_FILE, &error) ||
         !(session = session_start(options, &error)))
-        return fail(error);
+        return targets_fail(error);
     sample(session, options);
     int our_status = EXIT_SUCCESS;
     if (!session_command_ran(session, &error) || !write_profile(session, outputs, &error))
-        our_status = fail(error);
+        our_status = targets_fail(error);
     if (session_command_runs(session))
         cli_say("waiting for %s to end", options->command[0]);
     int wait_status = session_wait(session);

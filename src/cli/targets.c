@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "cli/cli.h"
+#include "sampler/launch.h"
 #include "target/clock.h"
 
 /* The kernel's clock event fires at most every 10 microseconds. */
@@ -125,3 +127,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 }
 
 const struct argp targets_argp = {.options = option_list, .parser = parse_option};
+
+int targets_fail(const GError *error)
+{
+    int status = cli_fail(error);
+    return error->domain == LAUNCH_ERROR ? error->code : status;
+}

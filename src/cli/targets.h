@@ -9,3 +9,6 @@
  * session_options that holds the defaults. Parse with ARGP_IN_ORDER: the first argument that is not
  * an option starts the command. */
 extern const struct argp targets_argp;
+
+/* cli_fail, but a command that could not be run gives the status that a shell would. */
+int targets_fail(const GError *error);
