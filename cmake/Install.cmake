@@ -39,6 +39,7 @@ if(UNSPOOL_TOOLS)
   install(FILES include/unspool/symbols.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/unspool)
   install(FILES ${packaging}/unspool.bash RENAME unspool
           DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+  include(${CMAKE_CURRENT_LIST_DIR}/Notices.cmake)
 
   find_program(HELP2MAN help2man)
   if(HELP2MAN AND NOT CMAKE_CROSSCOMPILING)
@@ -70,5 +71,8 @@ profiles,\nsymbolizes and dumps stacks.")
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, libdebuginfod1") # loaded only when used
+  if(built_using) # CPack has no variable for this field
+    string(APPEND CPACK_DEBIAN_PACKAGE_RECOMMENDS "\nBuilt-Using: ${built_using}")
+  endif()
   include(CPack)
 endif()

@@ -6,7 +6,9 @@
 
 #include "cli/cli.h"
 
-const char *argp_program_version = "unspool " UNSPOOL_VERSION;
+/* libc must see it, to give each subcommand --version. */
+__attribute__((visibility("default"))) const char *argp_program_version =
+    "unspool " UNSPOOL_VERSION;
 
 /* The linker gathers each file's COMMAND() between these. */
 extern const struct command *const __start_unspool_commands[];

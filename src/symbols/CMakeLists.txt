@@ -1,6 +1,7 @@
 # libunspool-symbols: this folder and src/runtimes.
 pkg_check_modules(SYMBOLS REQUIRED IMPORTED_TARGET GLOBAL libdw libelf libdeflate libzstd liblzma)
 find_library(IBERTY_LIBRARY iberty REQUIRED)
+set_property(GLOBAL APPEND PROPERTY UNSPOOL_ARCHIVES ${IBERTY_LIBRARY})
 find_package(Threads REQUIRED)
 set(dependencies PkgConfig::SYMBOLS ${IBERTY_LIBRARY} ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS})
 

@@ -72,8 +72,10 @@ END
 
 @test "the .deb: the same, and it names what it depends on" {
     cpack --config "$UNSPOOL_BUILD/CPackConfig.cmake" -B . -D CPACK_DEBIAN_COMPRESSION_TYPE=zstd
-    assert_matches "$(dpkg-deb --field unspool_*.deb Depends)" 'libc6.*libdw1.*libglib'
+    assert_matches "$(dpkg-deb --field unspool_*.deb Depends)" 'libc6.*libdw1'
+    assert_matches "$(dpkg-deb --field unspool_*.deb Built-Using)" 'libiberty \(= .*glib2.0 \(= .*elfutils'
     dpkg-deb --extract unspool_*.deb root
+    grep -q LGPL "$(find root -path '*/third-party/libglib2.0-dev')"
     local prefix
     prefix=$(realpath "$(dirname "$(find root -path '*/bin/unspool')")/..")
     command_works "$prefix"
