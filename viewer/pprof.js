@@ -87,8 +87,10 @@ class PprofDecoder {
 
   readLocations() {
     const { wire, strings } = this;
-    // Both are numbered from 1, in order.
-    const modules = ['', ...this.each(3, (end) => strings[wire.plainFields(end)[5]])];
+    const modules = [''];
+    for (const [, id, , , , path] of this.each(3, (end) => wire.plainFields(end)))
+      modules[id] = strings[path];
+    // These are numbered from 1, in order.
     const functions = this.each(5, (end) => wire.plainFields(end));
     this.each(4, (end) => {
       const own = /** @type {Record<number, number>} */ ({ 1: 0, 2: 0, 1000: 0 });

@@ -85,6 +85,7 @@ int main(void)
     profile->duration_ns = 1000 * MS;
     profile->lost = 3;
     profile->timed = true;
+    profile_intern_module(profile, "/lib/libc.so.6", NULL); /* a library is usually met first */
     profile_note(profile, "a note: %s", NASTY);
     add_samples();
     struct profile_source_line line = {.file = profile_intern(profile, "server.cc"), .line = 20};

@@ -59,6 +59,11 @@ const cases = {
     assert.equal(await section('Where the program blocks'), '28.6% main');
   },
 
+  async 'a function has its own binary, though the program is written first'() {
+    await open('example.html');
+    assert.equal(await section('Binaries, by self'), '42.9% server | 28.6% libc.so.6 | 14.3% [kernel] | 14.3% [jit]');
+  },
+
   async 'names stay text, and long ones are whole on hover'() {
     await open('example.html');
     assert.match(await text('#title'), /^<\/script><img src=x onerror=alert\(1\)>a;b "q" 'r' &amp; ]]> \\ \\xff/);
