@@ -1,6 +1,6 @@
 pkg_check_modules(PROFILE_LIBRARIES REQUIRED IMPORTED_TARGET GLOBAL
-                  libxxhash libprotobuf-c libdeflate)
-unspool_layer(layer_symbols unspool_static PkgConfig::GLIB PkgConfig::PROFILE_LIBRARIES m)
+                  libxxhash libprotobuf-c libdeflate jansson)
+unspool_layer(layer_target unspool_static PkgConfig::GLIB PkgConfig::PROFILE_LIBRARIES m)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
 

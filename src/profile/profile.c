@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "profile/text.h"
+
 /* An interner whose id 0 is `size` zero bytes. */
 static struct interner *table_new(size_t size)
 {
@@ -62,13 +64,7 @@ uint32_t profile_intern_bytes(struct profile *profile, const char *text, size_t 
         return interner_add(profile->strings, text, size);
 
     g_autoptr(GString) valid = g_string_sized_new(size);
-    const char *end = text + size, *invalid;
-    while (!g_utf8_validate_len(text, end - text, &invalid)) {
-        g_string_append_len(valid, text, invalid - text);
-        g_string_append_printf(valid, "\\x%02x", (uint8_t)*invalid);
-        text = invalid + 1;
-    }
-    g_string_append_len(valid, text, end - text);
+    text_append_valid(valid, text, size);
     return interner_add(profile->strings, valid->str, valid->len);
 }
 

@@ -2,20 +2,40 @@
 #include "profile/text.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
+void text_append_valid(GString *out, const char *text, size_t size)
+{
+    const char *end = text + size, *invalid;
+    while (!g_utf8_validate_len(text, end - text, &invalid)) {
+        g_string_append_len(out, text, invalid - text);
+        g_string_append_printf(out, "\\x%02x", (uint8_t)*invalid);
+        text = invalid + 1;
+    }
+    g_string_append_len(out, text, end - text);
+}
+
 void text_append_printable(GString *out, const char *text)
 {
-    for (; *text; text = g_utf8_next_char(text)) {
-        gunichar c = g_utf8_get_char(text);
+    const char *plain = text;
+    for (; *text; text++) {
+        if (*text >= ' ' && *text <= '~')
+            continue;
+        g_string_append_len(out, plain, text - plain);
+        gunichar c = g_utf8_get_char_validated(text, -1);
         /* XML has no way to write U+FFFE or U+FFFF. */
-        if (g_unichar_iscntrl(c) || c == 0xfffe || c == 0xffff)
-            g_string_append_printf(out, c < 0x80 ? "\\x%02x" : "\\u%04x", c);
-        else
-            g_string_append_len(out, text, g_utf8_next_char(text) - text);
+        if (!g_unichar_validate(c) || g_unichar_iscntrl(c) || c == 0xfffe || c == 0xffff) {
+            g_string_append_printf(out, "\\x%02x", (uint8_t)*text);
+        } else {
+            g_string_append_unichar(out, c);
+            text = g_utf8_next_char(text) - 1;
+        }
+        plain = text + 1;
     }
+    g_string_append_len(out, plain, text - plain);
 }
 
 void text_append_markup(GString *out, const char *text)
@@ -26,16 +46,20 @@ void text_append_markup(GString *out, const char *text)
     g_string_append(out, escaped);
 }
 
+static int append_piece(const char *piece, size_t size, void *out)
+{
+    g_string_append_len(out, piece, size);
+    return 0;
+}
+
 void text_append_json(GString *out, const char *text)
 {
-    g_string_append_c(out, '"');
-    for (; *text; text++) {
-        if (*text == '"' || *text == '\\' || (uint8_t)*text < ' ')
-            g_string_append_printf(out, "\\u%04x", *text);
-        else
-            g_string_append_c(out, *text);
-    }
-    g_string_append_c(out, '"');
+    g_autoptr(GString) valid = g_string_new(NULL);
+    text_append_valid(valid, text, strlen(text));
+    json_t *string = json_stringn_nocheck(valid->str, valid->len);
+    if (json_dump_callback(string, append_piece, out, JSON_ENCODE_ANY) != 0)
+        g_error("failed to allocate a JSON string");
+    json_decref(string);
 }
 
 /* Some files hold millions of numbers, and printf would take most of their time. */

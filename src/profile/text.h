@@ -1,16 +1,19 @@
 /* Names and numbers as text. Every name comes from outside, so each is escaped for where it lands.
- * All take valid UTF-8, as a profile's strings are. */
+ * All take any bytes, and spell those that are not UTF-8 as \xNN. */
 #pragma once
 
 #include "profile/profile.h"
 
-/* For a terminal or a line of a file: control characters are spelled \xNN. */
+/* Spells out NUL too, and changes nothing else. */
+void text_append_valid(GString *out, const char *text, size_t size);
+
+/* For a terminal or a line of a file: control characters are spelled out too. */
 void text_append_printable(GString *out, const char *text);
 
 /* The same, for XML or HTML content and attribute values. */
 void text_append_markup(GString *out, const char *text);
 
-/* A JSON string, with its quotes. */
+/* A JSON string, with its quotes, for files too large to build as a tree of Jansson's. */
 void text_append_json(GString *out, const char *text);
 
 void text_append_integer(GString *out, int64_t value);

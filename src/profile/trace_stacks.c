@@ -1,12 +1,9 @@
 /* Names a trace's stacks, each distinct address once, from the files that have its build ids. */
 #include "profile/trace_stacks.h"
 
-#include <inttypes.h>
-
 #include "image/build_id.h"
-#include "profile/text.h"
 #include "report/stack_text.h"
-#include "symbols/symbols.h"
+#include "target/names.h"
 #include "trace/format.h"
 
 struct traced_module {
@@ -132,9 +129,8 @@ static uint32_t name_address(struct profile *profile, struct unspool_symbols *sy
     for (int i = 0; i < length; i++) {
         g_autofree char *made_up = NULL;
         if (!chain[i].function)
-            made_up =
-                g_strdup_printf("%s+0x%" PRIx64, text_basename(path),
-                                symbols ? usp_symbols_function_start(symbols, address) : address);
+            made_up = name_by_address(path, symbols ? usp_symbols_function_start(symbols, address)
+                                                    : address);
         frame.function = profile_intern(profile, made_up ? made_up : chain[i].function);
         frame.file = profile_intern(profile, chain[i].file);
         frame.line = chain[i].line;
