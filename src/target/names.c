@@ -48,24 +48,27 @@ char *name_by_address(const char *path, uint64_t address)
     return g_strdup_printf("%s+0x%" PRIx64, slash ? slash + 1 : path, address);
 }
 
-size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain)
+size_t name_address(struct unspool_symbols *symbols, const char *path, uint64_t address,
+                    GStringChunk *made_up, struct unspool_location *chain)
 {
-    struct names *names = names_of(binary);
-    int count = 0;
-    if (names->symbols)
-        count = unspool_symbols_lookup(names->symbols, address, chain, SYMBOLS_MAX_CHAIN);
+    int count = symbols ? unspool_symbols_lookup(symbols, address, chain, SYMBOLS_MAX_CHAIN) : 0;
     if (count <= 0)
         chain[0] = (struct unspool_location){0};
     count = CLAMP(count, 1, SYMBOLS_MAX_CHAIN);
     for (int i = 0; i < count; i++) {
         if (chain[i].function)
             continue;
-        g_autofree char *name = name_by_address(
-            binary->path,
-            names->symbols ? usp_symbols_function_start(names->symbols, address) : address);
-        chain[i].function = g_string_chunk_insert_const(names->made_up, name);
+        g_autofree char *name =
+            name_by_address(path, symbols ? usp_symbols_function_start(symbols, address) : address);
+        chain[i].function = g_string_chunk_insert_const(made_up, name);
     }
     return count;
+}
+
+size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain)
+{
+    struct names *names = names_of(binary);
+    return name_address(names->symbols, binary->path, address, names->made_up, chain);
 }
 
 const char *layout_jit_name(struct layout *layout, uint64_t address, uint64_t time_ns)

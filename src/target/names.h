@@ -11,6 +11,10 @@ struct unspool_symbols *binary_symbols(struct binary *binary);
  * "file+0xSTART" if nothing names it. `chain` has room for SYMBOLS_MAX_CHAIN. */
 size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain);
 
+/* The same for any file. `symbols` may be NULL. Names that are made up live in `made_up`. */
+size_t name_address(struct unspool_symbols *symbols, const char *path, uint64_t address,
+                    GStringChunk *made_up, struct unspool_location *chain);
+
 /* "file+0xADDRESS". The caller frees it. */
 char *name_by_address(const char *path, uint64_t address);
 
