@@ -1,5 +1,5 @@
 /* From Linux 5.19, hardened usercopy took a lock when eBPF read user memory from an interrupt, and
- * could deadlock. "mm: Fix copy_from_user_nofault()" cured that in 6.5, 6.4.1, 6.3.10 and 6.1.36.
+ * could deadlock. "mm: Fix copy_from_user_nofault()" cured that in 6.4, 6.3.10 and 6.1.36.
  * The program needs 6.0 in any case, for maps as large as its arena.
  */
 #include "sampler/kernel_version.h"
@@ -18,8 +18,7 @@ const char *kernel_problem(const char *release, const char *version)
     unsigned number = VERSION(major, minor, patch);
     if (number < VERSION(5, 19, 0))
         return "it needs Linux 6.1.36 or later";
-    if (number < VERSION(6, 1, 36) || (number >= VERSION(6, 2, 0) && number < VERSION(6, 3, 10)) ||
-        number == VERSION(6, 4, 0))
-        return "it could hang this kernel; Linux 6.1.36, 6.3.10 and 6.4.1 have the fix";
+    if (number < VERSION(6, 1, 36) || (number >= VERSION(6, 2, 0) && number < VERSION(6, 3, 10)))
+        return "it could hang this kernel; Linux 6.1.36, 6.3.10 and 6.4 have the fix";
     return NULL;
 }

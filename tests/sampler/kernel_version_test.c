@@ -12,7 +12,7 @@ static void kernels_that_could_hang_are_refused(void **state)
         kernel_problem("6.1.0-9-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)"));
     assert_non_null(kernel_problem("6.2.16", "#1"));
     assert_non_null(kernel_problem("6.3.9", "#1"));
-    assert_non_null(kernel_problem("6.4.0", "#1"));
+    assert_non_null(kernel_problem("6.1.35", "#1"));
 }
 
 static void fixed_kernels_are_used(void **state)
@@ -20,7 +20,9 @@ static void fixed_kernels_are_used(void **state)
     (void)state;
     assert_null(
         kernel_problem("6.1.0-18-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1 (2024-02-01)"));
-    assert_null(kernel_problem("6.1.100", "#1"));
+    assert_null(kernel_problem("6.1.36", "#1"));
+    assert_null(kernel_problem("6.3.10", "#1"));
+    assert_null(kernel_problem("6.4.0", "#1"));
     assert_null(kernel_problem("6.5.0-14-generic", "#14-Ubuntu SMP"));
     assert_null(kernel_problem("7.0", "#1"));
 }
