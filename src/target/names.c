@@ -48,7 +48,7 @@ char *name_by_address(const char *path, uint64_t address)
     return g_strdup_printf("%s+0x%" PRIx64, slash ? slash + 1 : path, address);
 }
 
-size_t name_address(struct unspool_symbols *symbols, const char *path, uint64_t address,
+size_t name_in_file(struct unspool_symbols *symbols, const char *path, uint64_t address,
                     GStringChunk *made_up, struct unspool_location *chain)
 {
     int count = symbols ? unspool_symbols_lookup(symbols, address, chain, SYMBOLS_MAX_CHAIN) : 0;
@@ -68,7 +68,7 @@ size_t name_address(struct unspool_symbols *symbols, const char *path, uint64_t 
 size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain)
 {
     struct names *names = names_of(binary);
-    return name_address(names->symbols, binary->path, address, names->made_up, chain);
+    return name_in_file(names->symbols, binary->path, address, names->made_up, chain);
 }
 
 const char *layout_jit_name(struct layout *layout, uint64_t address, uint64_t time_ns)

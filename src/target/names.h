@@ -12,7 +12,7 @@ struct unspool_symbols *binary_symbols(struct binary *binary);
 size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain);
 
 /* The same for any file. `symbols` may be NULL. Names that are made up live in `made_up`. */
-size_t name_address(struct unspool_symbols *symbols, const char *path, uint64_t address,
+size_t name_in_file(struct unspool_symbols *symbols, const char *path, uint64_t address,
                     GStringChunk *made_up, struct unspool_location *chain);
 
 /* "file+0xADDRESS". The caller frees it. */
