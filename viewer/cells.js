@@ -3,16 +3,15 @@
 import { colour } from './colours.js';
 import { element } from './dom.js';
 import { formatGrowth, formatShare, formatWeight } from './figures.js';
-import { baseName } from './names.js';
+import { baseName, fitName } from './names.js';
 
-/** @import { COLOURS } from './colours.js' */
 /** @import { Func } from './profile.js' */
 /** @import { Scene } from './scene.js' */
 /** @import { Tally } from './selection.js' */
 
 /**
  * @param {Scene} scene
- * @param {keyof COLOURS} meaning
+ * @param {string} meaning
  */
 export function swatch(scene, meaning) {
   const mark = element('i', { className: 'swatch' });
@@ -23,11 +22,12 @@ export function swatch(scene, meaning) {
 /**
  * @param {Scene} scene
  * @param {number} id
+ * @param {number} room in characters
  */
-export function nameCell(scene, id) {
-  const { name, kind } = scene.profile.functions[id];
+export function nameCell(scene, id, room = Infinity) {
+  const { name, shortName, kind } = scene.profile.functions[id];
   const mark = scene.profile.comparison ? '' : swatch(scene, kind);
-  return element('span', { className: 'name', title: name }, mark, scene.shortName(id));
+  return element('span', { className: 'name', title: name }, mark, fitName(shortName, room));
 }
 
 /**

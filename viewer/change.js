@@ -1,14 +1,8 @@
-// Turns sums into shares and, in a comparison, judges changes as src/profile/analysis.c does.
+// Turns sums into shares and, in a comparison, judges changes.
+
+import { after_base, box_width, is_candidate, noise, noise_threshold, ratio } from './measures.js';
 
 /** @import { SampleSelection, Tally } from './selection.js' */
-
-/**
- * @param {number} part
- * @param {number} whole
- */
-export function ratio(part, whole) {
-  return whole ? part / whole : 0;
-}
 
 export class Judge {
   #threshold = 0;
@@ -21,37 +15,24 @@ export class Judge {
     this.total = selection.total;
     this.comparison = comparison;
     if (!comparison) return;
-    const chances = 1 + selection.costs().filter((cost) => cost.total.count >= 10).length;
-    this.#threshold = Math.sqrt(2 * Math.log(chances / 0.01));
+    const candidates = selection.costs().filter((cost) => is_candidate(cost.total.count));
+    this.#threshold = noise_threshold(candidates.length);
   }
 
-  /**
-   * Its share of the whole. Both sides of a comparison take up room, so what vanished is drawn.
-   * @param {Tally} tally
-   */
-  width({ after, before }) {
-    const { total } = this;
-    if (this.comparison !== 'share') return ratio(after + before, total.after + total.before);
-    return (ratio(after, total.after) + ratio(before, total.before)) / 2;
+  /** @param {Tally} tally */
+  width(tally) {
+    return box_width(tally, this.total, this.comparison === 'share');
   }
 
   /** @param {Tally} tally */
   change(tally) {
     const { total } = this;
     const byShare = this.comparison === 'share';
-    const afterTotal = byShare ? total.after : total.before;
-    const p = byShare ? ratio(tally.after + tally.before, total.after + total.before) : 0;
-    /** @type {(inside: number, all: number, weight: number) => number} */
-    const variance = (inside, all, weight) =>
-      ratio((1 - p) ** 2 * inside + p ** 2 * (all - inside), weight ** 2);
-    const noise = Math.sqrt(
-      variance(tally.afterVariance, total.afterVariance, afterTotal) +
-        variance(tally.beforeVariance, total.beforeVariance, total.before),
-    );
     const before = ratio(tally.before, total.before);
-    const after = ratio(tally.after, afterTotal);
+    const after = ratio(tally.after, after_base(total, byShare));
     const growth = after - before;
-    return { before, after, growth, isReal: Math.abs(growth) > this.#threshold * noise };
+    const isReal = Math.abs(growth) > this.#threshold * noise(tally, total, byShare);
+    return { before, after, growth, isReal };
   }
 
   /**

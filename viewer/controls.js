@@ -1,9 +1,9 @@
 // Everything around the views: the summary, the toolbar, the legend and the keys.
 
 import { amountOf, swatch } from './cells.js';
-import { COLOURS } from './colours.js';
 import { byId, element } from './dom.js';
 import { formatCount, formatMs, formatShare, formatWeight, samplesWord } from './figures.js';
+import { PALETTE } from './palette.js';
 import { Memo } from './scene.js';
 import { passes } from './selection.js';
 
@@ -171,7 +171,6 @@ export class Controls {
 
   #showLegend() {
     const { scene, scene: { profile } } = this;
-    /** @type {(keyof COLOURS)[]} */
     const meanings = profile.comparison
       ? ['grew', 'shrank', 'vanished', 'noise']
       : ['program', 'library', 'kernel', 'interpreted', 'jit', 'inlined', 'truncated'];
@@ -180,7 +179,7 @@ export class Controls {
     if (!profile.origins.some((origin) => origin.cutReason)) used.delete('truncated');
     const entries = meanings
       .filter((meaning) => profile.comparison || used.has(meaning))
-      .map((meaning) => element('span', {}, swatch(scene, meaning), COLOURS[meaning][0]));
+      .map((meaning) => element('span', {}, swatch(scene, meaning), PALETTE[meaning][0]));
     if (profile.comparison) entries.push(element('span', {}, 'A box is as wide as both runs.'));
     byId('legend').replaceChildren(...entries);
     byId('lane-legend').hidden = !profile.origins.some((origin) => origin.offCpu);

@@ -11,18 +11,21 @@ import { tallyOf } from './selection.js';
 /** @import { Tally } from './selection.js' */
 
 const LISTED_AT_FIRST = 10;
+/** In pixels: a row's margins, share and swatch, and one character of a name. */
+const [ROW_TRIMMINGS, NAME_CHARACTER] = [114, 7.25];
+const C_LIBRARY = /\/(?:libc|libpthread|libstdc\+\+|libc\+\+|ld)[-.][^/]*$|^\[vdso]$/;
 const NO_BINARY = ['kernel', 'interpreted', 'jit'];
 
 /**
- * Every wait ends in the scheduler, so what matters is the program's own last function.
+ * Every wait goes through the C library to the scheduler, so what matters is who called that.
  * @param {Profile} profile
  * @param {SampleRecord} record
  */
 function waiterOf(profile, record) {
   let place = record.leaf;
   for (; place < record.root; place++) {
-    const { kind, inlined } = profile.frames[profile.stacks[place]];
-    if (kind !== 'kernel' && kind !== 'library' && !inlined) break;
+    const { kind, inlined, module } = profile.frames[profile.stacks[place]];
+    if (kind !== 'kernel' && !inlined && !C_LIBRARY.test(module)) break;
   }
   return profile.functionAt(place);
 }
@@ -38,7 +41,7 @@ export class Details {
 
   render() {
     const { judge, selected, isDark } = this.scene;
-    this.#built.get([judge, selected, isDark], () => {
+    this.#built.get([judge, selected, isDark, this.#panel.offsetWidth], () => {
       const hadFocus = this.#panel.contains(document.activeElement);
       this.#panel.replaceChildren(...(selected < 0 ? this.#overview() : this.#function(selected)));
       this.#panel.scrollTop = 0;
@@ -79,9 +82,11 @@ export class Details {
    * @param {Iterable<[number, Tally]>} tallies
    */
   #functionList(heading, tallies) {
+    const { scene } = this;
+    const room = Math.floor((this.#panel.clientWidth - ROW_TRIMMINGS) / NAME_CHARACTER);
     return this.#list(heading, tallies, (id, share) => {
-      const onclick = () => this.scene.update({ selected: [id] });
-      return element('button', { className: 'row', onclick }, share, nameCell(this.scene, id));
+      const onclick = () => scene.update({ selected: [id] });
+      return element('button', { className: 'row', onclick }, share, nameCell(scene, id, room));
     });
   }
 

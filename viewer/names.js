@@ -1,51 +1,22 @@
-// Shorter names for where the full one does not fit.
+// Fits names into the room that there is.
 
-const LONG_NAME = 32;
-const OPERATOR = /operator\s*(?:\(\)|<=>|<<=?|>>=?|[<>]=?|->\*?)/;
-const NAME_TOKEN = new RegExp(`${OPERATOR.source}|->|[<>()]|\\w+|[^]`, 'g');
-
-/**
- * Drops a long C++ or Rust name's return type and parameters, and empties its template arguments.
- * Brackets that start a name or follow a dot or colon are part of it, as in `<module>`.
- * @param {string} name
- */
-export function shortName(name) {
-  if (name.length <= LONG_NAME) return name;
-  let short = '';
-  let depth = 0;
-  let start = 0;
-  let keptDepth = 0;
-  let lastSpace = 0;
-  const plain = name.replaceAll('(anonymous namespace)::', '').replace(/\[abi:\w+\]/g, '');
-  for (const [token] of plain.matchAll(NAME_TOKEN)) {
-    const step = token === '<' || token === '(' ? 1 : token === '>' || token === ')' ? -1 : 0;
-    if (depth > 0) {
-      depth += step;
-    } else if (step > 0 && /(?:[^\s.:<(]|operator\W+)$/.test(short)) {
-      depth = 1;
-      if (token === '<') short += '<…>';
-      else start ||= lastSpace;
-    } else {
-      keptDepth += step;
-      if (token === ' ' && !keptDepth && !/\boperator\b/.test(short)) lastSpace = short.length + 1;
-      short += token;
-    }
-  }
-  if (depth || keptDepth) return name;
-  return short.slice(start).replace(/ (?:const|volatile|&&?)(?=$|::| )/g, '') || name;
-}
+/** A folder, a C++ scope or a package, but not the `f.` of `f.cold` or `f.part.0`. */
+const OUTER_SCOPE = /^(?:[\w.-]+\/|[\w<…>]+::|[\w$]+\.(?![a-z_]+\.\d|cold$)(?=[^\d\s]\S*$))/;
 
 /**
- * Fits a name into `room` characters, giving up its outer scopes before its end.
+ * Fits a name into `room` characters, giving up its outer scopes before its end. A function with no
+ * name gives up its file before its address.
  * @param {string} name
  * @param {number} room
  */
 export function fitName(name, room) {
   if (name.length <= room) return name;
   if (room < 3) return '';
-  const scope = /^(?:[\w.-]+\/|[\w<…>]+::)/;
+  const address = /\+0x([0-9a-f]+)$/.exec(name);
+  if (address && address[0].length >= room) return `…${address[1].slice(1 - room)}`;
+  if (address) return `${name.slice(0, room - address[0].length - 1)}…${address[0]}`;
   let rest = name;
-  while (rest.length > room && scope.test(rest)) rest = rest.replace(scope, '');
+  while (rest.length > room && OUTER_SCOPE.test(rest)) rest = rest.replace(OUTER_SCOPE, '');
   return rest.length <= room ? rest : `${rest.slice(0, room - 1)}…`;
 }
 

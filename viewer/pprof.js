@@ -56,7 +56,7 @@ class PprofDecoder {
   readHeader() {
     const { wire, strings } = this;
     const { profile } = this.builder;
-    const [[, measure, unit]] = this.each(1, (end) => wire.plainFields(end)).slice(-1);
+    const [{ 1: measure, 2: unit }] = this.each(1, (end) => wire.plainFields(end)).slice(-1);
     profile.measure = strings[measure];
     profile.unit = strings[unit];
     profile.startMs = (this.values[9]?.[0] ?? 0) / 1e6;
@@ -88,21 +88,22 @@ class PprofDecoder {
   readLocations() {
     const { wire, strings } = this;
     const modules = [''];
-    for (const [, id, , , , path] of this.each(3, (end) => wire.plainFields(end)))
+    for (const { 1: id, 5: path } of this.each(3, (end) => wire.plainFields(end)))
       modules[id] = strings[path];
     // These are numbered from 1, in order.
     const functions = this.each(5, (end) => wire.plainFields(end));
     this.each(4, (end) => {
       const own = /** @type {Record<number, number>} */ ({ 1: 0, 2: 0, 1000: 0 });
-      const lines = /** @type {number[][]} */ ([]);
+      const lines = /** @type {Record<number, number>[]} */ ([]);
       wire.fields(end, (field, value) => {
         if (field === 4) lines.push(wire.plainFields(value));
         else own[field] = value;
       });
-      this.locations[own[1]] = lines.map(([, id, line], i) => {
-        const [, , name, , file] = functions[id - 1];
+      this.locations[own[1]] = lines.map(({ 1: id, 2: line }, i) => {
+        const { 2: name, 4: file, 1000: shortName = name } = functions[id - 1];
         return this.builder.addFrame({
           name: strings[name] || '[unknown]',
+          shortName: strings[shortName] || '[unknown]',
           kind: own[1] === TRUNCATED_LOCATION ? 'truncated' : ProfileBuilder.KINDS[own[1000]],
           module: modules[own[2]],
           file: strings[file],

@@ -6,7 +6,7 @@
 /**
  * @typedef {'program' | 'library' | 'kernel' | 'interpreted' | 'jit'} CodeKind
  * @typedef {CodeKind | 'process' | 'truncated'} Kind
- * @typedef {{name: string, kind: Kind, module: string, file: string}} Func
+ * @typedef {{name: string, shortName: string, kind: Kind, module: string, file: string}} Func
  * @typedef {Func & {line: number, inlined: boolean}} Frame
  *
  * @typedef {object} Origin
@@ -137,8 +137,9 @@ export class ProfileBuilder {
     ]);
     for (const [key, value] of labels)
       if (!OWN_LABELS.includes(key)) facets.set(facets.has(key) ? `label.${key}` : key, value);
-    const place = { module: '', file: '', line: 0, inlined: false };
-    const processFrame = this.addFrame({ name: process, kind: 'process', ...place });
+    /** @type {Omit<Frame, 'name' | 'shortName'>} */
+    const place = { kind: 'process', module: '', file: '', line: 0, inlined: false };
+    const processFrame = this.addFrame({ ...place, name: process, shortName: process });
     const cutReason = labels.get('truncated') ?? '';
     const baseline = labels.has('pprof::base');
     return this.profile.origins.push({ facets, processFrame, cutReason, offCpu, baseline }) - 1;
@@ -190,9 +191,10 @@ export class ProfileBuilder {
     const { profile } = this;
     // Every time lies before the end, so that a range up to the end includes it.
     for (const record of profile.timed ? profile.records : []) {
-      const last = record.timeCount - 1;
-      const end = profile.times[record.firstTime + last] + profile.blockedAt(record, last);
-      profile.durationMs = Math.max(profile.durationMs, end + 0.001);
+      for (let i = 0; i < record.timeCount; i++) {
+        const end = profile.times[record.firstTime + i] + profile.blockedAt(record, i);
+        profile.durationMs = Math.max(profile.durationMs, end + 0.001);
+      }
     }
     return profile;
   }

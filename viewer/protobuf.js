@@ -52,11 +52,12 @@ export class Wire {
   }
 
   /**
-   * A message of plain fields numbered up to 6, indexed by field.
+   * A message of plain fields, indexed by field. Those up to 5 are 0 if they are absent.
    * @param {number} end
    */
   plainFields(end) {
-    const values = [0, 0, 0, 0, 0, 0, 0];
+    /** @type {Record<number, number>} */
+    const values = { 1: 0, 2: 0, 3: 0, 4: 0, 5: 0 };
     this.fields(end, (field, value) => (values[field] = value));
     return values;
   }

@@ -2,7 +2,6 @@
 // change nothing but through update().
 
 import { Judge } from './change.js';
-import { shortName } from './names.js';
 import { Search } from './search.js';
 import { SampleSelection } from './selection.js';
 import { formatState, parseState } from './state.js';
@@ -34,8 +33,6 @@ export class Scene {
   state = parseState(location.hash);
   onChange = () => {};
   #memos = { selection: new Memo(), judge: new Memo(), tree: new Memo(), search: new Memo() };
-  /** @type {Map<number, string>} */
-  #shortNames = new Map();
   #darkScheme = matchMedia('(prefers-color-scheme: dark)');
 
   /** @param {Profile} profile */
@@ -113,9 +110,6 @@ export class Scene {
 
   /** @param {number} id */
   shortName(id) {
-    let name = this.#shortNames.get(id);
-    if (name === undefined)
-      this.#shortNames.set(id, (name = shortName(this.profile.functions[id].name)));
-    return name;
+    return this.profile.functions[id].shortName;
   }
 }

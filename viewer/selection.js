@@ -2,13 +2,13 @@
 
 /** @import { Profile, Origin, SampleRecord } from './profile.js' */
 
-/** A sum of samples. Outside a comparison there is no `before`. */
+/** A sum of samples. It serves as the `struct sides` of src/profile/measures.h. */
 export class Tally {
   count = 0;
   after = 0;
   before = 0;
-  afterVariance = 0;
-  beforeVariance = 0;
+  after_variance = 0;
+  before_variance = 0;
 
   /**
    * @param {SampleSelection} selection
@@ -21,10 +21,10 @@ export class Tally {
     this.count += count;
     if (record.origin.baseline) {
       this.before += weight;
-      this.beforeVariance += variance;
+      this.before_variance += variance;
     } else {
       this.after += weight;
-      this.afterVariance += variance;
+      this.after_variance += variance;
     }
   }
 }

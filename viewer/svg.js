@@ -1,20 +1,24 @@
 // Zoom and search for the SVG flame graph, whose boxes src/profile/svg.c writes.
 
-import { fitName, shortName } from './names.js';
+import { colour } from './colours.js';
+import { fitName } from './names.js';
 import { matcherFor } from './search.js';
 
-const [WIDTH, MARGIN, TEXT_INSET, CHARACTER_WIDTH] = [1200, 10, 3, 6.65];
+const picture = /** @type {SVGSVGElement} */ (document.querySelector('svg'));
+
+const metrics = picture.dataset.metrics ?? '';
+const [WIDTH, MARGIN, TEXT_INSET, CHARACTER_WIDTH] = metrics.split(' ').map(Number);
 const SPAN = WIDTH - 2 * MARGIN;
 /** Positions are rounded in the file. */
 const SLACK = 0.001;
-
-const picture = /** @type {SVGSVGElement} */ (document.querySelector('svg'));
 
 const boxes = [...picture.querySelectorAll('#boxes > g')].map((group) => {
   const [title, rect, label] = group.children;
   const [name, figures] = (title.textContent ?? '').split('\n');
   const [x, y, width] = ['x', 'y', 'width'].map((key) => Number(rect.getAttribute(key)));
-  return { group, rect, label, name, figures, x, y, width, fill: rect.getAttribute('fill') ?? '' };
+  const shortName = group.getAttribute('data-short') ?? name;
+  const fill = rect.getAttribute('fill') ?? '';
+  return { group, rect, label, name, shortName, figures, x, y, width, fill };
 });
 
 /**
@@ -56,7 +60,7 @@ function zoomPicture(target) {
     box.rect.setAttribute('width', String(width));
     box.rect.setAttribute('opacity', box.y < target.y ? '0.5' : '1');
     box.label.setAttribute('x', String(x + TEXT_INSET));
-    box.label.textContent = room < 3 ? '' : fitName(shortName(box.name), room);
+    box.label.textContent = room < 3 ? '' : fitName(box.shortName, room);
   }
 }
 
@@ -68,7 +72,7 @@ function searchPicture(text) {
   // Each box comes before those below it, and after those to its left.
   for (const { name, rect, fill, x, width } of boxes) {
     const isMatch = text !== '' && matches(name);
-    rect.setAttribute('fill', isMatch ? '#f584d9' : fill);
+    rect.setAttribute('fill', isMatch ? colour('match', false) : fill);
     if (!isMatch || x < coveredTo - SLACK) continue;
     covered += width;
     coveredTo = x + width;
@@ -88,7 +92,7 @@ function resetPicture() {
 for (const box of boxes) {
   box.group.addEventListener('click', () => zoomPicture(box));
   box.group.addEventListener('mouseover', () => {
-    statusLine.textContent = `${fitName(box.name, 120)} (${box.figures})`;
+    statusLine.textContent = `${fitName(box.shortName, 120)} (${box.figures})`;
   });
 }
 Object.assign(picture.style, { width: '100%', height: 'auto' });

@@ -8,6 +8,7 @@ import { passes } from './selection.js';
 
 /** @import { Profile, SampleRecord } from './profile.js' */
 /** @import { Scene } from './scene.js' */
+/** @typedef {{name?: string, weight: number, running: number, records: SampleRecord[]}} Thread */
 
 const LANE_HEIGHT = 18;
 const MOST_LANES = 100;
@@ -74,20 +75,23 @@ export class Timeline {
     const { profile, state } = this.scene;
     const filters = [...state.filters].filter(([facet]) => facet !== 'thread');
     const origins = new Set(profile.origins.filter((origin) => passes(origin, filters)));
-    /** @type {Map<string | undefined, {name?: string, weight: number, records: SampleRecord[]}>} */
+    /** @type {Map<string | undefined, Thread>} */
     const byName = new Map();
     for (const record of profile.records) {
       if (!origins.has(record.origin)) continue;
       const name = record.origin.facets.get('thread');
-      const thread = byName.get(name) ?? { name, weight: 0, records: [] };
+      const thread = byName.get(name) ?? { name, weight: 0, running: 0, records: [] };
       byName.set(name, thread);
       thread.weight += record.weight;
+      if (!record.origin.offCpu) thread.running += record.weight;
       thread.records.push(record);
     }
-    const threads = [...byName.values()].sort((a, b) => b.weight - a.weight);
+    // By wall time, every thread that lives throughout would weigh the same.
+    const threads = [...byName.values()];
+    threads.sort((a, b) => b.running - a.running || b.weight - a.weight);
     const lanes = threads.slice(0, MOST_LANES);
     if (threads.length > 1)
-      lanes.unshift({ weight: 0, records: threads.flatMap((thread) => thread.records) });
+      lanes.unshift({ weight: 0, running: 0, records: threads.flatMap(({ records }) => records) });
 
     const chosen = state.filters.get('thread');
     const buttons = lanes.map(({ name }) => {
@@ -101,7 +105,7 @@ export class Timeline {
   }
 
   /**
-   * @param {{name?: string, records: SampleRecord[]}[]} threads
+   * @param {Thread[]} threads
    * @param {number} width
    */
   #paint(threads, width) {

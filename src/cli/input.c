@@ -72,20 +72,20 @@ static void exit_if_out_of_memory(const char *domain, GLogLevelFlags level, cons
 struct profile *inputs_load(const struct inputs *inputs, size_t first, size_t count, GError **error)
 {
     g_log_set_default_handler(exit_if_out_of_memory, NULL);
-    g_autoptr(GPtrArray) profiles = g_ptr_array_new_with_free_func((GDestroyNotify)profile_free);
     struct profile_read_options read_options = {inputs->measure};
-    for (size_t i = first; i < first + count; i++) {
-        struct profile *profile = profile_load(inputs->paths[i], &read_options, error);
-        if (!profile)
-            return NULL;
-        g_ptr_array_add(profiles, profile);
+    if (count == 1 && !inputs->focus && !inputs->ignore)
+        return profile_load(inputs->paths[first], &read_options, error);
+
+    struct merger merger = {.filter = {inputs->focus, inputs->ignore}};
+    bool ok = true;
+    for (size_t i = first; ok && i < first + count; i++) {
+        g_autoptr(Profile) profile = profile_load(inputs->paths[i], &read_options, error);
+        ok = profile && merger_add(&merger, profile, error);
+        if (profile && !ok)
+            g_prefix_error(error, "cannot add %s: ", inputs->paths[i]);
     }
-    struct profile_filter filter = {inputs->focus, inputs->ignore};
-    bool filters = filter.focus || filter.ignore;
-    if (count == 1 && !filters)
-        return g_ptr_array_steal_index(profiles, 0);
-    return profile_merge((struct profile **)profiles->pdata, count, filters ? &filter : NULL,
-                         error);
+    g_autoptr(Profile) sum = merger_finish(&merger);
+    return ok ? g_steal_pointer(&sum) : NULL;
 }
 
 void inputs_clear(struct inputs *inputs)

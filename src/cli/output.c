@@ -21,7 +21,7 @@ static const struct argp_option options[] = {
      "repeated",
      0},
     {"format", OPTION_FORMAT, "NAME", 0,
-     "The format for '-' (otherwise folded) and for other endings: html, svg, folded, pprof, "
+     "The format of a sole output, or else of '-' and unknown endings: html, svg, folded, pprof, "
      "firefox, chrome, table or tree",
      0},
     {"top", OPTION_TOP, "N", 0, "List N functions in a table (default 30; 0 for all)", 0},
@@ -74,7 +74,7 @@ static bool refuse(const char *path, const char *cause, GError **error)
 static const struct profile_format *format_of(const struct outputs *outputs, const char *path)
 {
     const struct profile_format *format = profile_format_of_path(path);
-    if (!format && outputs->format)
+    if (outputs->format && (!format || outputs->paths->len == 1))
         return profile_format_named(outputs->format);
     return g_str_equal(path, "-") ? profile_format_named("folded") : format;
 }
@@ -150,10 +150,9 @@ bool outputs_check(struct outputs *outputs, enum outputs_flags flags, GError **e
     return true;
 }
 
-static bool write_all(int fd, GBytes *bytes)
+static bool write_all(int fd, const char *data, size_t size)
 {
-    gsize size;
-    for (const char *data = g_bytes_get_data(bytes, &size); size > 0;) {
+    while (size > 0) {
         ssize_t written = TEMP_FAILURE_RETRY(write(fd, data, size));
         if (written < 0)
             return false;
@@ -163,8 +162,7 @@ static bool write_all(int fd, GBytes *bytes)
     return true;
 }
 
-/* Whoever ran sudo is the owner in all but name, and their browser must be able
- * to open the file. */
+/* Whoever ran sudo is the owner in all but name, and their browser must be able to open it. */
 static void give_to_sudo_user(int fd)
 {
     const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
@@ -186,23 +184,37 @@ static bool claim_free_name(char **path)
     }
 }
 
-static bool write_file(char **path, bool may_replace, GBytes *bytes, GError **error)
+struct draft {
+    const char *path;
+    int fd; /* -1 until there is something to write, so that a long wait leaves nothing behind */
+    char *temporary;
+    int failure; /* an errno */
+};
+
+static bool add_to_draft(void *context, const char *data, size_t size)
 {
-    g_autofree char *temporary = NULL;
-    int fd = create_beside(*path, &temporary);
-    if (fd < 0)
-        return refuse(*path, g_strerror(errno), error);
-    give_to_sudo_user(fd);
-    /* Syncing is slow, and needed only so that a crash cannot lose both the old
-     * file and the new. */
-    bool ok = write_all(fd, bytes) && (access(*path, F_OK) != 0 || fsync(fd) == 0);
-    ok = close(fd) == 0 && ok && (may_replace || claim_free_name(path)) &&
-         rename(temporary, *path) == 0;
-    if (!ok) {
-        refuse(*path, g_strerror(errno), error);
-        unlink(temporary);
-    }
-    return ok;
+    struct draft *draft = context;
+    if (draft->fd < 0 && (draft->fd = create_beside(draft->path, &draft->temporary)) >= 0)
+        give_to_sudo_user(draft->fd);
+    if (draft->fd < 0 || !write_all(draft->fd, data, size))
+        draft->failure = errno;
+    return !draft->failure;
+}
+
+/* Puts a whole draft in its place, and removes any other. */
+static void finish_draft(struct draft *draft, char **path, bool may_replace)
+{
+    if (draft->fd < 0)
+        return;
+    /* Syncing is slow, and needed only so that a crash cannot lose both the old file and the new.
+     */
+    if (!draft->failure && access(*path, F_OK) == 0 && fsync(draft->fd) != 0)
+        draft->failure = errno;
+    bool is_whole = close(draft->fd) == 0 && !draft->failure;
+    if (is_whole && (may_replace || claim_free_name(path)) && rename(draft->temporary, *path) == 0)
+        return;
+    draft->failure = draft->failure ? draft->failure : errno;
+    unlink(draft->temporary);
 }
 
 static bool write_output(struct outputs *outputs, char **path, const struct profile *profile,
@@ -210,12 +222,16 @@ static bool write_output(struct outputs *outputs, char **path, const struct prof
 {
     if (!check_format(outputs, *path, profile->comparison, error))
         return false;
+    bool is_file = !g_str_equal(*path, "-");
+    if (!is_file && fflush(stdout) != 0)
+        return refuse(*path, g_strerror(errno), error);
+    struct draft draft = {.path = *path, .fd = is_file ? -1 : STDOUT_FILENO};
     size_t rows = outputs->top ? strtoul(outputs->top, NULL, 10) : DEFAULT_ROWS;
-    g_autoptr(GBytes) bytes = profile_encode(profile, format_of(outputs, *path), rows);
-    if (!g_str_equal(*path, "-"))
-        return write_file(path, !outputs->named_by_us, bytes, error);
-    return (fflush(stdout) == 0 && write_all(STDOUT_FILENO, bytes)) ||
-           refuse(*path, g_strerror(errno), error);
+    profile_write(profile, format_of(outputs, *path), rows, add_to_draft, &draft);
+    if (is_file)
+        finish_draft(&draft, path, !outputs->named_by_us);
+    g_free(draft.temporary);
+    return !draft.failure || refuse(*path, g_strerror(draft.failure), error);
 }
 
 bool outputs_write(struct outputs *outputs, struct profile *profile, GError **error)

@@ -13,7 +13,7 @@
 /* Start from {0}, and release with outputs_clear(). */
 struct outputs {
     GPtrArray *paths;   /* as given; after outputs_write(), as written; "-" is standard output */
-    const char *format; /* --format: for "-", and for names with no known ending */
+    const char *format; /* --format: for a sole output, "-" and names with no known ending */
     const char *top;    /* --top, as given */
     bool with_source;
     bool named_by_us;

@@ -1,7 +1,7 @@
 /* Function costs, the call tree and the test for noise. Nothing recurses: stacks can be deep. */
 #include "profile/analysis.h"
 
-#include <math.h>
+#include "profile/measures.h"
 
 GArray *analysis_functions(const struct paths *paths)
 {
@@ -32,18 +32,10 @@ GArray *analysis_functions(const struct paths *paths)
     return functions;
 }
 
-static double share(double part, double whole)
+static struct sides sides_of(const struct tally *tally)
 {
-    return whole ? part / whole : 0;
-}
-
-/* Both sides take up room in a comparison, so that what vanished is still drawn. */
-static double width_of(const struct paths *paths, const struct tally *tally)
-{
-    const uint64_t *weight = tally->weight, *total = paths->total.weight;
-    if (paths->profile->comparison == PROFILE_COMPARE_SHARE)
-        return (share(weight[0], total[0]) + share(weight[1], total[1])) / 2;
-    return share((double)weight[0] + weight[1], (double)total[0] + total[1]);
+    return (struct sides){tally->weight[SIDE_AFTER], tally->weight[SIDE_BEFORE],
+                          tally->variance[SIDE_AFTER], tally->variance[SIDE_BEFORE]};
 }
 
 /* The node for the run of paths from `first` that take the same step at `level`. */
@@ -56,7 +48,8 @@ static struct tree_node node_at(const struct paths *paths, uint32_t level, uint3
         .step = paths_step(paths, step), .level = level, .first_path = first, .end_path = first};
     while (node.end_path < end && paths_at(paths, node.end_path)->steps[level] == step)
         tally_add(&node.tally, &paths_at(paths, node.end_path++)->tally);
-    node.width = width_of(paths, &node.tally);
+    node.width = box_width(sides_of(&node.tally), sides_of(&paths->total),
+                           paths->profile->comparison == PROFILE_COMPARE_SHARE);
     if (node.step->role == STEP_FUNCTION) {
         const uint32_t *frames = profile_stack(paths->profile, path->stack).frames;
         node.inlined = profile_frame(paths->profile, frames[path->length - 1 - level])->inlined;
@@ -110,36 +103,22 @@ GArray *analysis_tree(struct paths *paths, enum tree_order order, double least_w
 
 struct judge analysis_judge(const struct paths *paths, const GArray *functions)
 {
-    /* Each function is one more chance of a false alarm, if it has the samples to raise one. */
-    enum { FEWEST_SAMPLES = 10 };
-    double chances = 1;
+    double candidates = 0;
     for (guint i = 0; i < functions->len; i++) {
         const uint64_t *count = g_array_index(functions, struct function_cost, i).total.count;
-        chances += count[SIDE_AFTER] + count[SIDE_BEFORE] >= FEWEST_SAMPLES;
+        candidates += is_candidate(count[SIDE_AFTER] + count[SIDE_BEFORE]);
     }
-    /* A normal variable strays past z with a chance under exp(-z^2 / 2). Share 1% among them. */
     return (struct judge){paths->total, paths->profile->comparison == PROFILE_COMPARE_SHARE,
-                          sqrt(2 * log(chances / 0.01))};
+                          noise_threshold(candidates)};
 }
 
 struct change analysis_change(const struct judge *judge, const struct tally *tally)
 {
-    const uint64_t *totals = judge->total.weight;
-    double pooled =
-        share((double)tally->weight[0] + tally->weight[1], (double)totals[0] + totals[1]);
-    double value[2], variance = 0;
-    for (int side = SIDE_AFTER; side <= SIDE_BEFORE; side++) {
-        double total = totals[judge->by_share ? side : SIDE_BEFORE];
-        double inside = tally->variance[side], outside = judge->total.variance[side] - inside;
-        value[side] = share(tally->weight[side], total);
-        /* Samples arrive as a Poisson process. A share also moves with the samples outside it. */
-        double p = judge->by_share ? pooled : 0;
-        double spread = (1 - p) * (1 - p) * inside + p * p * outside;
-        variance += share(spread, total * total);
-    }
-    double distance = fabs(value[SIDE_AFTER] - value[SIDE_BEFORE]);
-    return (struct change){value[SIDE_BEFORE], value[SIDE_AFTER],
-                           distance > judge->threshold * sqrt(fmax(variance, 0))};
+    struct sides part = sides_of(tally), whole = sides_of(&judge->total);
+    double before = ratio(part.before, whole.before);
+    double after = ratio(part.after, after_base(whole, judge->by_share));
+    double limit = judge->threshold * noise(part, whole, judge->by_share);
+    return (struct change){before, after, fabs(after - before) > limit};
 }
 
 double analysis_largest_growth(const struct profile *comparison, const char **name)

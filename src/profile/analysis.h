@@ -1,5 +1,5 @@
 /* The questions that tables and graphs ask of a profile's paths: what each function costs, what
- * the call tree looks like, and what changed. viewer/change.js judges changes by the same rule. */
+ * the call tree looks like, and what changed. */
 #pragma once
 
 #include "profile/paths.h"

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "profile/intake.h"
 #include "profile/matching.h"
+#include "profile/paths.h"
 
 static const uint32_t UNSEEN = UINT32_MAX;
 enum { FOCUSED = 1, IGNORED = 2, TESTED = 4 };
@@ -14,11 +14,12 @@ enum { FOCUSED = 1, IGNORED = 2, TESTED = 4 };
 struct copier {
     struct profile *to;
     const struct profile *from;
-    const struct profile_filter *filter; /* may be NULL */
-    const struct matching *matching;     /* NULL, but for a comparison */
+    struct profile_filter filter;
+    const struct matching *matching; /* NULL, but for a comparison */
     bool baseline;
     uint32_t *frames, *stacks, *origins;   /* the new ids, or UNSEEN */
     uint8_t *name_matches, *stack_matches; /* what the filter says of each, once TESTED */
+    uint8_t cut_matches;
     GArray *scratch;
 };
 
@@ -81,39 +82,48 @@ static uint32_t copy_origin(struct copier *copier, uint32_t id)
     return copier->origins[id] = profile_intern_origin(copier->to, origin);
 }
 
-static uint8_t test_name(struct copier *copier, uint32_t name)
+static uint8_t test_text(struct profile_filter filter, const char *text)
 {
-    if (!copier->name_matches[name]) {
-        const GRegex *focus = copier->filter->focus, *ignore = copier->filter->ignore;
-        const char *text = profile_string(copier->from, name);
-        copier->name_matches[name] = TESTED |
-                                     (!focus || g_regex_match(focus, text, 0, NULL) ? FOCUSED : 0) |
-                                     (ignore && g_regex_match(ignore, text, 0, NULL) ? IGNORED : 0);
-    }
-    return copier->name_matches[name];
+    return TESTED | (!filter.focus || g_regex_match(filter.focus, text, 0, NULL) ? FOCUSED : 0) |
+           (filter.ignore && g_regex_match(filter.ignore, text, 0, NULL) ? IGNORED : 0);
 }
 
-static bool is_kept(struct copier *copier, uint32_t stack_id, uint32_t origin)
+static uint8_t test_name(struct copier *copier, uint32_t name, bool is_kernel)
 {
-    if (!copier->filter)
+    uint8_t *matches = &copier->name_matches[2 * (size_t)name + is_kernel];
+    if (!*matches) {
+        const char *text = profile_string(copier->from, name);
+        g_autofree char *marked = is_kernel ? g_strconcat(text, KERNEL_SUFFIX, NULL) : NULL;
+        *matches =
+            test_text(copier->filter, text) | (marked ? test_text(copier->filter, marked) : 0);
+    }
+    return *matches;
+}
+
+static bool is_kept(struct copier *copier, uint32_t stack_id, uint32_t origin, bool is_cut)
+{
+    if (!copier->filter.focus && !copier->filter.ignore)
         return true;
     uint8_t *matches = &copier->stack_matches[stack_id];
     if (!*matches) {
         struct profile_stack stack = profile_stack(copier->from, stack_id);
-        for (size_t i = 0; i < stack.depth; i++)
-            *matches |= test_name(copier, profile_frame(copier->from, stack.frames[i])->function);
+        for (size_t i = 0; i < stack.depth; i++) {
+            const struct profile_frame *frame = profile_frame(copier->from, stack.frames[i]);
+            *matches |= test_name(copier, frame->function, frame->kind == FRAME_KERNEL);
+        }
     }
-    uint8_t all = *matches | test_name(copier, profile_origin(copier->from, origin)->process);
+    uint8_t all = *matches | (is_cut ? copier->cut_matches : 0) |
+                  test_name(copier, profile_origin(copier->from, origin)->process, false);
     return (all & (FOCUSED | IGNORED)) == FOCUSED;
 }
 
-static void copy_samples(struct copier *copier, uint64_t delay_ns)
+static void copy_samples(struct copier *copier)
 {
     for (guint i = 0; i < copier->from->samples->len; i++) {
         struct profile_sample sample = *profile_sample(copier->from, i);
-        if (!is_kept(copier, sample.stack, sample.origin))
+        if (!is_kept(copier, sample.stack, sample.origin, sample.cut_reason))
             continue;
-        sample.time_ns += delay_ns;
+        sample.time_ns += copier->from->start_ns;
         sample.stack = copy_stack(copier, sample.stack);
         sample.origin = copy_origin(copier, sample.origin);
         sample.cut_reason = copy_string(copier, sample.cut_reason);
@@ -123,7 +133,7 @@ static void copy_samples(struct copier *copier, uint64_t delay_ns)
 }
 
 /* A span's two ends are kept or dropped together, by the stack of its beginning. */
-static void copy_events(struct copier *copier, uint64_t delay_ns)
+static void copy_events(struct copier *copier)
 {
     g_autoptr(GHashTable) open_spans = /* by thread: a byte for each, true if it is kept */
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_byte_array_unref);
@@ -133,7 +143,7 @@ static void copy_events(struct copier *copier, uint64_t delay_ns)
         GByteArray *spans = g_hash_table_lookup(open_spans, thread);
         if (!spans)
             g_hash_table_insert(open_spans, thread, spans = g_byte_array_new());
-        uint8_t keep = is_kept(copier, event.stack, event.origin);
+        uint8_t keep = is_kept(copier, event.stack, event.origin, event.cut_reason);
         if (event.phase == PROFILE_BEGIN) {
             g_byte_array_append(spans, &keep, 1);
         } else if (event.phase == PROFILE_END && spans->len) {
@@ -142,7 +152,7 @@ static void copy_events(struct copier *copier, uint64_t delay_ns)
         }
         if (!keep)
             continue;
-        event.time_ns += delay_ns;
+        event.time_ns += copier->from->start_ns;
         event.name = copy_string(copier, event.name);
         event.stack = copy_stack(copier, event.stack);
         event.origin = copy_origin(copier, event.origin);
@@ -180,20 +190,21 @@ static uint32_t *unseen_ids(const struct interner *table)
     return memset(g_new(uint32_t, count), 0xff, count * sizeof(uint32_t));
 }
 
+/* The copies' times are since the Unix epoch. */
 static void copy_profile(struct copier copier)
 {
     const struct profile *from = copier.from;
     copier.frames = unseen_ids(from->frames);
     copier.stacks = unseen_ids(from->stacks);
     copier.origins = unseen_ids(from->origins);
-    copier.name_matches = g_malloc0(interner_count(from->strings));
+    copier.name_matches = g_malloc0_n(interner_count(from->strings), 2);
+    copier.cut_matches = test_text(copier.filter, TRUNCATED_NAME);
     copier.stack_matches = g_malloc0(interner_count(from->stacks));
     copier.scratch = g_array_new(false, false, sizeof(uint32_t));
 
-    uint64_t delay_ns = from->start_ns ? from->start_ns - copier.to->start_ns : 0;
-    copy_samples(&copier, delay_ns);
+    copy_samples(&copier);
     if (!copier.matching) {
-        copy_events(&copier, delay_ns);
+        copy_events(&copier);
         copy_source_lines(&copier);
     }
     for (guint i = 0; i < from->notes->len; i++)
@@ -215,84 +226,103 @@ static bool is_thread_time(const char *measure)
     return g_strv_contains((const char *[]){"cpu", "off-cpu", "wall", NULL}, measure);
 }
 
-/* An empty profile that measures what they all do. On- and off-CPU time add up to wall time. */
-static struct profile *new_like(const struct profile *const *profiles, size_t count, GError **error)
+/* An empty profile that measures the same. */
+static struct profile *new_like(const struct profile *model)
 {
-    const struct profile *first = profiles[0];
-    const char *measure = profile_string(first, first->measure);
-    const char *unit = profile_string(first, first->unit);
-    g_autoptr(Profile) result = profile_new();
-    result->period = first->period;
-    result->measure = profile_intern(result, measure);
-    result->unit = profile_intern(result, unit);
-    struct intake intake = {0};
-    for (size_t i = 0; i < count; i++) {
-        const struct profile *other = profiles[i];
-        const char *other_measure = profile_string(other, other->measure);
-        const char *other_unit = profile_string(other, other->unit);
-        bool is_same = g_str_equal(measure, other_measure);
-        if (!g_str_equal(unit, other_unit) ||
-            !(is_same || (is_thread_time(measure) && is_thread_time(other_measure)))) {
-            g_autofree char *clash =
-                g_strdup_printf("%s (%s) and %s (%s)", measure, unit, other_measure, other_unit);
-            g_autofree char *printable = g_strescape(clash, NULL);
-            intake_refuse(error,
-                          "the profiles measure different things, %s; convert both to "
-                          ".folded to set their numbers side by side regardless",
-                          printable);
-            return NULL;
-        }
-        if (other->comparison && count > 1) {
-            intake_refuse(error, "one of the profiles is already a comparison");
-            return NULL;
-        }
-        struct profile_totals totals = profile_totals(other, false);
-        if (!intake_values(&intake, totals.count, totals.weight, error))
-            return NULL;
-        if (!is_same)
-            result->measure = profile_intern(result, "wall");
-        if (other->period != first->period)
-            result->period = 0;
+    struct profile *profile = profile_new();
+    profile->period = model->period;
+    profile->measure = profile_intern(profile, profile_string(model, model->measure));
+    profile->unit = profile_intern(profile, profile_string(model, model->unit));
+    return profile;
+}
+
+/* Readies `sum` to take the samples of `other`. On- and off-CPU time add up to wall time. */
+static bool admit(struct profile *sum, struct intake *intake, const struct profile *other,
+                  GError **error)
+{
+    const char *measure = profile_string(sum, sum->measure), *unit = profile_string(sum, sum->unit);
+    const char *other_measure = profile_string(other, other->measure);
+    const char *other_unit = profile_string(other, other->unit);
+    bool is_same = g_str_equal(measure, other_measure);
+    if (!g_str_equal(unit, other_unit) ||
+        !(is_same || (is_thread_time(measure) && is_thread_time(other_measure)))) {
+        g_autofree char *clash =
+            g_strdup_printf("%s (%s) and %s (%s)", measure, unit, other_measure, other_unit);
+        g_autofree char *printable = g_strescape(clash, NULL);
+        return intake_refuse(error,
+                             "the profiles measure different things, %s; convert both to "
+                             ".folded to set their numbers side by side regardless",
+                             printable);
     }
-    return g_steal_pointer(&result);
+    if (!is_same)
+        sum->measure = profile_intern(sum, "wall");
+    if (other->period != sum->period)
+        sum->period = 0;
+    struct profile_totals totals = profile_totals(other, false);
+    return intake_values(intake, totals.count, totals.weight, error);
+}
+
+static bool check_single(const struct profile *profile, GError **error)
+{
+    return !profile->comparison ||
+           intake_refuse(error, "one of the profiles is already a comparison");
+}
+
+bool merger_add(struct merger *merger, const struct profile *profile, GError **error)
+{
+    struct profile *sum = merger->sum;
+    if (!sum) {
+        sum = merger->sum = new_like(profile);
+        sum->title = profile_intern(sum, profile_string(profile, profile->title));
+        sum->comparison = profile->comparison;
+        sum->start_ns = profile->start_ns;
+        sum->timed = true;
+    } else if (!check_single(sum, error) || !check_single(profile, error)) {
+        return false;
+    }
+    if (!admit(sum, &merger->intake, profile, error))
+        return false;
+    if (!profile->timed || !profile->start_ns != !sum->start_ns ||
+        sum->samples->len + profile->samples->len > MAX_SAMPLES)
+        profile_drop_times(sum);
+    if (profile->start_ns && (!sum->start_ns || profile->start_ns < sum->start_ns))
+        sum->start_ns = profile->start_ns;
+    sum->duration_ns += profile->duration_ns;
+    merger->end_ns = MAX(merger->end_ns, profile->start_ns + profile->duration_ns);
+    merger->count++;
+    copy_profile((struct copier){.to = sum, .from = profile, .filter = merger->filter});
+    return true;
 }
 
 /* Runs that lie far apart would leave a timeline of little but gaps, so they lose their times. */
-static void set_span(struct profile *merged, struct profile *const *profiles, size_t count)
+static void settle_times(struct profile *sum, uint64_t span_ns)
 {
-    uint64_t end_ns = 0, busy_ns = 0;
-    merged->timed = true;
-    for (size_t i = 0; i < count; i++) {
-        const struct profile *profile = profiles[i];
-        if (profile->start_ns && (!merged->start_ns || profile->start_ns < merged->start_ns))
-            merged->start_ns = profile->start_ns;
-        end_ns = MAX(end_ns, profile->start_ns + profile->duration_ns);
-        busy_ns += profile->duration_ns;
-        merged->timed &= profile->timed;
-    }
-    merged->timed &= (end_ns - merged->start_ns) / 10 <= busy_ns;
-    merged->duration_ns = merged->timed ? end_ns - merged->start_ns : busy_ns;
+    if (span_ns / 10 > sum->duration_ns)
+        profile_drop_times(sum);
+    if (sum->timed)
+        sum->duration_ns = span_ns;
+    for (guint i = 0; sum->timed && i < sum->samples->len; i++)
+        g_array_index(sum->samples, struct profile_sample, i).time_ns -= sum->start_ns;
+    for (guint i = 0; i < sum->events->len; i++)
+        g_array_index(sum->events, struct profile_event, i).time_ns -= sum->start_ns;
 }
 
-struct profile *profile_merge(struct profile *const *profiles, size_t count,
-                              const struct profile_filter *filter, GError **error)
+struct profile *merger_finish(struct merger *merger)
 {
-    struct profile *merged = new_like((const struct profile *const *)profiles, count, error);
-    if (!merged)
+    struct profile *sum = merger->sum;
+    if (!sum)
         return NULL;
-    set_span(merged, profiles, count);
-    merged->comparison = profiles[0]->comparison;
-    g_autoptr(GString) title = g_string_new(profile_string(profiles[0], profiles[0]->title));
-    if (count > 1)
-        g_string_append_printf(title, " and %zu more", count - 1);
-    merged->title = profile_intern(merged, title->str);
-    for (size_t i = 0; i < count; i++)
-        copy_profile((struct copier){.to = merged, .from = profiles[i], .filter = filter});
-    if (filter && filter->focus)
-        profile_note(merged, "only stacks that match %s", g_regex_get_pattern(filter->focus));
-    if (filter && filter->ignore)
-        profile_note(merged, "no stacks that match %s", g_regex_get_pattern(filter->ignore));
-    return merged;
+    settle_times(sum, merger->end_ns - sum->start_ns);
+    if (merger->count > 1) {
+        g_autofree char *title =
+            g_strdup_printf("%s and %zu more", profile_string(sum, sum->title), merger->count - 1);
+        sum->title = profile_intern(sum, title);
+    }
+    if (merger->filter.focus)
+        profile_note(sum, "only stacks that match %s", g_regex_get_pattern(merger->filter.focus));
+    if (merger->filter.ignore)
+        profile_note(sum, "no stacks that match %s", g_regex_get_pattern(merger->filter.ignore));
+    return sum;
 }
 
 struct profile *profile_compare(const struct profile *before, const struct profile *after,
@@ -300,16 +330,17 @@ struct profile *profile_compare(const struct profile *before, const struct profi
 {
     const struct profile *sides[] = {before, after};
     const char *const names[] = {"before", "after"};
-    g_autoptr(Profile) both = new_like(sides, 2, error);
-    for (size_t i = 0; both && i < 2; i++) {
+    g_autoptr(Profile) both = new_like(before);
+    struct intake intake = {0};
+    for (size_t i = 0; i < 2; i++) {
+        if (!check_single(sides[i], error) || !admit(both, &intake, sides[i], error))
+            return NULL;
         if (profile_totals(sides[i], false).weight == 0) {
             intake_refuse(error, "nothing to compare: the profile from %s has no samples",
                           names[i]);
             return NULL;
         }
     }
-    if (!both)
-        return NULL;
     both->comparison = how;
     g_autofree char *title =
         g_strdup_printf("%s → %s", before->title ? profile_string(before, before->title) : names[0],

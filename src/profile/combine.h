@@ -1,17 +1,28 @@
 /* Profiles made from other profiles: merged, filtered or set side by side. */
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/intake.h"
 
 /* Keeps the stacks with a function or process that matches `focus`, and none that matches `ignore`.
- * Either may be NULL. */
+ * Names are matched as tables show them, with "_[k]" and "[truncated]". Either may be NULL. */
 struct profile_filter {
     const GRegex *focus, *ignore;
 };
 
-/* The sum of one or more profiles. `filter` may be NULL. Fails if they measure different things. */
-struct profile *profile_merge(struct profile *const *profiles, size_t count,
-                              const struct profile_filter *filter, GError **error);
+/* Adds up profiles one at a time, so that only their sum need stay in memory. */
+struct merger {
+    struct profile_filter filter; /* set this, and leave the rest zero */
+    struct profile *sum;
+    struct intake intake;
+    size_t count;
+    uint64_t end_ns; /* of the latest */
+};
+
+/* Fails if the profile measures something else than those before it. */
+bool merger_add(struct merger *merger, const struct profile *profile, GError **error);
+
+/* Call once, even after a failure. Returns the sum, or NULL if nothing was added. */
+struct profile *merger_finish(struct merger *merger);
 
 /* One profile that holds both, with the samples of `before` marked as the baseline. Written as
  * text it is the table of changes; as HTML or SVG, the differential flame graph. */

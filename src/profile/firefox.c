@@ -5,6 +5,7 @@
 #include "profile/codecs.h"
 #include "profile/paths.h"
 #include "profile/text.h"
+#include "profile/tracks.h"
 
 enum { NONE = -1 };
 
@@ -136,61 +137,18 @@ static void append_frames(GString *out, const struct profile *profile)
                          "\"name\":[],\"functionSize\":[]}");
 }
 
-/* Tells a stack from the same one cut short. */
-static uint32_t stack_key(const struct profile_sample *sample)
+static void append_stacks(GString *out, const struct stack_tree *tree)
 {
-    return 2 * sample->stack + (sample->cut_reason != 0);
-}
-
-static int compare_stack_keys(const void *left, const void *right, void *profile)
-{
-    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    if (a % 2 != b % 2)
-        return a % 2 ? 1 : -1;
-    return profile_order_stacks(profile_stack(profile, a / 2), profile_stack(profile, b / 2));
-}
-
-/* The tree of stacks. In sorted order, each shares with the one before all that it can share.
- * Returns the row of each stack's leaf, by key, for the caller to free. */
-static int32_t *append_stacks(GString *out, const struct profile *profile)
-{
-    int32_t *leaf_rows = g_new0(int32_t, 2 * (size_t)interner_count(profile->stacks));
-    g_autoptr(GArray) keys = g_array_new(false, false, sizeof(uint32_t));
-    for (guint i = 0; i < profile->samples->len; i++) {
-        uint32_t key = stack_key(profile_sample(profile, i));
-        if (leaf_rows[key]++ == 0)
-            g_array_append_val(keys, key);
-    }
-    g_array_sort_with_data(keys, compare_stack_keys, (void *)profile);
-
+    G_STATIC_ASSERT(sizeof(struct stack_node) == 2 * sizeof(int32_t) && (int)NO_NODE == NONE);
     struct table stacks = table_new(2);
-    g_autoptr(GArray) branch = g_array_new(false, false, sizeof(int32_t)); /* rows, by level */
-    for (guint i = 0; i < keys->len; i++) {
-        uint32_t key = g_array_index(keys, uint32_t, i);
-        struct profile_stack stack = profile_stack(profile, key / 2);
-        int32_t row = NONE;
-        for (size_t level = 0, place = stack.depth + key % 2; place-- > 0; level++) {
-            int32_t frame =
-                place < stack.depth ? stack.frames[place] : interner_count(profile->frames);
-            int32_t shared = level < branch->len ? g_array_index(branch, int32_t, level) : NONE;
-            if (shared != NONE && g_array_index(stacks.cells, int32_t, 2 * shared) == frame) {
-                row = shared;
-            } else {
-                ADD_ROW(stacks, frame, row);
-                row = table_length(stacks) - 1;
-                g_array_append_val(g_array_set_size(branch, level), row);
-            }
-        }
-        leaf_rows[key] = row;
-    }
+    g_array_append_vals(stacks.cells, tree->nodes->data, stacks.width * tree->nodes->len);
     static const struct column columns[] = {{"frame", 0, ""}, {"prefix", 1, "null"}, {0}};
     append_table(out, "stackTable", stacks, columns);
-    return leaf_rows;
 }
 
 /* Times are in milliseconds, which an exponent gives us without any floating point. */
 static void append_samples(GString *out, const struct profile *profile, const GPtrArray *samples,
-                           const int32_t *leaf_rows, bool by_count)
+                           const struct stack_tree *tree, bool by_count)
 {
     bool by_time = !by_count && profile_weighs_time(profile);
     bool by_bytes = !by_count && g_str_equal(profile_string(profile, profile->unit), "bytes");
@@ -200,7 +158,7 @@ static void append_samples(GString *out, const struct profile *profile, const GP
                                       : "samples");
     g_string_append(out, "\"stack\":[");
     for (guint i = 0; i < samples->len; i++)
-        append_cell(out, i, leaf_rows[stack_key(samples->pdata[i])], "null");
+        append_cell(out, i, stack_tree_leaf(tree, samples->pdata[i]), "null");
     g_string_append(out, "],\"time\":[");
     for (guint i = 0; i < samples->len; i++) {
         const struct profile_sample *sample = samples->pdata[i];
@@ -223,52 +181,20 @@ static void append_samples(GString *out, const struct profile *profile, const GP
     g_string_append(out, "]}");
 }
 
-static void append_thread(GString *out, const struct profile *profile, GPtrArray *samples,
-                          const int32_t *leaf_rows, bool by_count)
+static void append_thread(GString *out, const struct track *track, const struct stack_tree *tree,
+                          bool by_count)
 {
-    g_ptr_array_sort(samples, profile_order_by_time);
-    const struct profile_sample *last = samples->pdata[samples->len - 1];
-    const struct profile_origin *origin = profile_origin(profile, last->origin);
-    g_string_append(out, "{\"name\":");
-    text_append_json(out,
-                     profile_string(profile, origin->thread ? origin->thread : origin->process));
-    g_string_append(out, ",\"processName\":");
-    text_append_json(out, profile_string(profile, origin->process));
-    /* The viewer tells processes apart by these, so they must differ even
-     * where ours are unknown. */
-    g_string_append_printf(out, ",\"pid\":\"%u", origin->pid);
-    if (!origin->pid)
-        g_string_append_printf(out, ".%u", origin->process);
+    text_append_json(g_string_append(out, "{\"name\":"), track->thread);
+    text_append_json(g_string_append(out, ",\"processName\":"), track->process);
     g_string_append_printf(out,
-                           "\",\"tid\":%u,\"isMainThread\":%s,\"processType\":\"default\","
-                           "\"processStartupTime\":0,\"processShutdownTime\":null,"
-                           "\"registerTime\":0,\"unregisterTime\":null,\"pausedRanges\":[]",
-                           origin->tid, origin->pid == origin->tid ? "true" : "false");
-    append_samples(out, profile, samples, leaf_rows, by_count);
+                           ",\"pid\":\"%u\",\"tid\":%u,\"isMainThread\":%s,"
+                           "\"processType\":\"default\",\"processStartupTime\":0,"
+                           "\"processShutdownTime\":null,\"registerTime\":0,"
+                           "\"unregisterTime\":null,\"pausedRanges\":[]",
+                           track->pid, track->tid, track->pid == track->tid ? "true" : "false");
+    append_samples(out, tree->profile, track->samples, tree, by_count);
     g_string_append(out, ",\"markers\":{\"length\":0,\"data\":[],\"name\":[],\"startTime\":[],"
                          "\"endTime\":[],\"phase\":[],\"category\":[]}}");
-}
-
-static void append_threads(GString *out, const struct profile *profile, const int32_t *leaf_rows)
-{
-    g_autoptr(Interner) keys = interner_new();
-    g_autoptr(GPtrArray) threads =
-        g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
-    for (guint i = 0; i < profile->samples->len; i++) {
-        const struct profile_sample *sample = profile_sample(profile, i);
-        const struct profile_origin *origin = profile_origin(profile, sample->origin);
-        uint32_t key[] = {origin->pid, origin->tid, origin->process};
-        uint32_t thread = interner_add(keys, key, sizeof key);
-        if (thread == threads->len)
-            g_ptr_array_add(threads, g_ptr_array_new());
-        g_ptr_array_add(threads->pdata[thread], (void *)sample);
-    }
-    bool by_count = profile_weighs_evenly(profile);
-    g_string_append(out, ",\"threads\":[");
-    for (guint i = 0; i < threads->len; i++)
-        append_thread(g_string_append(out, i ? "," : ""), profile, threads->pdata[i], leaf_rows,
-                      by_count);
-    g_string_append_c(out, ']');
 }
 
 static void append_meta(GString *out, const struct profile *profile)
@@ -314,7 +240,17 @@ void firefox_write(const struct profile *profile, GString *out)
     append_libraries(out, profile);
     append_strings(g_string_append(out, ",\"shared\":{"), profile);
     append_frames(out, profile);
-    g_autofree int32_t *leaf_rows = append_stacks(out, profile);
-    append_threads(g_string_append_c(out, '}'), profile, leaf_rows);
-    g_string_append(out, "}\n");
+
+    g_autoptr(GArray) tracks = tracks_new(profile);
+    struct stack_tree tree;
+    stack_tree_init(&tree, profile, NULL);
+    stack_tree_fill(&tree, (struct track *)tracks->data, tracks->len);
+    append_stacks(out, &tree);
+    bool by_count = profile_weighs_evenly(profile);
+    g_string_append(out, "},\"threads\":[");
+    for (guint i = 0; i < tracks->len; i++)
+        append_thread(g_string_append(out, i ? "," : ""), &g_array_index(tracks, struct track, i),
+                      &tree, by_count);
+    g_string_append(out, "]}\n");
+    stack_tree_clear(&tree);
 }

@@ -22,8 +22,9 @@ static uint64_t value_of(const struct profile *profile, bool by_count, const str
     return profile_weighs_time(profile) ? (weight + 500) / 1000 : weight;
 }
 
-void folded_write(const struct profile *profile, GString *out)
+void folded_write(const struct profile *profile, struct sink *sink)
 {
+    GString *out = sink->text;
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_NAME);
     paths_sort(paths);
     g_autoptr(GPtrArray) fields = g_ptr_array_new_with_free_func(g_free);
@@ -44,6 +45,7 @@ void folded_write(const struct profile *profile, GString *out)
         }
         text_append_integer(out, value_of(profile, by_count, &path->tally));
         g_string_append_c(out, '\n');
+        sink_drain(sink);
     }
 }
 

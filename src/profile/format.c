@@ -12,10 +12,10 @@
 const struct profile_format profile_formats[] = {
     {"html", ".html", html_write, .shows_comparisons = true},
     {"svg", ".svg", svg_write, .shows_comparisons = true},
-    {.name = "folded", .ending = ".folded", .write = folded_write},
+    {.name = "folded", .ending = ".folded", .stream = folded_write},
     {"pprof", ".pb.gz", pprof_write, .gzipped = true, .shows_comparisons = true},
     {"firefox", ".json.gz", firefox_write, .gzipped = true},
-    {.name = "chrome", .ending = ".json", .write = trace_write_chrome},
+    {.name = "chrome", .ending = ".json", .stream = chrome_write},
     {"table", ".txt", NULL, .shows_comparisons = true},
     {"tree", ".tree", tree_write, .shows_comparisons = true},
     {0},
@@ -38,20 +38,58 @@ const struct profile_format *profile_format_of_path(const char *path)
     return NULL;
 }
 
-GBytes *profile_encode(const struct profile *profile, const struct profile_format *format,
-                       size_t rows)
-{
-    g_autoptr(GString) out = g_string_new(NULL);
-    if (format->write)
-        format->write(profile, out);
-    else
-        table_write(profile, rows, out);
-    return format->gzipped ? gzip_compress(out) : g_string_free_to_bytes(g_steal_pointer(&out));
-}
-
 static struct bytes view(GBytes *bytes)
 {
     return (struct bytes){g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)};
+}
+
+bool profile_write(const struct profile *profile, const struct profile_format *format, size_t rows,
+                   sink_taker *take, void *context)
+{
+    g_autoptr(GString) out = g_string_new(NULL);
+    struct sink sink = {out, take, context, false};
+    if (format->stream)
+        format->stream(profile, &sink);
+    else if (format->write)
+        format->write(profile, out);
+    else
+        table_write(profile, rows, out);
+    if (format->gzipped) {
+        g_autoptr(GBytes) packed = gzip_compress(out);
+        return take(context, g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
+    }
+    sink_flush(&sink);
+    return !sink.has_failed;
+}
+
+static bool keep(void *whole, const char *data, size_t size)
+{
+    return g_string_append_len(whole, data, size);
+}
+
+GBytes *profile_encode(const struct profile *profile, const struct profile_format *format,
+                       size_t rows)
+{
+    GString *whole = g_string_new(NULL);
+    profile_write(profile, format, rows, keep, whole);
+    return g_string_free_to_bytes(whole);
+}
+
+/* Neither reader's own error would help with these. */
+static void explain_known_formats(struct bytes file, GError **error)
+{
+    static const char *const known[][2] = {
+        {"PERFILE2", "it is perf's own format; fold `perf script` with stackcollapse-perf first"},
+        {"{\"", "it is JSON, which is only written; give the .html or .pb.gz that it came from"},
+        {"<?xml", "it is a picture; give the .html or .pb.gz that it came from"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(known); i++) {
+        if (file.size >= strlen(known[i][0]) &&
+            !memcmp(file.data, known[i][0], strlen(known[i][0]))) {
+            g_clear_error(error);
+            intake_refuse(error, "%s", known[i][1]);
+        }
+    }
 }
 
 struct profile *profile_decode(GBytes *file, const struct profile_read_options *options,
@@ -73,11 +111,14 @@ struct profile *profile_decode(GBytes *file, const struct profile_read_options *
         if (!(content = wrappings[i].open(view(outer), error)))
             return NULL;
     }
-    if (trace_recognize(view(content)))
-        return trace_read(view(content), options ? options->measure : NULL, error);
-    if (folded_recognize(view(content)))
-        return folded_read(view(content), error);
-    return pprof_read(view(content), options ? options->measure : NULL, error);
+    struct bytes plain = view(content);
+    const char *measure = options ? options->measure : NULL;
+    struct profile *profile = trace_recognize(plain)    ? trace_read(plain, measure, error)
+                              : folded_recognize(plain) ? folded_read(plain, error)
+                                                        : pprof_read(plain, measure, error);
+    if (!profile)
+        explain_known_formats(plain, error);
+    return profile;
 }
 
 static GBytes *read_all(int fd, GError **error)

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "profile/profile.h"
+#include "profile/sink.h"
 
 struct profile_format {
     const char *name;   /* for --format */
     const char *ending; /* of a file's name */
-    /* Appends the whole file, before compression. NULL for the table, which takes a row count. */
+    /* One of these makes the file, before compression. The table, which takes a row count, has
+     * neither. */
     void (*write)(const struct profile *profile, GString *out);
+    void (*stream)(const struct profile *profile, struct sink *sink);
     bool gzipped;
     bool shows_comparisons;
 };
@@ -19,7 +22,12 @@ extern const struct profile_format profile_formats[];
 const struct profile_format *profile_format_named(const char *name);
 const struct profile_format *profile_format_of_path(const char *path);
 
-/* The bytes of the file. The table lists at most `rows` functions, or all of them for 0. */
+/* Gives the file to `take`, in one or more pieces, and returns whether it took them all. The table
+ * lists at most `rows` functions, or all of them for 0. */
+bool profile_write(const struct profile *profile, const struct profile_format *format, size_t rows,
+                   sink_taker *take, void *context);
+
+/* The same, in memory. */
 GBytes *profile_encode(const struct profile *profile, const struct profile_format *format,
                        size_t rows);
 

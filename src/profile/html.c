@@ -14,7 +14,9 @@ static const char DATA_TAG[] = "<script type=\"application/octet-stream\" id=\"p
 
 void html_write(const struct profile *profile, GString *out)
 {
-    g_autoptr(GBytes) pprof = profile_encode(profile, profile_format_named("pprof"), 0);
+    g_autoptr(GString) plain = g_string_new(NULL);
+    pprof_write_for_page(profile, plain);
+    g_autoptr(GBytes) pprof = gzip_compress(plain);
     g_autofree char *data = g_base64_encode(g_bytes_get_data(pprof, NULL), g_bytes_get_size(pprof));
     const char *rest = strstr(html_template, DATA_TAG) + strlen(DATA_TAG);
     g_string_append_len(out, html_template, rest - html_template);

@@ -1,41 +1,20 @@
-/* Reads pprof, whoever wrote it.
- *
- * An index or id that leads nowhere gives an empty value and sets `fault`, which is checked after
- * each record, so the code between can read straight on.
- */
+/* Reads pprof, whoever wrote it: the header, and then one record of samples at a time. */
 #include <inttypes.h>
 
 #include "profile/arena.h"
 #include "profile/codecs.h"
 #include "profile/intake.h"
-#include "profile/pprof.h"
+#include "profile/paths.h"
+#include "profile/pprof_tables.h"
 #include "profile/text.h"
-#include "symbols/demangle.h"
 
-enum { MAX_LABELS = 100 };
-
-/* A location's frames, within the reader's `runs`. */
-struct run {
-    uint32_t first, size;
-};
-
-/* Finds a message by its id. Ids are nearly always their place in the list, plus one. */
-struct index {
-    void *const *messages;
-    size_t count, id_offset;
-    GHashTable *places; /* by id, plus one; NULL if the ids are in order */
-};
+enum { MAX_LABELS = 100, MAX_NOTES = 1000 };
 
 struct pprof_reader {
     const Pprof__Profile *file;
     struct profile *profile;
+    struct pprof_tables tables;
     struct intake intake;
-    const char *fault;
-    uint32_t *strings;
-    bool *demangled; /* by string */
-    struct index mappings, functions, locations;
-    struct run *run_of_location;
-    GArray *runs, *frames;
     size_t weight_column, count_column; /* the second is SIZE_MAX if there is none */
     uint64_t scale;                     /* from the file's unit to ours */
     uint32_t default_process;
@@ -43,109 +22,10 @@ struct pprof_reader {
     GArray *sample_of_labels; /* what each of those lists says, in an otherwise empty sample */
 };
 
-static const uint64_t *id_at(const struct index *index, size_t place)
-{
-    return G_STRUCT_MEMBER_P(index->messages[place], index->id_offset);
-}
-
-static struct index index_new(void *messages, size_t count, size_t id_offset)
-{
-    struct index index = {messages, count, id_offset, NULL};
-    size_t in_order = 0;
-    while (in_order < count && *id_at(&index, in_order) == in_order + 1)
-        in_order++;
-    if (in_order < count) {
-        index.places = g_hash_table_new(g_int64_hash, g_int64_equal);
-        for (size_t i = 0; i < count; i++)
-            g_hash_table_insert(index.places, (void *)id_at(&index, i), GSIZE_TO_POINTER(i + 1));
-    }
-    return index;
-}
-
-static bool find(struct pprof_reader *reader, const struct index *index, uint64_t id, size_t *place)
-{
-    *place = (index->places ? GPOINTER_TO_SIZE(g_hash_table_lookup(index->places, &id)) : id) - 1;
-    if (*place >= index->count)
-        reader->fault = "it refers to a location, function or mapping that is not there";
-    return *place < index->count;
-}
-
-static uint32_t string_at(struct pprof_reader *reader, uint64_t index)
-{
-    if (index < reader->file->n_strings)
-        return reader->strings[index];
-    reader->fault = "it refers to a string that is not there";
-    return 0;
-}
-
-static const char *text_at(struct pprof_reader *reader, uint64_t index)
-{
-    return profile_string(reader->profile, string_at(reader, index));
-}
-
 static bool check_fault(const struct pprof_reader *reader, GError **error)
 {
-    return !reader->fault ||
-           intake_refuse(error, "its pprof data is cut short or corrupt: %s", reader->fault);
-}
-
-/* Fills in the frame's module and kind. Returns the location's offset in its file. */
-static uint64_t place_frame(struct pprof_reader *reader, const Pprof__Location *location,
-                            struct profile_frame *frame)
-{
-    if (reader->file->extras && location->kind < FRAME_KIND_COUNT)
-        frame->kind = location->kind;
-    size_t place;
-    if (!location->mapping_id || !find(reader, &reader->mappings, location->mapping_id, &place))
-        return location->address;
-
-    const Pprof__Mapping *mapping = reader->file->mappings[place];
-    const char *path = text_at(reader, mapping->path);
-    frame->module =
-        profile_intern_module(reader->profile, path, text_at(reader, mapping->build_id));
-    if (!reader->file->extras && mapping->path != reader->file->mappings[0]->path)
-        frame->kind = g_str_has_prefix(path, "[kernel") ? FRAME_KERNEL : FRAME_LIBRARY;
-    return location->address - mapping->start + mapping->file_offset;
-}
-
-/* Some tools leave demangling to whoever reads their files. */
-static uint32_t name_of(struct pprof_reader *reader, const Pprof__Function *function)
-{
-    uint64_t name = function->name ? function->name : function->linkage_name;
-    if (!reader->file->extras && name < reader->file->n_strings && !reader->demangled[name]) {
-        g_autofree char *demangled = usp_demangle(text_at(reader, name));
-        if (demangled)
-            reader->strings[name] = profile_intern(reader->profile, demangled);
-        reader->demangled[name] = true;
-    }
-    return string_at(reader, name);
-}
-
-static struct run read_location(struct pprof_reader *reader, const Pprof__Location *location)
-{
-    struct profile *profile = reader->profile;
-    struct run run = {reader->runs->len, MAX(location->n_lines, 1)};
-    struct profile_frame frame = {0};
-    uint64_t offset = place_frame(reader, location, &frame);
-    for (size_t i = 0, place; i < run.size; i++) {
-        if (location->n_lines && location->lines[i]->function_id &&
-            find(reader, &reader->functions, location->lines[i]->function_id, &place)) {
-            const Pprof__Function *function = reader->file->functions[place];
-            frame.function = name_of(reader, function);
-            frame.file = string_at(reader, function->file);
-            frame.line = location->lines[i]->number;
-        } else {
-            const char *path = profile_string(profile, profile_module(profile, frame.module)->path);
-            g_autofree char *name = g_strdup_printf(
-                "%.255s+0x%" PRIx64, *path ? text_basename(path) : "[unknown]", offset);
-            frame.function = profile_intern(profile, name);
-            frame.file = frame.line = 0;
-        }
-        frame.inlined = i + 1 < run.size;
-        uint32_t id = profile_intern_frame(profile, frame);
-        g_array_append_val(reader->runs, id);
-    }
-    return run;
+    return !reader->tables.fault ||
+           intake_refuse(error, "its pprof data is cut short or corrupt: %s", reader->tables.fault);
 }
 
 static struct profile_sample read_new_labels(struct pprof_reader *reader,
@@ -155,9 +35,10 @@ static struct profile_sample read_new_labels(struct pprof_reader *reader,
     struct profile_origin origin = {.process = reader->default_process};
     for (size_t i = 0; i < record->n_labels; i++) {
         const Pprof__Label *label = record->labels[i];
-        const char *name = text_at(reader, label->key);
+        const char *name = pprof_text(&reader->tables, label->key);
         enum pprof_key key = pprof_key_named(name);
-        uint32_t text = string_at(reader, label->text);
+        uint32_t text = pprof_string(&reader->tables, label->text);
+        bool is_true = g_str_equal(profile_string(reader->profile, text), "true");
         if (key == PPROF_PROCESS && text)
             origin.process = text;
         else if (key == PPROF_THREAD && text)
@@ -168,13 +49,13 @@ static struct profile_sample read_new_labels(struct pprof_reader *reader,
             origin.tid = label->number;
         else if (key == PPROF_TRUNCATED)
             sample.cut_reason = text;
-        else if (key == PPROF_OFF_CPU)
+        else if (key == PPROF_OFF_CPU && is_true)
             sample.off_cpu = true;
-        else if (key == PPROF_BASELINE)
+        else if (key == PPROF_BASELINE && is_true)
             sample.baseline = true;
         else if (text)
             origin.labels = profile_with_label(reader->profile, origin.labels, name,
-                                               text_at(reader, label->text));
+                                               pprof_text(&reader->tables, label->text));
     }
     sample.origin = profile_intern_origin(reader->profile, origin);
     return sample;
@@ -200,23 +81,15 @@ static struct profile_sample read_labels(struct pprof_reader *reader, const Ppro
 static bool read_stack(struct pprof_reader *reader, const Pprof__Sample *record,
                        struct profile_sample *sample, GError **error)
 {
-    /* The root of a stack that we cut short is the mark that we left for other tools. */
-    size_t size = record->n_location_ids, depth = 0, place;
-    if (size && sample->cut_reason && reader->file->extras)
-        size--;
-    for (size_t i = 0;
-         i < size && find(reader, &reader->locations, record->location_ids[i], &place); i++) {
-        struct run run = reader->run_of_location[place];
-        if (depth + run.size > MAX_DEPTH)
-            return intake_stack(&reader->intake, depth + run.size, error);
-        if (depth + run.size > reader->frames->len)
-            g_array_set_size(reader->frames, depth + run.size);
-        for (uint32_t j = 0; j < run.size; j++)
-            g_array_index(reader->frames, uint32_t, depth++) =
-                g_array_index(reader->runs, uint32_t, run.first + j);
+    /* We mark a stack that was cut short at its root, for other tools, which may hand it back. */
+    struct profile *profile = reader->profile;
+    struct profile_stack stack = pprof_stack(&reader->tables, record);
+    if (sample->cut_reason && stack.depth) {
+        uint32_t root = profile_frame(profile, stack.frames[stack.depth - 1])->function;
+        stack.depth -= g_str_equal(profile_string(profile, root), TRUNCATED_NAME);
     }
-    sample->stack = profile_intern_stack(reader->profile, (void *)reader->frames->data, depth);
-    return intake_stack(&reader->intake, depth, error);
+    sample->stack = profile_intern_stack(profile, stack.frames, stack.depth);
+    return intake_stack(&reader->intake, stack.depth, error);
 }
 
 static bool read_values(struct pprof_reader *reader, const Pprof__Sample *record,
@@ -252,7 +125,7 @@ static bool read_timeline(struct pprof_reader *reader, const Pprof__Sample *reco
     size_t size = record->n_gaps;
     if (!size || (record->n_counts && record->n_counts != size) ||
         (record->n_weights && record->n_weights != size)) {
-        reader->fault = "a sample's times do not match its values";
+        reader->tables.fault = "a sample's times do not match its values";
         return true;
     }
     bool weighs_counts = reader->weight_column == reader->count_column;
@@ -301,29 +174,40 @@ static bool read_record(struct pprof_reader *reader, ProtobufCBinaryData packed,
            check_fault(reader, error);
 }
 
-/* 0 if the unit is not one of time. */
-static uint64_t nanoseconds_in(const char *unit)
+struct unit {
+    const char *name, *base;
+    uint64_t scale;
+};
+
+/* Times are kept in nanoseconds, and sizes in bytes. */
+static struct unit unit_named(const char *name)
 {
-    static const char *const units[] = {"nanoseconds", "microseconds", "milliseconds", "seconds"};
-    uint64_t scale = 1;
-    for (size_t i = 0; i < G_N_ELEMENTS(units); i++, scale *= 1000)
-        if (g_str_equal(unit, units[i]))
-            return scale;
-    return 0;
+    static const struct unit units[] = {
+        {"ns", "nanoseconds", 1},         {"microseconds", "nanoseconds", 1000},
+        {"us", "nanoseconds", 1000},      {"milliseconds", "nanoseconds", 1000000},
+        {"ms", "nanoseconds", 1000000},   {"seconds", "nanoseconds", 1000000000},
+        {"s", "nanoseconds", 1000000000}, {"kilobytes", "bytes", 1 << 10},
+        {"megabytes", "bytes", 1 << 20},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(units); i++)
+        if (g_str_equal(name, units[i].name))
+            return units[i];
+    return (struct unit){name, name, 1};
 }
 
 static bool choose_columns(struct pprof_reader *reader, const char *measure, GError **error)
 {
     const Pprof__Profile *file = reader->file;
-    const char *wanted = measure ? measure : text_at(reader, file->default_sample_type);
+    const char *wanted = measure ? measure : pprof_text(&reader->tables, file->default_sample_type);
     g_autoptr(GString) offered = g_string_new(NULL);
-    bool counts_samples = g_str_equal(text_at(reader, file->sample_types[0]->type), "samples");
+    bool counts_samples =
+        g_str_equal(pprof_text(&reader->tables, file->sample_types[0]->type), "samples");
     for (size_t i = 0; i < file->n_sample_types; i++) {
-        const char *type = text_at(reader, file->sample_types[i]->type);
+        const char *type = pprof_text(&reader->tables, file->sample_types[i]->type);
         reader->weight_column = i;
         /* A count comes before the quantity that it counts, which may be a count too. */
         if ((i == 0 || !counts_samples) &&
-            g_str_equal(text_at(reader, file->sample_types[i]->unit), "count"))
+            g_str_equal(pprof_text(&reader->tables, file->sample_types[i]->unit), "count"))
             reader->count_column = i;
         if (g_str_equal(type, wanted))
             return true;
@@ -339,23 +223,22 @@ static void read_header(struct pprof_reader *reader)
     const Pprof__Profile *file = reader->file;
     struct profile *profile = reader->profile;
     const Pprof__ValueType *type = file->sample_types[reader->weight_column];
-    profile->measure = string_at(reader, type->type);
-    reader->scale = nanoseconds_in(text_at(reader, type->unit));
-    if (!reader->scale) {
-        reader->scale = 1;
-        profile->unit = string_at(reader, type->unit);
-    }
-    if (file->period_type &&
-        string_at(reader, file->period_type->unit) == string_at(reader, type->unit))
-        profile->period = file->period * reader->scale;
+    profile->measure = pprof_string(&reader->tables, type->type);
+    struct unit unit = unit_named(pprof_text(&reader->tables, type->unit));
+    reader->scale = unit.scale;
+    profile->unit = profile_intern(profile, unit.base);
+    struct unit of_period =
+        unit_named(pprof_text(&reader->tables, file->period_type ? file->period_type->unit : 0));
+    if (g_str_equal(of_period.base, unit.base))
+        profile->period = file->period * of_period.scale;
     profile->start_ns = file->start_ns;
     profile->duration_ns = file->duration_ns;
     profile->ends_unknown = true;
-    for (size_t i = 0; i < MIN(file->n_comments, 1000); i++)
-        profile_note(profile, "%s", text_at(reader, file->comments[i]));
+    for (size_t i = 0; i < MIN(file->n_comments, MAX_NOTES); i++)
+        profile_note(profile, "%s", pprof_text(&reader->tables, file->comments[i]));
     if (file->n_mappings && !file->extras)
-        reader->default_process =
-            profile_intern(profile, text_basename(text_at(reader, file->mappings[0]->path)));
+        reader->default_process = profile_intern(
+            profile, text_basename(pprof_text(&reader->tables, file->mappings[0]->path)));
 }
 
 static bool read_extras(struct pprof_reader *reader, const Pprof__Extras *extras, GError **error)
@@ -364,15 +247,15 @@ static bool read_extras(struct pprof_reader *reader, const Pprof__Extras *extras
         return intake_refuse(error, "it is in version %" PRIu64 " of the format; upgrade unspool",
                              extras->version);
     struct profile *profile = reader->profile;
-    profile->title = string_at(reader, extras->title);
+    profile->title = pprof_string(&reader->tables, extras->title);
     profile->lost = extras->lost;
     profile->timed = extras->timed;
     profile->ends_unknown = extras->ends_unknown;
     profile->comparison = MIN(extras->comparison, PROFILE_COMPARE_ABSOLUTE);
     for (size_t i = 0; i + 3 <= extras->n_source_lines; i += 3) {
         const uint64_t *triple = extras->source_lines + i;
-        struct profile_source_line line = {string_at(reader, triple[0]), triple[1],
-                                           string_at(reader, triple[2])};
+        struct profile_source_line line = {pprof_string(&reader->tables, triple[0]), triple[1],
+                                           pprof_string(&reader->tables, triple[2])};
         g_array_append_val(profile->source_lines, line);
     }
     return true;
@@ -381,16 +264,11 @@ static bool read_extras(struct pprof_reader *reader, const Pprof__Extras *extras
 static bool read_file(struct pprof_reader *reader, const char *measure, GError **error)
 {
     const Pprof__Profile *file = reader->file;
-    for (size_t i = 0; i < file->n_strings; i++)
-        reader->strings[i] = profile_intern_bytes(
-            reader->profile, (const char *)file->strings[i].data, file->strings[i].len);
     if (!choose_columns(reader, measure, error))
         return false;
     read_header(reader);
     if (file->extras && !read_extras(reader, file->extras, error))
         return false;
-    for (size_t i = 0; i < file->n_locations; i++)
-        reader->run_of_location[i] = read_location(reader, file->locations[i]);
 
     struct arena arena;
     arena_init(&arena);
@@ -405,32 +283,16 @@ static struct profile *read_unpacked(const Pprof__Profile *file, const char *mea
                                      GError **error)
 {
     g_autoptr(Profile) profile = profile_new();
-    g_autofree uint32_t *strings = g_new(uint32_t, file->n_strings);
-    g_autofree bool *demangled = g_new0(bool, file->n_strings);
-    g_autofree struct run *run_of_location = g_new0(struct run, file->n_locations);
-    g_autoptr(GArray) runs = g_array_new(false, false, sizeof(uint32_t));
-    g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
     g_autoptr(Interner) label_lists = interner_new();
     g_autoptr(GArray) sample_of_labels = g_array_new(false, false, sizeof(struct profile_sample));
-    struct pprof_reader reader = {
-        .file = file,
-        .profile = profile,
-        .strings = strings,
-        .demangled = demangled,
-        .mappings = index_new(file->mappings, file->n_mappings, offsetof(Pprof__Mapping, id)),
-        .functions = index_new(file->functions, file->n_functions, offsetof(Pprof__Function, id)),
-        .locations = index_new(file->locations, file->n_locations, offsetof(Pprof__Location, id)),
-        .run_of_location = run_of_location,
-        .runs = runs,
-        .frames = frames,
-        .count_column = SIZE_MAX,
-        .label_lists = label_lists,
-        .sample_of_labels = sample_of_labels,
-    };
+    struct pprof_reader reader = {.file = file,
+                                  .profile = profile,
+                                  .count_column = SIZE_MAX,
+                                  .label_lists = label_lists,
+                                  .sample_of_labels = sample_of_labels};
+    pprof_tables_init(&reader.tables, file, profile);
     bool ok = read_file(&reader, measure, error);
-    g_clear_pointer(&reader.mappings.places, g_hash_table_unref);
-    g_clear_pointer(&reader.functions.places, g_hash_table_unref);
-    g_clear_pointer(&reader.locations.places, g_hash_table_unref);
+    pprof_tables_clear(&reader.tables);
     return ok ? g_steal_pointer(&profile) : NULL;
 }
 

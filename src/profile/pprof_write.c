@@ -8,6 +8,8 @@
 #include "profile/codecs.h"
 #include "profile/paths.h"
 #include "profile/pprof.h"
+#include "profile/short_name.h"
+#include "profile/stack_order.h"
 
 struct writer {
     const struct profile *profile;
@@ -15,16 +17,17 @@ struct writer {
     struct interner *strings, *functions;
     struct interner *locations;  /* each a run of inlined frames and the one that holds them */
     uint32_t *location_of_frame; /* for runs of one frame; 0 until it is written */
-    bool has_count_column;
+    bool has_count_column, has_short_names;
     uint64_t tick_us;
-    GArray *location_ids, *labels, *label_pointers, *gaps, *counts, *weights; /* of one record */
+    struct interner *label_keys;
+    GPtrArray *packed_labels; /* by key: a GString, which is part of a Sample */
+    GArray *location_ids, *gaps, *counts, *weights; /* of one record */
 };
 
 /* The samples with equal fields, which become one record. */
 struct group {
     const struct profile_sample **samples;
     size_t size;
-    struct profile_stack stack;
 };
 
 /* Location ids. */
@@ -57,6 +60,11 @@ static uint64_t function_id(struct writer *writer, uint64_t name, uint64_t file)
         function.id = index + 1;
         function.name = name;
         function.file = file;
+        if (writer->has_short_names) {
+            g_autofree char *shorter = short_name(interner_value(writer->strings, name));
+            uint64_t id = text_id(writer, shorter);
+            function.short_name = id == name ? 0 : id;
+        }
         APPEND_ONE(writer, functions, &function);
     }
     return index + 1;
@@ -125,7 +133,8 @@ static void set_locations(struct writer *writer, Pprof__Sample *record, struct p
         record->location_ids[record->n_location_ids++] = TRUNCATED_ID;
 }
 
-static void add_label(struct writer *writer, const char *key, uint64_t text, int64_t number)
+static void add_label(struct writer *writer, GString *packed, const char *key, uint64_t text,
+                      int64_t number)
 {
     if (!text && !number)
         return;
@@ -133,40 +142,46 @@ static void add_label(struct writer *writer, const char *key, uint64_t text, int
     label.key = text_id(writer, key);
     label.text = text;
     label.number = number;
-    g_array_append_val(writer->labels, label);
+    Pprof__Sample part = PPROF__SAMPLE__INIT;
+    part.n_labels = 1;
+    part.labels = (Pprof__Label *[]){&label};
+    pprof_append_message(packed, &part.base);
 }
 
-static void set_labels(struct writer *writer, Pprof__Sample *record,
-                       const struct profile_sample *sample)
+static GString *pack_labels(struct writer *writer, const struct profile_sample *sample)
 {
     const struct profile *profile = writer->profile;
     const struct profile_origin *origin = profile_origin(profile, sample->origin);
     const char *const *keys = pprof_key_names;
-    g_array_set_size(writer->labels, 0);
-    add_label(writer, keys[PPROF_PROCESS], string_id(writer, origin->process), 0);
-    add_label(writer, keys[PPROF_THREAD], string_id(writer, origin->thread), 0);
-    add_label(writer, keys[PPROF_PID], 0, origin->pid);
-    add_label(writer, keys[PPROF_TID], 0, origin->tid);
-    if (sample->cut_reason)
-        add_label(writer, keys[PPROF_TRUNCATED], string_id(writer, sample->cut_reason), 0);
+    GString *out = g_string_new(NULL);
+    add_label(writer, out, keys[PPROF_PROCESS], string_id(writer, origin->process), 0);
+    add_label(writer, out, keys[PPROF_THREAD], string_id(writer, origin->thread), 0);
+    add_label(writer, out, keys[PPROF_PID], 0, origin->pid);
+    add_label(writer, out, keys[PPROF_TID], 0, origin->tid);
+    add_label(writer, out, keys[PPROF_TRUNCATED], string_id(writer, sample->cut_reason), 0);
     if (sample->off_cpu)
-        add_label(writer, keys[PPROF_OFF_CPU], text_id(writer, "true"), 0);
+        add_label(writer, out, keys[PPROF_OFF_CPU], text_id(writer, "true"), 0);
     if (sample->baseline)
-        add_label(writer, keys[PPROF_BASELINE], text_id(writer, "true"), 0);
+        add_label(writer, out, keys[PPROF_BASELINE], text_id(writer, "true"), 0);
 
     struct profile_labels labels = profile_labels(profile, origin->labels);
     for (size_t i = 0; i < labels.count; i++) {
         const char *key = profile_string(profile, labels.items[i].key);
-        bool is_taken = pprof_key_named(key) != PPROF_OTHER_KEY;
-        g_autofree char *free_key = is_taken ? g_strconcat("label.", key, NULL) : NULL;
-        add_label(writer, is_taken ? free_key : key, string_id(writer, labels.items[i].value), 0);
+        g_autofree char *free_key =
+            g_strconcat(pprof_key_named(key) == PPROF_OTHER_KEY ? "" : "label.", key, NULL);
+        add_label(writer, out, free_key, string_id(writer, labels.items[i].value), 0);
     }
+    return out;
+}
 
-    record->n_labels = writer->labels->len;
-    record->labels =
-        (Pprof__Label **)g_array_set_size(writer->label_pointers, record->n_labels)->data;
-    for (size_t i = 0; i < record->n_labels; i++)
-        record->labels[i] = &g_array_index(writer->labels, Pprof__Label, i);
+/* Thousands of records have the same. */
+static const GString *labels_of(struct writer *writer, const struct profile_sample *sample)
+{
+    uint32_t key[] = {sample->origin, sample->cut_reason, sample->off_cpu, sample->baseline};
+    uint32_t id = interner_add(writer->label_keys, key, sizeof key);
+    if (id == writer->packed_labels->len)
+        g_ptr_array_add(writer->packed_labels, pack_labels(writer, sample));
+    return writer->packed_labels->pdata[id];
 }
 
 static void set_timeline(struct writer *writer, Pprof__Sample *record, const struct group *group)
@@ -190,7 +205,8 @@ static void set_timeline(struct writer *writer, Pprof__Sample *record, const str
     }
 }
 
-static void write_record(struct writer *writer, const struct group *group, GString *scratch)
+static void write_record(struct writer *writer, const struct group *group,
+                         struct profile_stack stack, GString *scratch)
 {
     const struct profile_sample *first = group->samples[0];
     int64_t values[2] = {0}, sign = first->baseline ? -1 : 1;
@@ -201,21 +217,19 @@ static void write_record(struct writer *writer, const struct group *group, GStri
     Pprof__Sample record = PPROF__SAMPLE__INIT;
     record.n_values = 1 + writer->has_count_column;
     record.values = values + !writer->has_count_column;
-    set_locations(writer, &record, group->stack, first->cut_reason);
-    set_labels(writer, &record, first);
+    set_locations(writer, &record, stack, first->cut_reason);
     if (writer->profile->timed)
         set_timeline(writer, &record, group);
 
-    pprof_append_message(g_string_truncate(scratch, 0), &record.base);
+    /* Asking for the exact size would take as long as packing. */
+    enum { LONGEST_NUMBER = 10, OTHER_NUMBERS = 16 };
+    const GString *labels = labels_of(writer, first);
+    g_string_set_size(scratch,
+                      LONGEST_NUMBER * (record.n_location_ids + 3 * record.n_gaps + OTHER_NUMBERS));
+    g_string_truncate(scratch, pprof__sample__pack(&record, (uint8_t *)scratch->str));
+    g_string_append_len(scratch, labels->str, labels->len);
     ProtobufCBinaryData packed = {scratch->len, (uint8_t *)scratch->str};
     APPEND_ONE(writer, samples, packed);
-}
-
-/* From the root down, which puts records that share most of their bytes side by side for gzip. */
-static int compare_stacks(const void *left, const void *right)
-{
-    return profile_order_stacks(((const struct group *)left)->stack,
-                                ((const struct group *)right)->stack);
 }
 
 /* A counting sort, into `order`, which has room for every sample. */
@@ -225,7 +239,7 @@ static GArray *group_samples(const struct profile *profile, const struct profile
     g_autoptr(Interner) keys = interner_new();
     g_autofree uint32_t *group_of = g_new(uint32_t, profile->samples->len);
     for (guint i = 0; i < profile->samples->len; i++) {
-        group_of[i] = profile_sample_key(keys, profile_sample(profile, i));
+        group_of[i] = profile_sample_key(profile, keys, profile_sample(profile, i));
         if (group_of[i] == groups->len)
             g_array_set_size(groups, groups->len + 1);
         g_array_index(groups, struct group, group_of[i]).size++;
@@ -235,12 +249,12 @@ static GArray *group_samples(const struct profile *profile, const struct profile
             g_array_index(groups, struct group, i).size;
     for (guint i = profile->samples->len; i-- > 0;)
         *--g_array_index(groups, struct group, group_of[i]).samples = profile_sample(profile, i);
-    for (guint i = 0; i < groups->len; i++) {
-        struct group *group = &g_array_index(groups, struct group, i);
-        group->stack = profile_stack(profile, group->samples[0]->stack);
-    }
-    g_array_sort(groups, compare_stacks);
     return groups;
+}
+
+static void free_string(void *string)
+{
+    g_string_free(string, true);
 }
 
 static void write_records(struct writer *writer)
@@ -248,19 +262,28 @@ static void write_records(struct writer *writer)
     GArray **numbers[] = {&writer->location_ids, &writer->gaps, &writer->counts, &writer->weights};
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         *numbers[i] = g_array_new(false, false, sizeof(uint64_t));
-    writer->labels = g_array_new(false, false, sizeof(Pprof__Label));
-    writer->label_pointers = g_array_new(false, false, sizeof(void *));
+    writer->label_keys = interner_new();
+    writer->packed_labels = g_ptr_array_new_with_free_func(free_string);
     g_autoptr(GString) scratch = g_string_new(NULL);
 
+    const struct profile *profile = writer->profile;
     g_autofree const struct profile_sample **order =
-        g_new(const struct profile_sample *, writer->profile->samples->len);
-    g_autoptr(GArray) groups = group_samples(writer->profile, order);
+        g_new(const struct profile_sample *, profile->samples->len);
+    g_autoptr(GArray) groups = group_samples(profile, order);
+    /* Sorted, records that share most of their bytes lie side by side for gzip. */
+    g_autofree struct keyed_stack *stacks = g_new(struct keyed_stack, groups->len);
+    for (guint i = 0; i < groups->len; i++) {
+        uint32_t stack = g_array_index(groups, struct group, i).samples[0]->stack;
+        stacks[i] = (struct keyed_stack){profile_stack(profile, stack), .key = i};
+    }
+    stack_order_sort(stacks, groups->len);
     for (guint i = 0; i < groups->len; i++)
-        write_record(writer, &g_array_index(groups, struct group, i), scratch);
+        write_record(writer, &g_array_index(groups, struct group, stacks[i].key), stacks[i].stack,
+                     scratch);
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         g_array_unref(*numbers[i]);
-    g_array_unref(writer->labels);
-    g_array_unref(writer->label_pointers);
+    interner_free(writer->label_keys);
+    g_ptr_array_unref(writer->packed_labels);
 }
 
 static void write_mapping(struct writer *writer, uint32_t id)
@@ -348,7 +371,7 @@ static uint64_t tick_us_for(const struct profile *profile)
     return tick_us;
 }
 
-void pprof_write(const struct profile *profile, GString *out)
+static void write_file(const struct profile *profile, bool has_short_names, GString *out)
 {
     g_autoptr(Interner) strings = interner_new();
     g_autoptr(Interner) functions = interner_new();
@@ -356,6 +379,7 @@ void pprof_write(const struct profile *profile, GString *out)
     g_autofree uint32_t *location_of_frame = g_new0(uint32_t, interner_count(profile->frames));
     struct writer writer = {.profile = profile,
                             .out = out,
+                            .has_short_names = has_short_names,
                             .tick_us = tick_us_for(profile),
                             .strings = strings,
                             .functions = functions,
@@ -372,4 +396,14 @@ void pprof_write(const struct profile *profile, GString *out)
                                     (void *)interner_value(strings, id)};
         APPEND_ONE(&writer, strings, text);
     }
+}
+
+void pprof_write(const struct profile *profile, GString *out)
+{
+    write_file(profile, false, out);
+}
+
+void pprof_write_for_page(const struct profile *profile, GString *out)
+{
+    write_file(profile, true, out);
 }

@@ -112,17 +112,20 @@ uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char
     return interner_add(profile->label_sets, items, count * sizeof *items);
 }
 
-uint32_t profile_sample_key(struct interner *keys, const struct profile_sample *sample)
+uint32_t profile_sample_key(const struct profile *profile, struct interner *keys,
+                            const struct profile_sample *sample)
 {
+    uint32_t magnitude =
+        profile->comparison ? g_bit_storage(sample->weight / MAX(sample->count, 1)) : 0;
     uint32_t key[] = {sample->stack, sample->origin, sample->cut_reason,
-                      sample->off_cpu | sample->baseline << 1};
+                      sample->off_cpu | sample->baseline << 1 | magnitude << 2};
     return interner_add(keys, key, sizeof key);
 }
 
 void profile_add(struct profile *profile, struct profile_sample sample)
 {
     if (!profile->timed) {
-        uint32_t index = profile_sample_key(profile->sums, &sample);
+        uint32_t index = profile_sample_key(profile, profile->sums, &sample);
         if (index < profile->samples->len) {
             struct profile_sample *sum =
                 &g_array_index(profile->samples, struct profile_sample, index);
@@ -133,6 +136,17 @@ void profile_add(struct profile *profile, struct profile_sample sample)
         sample.time_ns = 0;
     }
     g_array_append_val(profile->samples, sample);
+}
+
+void profile_drop_times(struct profile *profile)
+{
+    if (!profile->timed)
+        return;
+    g_autoptr(GArray) timed = profile->samples;
+    profile->samples = g_array_new(false, false, sizeof(struct profile_sample));
+    profile->timed = false;
+    for (guint i = 0; i < timed->len; i++)
+        profile_add(profile, g_array_index(timed, struct profile_sample, i));
 }
 
 void profile_note(struct profile *profile, const char *format, ...)
@@ -190,22 +204,6 @@ const char *profile_label(const struct profile *profile, uint32_t labels, const 
         if (strcmp(profile_string(profile, set.items[i].key), key) == 0)
             return profile_string(profile, set.items[i].value);
     return NULL;
-}
-
-int profile_order_stacks(struct profile_stack a, struct profile_stack b)
-{
-    /* Neighbours in a sort share dozens of outer frames, so pass over those several at a time. */
-    enum { STRIDE = 8 };
-    while (a.depth >= STRIDE && b.depth >= STRIDE &&
-           memcmp(a.frames + a.depth - STRIDE, b.frames + b.depth - STRIDE,
-                  STRIDE * sizeof *a.frames) == 0) {
-        a.depth -= STRIDE;
-        b.depth -= STRIDE;
-    }
-    while (a.depth && b.depth)
-        if (a.frames[--a.depth] != b.frames[--b.depth])
-            return a.frames[a.depth] < b.frames[b.depth] ? -1 : 1;
-    return (a.depth > 0) - (b.depth > 0);
 }
 
 int profile_order_by_time(const void *left, const void *right)

@@ -136,8 +136,13 @@ uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char
  * its memory follows the number of distinct stacks. Set `timed` before the first. */
 void profile_add(struct profile *profile, struct profile_sample sample);
 
-/* An id in `keys` that samples share if they differ only in time, count and weight. */
-uint32_t profile_sample_key(struct interner *keys, const struct profile_sample *sample);
+/* An id in `keys` that samples share if they differ only in time, count and weight. In a comparison
+ * their weights must also be alike: the noise in a sum of unequal waits cannot be told from it. */
+uint32_t profile_sample_key(const struct profile *profile, struct interner *keys,
+                            const struct profile_sample *sample);
+
+/* Makes a timed profile one that is not, and sums its samples. */
+void profile_drop_times(struct profile *profile);
 
 /* Adds a note, unless it is already there. */
 void profile_note(struct profile *profile, const char *format, ...) G_GNUC_PRINTF(2, 3);
@@ -155,9 +160,6 @@ static inline const struct profile_sample *profile_sample(const struct profile *
 {
     return &g_array_index(profile->samples, struct profile_sample, i);
 }
-
-/* Compares from the root, by id, so that sorting puts stacks that start alike side by side. */
-int profile_order_stacks(struct profile_stack a, struct profile_stack b);
 
 /* For sorting an array of pointers to samples. */
 int profile_order_by_time(const void *left, const void *right);

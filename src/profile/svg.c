@@ -1,41 +1,20 @@
 /* The flame graph as one SVG file, with its root at the top, where one deep stack cannot push the
- * rest out of sight. It is a finished picture without its script, viewer/svg.js,
- * which adds zoom and search by moving the boxes that are written here. */
-#include <math.h>
-
+ * rest out of sight. It is a finished picture without its script, viewer/svg.js, which adds zoom
+ * and search by moving the boxes that are written here. */
 #include "profile/analysis.h"
 #include "profile/codecs.h"
 #include "profile/embed.h"
+#include "profile/measures.h"
+#include "profile/palette.h"
+#include "profile/short_name.h"
 #include "profile/text.h"
 
 EMBED_TEXT(svg_script, "svg.js");
 
-/* In pixels. viewer/svg.js has the same. */
+/* In pixels. */
 enum { WIDTH = 1200, MARGIN = 10, ROW = 17, HEADER = 90, TEXT_INSET = 3 };
 static const double CHARACTER_WIDTH = 6.65;
 static const double LEAST_WIDTH = 1e-4; /* of the whole; narrower boxes are left out */
-
-struct colour {
-    const char *meaning;
-    int hue, saturation, lightness;
-};
-
-enum { INLINED = FRAME_KIND_COUNT, TRUNCATED, PROCESS, GREW, SHRANK, VANISHED, NOISE };
-
-static const struct colour colours[] = {
-    [FRAME_PROGRAM] = {"program", 28, 92, 72},
-    [FRAME_LIBRARY] = {"library", 48, 80, 70},
-    [FRAME_KERNEL] = {"kernel", 208, 70, 76},
-    [FRAME_INTERPRETED] = {"interpreted", 112, 45, 72},
-    [FRAME_JIT] = {"JIT", 275, 60, 80},
-    [INLINED] = {"inlined", 178, 45, 74},
-    [TRUNCATED] = {"cut short", 355, 85, 76},
-    [PROCESS] = {"process", 220, 10, 82},
-    [GREW] = {"grew", 5, 90, 68},
-    [SHRANK] = {"shrank", 212, 85, 68},
-    [VANISHED] = {"vanished", 262, 65, 74},
-    [NOISE] = {"within noise", 220, 6, 86},
-};
 
 struct picture {
     const struct paths *paths;
@@ -48,12 +27,11 @@ static struct colour colour_of_change(const struct picture *picture, const struc
 {
     struct change change = analysis_change(&picture->judge, &node->tally);
     if (!change.is_real)
-        return colours[NOISE];
-    struct colour colour = colours[change.after == 0              ? VANISHED
-                                   : change.after > change.before ? GREW
-                                                                  : SHRANK];
-    double strength = fabs(change.after - change.before) / fmax(change.after, change.before);
-    colour.lightness += 16 * (1 - sqrt(strength));
+        return palette[COLOUR_NOISE];
+    struct colour colour = palette[change.after == 0              ? COLOUR_VANISHED
+                                   : change.after > change.before ? COLOUR_GREW
+                                                                  : COLOUR_SHRANK];
+    colour.lightness += change_fade(change.before, change.after);
     return colour;
 }
 
@@ -62,8 +40,8 @@ static struct colour colour_of(const struct picture *picture, const struct tree_
     if (picture->paths->profile->comparison)
         return colour_of_change(picture, node);
     if (node->step->role != STEP_FUNCTION)
-        return colours[node->step->role == STEP_PROCESS ? PROCESS : TRUNCATED];
-    struct colour colour = colours[node->inlined ? INLINED : node->step->frame.kind];
+        return palette[node->step->role == STEP_PROCESS ? COLOUR_PROCESS : COLOUR_TRUNCATED];
+    struct colour colour = palette[node->inlined ? COLOUR_INLINED : node->step->frame.kind];
     colour.lightness += (int)(g_str_hash(node->step->name) % 11) - 5;
     return colour;
 }
@@ -119,27 +97,34 @@ static void append_box(const struct picture *picture, const struct tree_node *no
            width = node->width * (WIDTH - 2 * MARGIN);
     int y = HEADER + node->level * ROW;
     g_autofree char *name = g_strconcat(node->step->name, step_suffix(node->step), NULL);
+    g_autofree char *label = short_name(name);
 
-    text_append_markup(g_string_append(out, "<g><title>"), name);
+    g_string_append(out, "<g");
+    if (!g_str_equal(label, name)) {
+        text_append_markup(g_string_append(out, " data-short=\""), label);
+        g_string_append_c(out, '"');
+    }
+    text_append_markup(g_string_append(out, "><title>"), name);
     g_string_append_c(out, '\n');
     append_figures(picture, node);
     g_string_append_printf(out, "</title><rect x=\"%.4f\" y=\"%d\" width=\"%.4f\" height=\"%d\"", x,
                            y, width, ROW - 1);
     append_fill(colour_of(picture, node), out);
     g_string_append_printf(out, "/><text x=\"%.0f\" y=\"%d\">", x + TEXT_INSET, y + ROW - 5);
-    append_label(name, width, out);
+    append_label(label, width, out);
     g_string_append(out, "</text></g>\n");
 }
 
 static void append_legend(bool is_comparison, GString *out)
 {
     double x = MARGIN;
-    for (int i = is_comparison ? GREW : 0; i <= (is_comparison ? NOISE : TRUNCATED); i++) {
+    int last = is_comparison ? COLOUR_NOISE : COLOUR_TRUNCATED;
+    for (int i = is_comparison ? COLOUR_GREW : COLOUR_PROGRAM; i <= last; i++) {
         g_string_append_printf(out, "<rect x=\"%.0f\" y=\"52\" width=\"10\" height=\"10\"", x);
-        append_fill(colours[i], out);
+        append_fill(palette[i], out);
         g_string_append_printf(out, "/><text x=\"%.0f\" y=\"61\">%s</text>\n", x + 14,
-                               colours[i].meaning);
-        x += 28 + CHARACTER_WIDTH * strlen(colours[i].meaning);
+                               palette[i].meaning);
+        x += 28 + CHARACTER_WIDTH * strlen(palette[i].meaning);
     }
 }
 
@@ -151,12 +136,13 @@ static void append_header(const struct picture *picture)
         out,
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
-        "viewBox=\"0 0 %d %d\" font-size=\"11\" "
+        "viewBox=\"0 0 %d %d\" data-metrics=\"%d %d %d %g\" font-size=\"11\" "
         "font-family=\"DejaVu Sans Mono, Menlo, Consolas, monospace\" fill=\"#1b1f24\">\n"
         "<style>#boxes rect { stroke: #fff; stroke-width: 0.35 }</style>\n"
         "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
         "<text x=\"%d\" y=\"22\" font-size=\"15\" font-weight=\"bold\">",
-        WIDTH, picture->height, WIDTH, picture->height, MARGIN);
+        WIDTH, picture->height, WIDTH, picture->height, WIDTH, MARGIN, TEXT_INSET, CHARACTER_WIDTH,
+        MARGIN);
     append_label(profile->title ? profile_string(profile, profile->title) : "Flame graph",
                  0.7 * WIDTH, out);
 

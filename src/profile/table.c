@@ -3,7 +3,10 @@
 
 #include "profile/analysis.h"
 #include "profile/codecs.h"
+#include "profile/short_name.h"
 #include "profile/text.h"
+
+enum { LONGEST_WHOLE_NAME = 80 };
 
 static void append_heading(const struct profile *profile, GString *out)
 {
@@ -24,7 +27,9 @@ static void append_heading(const struct profile *profile, GString *out)
 
 static void append_name(const struct profile *profile, const struct step *step, GString *out)
 {
-    text_append_printable(out, step->name);
+    g_autofree char *shorter =
+        strlen(step->name) > LONGEST_WHOLE_NAME ? short_name(step->name) : NULL;
+    text_append_printable(out, shorter ? shorter : step->name);
     g_string_append(out, step_suffix(step));
     if (step->frame.kind == FRAME_INTERPRETED && step->frame.file) {
         const char *file = profile_string(profile, step->frame.file);

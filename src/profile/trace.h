@@ -1,4 +1,4 @@
-/* Execution traces: reading libunspool's files, and writing the Chrome trace format. */
+/* Reads libunspool's execution traces. */
 #pragma once
 
 #include "image/bytes.h"
@@ -9,6 +9,3 @@ bool trace_recognize(struct bytes file);
 /* Fills in both events and samples. A sample's leaf is its event's name. With a `measure` of NULL
  * or "events", each span or moment counts once. With "wall", each span weighs its own time. */
 struct profile *trace_read(struct bytes file, const char *measure, GError **error);
-
-/* Writes the events or, if there are none, the samples. */
-void trace_write_chrome(const struct profile *profile, GString *out);

@@ -106,6 +106,40 @@ server;main;wait 400000"
     assert_matches "$output" 'of 100 total'
 }
 
+# foreign_pprof UNIT DROP KEEP: one sample of 7 UNIT, in main > work > alloc > grow > refill.
+foreign_pprof() {
+    local id text
+    printf '\x0a\x04\x08\x01\x10\x02\x38\x03\x40\x04\x12\x09\x0a\x05\x09\x08\x07\x06\x05\x10\x07'
+    for id in 9 8 7 6 5; do # its location, its function and its name's place
+        printf '%b' "\x22\x06\x08\x0$id\x22\x02\x08\x0$id\x2a\x04\x08\x0$id\x10\x0$id"
+    done
+    for text in '' space "$@" main work alloc grow refill; do
+        printf '\x32%b%s' "\x$(printf %02x ${#text})" "$text"
+    done
+}
+
+@test "frames that a pprof file says to drop go, as in go tool pprof" {
+    need_go
+    for patterns in 'alloc|grow none' 'alloc|grow alloc' 'main|refill none' 'allo none'; do
+        foreign_pprof count "${patterns% *}" "${patterns#* }" | gzip >theirs.pb.gz
+        assert_equal "$(our_functions theirs.pb.gz)" "$(go_functions theirs.pb.gz)"
+    done
+    foreign_pprof count '(' none >bad.pb
+    refused bad.pb 'not a usable regular expression'
+}
+
+@test "pprof's other units become nanoseconds and bytes" {
+    assert_matches "$(foreign_pprof megabytes none none | "$UNSPOOL" report -)" '7.00 MiB of space'
+    assert_matches "$(foreign_pprof ms none none | "$UNSPOOL" report -)" '7.00 ms of space'
+}
+
+@test "a file of ours that go tool pprof has rewritten keeps its stacks" {
+    need_go
+    go tool pprof -proto -symbolize=none -output again.pb.gz example.pb.gz
+    assert_equal "$("$UNSPOOL" report again.pb.gz -o -)" \
+        "$("$UNSPOOL" report example.pb.gz -o - | sed 's/_\[k\]//')"
+}
+
 @test "a comparison saved as pprof is a difference to go tool pprof, and a comparison to us" {
     need_go
     echo 'p;a 1000' >before.folded
@@ -133,6 +167,18 @@ server;main;wait 400000"
     assert_equal "$(sort <<<"$output")" 'idler 400 100 main wait
 python3 200 999 [truncate </script>
 worker 800 799 main void app: write vfs_write'
+}
+
+@test "a Chrome trace has each thread's stacks and times, and splits a wait into ticks" {
+    "$UNSPOOL" report example.pb.gz -o a.json
+    # shellcheck disable=SC2016 # jq's variables
+    run -0 jq -r '.traceEvents | group_by(.tid)[] | map(.args.data) as $data
+        | INDEX($data[].cpuProfile.nodes[]?; .id) as $nodes | [$data[].cpuProfile.samples[]?] as $leaves
+        | def names: $nodes[tostring] | if .parent then (.parent | names) + [.callFrame.functionName[:9]] else [] end;
+        "\(map(select(.name == "thread_name"))[0].args.name) \($leaves | length - 1) \([$data[].timeDeltas[]?] | add) \($leaves[-2] | names | join(" "))"' a.json
+    assert_equal "$output" 'worker 800 800000 main app::Serv write vfs_write
+idler 400 400000 main wait
+python3 200 1000000 [truncate </script>'
 }
 
 @test "tables carry no control characters from names" {
@@ -163,7 +209,7 @@ worker 800 799 main void app: write vfs_write'
 
 @test "a stack 100,000 deep goes through every format" {
     { printf p; seq -f ';f%.0f' 100000 | tr -d '\n'; echo ' 1'; } >deep.folded
-    "$UNSPOOL" report deep.folded --output=a.{html,svg,json.gz,tree,txt}
+    "$UNSPOOL" report deep.folded --output=a.{html,svg,json,json.gz,tree,txt}
     "$UNSPOOL" report a.html -o - | cmp - deep.folded
 }
 
@@ -182,6 +228,11 @@ worker 800 799 main void app: write vfs_write'
     printf 'p;a 9223372036854775807\np;b 1\n' >huge.folded
     refused huge.folded '63 bits'
     refused "$UNSPOOL" 'not a profile'
+    "$UNSPOOL" report example.pb.gz -o a.json.gz -o a.svg
+    refused a.json.gz 'JSON, which is only written'
+    refused a.svg 'a picture'
+    { foreign_pprof count none none; printf '\x2a\x02\x08\x05'; } >twice.pb
+    refused twice.pb 'have one id'
     refused missing 'No such file'
     refused . 'Is a directory'
     { gzip -dc example.pb.gz; printf '\xc2\x3e\x02\x08\x02'; } >newer.pb

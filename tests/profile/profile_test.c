@@ -4,6 +4,7 @@
 #include "profile/analysis.h"
 #include "profile/codecs.h"
 #include "profile/combine.h"
+#include "profile/stack_order.h"
 
 static uint32_t random_string(struct profile *profile, GRand *random)
 {
@@ -127,7 +128,9 @@ static void pprof_pages_and_merging_lose_nothing(G_GNUC_UNUSED void **state)
             profile_encode(profile, profile_format_named(seed < 30 ? "pprof" : "html"), 0);
         g_autoptr(Profile) read = profile_decode(file, NULL, NULL);
         assert_same_samples(read, profile);
-        g_autoptr(Profile) copy = profile_merge(&profile, 1, NULL, NULL);
+        struct merger merger = {0};
+        assert_true(merger_add(&merger, profile, NULL));
+        g_autoptr(Profile) copy = merger_finish(&merger);
         assert_same_samples(copy, profile);
     }
 }
@@ -156,6 +159,83 @@ static void pprof_that_is_cut_anywhere_is_refused(G_GNUC_UNUSED void **state)
         g_autoptr(GError) error = NULL;
         assert_null(pprof_read((struct bytes){(uint8_t *)file->str, size}, NULL, &error));
         assert_non_null(error);
+    }
+}
+
+static void stacks_sort_from_the_root_and_know_what_they_share(G_GNUC_UNUSED void **state)
+{
+    enum { COUNT = 777, DEPTH = 7 };
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    static uint32_t frames[COUNT][DEPTH];
+    static char root_first[COUNT][DEPTH + 1];
+    static struct keyed_stack stacks[COUNT];
+    for (uint32_t i = 0; i < COUNT; i++) {
+        size_t depth = g_rand_int_range(random, 0, DEPTH + 1);
+        for (size_t level = 0; level < depth; level++)
+            root_first[i][level] = frames[i][depth - 1 - level] = g_rand_int_range(random, 1, 4);
+        stacks[i] = (struct keyed_stack){{frames[i], depth}, .key = i};
+    }
+    stack_order_sort(stacks, COUNT);
+    for (size_t i = 1; i < COUNT; i++) {
+        const char *before = root_first[stacks[i - 1].key], *after = root_first[stacks[i].key];
+        int order = strcmp(before, after);
+        assert_true(order < 0 || (order == 0 && stacks[i - 1].key < stacks[i].key));
+        size_t shared = 0;
+        while (before[shared] && before[shared] == after[shared])
+            shared++;
+        assert_int_equal(stacks[i].shared, shared);
+    }
+}
+
+/* Runs of a second, each with one sample 5 ns in. */
+static struct profile *sum_of_runs(const uint64_t *start_seconds, size_t count)
+{
+    struct merger merger = {0};
+    for (size_t i = 0; i < count; i++) {
+        g_autoptr(Profile) run = profile_new();
+        run->timed = true;
+        run->duration_ns = 1000000000;
+        run->start_ns = start_seconds[i] * run->duration_ns;
+        profile_add(run, (struct profile_sample){.time_ns = 5, .count = 1, .weight = 1});
+        assert_true(merger_add(&merger, run, NULL));
+    }
+    return merger_finish(&merger);
+}
+
+static void runs_share_a_timeline_unless_they_lie_far_apart(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(Profile) near = sum_of_runs((uint64_t[]){103, 100}, 2);
+    assert_int_equal(near->duration_ns, 4000000000);
+    assert_int_equal(profile_sample(near, 0)->time_ns, 3000000005);
+    assert_int_equal(profile_sample(near, 1)->time_ns, 5);
+    g_autoptr(Profile) far = sum_of_runs((uint64_t[]){100, 900}, 2);
+    assert_false(far->timed);
+    assert_int_equal(far->duration_ns, 2000000000);
+    assert_int_equal(profile_sample(far, 0)->count, 2);
+}
+
+/* 1,000 waits of a microsecond on one stack, and some of a second. */
+static struct profile *waits(int long_ones)
+{
+    struct profile *profile = profile_new();
+    profile->timed = true;
+    for (int i = 0; i < 1000 + long_ones; i++)
+        profile_add(profile, (struct profile_sample){.count = 1,
+                                                     .weight = i < 1000 ? 1000 : 1000000000,
+                                                     .off_cpu = true});
+    return profile;
+}
+
+static void one_more_long_wait_among_many_short_ones_is_noise(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(Profile) before = waits(2);
+    for (int long_ones = 3; long_ones < 100; long_ones += 60) {
+        g_autoptr(Profile) after = waits(long_ones);
+        g_autoptr(Profile) both = profile_compare(before, after, PROFILE_COMPARE_ABSOLUTE, NULL);
+        g_autoptr(GBytes) page = profile_encode(both, profile_format_named("html"), 0);
+        g_autoptr(Profile) saved = profile_decode(page, NULL, NULL);
+        const char *name;
+        assert_int_equal(analysis_largest_growth(saved, &name) > 0, long_ones > 3);
     }
 }
 
@@ -209,6 +289,9 @@ int main(void)
         cmocka_unit_test(pprof_pages_and_merging_lose_nothing),
         cmocka_unit_test(periodic_samples_keep_their_times_to_a_tenth_of_the_period),
         cmocka_unit_test(pprof_that_is_cut_anywhere_is_refused),
+        cmocka_unit_test(stacks_sort_from_the_root_and_know_what_they_share),
+        cmocka_unit_test(runs_share_a_timeline_unless_they_lie_far_apart),
+        cmocka_unit_test(one_more_long_wait_among_many_short_ones_is_noise),
         cmocka_unit_test(noise_is_not_flagged_and_a_slower_function_is),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -34,8 +34,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     write_every_format(profile);
     if (size % 8 > 1)
         return 0; /* what follows is slow, and has little to do with the bytes */
-    g_autoptr(Profile) twice = profile_merge((struct profile *[]){profile, profile}, 2, NULL, NULL);
-    g_autoptr(Profile) both = twice ? profile_compare(profile, twice, 1 + size % 2, NULL) : NULL;
+    struct merger merger = {0};
+    for (int i = 0; i < 2; i++)
+        merger_add(&merger, profile, NULL);
+    g_autoptr(Profile) twice = merger_finish(&merger);
+    g_autoptr(Profile) both = profile_compare(profile, twice, 1 + size % 2, NULL);
     if (both)
         write_every_format(both);
     return 0;

@@ -48,6 +48,24 @@ rows() {
     assert_matches "$output" 'regular expression'
 }
 
+@test "filters see the marks that tables show" {
+    printf '%s\n' 'p;read;copy_[k] 1' 'p;[truncated];read 2' 'p;copy 4' >a.folded
+    assert_equal "$("$UNSPOOL" report a.folded --focus '_\[k]' -o -)" 'p;read;copy_[k] 1'
+    assert_equal "$("$UNSPOOL" report a.folded --ignore '^copy$' -o -)" 'p;[truncated];read 2'
+    assert_equal "$("$UNSPOOL" report a.folded --focus read --ignore truncated -o -)" 'p;read;copy_[k] 1'
+}
+
+@test "a table shortens only the names that would bury it" {
+    printf 'p;std::vector<%s>::push_back(int const&) 1\n' "$(seq -s , 40)" int >a.folded
+    run -0 "$UNSPOOL" report a.folded
+    assert_equal "$(rows | cut -d ' ' -f 5-)" $'std::vector<…>::push_back\nstd::vector<int>::push_back(int const&)'
+}
+
+@test "--format outranks the ending of a sole output" {
+    "$UNSPOOL" report ../a.folded --tree -o a.txt
+    assert_equal "$(<a.txt)" "$("$UNSPOOL" report ../a.folded --tree)"
+}
+
 @test "outputs are private, and nothing else is left" {
     (umask 0 && "$UNSPOOL" report ../a.folded -o a.SVG -o b.html -o c --format folded)
     assert_equal "$(find . -type f -printf '%P %m\n' | sort | xargs)" 'a.SVG 600 b.html 600 c 600'

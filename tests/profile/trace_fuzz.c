@@ -1,14 +1,14 @@
 /* The trace reader, and the Chrome writer on whatever it accepts. */
 #include "support/fuzz.h"
 
+#include "profile/format.h"
 #include "profile/trace.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autoptr(Profile) profile =
         trace_read((struct bytes){data, size}, size % 2 ? "wall" : NULL, NULL);
-    g_autoptr(GString) out = g_string_new(NULL);
     if (profile)
-        trace_write_chrome(profile, out);
+        g_bytes_unref(profile_encode(profile, profile_format_named("chrome"), 0));
     return 0;
 }

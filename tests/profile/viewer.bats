@@ -7,7 +7,7 @@ load ../support/common
     [[ -d $UNSPOOL_SOURCE/node_modules/playwright-core ]] || skip "needs npm ci"
     cd "$BATS_TEST_TMPDIR"
     "$UNSPOOL_BUILD/tests/profile_example" >example.pb.gz
-    "$UNSPOOL" report example.pb.gz -o example.html -o example.svg -o example.folded
+    "$UNSPOOL" report example.pb.gz -o example.html -o example.svg -o example.folded -o example.json
     "$UNSPOOL" report /dev/null -o empty.html
     printf 'p;%s\n' 'slower 3000' 'steady 5000' 'removed 2000' >before.folded
     printf 'p;%s\n' 'slower 9940' 'steady 10060' >after.folded
@@ -15,7 +15,7 @@ load ../support/common
     node "$BATS_TEST_DIRNAME/viewer_test.js"
 }
 
-@test "long names are shortened" {
+@test "a name that does not fit keeps its telling part" {
     command -v node >/dev/null || skip "needs node"
     node "$BATS_TEST_DIRNAME/names_test.js"
 }

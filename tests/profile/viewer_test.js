@@ -193,12 +193,16 @@ const cases = {
     assert.equal(await page.locator('#boxes g[display=inline]').count(), 3);
   },
 
-  async 'speedscope opens our folded and pprof files'() {
-    for (const [file, total] of [['example.folded', '400,000'], ['example.pb.gz', '400.00ms']]) {
+  async 'speedscope opens our folded, pprof and Chrome files'() {
+    for (const [file, name, total] of [
+      ['example.folded', 'wait', '400,000 (29%)'],
+      ['example.pb.gz', 'wait', '400.00ms (29%)'],
+      ['example.json', 'vfs_write', '200.00ms (25%)'],
+    ]) {
       await page.goto('about:blank');
       await page.goto(`${speedscopeUrl(resolve(file), readFileSync(file))}&view=sandwich`);
-      const row = await page.locator('tr', { hasText: 'wait' }).innerText();
-      assert.ok(row.includes(`${total} (29%)`), row);
+      const row = await page.locator('tr', { hasText: name }).innerText();
+      assert.ok(row.includes(total), row);
     }
   },
 };

@@ -1,0 +1,310 @@
+/* The Chrome trace format: an execution trace's events or, if there are none, the samples.
+ *
+ * The format's own `stackFrames` would be smaller, but Perfetto and DevTools skip it. So an event
+ * has its stack in its arguments, and samples are written as V8 writes them, which they all read:
+ * for each thread, a tree of calls and a list of leaves that each last until the next.
+ */
+#include <math.h>
+
+#include "profile/codecs.h"
+#include "profile/paths.h"
+#include "profile/short_name.h"
+#include "profile/text.h"
+#include "profile/tracks.h"
+
+enum {
+    /* A browser's strings end at twice this. From here on, a stack is written only once. */
+    STACK_TEXT_BUDGET = 256 << 20,
+    CHUNK_SIZE = 10000,   /* nodes or samples in one event */
+    MOST_TICKS = 1 << 20, /* that long samples are split into, in all */
+    UNTIMED_TICK_NS = 1000000,
+};
+
+/* The first nodes of each tree. Viewers know these two by name, and show neither. */
+enum { ROOT_ID = 1, IDLE_ID, FIRST_ID };
+
+struct chrome {
+    const struct profile *profile;
+    struct sink *sink;
+    GString *out;
+    bool has_events;
+    size_t stack_bytes;
+};
+
+static void start_event(struct chrome *chrome, const char *phase, const char *name, uint32_t pid,
+                        uint32_t tid)
+{
+    GString *out = chrome->out;
+    sink_drain(chrome->sink);
+    g_string_append(out, chrome->has_events ? ",\n{\"ph\":\"" : "\n{\"ph\":\"");
+    chrome->has_events = true;
+    g_string_append(g_string_append(g_string_append(out, phase), "\",\"name\":"), name);
+    text_append_integer(g_string_append(out, ",\"pid\":"), pid);
+    text_append_integer(g_string_append(out, ",\"tid\":"), tid);
+}
+
+static void add_names(struct chrome *chrome, uint32_t pid, uint32_t tid, const char *process,
+                      const char *thread)
+{
+    const char *names[][2] = {{"\"process_name\"", process}, {"\"thread_name\"", thread}};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        start_event(chrome, "M", names[i][0], pid, tid);
+        g_string_append(chrome->out, ",\"cat\":\"__metadata\",\"ts\":0,\"args\":{\"name\":");
+        text_append_json(chrome->out, names[i][1]);
+        g_string_append(chrome->out, "}}");
+    }
+}
+
+/* A string of the profile's as JSON, made once. */
+static const char *json_of(const struct profile *profile, GPtrArray *known, uint32_t string)
+{
+    if (!known->pdata[string]) {
+        GString *text = g_string_new(NULL);
+        text_append_json(text, profile_string(profile, string));
+        known->pdata[string] = g_string_free(text, false);
+    }
+    return known->pdata[string];
+}
+
+static char *stack_text(const struct profile *profile, uint32_t id)
+{
+    GString *text = g_string_new("[");
+    g_autoptr(GString) label = g_string_new(NULL);
+    struct profile_stack stack = profile_stack(profile, id);
+    for (size_t i = 0; i < stack.depth; i++) {
+        const struct profile_frame *frame = profile_frame(profile, stack.frames[i]);
+        g_string_assign(label, profile_string(profile, frame->function));
+        if (frame->file && frame->line)
+            g_string_append_printf(label, " (%s:%u)",
+                                   text_basename(profile_string(profile, frame->file)),
+                                   frame->line);
+        text_append_json(g_string_append(text, i ? "," : ""), label->str);
+    }
+    return g_string_free(g_string_append_c(text, ']'), false);
+}
+
+/* `texts` has each stack that was written before. */
+static void add_arguments(struct chrome *chrome, const struct profile_event *event,
+                          GPtrArray *texts)
+{
+    /* Viewers merge the arguments of a span's two ends. */
+    const char *prefix = event->phase == PROFILE_END ? "end_" : "";
+    GString *out = chrome->out;
+    g_string_append(g_string_append(g_string_append(out, ",\"args\":{\""), prefix), "stack_id\":");
+    text_append_integer(out, event->stack);
+    void **text = &texts->pdata[event->stack];
+    if (!*text || chrome->stack_bytes < STACK_TEXT_BUDGET) {
+        *text = *text ? *text : stack_text(chrome->profile, event->stack);
+        g_string_append(g_string_append(g_string_append(out, ",\""), prefix), "stack\":");
+        g_string_append(out, *text);
+        chrome->stack_bytes += strlen(*text);
+    }
+    if (event->cut_reason) {
+        g_string_append_printf(out, ",\"%struncated\":", prefix);
+        text_append_json(out, profile_string(chrome->profile, event->cut_reason));
+    }
+    g_string_append(out, "}}");
+}
+
+static GPtrArray *texts_new(const struct interner *table)
+{
+    GPtrArray *texts = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_set_size(texts, interner_count(table));
+    return texts;
+}
+
+static void add_events(struct chrome *chrome)
+{
+    static const char *const phases[] = {
+        [PROFILE_BEGIN] = "B", [PROFILE_END] = "E", [PROFILE_INSTANT] = "i"};
+    const struct profile *profile = chrome->profile;
+    for (uint32_t id = 1; id < interner_count(profile->origins); id++) {
+        const struct profile_origin *origin = profile_origin(profile, id);
+        add_names(chrome, origin->pid, origin->tid, profile_string(profile, origin->process),
+                  profile_string(profile, origin->thread));
+    }
+    g_autoptr(GPtrArray) names = texts_new(profile->strings);
+    g_autoptr(GPtrArray) stacks = texts_new(profile->stacks);
+    GString *out = chrome->out;
+    for (guint i = 0; i < profile->events->len; i++) {
+        const struct profile_event *event =
+            &g_array_index(profile->events, struct profile_event, i);
+        const struct profile_origin *origin = profile_origin(profile, event->origin);
+        start_event(chrome, phases[event->phase], json_of(profile, names, event->name), origin->pid,
+                    origin->tid);
+        /* Microseconds. The leading 1 keeps the fraction's zeros, and becomes the point. */
+        text_append_integer(g_string_append(out, ",\"ts\":"), event->time_ns / 1000);
+        text_append_integer(out, 1000 + event->time_ns % 1000);
+        out->str[out->len - 4] = '.';
+        if (event->phase == PROFILE_INSTANT)
+            g_string_append(out, ",\"s\":\"t\"");
+        add_arguments(chrome, event, stacks);
+    }
+}
+
+/* Interns the JSON that ends a node. Every node repeats its name, so that is the short one. */
+static uint32_t add_call_frame(struct interner *call_frames, const char *function,
+                               const char *suffix, const char *file)
+{
+    g_autofree char *shorter = short_name(function);
+    g_autofree char *name = g_strconcat(shorter, suffix, NULL);
+    g_autoptr(GString) text = g_string_new(",\"callFrame\":{\"functionName\":");
+    text_append_json(text, name);
+    if (*file)
+        text_append_json(g_string_append(text, ",\"url\":"), file);
+    g_string_append(text, "}}");
+    return interner_add(call_frames, text->str, text->len);
+}
+
+/* The labels of a stack tree, which are ids in `call_frames`. The caller frees them. */
+static uint32_t *label_frames(const struct profile *profile, struct interner *call_frames)
+{
+    uint32_t count = interner_count(profile->frames), *labels = g_new(uint32_t, count + 1);
+    for (uint32_t id = 0; id < count; id++) {
+        const struct profile_frame *frame = profile_frame(profile, id);
+        labels[id] = add_call_frame(
+            call_frames, profile_string(profile, frame->function),
+            frame->kind == FRAME_KERNEL ? KERNEL_SUFFIX : "",
+            profile_string(profile, frame->kind == FRAME_INTERPRETED ? frame->file : 0));
+    }
+    labels[count] = add_call_frame(call_frames, TRUNCATED_NAME, "", "");
+    return labels;
+}
+
+/* Leaves the event open inside its data. */
+static void start_profile_event(struct chrome *chrome, const char *name, const struct track *track)
+{
+    start_event(chrome, "P", name, track->pid, track->tid);
+    g_string_append_printf(chrome->out,
+                           ",\"cat\":\"disabled-by-default-v8.cpu_profiler\",\"ts\":0,"
+                           "\"id\":\"0x%x\",\"args\":{\"data\":{",
+                           track->tid);
+}
+
+static void add_nodes(struct chrome *chrome, const struct track *track, const GArray *nodes,
+                      const struct interner *call_frames)
+{
+    GString *out = chrome->out;
+    for (guint first = 0; first == 0 || first < nodes->len; first += CHUNK_SIZE) {
+        start_profile_event(chrome, "\"ProfileChunk\"", track);
+        g_string_append(out, "\"cpuProfile\":{\"nodes\":[");
+        if (first == 0)
+            g_string_append_printf(
+                out,
+                "{\"id\":%d,\"callFrame\":{\"functionName\":\"(root)\"}},"
+                "{\"id\":%d,\"parent\":%d,\"callFrame\":{\"functionName\":\"(idle)\"}}",
+                ROOT_ID, IDLE_ID, ROOT_ID);
+        for (guint i = first; i < MIN(first + CHUNK_SIZE, nodes->len); i++) {
+            struct stack_node node = g_array_index(nodes, struct stack_node, i);
+            g_string_append(out, i > first || first == 0 ? ",{\"id\":" : "{\"id\":");
+            text_append_integer(out, FIRST_ID + i);
+            text_append_integer(g_string_append(out, ",\"parent\":"),
+                                node.parent == NO_NODE ? ROOT_ID : FIRST_ID + node.parent);
+            g_string_append_len(out, interner_value(call_frames, node.label),
+                                interner_size(call_frames, node.label));
+        }
+        g_string_append(out, "]}}}}");
+    }
+}
+
+/* Samples have no weights here: some viewers take their lengths, and others count them. So a long
+ * one is split into ticks of about this weight. */
+static double tick_weight(const struct profile *profile)
+{
+    struct profile_totals totals = profile_totals(profile, false);
+    double usual = profile->period ? profile->period : totals.weight / MAX(totals.count, 1);
+    return MAX(MAX(usual, 1), (double)totals.weight / MOST_TICKS);
+}
+
+/* One thread's samples that are not written yet. */
+struct ticks {
+    GString *leaves, *gaps_us;
+    size_t count;
+    int64_t last_us;
+};
+
+static void flush_ticks(struct chrome *chrome, const struct track *track, struct ticks *ticks)
+{
+    start_profile_event(chrome, "\"ProfileChunk\"", track);
+    g_string_append_printf(chrome->out, "\"cpuProfile\":{\"samples\":[%s]},\"timeDeltas\":[%s]}}}",
+                           ticks->leaves->str, ticks->gaps_us->str);
+    *ticks = (struct ticks){g_string_truncate(ticks->leaves, 0),
+                            g_string_truncate(ticks->gaps_us, 0), 0, ticks->last_us};
+}
+
+static void add_tick(struct chrome *chrome, const struct track *track, struct ticks *ticks,
+                     int64_t leaf, double time_ns)
+{
+    if (ticks->count == CHUNK_SIZE)
+        flush_ticks(chrome, track, ticks);
+    const char *comma = ticks->count++ ? "," : "";
+    int64_t time_us = llround(time_ns / 1000);
+    text_append_integer(g_string_append(ticks->leaves, comma), leaf);
+    text_append_integer(g_string_append(ticks->gaps_us, comma), time_us - ticks->last_us);
+    ticks->last_us = time_us;
+}
+
+/* Each sample starts where the last one ended, unless the thread was idle for a tick or more. */
+static void add_ticks(struct chrome *chrome, const struct track *track,
+                      const struct stack_tree *tree, double tick)
+{
+    g_autoptr(GString) leaves = g_string_new(NULL);
+    g_autoptr(GString) gaps_us = g_string_new(NULL);
+    struct ticks ticks = {leaves, gaps_us, 0, 0};
+    double scale = profile_weighs_time(chrome->profile) ? 1 : UNTIMED_TICK_NS / tick, now_ns = 0;
+    for (guint i = 0; i < track->samples->len; i++) {
+        const struct profile_sample *sample = track->samples->pdata[i];
+        if (chrome->profile->timed && sample->time_ns >= now_ns + scale * tick) {
+            if (i > 0)
+                add_tick(chrome, track, &ticks, IDLE_ID, now_ns);
+            now_ns = sample->time_ns;
+        }
+        int32_t leaf = stack_tree_leaf(tree, sample);
+        size_t pieces = MAX(llround(sample->weight / tick), 1);
+        for (size_t piece = 0; piece < pieces; piece++) {
+            add_tick(chrome, track, &ticks, leaf == NO_NODE ? ROOT_ID : FIRST_ID + leaf, now_ns);
+            now_ns += scale * sample->weight / pieces;
+        }
+    }
+    add_tick(chrome, track, &ticks, IDLE_ID, now_ns);
+    flush_ticks(chrome, track, &ticks);
+}
+
+static void add_samples(struct chrome *chrome)
+{
+    g_autoptr(Interner) call_frames = interner_new();
+    g_autofree uint32_t *labels = label_frames(chrome->profile, call_frames);
+    g_autoptr(GArray) tracks = tracks_new(chrome->profile);
+    double tick = tick_weight(chrome->profile);
+    struct stack_tree tree;
+    stack_tree_init(&tree, chrome->profile, labels);
+    for (guint i = 0; i < tracks->len; i++) {
+        const struct track *track = &g_array_index(tracks, struct track, i);
+        add_names(chrome, track->pid, track->tid, track->process, track->thread);
+        start_profile_event(chrome, "\"Profile\"", track);
+        g_string_append(chrome->out, "\"startTime\":0}}}");
+        stack_tree_fill(&tree, track, 1);
+        add_nodes(chrome, track, tree.nodes, call_frames);
+        add_ticks(chrome, track, &tree, tick);
+    }
+    stack_tree_clear(&tree);
+}
+
+void chrome_write(const struct profile *profile, struct sink *sink)
+{
+    GString *out = sink->text;
+    struct chrome chrome = {.profile = profile, .sink = sink, .out = out};
+    g_string_append(out, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
+    if (profile->events->len)
+        add_events(&chrome);
+    else
+        add_samples(&chrome);
+    text_append_integer(g_string_append(out, "\n],\"otherData\":{\"lost\":"), profile->lost);
+    if (chrome.stack_bytes >= STACK_TEXT_BUDGET)
+        g_string_append(out, ",\"stacks\":\"past 256 MiB, a repeated one has only its stack_id\"");
+    g_string_append(out, ",\"notes\":[");
+    for (size_t i = 0; i < profile->notes->len; i++)
+        text_append_json(g_string_append(out, i ? "," : ""),
+                         profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
+    g_string_append(out, "]}}\n");
+}

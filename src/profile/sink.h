@@ -1,0 +1,29 @@
+/* Where a writer's output goes, piece by piece: some files are far larger than their profile. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* Takes the next piece. After it returns false, it gets no more. */
+typedef bool sink_taker(void *context, const char *data, size_t size);
+
+struct sink {
+    GString *text; /* append here */
+    sink_taker *take;
+    void *context;
+    bool has_failed;
+};
+
+static inline void sink_flush(struct sink *sink)
+{
+    sink->has_failed =
+        sink->has_failed || !sink->take(sink->context, sink->text->str, sink->text->len);
+    g_string_truncate(sink->text, 0);
+}
+
+/* Hands the text on once there is enough of it. */
+static inline void sink_drain(struct sink *sink)
+{
+    if (sink->text->len >= 256 << 10)
+        sink_flush(sink);
+}

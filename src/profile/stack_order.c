@@ -1,0 +1,44 @@
+/* A merge sort that remembers common prefixes.
+ *
+ * Neighbours share dozens of outer frames, and reading those again at each comparison would take
+ * most of the time. Of two stacks that follow a third, the one that shares more with it comes
+ * first, so most comparisons read no frame at all.
+ */
+#include "profile/stack_order.h"
+
+#include <string.h>
+
+/* Both heads know what they share with the stack that was last put out. Returns whether `left` goes
+ * next, and leaves the other knowing what it shares with that one. */
+static bool goes_first(struct keyed_stack *left, struct keyed_stack *right)
+{
+    if (left->shared != right->shared)
+        return left->shared > right->shared;
+    const uint32_t *a = left->stack.frames, *b = right->stack.frames;
+    size_t in_a = left->stack.depth - left->shared, in_b = right->stack.depth - right->shared;
+    while (in_a && in_b && a[in_a - 1] == b[in_b - 1]) {
+        in_a--;
+        in_b--;
+    }
+    bool is_left = !in_a || (in_b && a[in_a - 1] < b[in_b - 1]);
+    (is_left ? right : left)->shared = left->stack.depth - in_a;
+    return is_left;
+}
+
+/* `spare` has room for the first half. */
+static void merge(struct keyed_stack *stacks, size_t half, size_t count, struct keyed_stack *spare)
+{
+    struct keyed_stack *left = memcpy(spare, stacks, half * sizeof *stacks), *right = stacks + half;
+    for (struct keyed_stack *out = stacks; left < spare + half; out++)
+        *out = right == stacks + count || goes_first(left, right) ? *left++ : *right++;
+}
+
+void stack_order_sort(struct keyed_stack *stacks, size_t count)
+{
+    g_autofree struct keyed_stack *spare = g_new(struct keyed_stack, count);
+    for (size_t i = 0; i < count; i++)
+        stacks[i].shared = 0;
+    for (size_t half = 1; half < count; half *= 2)
+        for (size_t first = 0; first + half < count; first += 2 * half)
+            merge(stacks + first, half, MIN(2 * half, count - first), spare);
+}

@@ -1,0 +1,142 @@
+/* Groups samples by thread, and joins stacks at their common roots. */
+#include "profile/tracks.h"
+
+#include "profile/stack_order.h"
+
+enum { FIRST_MADE_UP_ID = 1 << 22 }; /* past any that Linux gives */
+
+static void clear_track(void *track)
+{
+    g_ptr_array_unref(((struct track *)track)->samples);
+}
+
+static uint32_t track_of(GArray *tracks, struct interner *keys, const struct profile_origin *origin)
+{
+    uint32_t pid = origin->pid ? origin->pid : FIRST_MADE_UP_ID + origin->process;
+    uint32_t key[] = {pid, origin->tid, origin->tid ? 0 : origin->thread};
+    uint32_t id = interner_add(keys, key, sizeof key);
+    if (id == tracks->len) {
+        uint32_t made_up_tid = origin->thread ? 2 * FIRST_MADE_UP_ID + id : pid;
+        struct track track = {pid, origin->tid ? origin->tid : made_up_tid,
+                              .samples = g_ptr_array_new()};
+        g_array_append_val(tracks, track);
+    }
+    return id;
+}
+
+GArray *tracks_new(const struct profile *profile)
+{
+    GArray *tracks = g_array_new(false, false, sizeof(struct track));
+    g_array_set_clear_func(tracks, clear_track);
+    g_autoptr(Interner) keys = interner_new();
+    g_autofree GPtrArray **by_origin = g_new0(GPtrArray *, interner_count(profile->origins));
+    for (guint i = 0; i < profile->samples->len; i++) {
+        const struct profile_sample *sample = profile_sample(profile, i);
+        if (!by_origin[sample->origin]) {
+            uint32_t id = track_of(tracks, keys, profile_origin(profile, sample->origin));
+            by_origin[sample->origin] = g_array_index(tracks, struct track, id).samples;
+        }
+        g_ptr_array_add(by_origin[sample->origin], (void *)sample);
+    }
+    for (guint i = 0; i < tracks->len; i++) {
+        struct track *track = &g_array_index(tracks, struct track, i);
+        g_ptr_array_sort(track->samples, profile_order_by_time);
+        const struct profile_sample *last = track->samples->pdata[track->samples->len - 1];
+        const struct profile_origin *origin = profile_origin(profile, last->origin);
+        track->process = profile_string(profile, origin->process);
+        track->thread = origin->thread ? profile_string(profile, origin->thread) : track->process;
+    }
+    return tracks;
+}
+
+/* Tells a stack from the same one cut short. */
+static uint32_t key_of(const struct profile_sample *sample)
+{
+    return 2 * sample->stack + (sample->cut_reason != 0);
+}
+
+void stack_tree_init(struct stack_tree *tree, const struct profile *profile, const uint32_t *labels)
+{
+    *tree =
+        (struct stack_tree){profile, labels, g_array_new(false, false, sizeof(struct stack_node)),
+                            g_new0(int32_t, 2 * (size_t)interner_count(profile->stacks)),
+                            g_array_new(false, false, sizeof(uint32_t))};
+}
+
+void stack_tree_clear(struct stack_tree *tree)
+{
+    g_array_unref(tree->nodes);
+    g_free(tree->leaves);
+    g_array_unref(tree->keys);
+}
+
+/* `leaves` holds each leaf plus this, so that 0 can stand for a key that is not in the tree. */
+enum { LEAF_BIAS = 2 };
+
+int32_t stack_tree_leaf(const struct stack_tree *tree, const struct profile_sample *sample)
+{
+    return tree->leaves[key_of(sample)] - LEAF_BIAS;
+}
+
+/* Each distinct stack, with labels in place of its frames. `labels` holds them. */
+static GArray *list_stacks(struct stack_tree *tree, GArray *labels)
+{
+    const struct profile *profile = tree->profile;
+    size_t size = 0;
+    for (guint i = 0; i < tree->keys->len; i++)
+        size += profile_stack(profile, g_array_index(tree->keys, uint32_t, i) / 2).depth + 1;
+    uint32_t *next = (uint32_t *)g_array_set_size(labels, size)->data;
+    GArray *stacks = g_array_new(false, false, sizeof(struct keyed_stack));
+    for (guint i = 0; i < tree->keys->len; i++) {
+        uint32_t key = g_array_index(tree->keys, uint32_t, i);
+        struct profile_stack stack = profile_stack(profile, key / 2);
+        struct keyed_stack keyed = {{next, stack.depth + key % 2}, .key = key};
+        for (size_t place = 0; place < keyed.stack.depth; place++) {
+            uint32_t frame =
+                place < stack.depth ? stack.frames[place] : interner_count(profile->frames);
+            *next++ = tree->labels ? tree->labels[frame] : frame;
+        }
+        g_array_append_val(stacks, keyed);
+    }
+    return stacks;
+}
+
+static void find_keys(struct stack_tree *tree, const struct track *tracks, size_t count)
+{
+    for (guint i = 0; i < tree->keys->len; i++)
+        tree->leaves[g_array_index(tree->keys, uint32_t, i)] = 0;
+    g_array_set_size(tree->keys, 0);
+    for (const struct track *track = tracks; track < tracks + count; track++) {
+        for (guint i = 0; i < track->samples->len; i++) {
+            uint32_t key = key_of(track->samples->pdata[i]);
+            if (!tree->leaves[key])
+                g_array_append_val(tree->keys, key);
+            tree->leaves[key] = NO_NODE + LEAF_BIAS;
+        }
+    }
+}
+
+/* In sorted order, each stack shares with the one before all that it can share. */
+void stack_tree_fill(struct stack_tree *tree, const struct track *tracks, size_t count)
+{
+    find_keys(tree, tracks, count);
+    g_autoptr(GArray) labels = g_array_new(false, false, sizeof(uint32_t));
+    g_autoptr(GArray) stacks = list_stacks(tree, labels);
+    stack_order_sort((struct keyed_stack *)stacks->data, stacks->len);
+
+    g_array_set_size(tree->nodes, 0);
+    g_autoptr(GArray) branch = g_array_new(false, false, sizeof(int32_t)); /* nodes, by level */
+    for (guint i = 0; i < stacks->len; i++) {
+        struct keyed_stack keyed = g_array_index(stacks, struct keyed_stack, i);
+        int32_t *nodes = (int32_t *)g_array_set_size(branch, keyed.stack.depth)->data;
+        int32_t leaf = keyed.shared ? nodes[keyed.shared - 1] : NO_NODE;
+        size_t first = tree->nodes->len;
+        g_array_set_size(tree->nodes, first + keyed.stack.depth - keyed.shared);
+        for (size_t level = keyed.shared; level < keyed.stack.depth; level++) {
+            g_array_index(tree->nodes, struct stack_node, first) =
+                (struct stack_node){keyed.stack.frames[keyed.stack.depth - 1 - level], leaf};
+            leaf = nodes[level] = first++;
+        }
+        tree->leaves[keyed.key] = leaf + LEAF_BIAS;
+    }
+}
