@@ -55,7 +55,7 @@ GBytes *gzip_expand(struct bytes file, GError **error)
 
 GBytes *gzip_compress(const GString *content)
 {
-    enum { LEVEL = 3 };
+    enum { LEVEL = 1 }; /* records are sorted, so a longer search finds little more */
     struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(LEVEL);
     size_t room = libdeflate_gzip_compress_bound(compressor, content->len);
     void *out = g_malloc(room);

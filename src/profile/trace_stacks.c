@@ -121,17 +121,11 @@ static uint32_t name_address(struct profile *profile, struct unspool_symbols *sy
                              const char *path, struct profile_frame frame, uint64_t address)
 {
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
-    int length = symbols ? unspool_symbols_lookup(symbols, address, chain, SYMBOLS_MAX_CHAIN) : 0;
-    if (length <= 0)
-        chain[0] = (struct unspool_location){0};
-    length = CLAMP(length, 1, SYMBOLS_MAX_CHAIN);
+    g_autoptr(GStringChunk) made_up = g_string_chunk_new(64);
+    size_t length = name_in_file(symbols, path, address, made_up, chain);
     uint32_t frames[SYMBOLS_MAX_CHAIN];
-    for (int i = 0; i < length; i++) {
-        g_autofree char *made_up = NULL;
-        if (!chain[i].function)
-            made_up = name_by_address(path, symbols ? usp_symbols_function_start(symbols, address)
-                                                    : address);
-        frame.function = profile_intern(profile, made_up ? made_up : chain[i].function);
+    for (size_t i = 0; i < length; i++) {
+        frame.function = profile_intern(profile, chain[i].function);
         frame.file = profile_intern(profile, chain[i].file);
         frame.line = chain[i].line;
         frame.inlined = i + 1 < length;
