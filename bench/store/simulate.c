@@ -1,18 +1,19 @@
 /* Fills a store with samples drawn afresh, each minute, from a real profile.
  *
- * Usage: simulate host PATH PROFILE START MINUTES
- *            one host with 16 busy cores, and each day a new build that shares no stack with the
- * last simulate fleet URL PROFILE START HOSTS an hour of that many hosts, each with 1,000 distinct
- * stacks a minute
+ * Usage: simulate STORE PROFILE START HOURS [HOSTS]
+ *
+ * Each day has a new build, which shares no stack with the last. Without HOSTS, there is one host
+ * with 16 busy cores. With it, each has 1,000 distinct stacks a minute.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "profile/format.h"
-#include "store/clickhouse.h"
+#include "store/store.h"
+#include "store/units.h"
 #include "store/wire.h"
 
-enum { FREQUENCY = 19, CORES = 16, FLEET_STACKS = 1000, BULK_BYTES = 64 << 20 };
+enum { FREQUENCY = 19, CORES = 16, FLEET_STACKS = 1000 };
 
 struct member {
     uint32_t series;
@@ -139,67 +140,40 @@ static struct batch *draw_minute(struct population *all, int host, int64_t time,
     return batch;
 }
 
-static void simulate_host(struct store *store, const struct profile *real, int64_t start,
-                          int64_t minutes)
+/* An hour goes in at once, as it does from a spool. */
+static void simulate_hour(struct store *store, struct population *all, int host, int64_t hour,
+                          bool in_fleet)
 {
+    g_autoptr(GPtrArray) batches = batches_new();
+    for (int64_t time = hour; time < hour + HOUR; time += MINUTE)
+        g_ptr_array_add(
+            batches, in_fleet ? draw_minute(all, host, time, SIZE_MAX, FLEET_STACKS)
+                              : draw_minute(all, host, time, CORES * FREQUENCY * MINUTE, SIZE_MAX));
     GError *error = NULL;
-    int64_t end = start + minutes * MINUTE;
-    for (int64_t day = start; day < end; day += DAY) {
-        struct population all = population_of(real, day / DAY);
-        for (int64_t time = day; time < MIN(day + DAY, end); time += MINUTE) {
-            g_autoptr(Batch) batch =
-                draw_minute(&all, 0, time, CORES * FREQUENCY * MINUTE, SIZE_MAX);
-            check(store->write(store, batch, all.names, &error), &error);
-        }
-        population_clear(&all);
-    }
-}
-
-/* Sixty thousand small inserts would take the real hour, so all but each host's last minute go in
- * bulk. The last is written as an agent does, which rolls the hour up. */
-static void simulate_fleet(struct store *store, const struct profile *real, int64_t start,
-                           int hosts)
-{
-    GError *error = NULL;
-    struct population all = population_of(real, 0);
-    all.whole->header = (struct batch_header){1, start - DAY, start - DAY, start - DAY + 1, 1};
-    check(store->write(store, all.whole, all.names, &error), &error);
-
-    int64_t last = start + HOUR - MINUTE;
-    g_autoptr(GString) rows = g_string_new(NULL);
-    for (int64_t time = start; time < last; time += MINUTE) {
-        for (int host = 0; host < hosts; host++) {
-            g_autoptr(Batch) batch = draw_minute(&all, host, time, SIZE_MAX, FLEET_STACKS);
-            clickhouse_put_samples(rows, batch);
-        }
-        if (rows->len > BULK_BYTES || time + MINUTE == last) {
-            check(clickhouse_insert((struct clickhouse *)store, "samples", rows, &error), &error);
-            g_string_truncate(rows, 0);
-        }
-    }
-    for (int host = 0; host < hosts; host++) {
-        g_autoptr(Batch) batch = draw_minute(&all, host, last, SIZE_MAX, FLEET_STACKS);
-        check(store->write(store, batch, all.names, &error), &error);
-    }
-    population_clear(&all);
+    check(store->write(store, batches, all->names, &error), &error);
 }
 
 int main(int argc, char **argv)
 {
-    if (argc != 6) {
-        fputs("Usage: simulate host|fleet STORE PROFILE START MINUTES|HOSTS\n", stderr);
+    if (argc != 5 && argc != 6) {
+        fputs("Usage: simulate STORE PROFILE START HOURS [HOSTS]\n", stderr);
         return EXIT_FAILURE;
     }
     GError *error = NULL;
     dice = g_rand_new_with_seed(1);
-    struct store_options options = {argv[2], getenv("UNSPOOL_CREDENTIALS"), NULL, NULL};
+    struct store_options options = {argv[1], getenv("UNSPOOL_CREDENTIALS"), NULL, NULL};
     g_autoptr(Store) store = store_open(&options, STORE_WRITE, &error);
-    g_autoptr(Profile) real = store ? profile_load(argv[3], NULL, &error) : NULL;
+    g_autoptr(Profile) real = store ? profile_load(argv[2], NULL, &error) : NULL;
     check(real, &error);
-    int64_t start = g_ascii_strtoll(argv[4], NULL, 10), size = g_ascii_strtoll(argv[5], NULL, 10);
-    if (g_str_equal(argv[1], "host"))
-        simulate_host(store, real, start, size);
-    else
-        simulate_fleet(store, real, start, (int)size);
+    int64_t start = g_ascii_strtoll(argv[3], NULL, 10);
+    int64_t end = start + g_ascii_strtoll(argv[4], NULL, 10) * HOUR;
+    int64_t hosts = argv[5] ? g_ascii_strtoll(argv[5], NULL, 10) : 1;
+    for (int64_t day = start; day < end; day += DAY) {
+        struct population all = population_of(real, day / DAY);
+        for (int64_t hour = day; hour < MIN(day + DAY, end); hour += HOUR)
+            for (int host = 0; host < hosts; host++)
+                simulate_hour(store, &all, host, hour, argv[5] != NULL);
+        population_clear(&all);
+    }
     return EXIT_SUCCESS;
 }

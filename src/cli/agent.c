@@ -148,8 +148,7 @@ static void sample(struct session *session, struct keeper *keeper, int64_t inter
         int64_t due_us = (header.time / interval_s + 1) * interval_s * G_USEC_PER_SEC;
         int64_t span_us = CLAMP(due_us - g_get_real_time(), 0, 2 * interval_s * G_USEC_PER_SEC);
         more = session_run(session, span_us * 1000);
-        /* To the nearest second, since the session's clock drifts from this one. */
-        int64_t now = (g_get_real_time() + G_USEC_PER_SEC / 2) / G_USEC_PER_SEC;
+        int64_t now = g_get_real_time() / G_USEC_PER_SEC;
         header.end = MAX(now, header.time);
         header.next = more && now > header.time ? now : 0;
 

@@ -84,7 +84,10 @@ bool store_arguments_resolve(struct store_arguments *arguments, GError **error)
     arguments->location = location && *location ? g_strdup(location) : state_path("profiles.db");
     arguments->options.location = arguments->location;
     bool ok = !store_is_remote(arguments->location) || read_credentials(arguments, error);
-    /* A command that the agent starts has no business with them. */
+    /* Neither `ps e` nor a command that the agent starts has any business with them. */
+    char *inherited = getenv(CREDENTIALS_VARIABLE);
+    if (inherited)
+        explicit_bzero(inherited, strlen(inherited));
     unsetenv(CREDENTIALS_VARIABLE);
     return ok;
 }

@@ -3,130 +3,187 @@
 
 #include "store/units.h"
 
-/* As when a server's retention of stacks is shorter than that of samples. */
+/* As when a server keeps stacks for less time than samples. */
 static const struct named_stack missing_stack = {
     .process = "[unknown]",
     .cut_reason = "not in the store",
 };
 
-static const struct named_stack *stack_of(const struct names *names, uint64_t key)
-{
-    const struct named_stack *stack = names_stack(names, key);
-    return stack ? stack : &missing_stack;
-}
-
-static GHashTable *keys_in(const GArray *sums)
-{
-    GHashTable *keys = g_hash_table_new(NULL, NULL);
-    for (size_t i = 0; i < sums->len; i++)
-        g_hash_table_add(keys, KEY(g_array_index(sums, struct stack_sum, i).stack));
-    return keys;
-}
-
-static bool text_matches(const GRegex *regex, const char *text)
-{
-    return g_utf8_validate(text, -1, NULL) && g_regex_match(regex, text, 0, NULL);
-}
-
-static void keep_in_focus(GHashTable *keys, const struct names *names, const GRegex *focus)
-{
-    g_autofree bool *frame_matches = g_new(bool, names->frames->len);
-    for (size_t i = 0; i < names->frames->len; i++)
-        frame_matches[i] = text_matches(focus, names_frame(names, i)->function);
-    GHashTableIter each;
-    g_hash_table_iter_init(&each, keys);
-    for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
-        const struct named_stack *stack = stack_of(names, GPOINTER_TO_SIZE(key));
-        bool found = false;
-        for (size_t i = 0; !found && i < stack->depth; i++)
-            found = frame_matches[stack->frames[i]];
-        if (!found && !text_matches(focus, stack->process))
-            g_hash_table_iter_remove(&each);
-    }
-}
-
-/* To focus, it first finds which stacks there are, then sums only those that it wants by group. */
-static GArray *named_sums(struct store *store, const struct question *question, struct names *names,
-                          GError **error)
-{
-    g_autoptr(GArray) sums = g_array_new(false, false, sizeof(struct stack_sum));
-    struct selection selection = question->selection;
-    if (!store->sum(store, &selection, question->focus ? NULL : question->group_key, sums, error))
-        return NULL;
-    g_autoptr(GHashTable) keys = keys_in(sums);
-    if (!store->name(store, keys, names, error))
-        return NULL;
-    if (question->focus) {
-        keep_in_focus(keys, names, question->focus);
-        selection.stacks = keys;
-        g_array_set_size(sums, 0);
-        if (!store->sum(store, &selection, question->group_key, sums, error))
-            return NULL;
-    }
-    return g_steal_pointer(&sums);
-}
-
-struct builder {
-    struct profile *profile;
-    const struct names *names;
-    const char *group_key;
-    uint32_t *frame_ids; /* by index; 0 until it is in the profile */
-    GArray *frames;
+/* What a sample takes from its stack, as ids in the profile. */
+struct stack_ids {
+    uint32_t stack, origin, cut_reason;
 };
 
-static uint32_t intern_frame(struct profile *profile, const struct named_frame *named)
+/* Puts the stacks that a question wants straight into a profile. */
+struct builder {
+    struct name_sink sink;
+    const struct question *question;
+    struct profile *profile;
+    bool roots_are_groups; /* and processes are frames under them */
+    GArray *in_focus;      /* bool, by frame */
+    GArray *stacks;        /* struct stack_ids */
+    GHashTable *indexes;   /* in `stacks`, by the store's id */
+    GArray *sums;
+};
+
+static uint32_t take_frame(struct name_sink *sink, const struct named_frame *named)
 {
+    struct builder *builder = (struct builder *)sink;
+    struct profile *profile = builder->profile;
     struct profile_frame frame = {
         .function = profile_intern(profile, named->function),
         .file = profile_intern(profile, named->file),
         .module = profile_intern_module(profile, named->module, NULL),
-        .kind = named->kind,
-        .inlined = named->inlined,
+        .kind = named->kind < FRAME_KIND_COUNT ? named->kind : FRAME_PROGRAM,
+        .inlined = named->inlined != 0,
     };
-    return profile_intern_frame(profile, frame);
+    uint32_t id = profile_intern_frame(profile, frame);
+    const GRegex *focus = builder->question->focus;
+    if (focus && id >= builder->in_focus->len) {
+        g_array_set_size(builder->in_focus, id + 1);
+        g_array_index(builder->in_focus, bool, id) =
+            g_regex_match(focus, profile_string(profile, frame.function), 0, NULL);
+    }
+    return id;
 }
 
-static void add_sum(struct builder *builder, const struct stack_sum *sum)
+static uint32_t take_process_as_frame(struct builder *builder, const char *process)
+{
+    return take_frame(&builder->sink,
+                      &(struct named_frame){.function = process, .file = "", .module = ""});
+}
+
+static bool is_in_focus(struct builder *builder, const struct named_stack *stack)
+{
+    for (size_t i = 0; i < stack->depth; i++)
+        if (g_array_index(builder->in_focus, bool, stack->frames[i]))
+            return true;
+    uint32_t process = take_process_as_frame(builder, stack->process);
+    return g_array_index(builder->in_focus, bool, process);
+}
+
+/* Returns its index. */
+static size_t add_stack(struct builder *builder, uint64_t id, const struct named_stack *stack)
 {
     struct profile *profile = builder->profile;
-    const struct named_stack *stack = stack_of(builder->names, sum->stack);
-    g_array_set_size(builder->frames, stack->depth);
-    for (size_t i = 0; i < stack->depth; i++) {
-        uint32_t *id = &builder->frame_ids[stack->frames[i]];
-        if (!*id)
-            *id = intern_frame(profile, names_frame(builder->names, stack->frames[i]));
-        g_array_index(builder->frames, uint32_t, i) = *id;
+    struct stack_ids ids = {.cut_reason = profile_intern(profile, stack->cut_reason)};
+    if (builder->roots_are_groups) {
+        g_autofree uint32_t *frames = g_new(uint32_t, stack->depth + 1);
+        for (size_t i = 0; i < stack->depth; i++)
+            frames[i] = stack->frames[i];
+        frames[stack->depth] = take_process_as_frame(builder, stack->process);
+        ids.stack = profile_intern_stack(profile, frames, stack->depth + 1);
+    } else {
+        struct profile_origin origin = {.process = profile_intern(profile, stack->process)};
+        ids.origin = profile_intern_origin(profile, origin);
+        ids.stack = profile_intern_stack(profile, stack->frames, stack->depth);
     }
+    g_hash_table_insert(builder->indexes, KEY(id), GUINT_TO_POINTER(builder->stacks->len));
+    return g_array_append_val(builder->stacks, ids)->len - 1;
+}
 
-    struct profile_origin origin = {.process = profile_intern(profile, stack->process)};
-    if (builder->group_key && strcmp(builder->group_key, "process") != 0) {
-        uint32_t process =
-            profile_intern_frame(profile, (struct profile_frame){.function = origin.process});
-        g_array_append_val(builder->frames, process);
-        g_autofree char *root = g_strconcat(builder->group_key, "=", sum->group, NULL);
-        origin.process = profile_intern(profile, root);
-        if (*sum->group)
-            origin.labels = profile_with_label(profile, 0, builder->group_key, sum->group);
-    }
-    struct profile_sample sample = {
-        .count = sum->count,
-        .weight = sum->cpu_ns,
-        .stack =
-            profile_intern_stack(profile, (uint32_t *)builder->frames->data, builder->frames->len),
-        .origin = profile_intern_origin(profile, origin),
-        .cut_reason = *stack->cut_reason ? profile_intern(profile, stack->cut_reason) : 0,
+static void take_stack(struct name_sink *sink, uint64_t id, const struct named_stack *stack)
+{
+    struct builder *builder = (struct builder *)sink;
+    if (!builder->question->focus || is_in_focus(builder, stack))
+        add_stack(builder, id, stack);
+}
+
+static struct builder builder_for(const struct question *question)
+{
+    return (struct builder){
+        .sink = {take_frame, take_stack},
+        .question = question,
+        .profile = profile_new(),
+        .roots_are_groups = question->group_key && strcmp(question->group_key, "process") != 0,
+        .in_focus = g_array_new(false, true, sizeof(bool)),
+        .stacks = g_array_new(false, false, sizeof(struct stack_ids)),
+        .indexes = g_hash_table_new(NULL, NULL),
+        .sums = g_array_new(false, false, sizeof(struct stack_sum)),
     };
-    /* They are summed already, so profile_add() would search in vain. */
-    g_array_append_val(profile->samples, sample);
+}
+
+static void builder_clear(struct builder *builder)
+{
+    profile_free(builder->profile);
+    g_array_unref(builder->in_focus);
+    g_array_unref(builder->stacks);
+    g_hash_table_unref(builder->indexes);
+    g_array_unref(builder->sums);
+}
+typedef struct builder Builder; /* for g_auto */
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Builder, builder_clear)
+
+/* Fills `sums`, and names their stacks. To focus on some of them by group, it first finds which
+ * there are, and then sums again. */
+static bool sum_and_name(struct store *store, struct builder *builder, GError **error)
+{
+    const struct question *question = builder->question;
+    struct selection selection = question->selection;
+    GArray *sums = builder->sums;
+    if (!store->sum(store, &selection, question->focus ? NULL : question->group_key, sums, error))
+        return false;
+    g_autoptr(GHashTable) ids = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < sums->len; i++)
+        g_hash_table_add(ids, KEY(g_array_index(sums, struct stack_sum, i).stack));
+    if (!store->name(store, ids, &builder->sink, error))
+        return false;
+    if (!question->focus || !question->group_key)
+        return true;
+    selection.stacks = builder->indexes;
+    return store->sum(store, &selection, question->group_key, g_array_set_size(sums, 0), error);
+}
+
+/* `origins` remembers the answers. */
+static uint32_t origin_of_group(struct builder *builder, GHashTable *origins, const char *group)
+{
+    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(origins, group));
+    if (id)
+        return id;
+    struct profile *profile = builder->profile;
+    const char *key = builder->question->group_key;
+    g_autofree char *root = g_strconcat(key, "=", group, NULL);
+    struct profile_origin origin = {.process = profile_intern(profile, root)};
+    origin.labels = *group ? profile_with_label(profile, 0, key, group) : 0;
+    id = profile_intern_origin(profile, origin);
+    g_hash_table_insert(origins, (void *)group, GUINT_TO_POINTER(id));
+    return id;
+}
+
+static void add_samples(struct builder *builder)
+{
+    g_autoptr(GHashTable) origins = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < builder->sums->len; i++) {
+        const struct stack_sum *sum = &g_array_index(builder->sums, struct stack_sum, i);
+        void *index;
+        if (!g_hash_table_lookup_extended(builder->indexes, KEY(sum->stack), NULL, &index)) {
+            if (builder->question->focus)
+                continue;
+            index = GSIZE_TO_POINTER(add_stack(builder, sum->stack, &missing_stack));
+        }
+        struct stack_ids ids =
+            g_array_index(builder->stacks, struct stack_ids, GPOINTER_TO_SIZE(index));
+        struct profile_sample sample = {
+            .count = sum->count,
+            .weight = sum->cpu_ns,
+            .stack = ids.stack,
+            .origin = builder->roots_are_groups ? origin_of_group(builder, origins, sum->group)
+                                                : ids.origin,
+            .cut_reason = ids.cut_reason,
+        };
+        /* They are summed already, so profile_add() would search in vain. */
+        g_array_append_val(builder->profile->samples, sample);
+    }
 }
 
 /* 0 if the agents sampled at different rates. */
-static uint64_t common_period(const GArray *sums)
+static uint64_t common_period(const struct profile *profile)
 {
-    const struct stack_sum *items = (const struct stack_sum *)sums->data;
-    uint64_t period = sums->len && items[0].count ? items[0].cpu_ns / items[0].count : 0;
-    for (size_t i = 0; i < sums->len; i++)
-        if (items[i].cpu_ns != items[i].count * period)
+    const struct profile_sample *samples = (const struct profile_sample *)profile->samples->data;
+    size_t count = profile->samples->len;
+    uint64_t period = count && samples[0].count ? samples[0].weight / samples[0].count : 0;
+    for (size_t i = 0; i < count; i++)
+        if (samples[i].weight != samples[i].count * period)
             return 0;
     return period;
 }
@@ -150,28 +207,23 @@ static void describe(struct profile *profile, const struct selection *selection,
 
 struct profile *answer_profile(struct store *store, const struct question *question, GError **error)
 {
-    g_autoptr(Names) names = names_new();
-    g_autoptr(GArray) sums = named_sums(store, question, names, error);
+    g_auto(Builder) builder = builder_for(question);
     struct label_total coverage;
-    if (!sums || !answer_coverage(store, &question->selection, &coverage, error))
+    if (!sum_and_name(store, &builder, error) ||
+        !answer_coverage(store, &question->selection, &coverage, error))
         return NULL;
-
-    g_autofree uint32_t *frame_ids = g_new0(uint32_t, names->frames->len);
-    g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
-    struct builder builder = {profile_new(), names, question->group_key, frame_ids, frames};
-    for (size_t i = 0; i < sums->len; i++)
-        add_sum(&builder, &g_array_index(sums, struct stack_sum, i));
-    builder.profile->period = common_period(sums);
+    add_samples(&builder);
+    builder.profile->period = common_period(builder.profile);
     describe(builder.profile, &question->selection, &coverage);
-    return builder.profile;
+    return g_steal_pointer(&builder.profile);
 }
 
 static GArray *groups_of_sums(struct store *store, const struct question *question, GError **error)
 {
-    g_autoptr(Names) names = names_new();
-    g_autoptr(GArray) sums = named_sums(store, question, names, error);
-    if (!sums)
+    g_auto(Builder) builder = builder_for(question);
+    if (!sum_and_name(store, &builder, error))
         return NULL;
+    const GArray *sums = builder.sums;
     GArray *groups = g_array_new(false, false, sizeof(struct label_total));
     g_autoptr(GHashTable) indexes = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < sums->len; i++) {

@@ -30,6 +30,11 @@ void batch_free(struct batch *batch)
     g_free(batch);
 }
 
+GPtrArray *batches_new(void)
+{
+    return g_ptr_array_new_with_free_func((GDestroyNotify)batch_free);
+}
+
 struct series *batch_add_series(struct batch *batch, struct bytes labels)
 {
     struct series *series = g_new0(struct series, 1);

@@ -1,11 +1,11 @@
 /* A batch: what one agent sampled in one interval, usually a minute.
  *
- * 1. A *run* is a random number that stands for one agent while its clock goes forwards. (run,
- * time) identifies a batch, and a store that is given the same one twice counts it once.
+ * 1. A *run* is a random number that stands for one agent while its clock goes forwards. A run and
+ *    a time identify a batch, and a store that is given the same one twice counts it once.
  * 2. A run's batches reach a store in order, and each says when the next one starts. So the store
  *    can tell that it has all that a run will ever send for an hour or a day.
- * 3. A *series* is the samples that share their labels. Every batch has one *host series*, with
- * only the labels that all have and no stacks. It says what was lost, and that the agent was there.
+ * 3. A *series* is the samples that share their labels. Every batch has one *host series*, with no
+ *    stacks and only the labels that all have. It says what was lost, and that the agent was there.
  */
 #pragma once
 
@@ -45,6 +45,9 @@ struct batch *batch_new(struct batch_header header);
 void batch_free(struct batch *batch);
 typedef struct batch Batch; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Batch, batch_free)
+
+/* An empty array that owns the batches put in it. */
+GPtrArray *batches_new(void);
 
 /* Adds an empty series, which the batch owns. */
 struct series *batch_add_series(struct batch *batch, struct bytes labels);

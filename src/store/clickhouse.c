@@ -9,10 +9,11 @@ enum { SCHEMA_VERSION = 1 };
 /* A server that has a cluster of this name gets tables that are sharded over it. */
 #define CLUSTER "unspool"
 
-/* The server must finish before it answers, or it could not report a late failure in the status.
- * A row of samples is large, so far fewer than usual make a block that fits the CPU's cache. */
-#define SETTINGS \
-    "wait_end_of_query=1&default_format=RowBinary&insert_distributed_sync=1&max_block_size=256"
+/* The server must finish before it answers, so that the status tells of a late failure, and may
+ * leave out no shard. Rows of samples are large, so few make a block that fits the CPU's cache. */
+#define SETTINGS                                                              \
+    "wait_end_of_query=1&insert_distributed_sync=1&skip_unavailable_shards=0" \
+    "&default_format=RowBinary&max_block_size=256"
 
 static const struct table {
     const char *name, *columns, *engine, *shard_by;
@@ -34,31 +35,20 @@ static const struct table {
      "ReplacingMergeTree(done) ORDER BY (time, span, run)", "run"},
 };
 
-static GString *post(struct clickhouse *clickhouse, const char *parameters, const char *type,
-                     const GString *body, GError **error)
+static char *url_with(const struct clickhouse *clickhouse, const char *parameters)
 {
-    g_autofree char *url =
-        g_strdup_printf("%s/?" SETTINGS "&database=%s%s", clickhouse->server,
-                        clickhouse->connected ? clickhouse->database : "system", parameters);
-    g_autoptr(GError) failure = NULL;
-    GString *answer = http_post(clickhouse->http, url, type, bytes_of(body), &failure);
-    if (!answer) {
-        bool lacks_table = g_regex_match_simple("does(n't| not) exist", failure->message, 0, 0);
-        g_set_error(error, STORE_ERROR, 0, "%s: %s%s", clickhouse->server, failure->message,
-                    lacks_table ? " (run `unspool agent --init` for each server of a cluster)"
-                                : "");
-        clickhouse->connected = false;
-    }
-    return answer;
+    return g_strdup_printf("%s/?" SETTINGS "&database=%s%s", clickhouse->server,
+                           clickhouse->connected ? clickhouse->database : "system", parameters);
 }
 
-static void append_part(GString *form, const char *boundary, const char *name, bool is_file,
-                        const GString *content)
+/* Takes the failure. */
+static void pass_on(struct clickhouse *clickhouse, GError *failure, GError **error)
 {
-    g_string_append_printf(form, "--%s\r\nContent-Disposition: form-data; name=\"%s\"%s\r\n\r\n",
-                           boundary, name, is_file ? "; filename=\"rows\"" : "");
-    g_string_append_len(form, content->str, content->len);
-    g_string_append(form, "\r\n");
+    bool lacks_table = g_regex_match_simple("does(n't| not) exist", failure->message, 0, 0);
+    g_set_error(error, STORE_ERROR, 0, "%s: %s%s", clickhouse->server, failure->message,
+                lacks_table ? " (run `unspool agent --init` for each server of a cluster)" : "");
+    g_error_free(failure);
+    clickhouse->connected = false;
 }
 
 GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GError **error,
@@ -70,25 +60,25 @@ GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GErro
     g_string_vprintf(sql, format, arguments);
     va_end(arguments);
 
-    g_autofree char *boundary = g_uuid_string_random();
-    g_autoptr(GString) form = g_string_new(NULL);
+    struct http_field fields[3] = {{"query", bytes_of(sql), false}};
+    size_t count = 1;
     g_autoptr(GString) parameters = g_string_new(NULL);
     if (given.wanted && given.wanted->len) {
         g_string_append(parameters, "&wanted_format=RowBinary&wanted_structure=key+UInt64");
-        append_part(form, boundary, "wanted", true, given.wanted);
+        fields[count++] = (struct http_field){"wanted", bytes_of(given.wanted), true};
     }
     if (given.pending && given.pending->len) {
-        g_string_append(parameters, "&pending_format=RowBinary"
-                                    "&pending_structure=p_span+UInt32,p_time+UInt32,p_run+UInt64");
-        append_part(form, boundary, "pending", true, given.pending);
+        g_string_append(parameters, "&pending_format=RowBinary&pending_structure="
+                                    "mark+UInt8,p_span+UInt32,p_time+UInt32,p_run+UInt64");
+        fields[count++] = (struct http_field){"pending", bytes_of(given.pending), true};
     }
-    if (form->len == 0)
-        return post(clickhouse, "", "text/plain", sql, error);
-
-    append_part(form, boundary, "query", false, sql);
-    g_string_append_printf(form, "--%s--\r\n", boundary);
-    g_autofree char *type = g_strconcat("multipart/form-data; boundary=", boundary, NULL);
-    return post(clickhouse, parameters->str, type, form, error);
+    g_autofree char *url = url_with(clickhouse, parameters->str);
+    GError *failure = NULL;
+    GString *answer = count > 1 ? http_post_form(clickhouse->http, url, fields, count, &failure)
+                                : http_post(clickhouse->http, url, bytes_of(sql), &failure);
+    if (!answer)
+        pass_on(clickhouse, failure, error);
+    return answer;
 }
 
 bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const GString *rows,
@@ -97,31 +87,36 @@ bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const G
     if (rows->len == 0)
         return true;
     g_autofree char *statement = g_strdup_printf("&query=INSERT+INTO+%s+FORMAT+RowBinary", table);
-    g_autoptr(GString) answer =
-        post(clickhouse, statement, "application/octet-stream", rows, error);
+    g_autofree char *url = url_with(clickhouse, statement);
+    GError *failure = NULL;
+    GString *answer = http_post(clickhouse->http, url, bytes_of(rows), &failure);
+    if (!answer)
+        pass_on(clickhouse, failure, error);
     return clickhouse_check_written(clickhouse, answer, error);
 }
 
-bool clickhouse_check_written(struct clickhouse *clickhouse, const GString *answer, GError **error)
+bool clickhouse_check_end(struct clickhouse *clickhouse, const struct reader *answer,
+                          GError **error)
 {
-    if (!answer || answer->len == 0)
-        return answer != NULL;
-    g_autofree char *start = g_strndup(answer->str, QUOTED_ANSWER_LIMIT);
-    g_autofree char *quoted = g_strescape(g_strchomp(start), NULL);
-    g_set_error(error, STORE_ERROR, 0, "%s: the server did not confirm a write: %s",
-                clickhouse->server, quoted);
-    clickhouse->connected = false;
+    if (!answer->failed && !answer->left)
+        return true;
+    g_autofree char *rest = http_quote((struct bytes){answer->next, answer->left});
+    pass_on(clickhouse,
+            strstr(rest, "Exception")
+                ? g_error_new(STORE_ERROR, 0, "the server failed midway: %s", rest)
+                : g_error_new(STORE_ERROR, 0,
+                              "the answer makes no sense; is this ClickHouse's HTTP port?"),
+            error);
     return false;
 }
 
-bool clickhouse_check_answer(struct clickhouse *clickhouse, const struct reader *answer,
-                             GError **error)
+bool clickhouse_check_written(struct clickhouse *clickhouse, GString *answer, GError **error)
 {
-    if (answer->failed)
-        g_set_error(error, STORE_ERROR, 0,
-                    "%s: the answer makes no sense; is this ClickHouse's HTTP port?",
-                    clickhouse->server);
-    return !answer->failed;
+    g_autoptr(GString) taken = answer;
+    if (!taken)
+        return false;
+    struct reader nothing = reader_over(bytes_of(taken));
+    return clickhouse_check_end(clickhouse, &nothing, error);
 }
 
 /* Runs a statement that returns one UInt64, or with `number` NULL, nothing. Takes the text. */
@@ -132,11 +127,9 @@ static bool run_simple(struct clickhouse *clickhouse, char *sql, uint64_t *numbe
     if (!answer)
         return false;
     struct reader reader = reader_over(bytes_of(answer));
-    if (number)
-        *number = read_unsigned(&reader, 8);
-    if (reader.left)
-        reader_fail(&reader);
-    return clickhouse_check_answer(clickhouse, &reader, error);
+    if (number && answer->len <= sizeof *number)
+        *number = read_unsigned(&reader, sizeof *number);
+    return clickhouse_check_end(clickhouse, &reader, error);
 }
 
 static bool create_table(struct clickhouse *clickhouse, const struct table *table, bool sharded,
@@ -161,7 +154,7 @@ static bool create_table(struct clickhouse *clickhouse, const struct table *tabl
 static bool create_schema(struct clickhouse *clickhouse, GError **error)
 {
     const char *database = clickhouse->database;
-    uint64_t servers;
+    uint64_t servers = 0;
     char *sql = g_strdup("SELECT count() FROM system.clusters WHERE cluster = '" CLUSTER "'");
     if (!run_simple(clickhouse, sql, &servers, error))
         return false;
@@ -182,7 +175,7 @@ bool clickhouse_connect(struct clickhouse *clickhouse, GError **error)
     if (clickhouse->connected)
         return true;
     const char *database = clickhouse->database;
-    uint64_t exists, version;
+    uint64_t exists = 0, version = 0;
     char *sql = g_strdup_printf(
         "SELECT count() FROM system.tables WHERE database = '%s' AND name = 'schema_version'",
         database);

@@ -37,7 +37,7 @@ bool clickhouse_connect(struct clickhouse *clickhouse, GError **error);
 /* Tables that go with a statement, in RowBinary. Each is left out if NULL or empty. */
 struct given {
     GString *wanted;  /* (key UInt64) */
-    GString *pending; /* (p_span UInt32, p_time UInt32, p_run UInt64) */
+    GString *pending; /* (mark UInt8, p_span UInt32, p_time UInt32, p_run UInt64) */
 };
 
 /* Runs a statement, and returns any rows in RowBinary. */
@@ -48,13 +48,21 @@ GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GErro
 bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const GString *rows,
                        GError **error);
 
-/* A write that worked has an empty answer: an error can follow the status 200. NULL is a request
- * that failed, and has set `error` already. */
-bool clickhouse_check_written(struct clickhouse *clickhouse, const GString *answer, GError **error);
+/* An error can follow the status 200, even after some rows. So each SELECT starts with ROW_MARK,
+ * which no message does, and its answer is read while clickhouse_next_row() finds that. */
+#define ROW_MARK "toUInt8(0)"
 
-/* Fails if the answer could not be read as it was expected to be. */
-bool clickhouse_check_answer(struct clickhouse *clickhouse, const struct reader *answer,
-                             GError **error);
+static inline bool clickhouse_next_row(struct reader *answer)
+{
+    return answer->left && *answer->next == 0 && read_bytes(answer, 1).data;
+}
+
+/* Fails unless the answer has been read to its end, and no further. */
+bool clickhouse_check_end(struct clickhouse *clickhouse, const struct reader *answer,
+                          GError **error);
+
+/* Checks the answer to a write, and frees it. NULL is a request that has set `error` already. */
+bool clickhouse_check_written(struct clickhouse *clickhouse, GString *answer, GError **error);
 
 /* The start of the next longer span around this time. A day is its own parent. */
 static inline int64_t span_parent(int span, int64_t time)
@@ -76,13 +84,11 @@ typedef struct cover Cover; /* for g_auto */
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Cover, cover_clear)
 
 /* The methods of its struct store. */
-bool clickhouse_write(struct store *store, const struct batch *batch, const struct names *names,
+bool clickhouse_write(struct store *store, const GPtrArray *batches, const struct names *names,
                       GError **error);
 bool clickhouse_sum(struct store *store, const struct selection *selection, const char *group_key,
                     GArray *sums, GError **error);
 bool clickhouse_total(struct store *store, const struct selection *selection, GArray *totals,
                       GError **error);
-bool clickhouse_name(struct store *store, GHashTable *stacks, struct names *names, GError **error);
-
-/* Appends a batch's rows of the table `samples`, in RowBinary. */
-void clickhouse_put_samples(GString *rows, const struct batch *batch);
+bool clickhouse_name(struct store *store, GHashTable *stacks, struct name_sink *sink,
+                     GError **error);

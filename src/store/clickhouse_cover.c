@@ -38,7 +38,9 @@ static void append_level(GString *sql, int span, struct window outer, struct win
                          bool any_pending)
 {
     const char *is_done =
-        any_pending && span != MINUTE ? " AND (span, time, run) NOT IN pending" : "";
+        any_pending && span != MINUTE
+            ? " AND (span, time, run) NOT IN (SELECT p_span, p_time, p_run FROM pending)"
+            : "";
     append_rows(sql, span, outer.since, inner.since, is_done);
     append_rows(sql, span, inner.until, outer.until, is_done);
     if (!any_pending)
@@ -57,15 +59,21 @@ static GString *read_pending(struct clickhouse *clickhouse, struct window hours,
         return g_string_new(NULL);
     g_autofree char *in_days =
         g_strdup_printf("time >= %" PRId64 " AND time < %" PRId64, days.since, days.until);
-    return clickhouse_run(
+    g_autoptr(GString) answer = clickhouse_run(
         clickhouse, (struct given){0}, error,
-        "SELECT p.1, p.2, run FROM ("
+        "SELECT " ROW_MARK ", p.1, p.2, run FROM ("
         " SELECT run, groupArray((span, time)) AS parts, max(span = %d OR NOT (%s)) AS day_is_open"
         " FROM (SELECT span, time, run FROM rollups"
         "  WHERE time >= %" PRId64 " AND time < %" PRId64 " AND (span = %d OR %s)%s"
         "  GROUP BY span, time, run HAVING max(done) = 0)"
         " GROUP BY run, intDiv(time, %d)) ARRAY JOIN parts AS p WHERE day_is_open",
         DAY, in_days, hours.since, hours.until, HOUR, in_days, of_run, DAY);
+    if (!answer)
+        return NULL;
+    struct reader rows = reader_over(bytes_of(answer));
+    while (clickhouse_next_row(&rows))
+        read_bytes(&rows, 4 + 4 + 8);
+    return clickhouse_check_end(clickhouse, &rows, error) ? g_steal_pointer(&answer) : NULL;
 }
 
 bool clickhouse_cover(struct clickhouse *clickhouse, int64_t since, int64_t until, int longest_span,

@@ -96,14 +96,14 @@ bool clickhouse_sum(struct store *store, const struct selection *selection, cons
     }
     g_autoptr(GString) answer =
         clickhouse_run(clickhouse, (struct given){wanted, cover.pending}, error,
-                       "SELECT stack, sum(n), sum(n * period_ns)%s FROM samples FINAL"
+                       "SELECT " ROW_MARK ", stack, sum(n), sum(n * period_ns)%s FROM samples FINAL"
                        " ARRAY JOIN stacks AS stack, counts AS n PREWHERE %s%s GROUP BY stack%s",
                        group->str, cover.condition->str, wanted ? " WHERE stack IN wanted" : "",
                        group_key ? ", label" : "");
     if (!answer)
         return false;
     struct reader rows = reader_over(bytes_of(answer));
-    while (rows.left) {
+    while (clickhouse_next_row(&rows)) {
         struct stack_sum sum;
         sum.stack = read_unsigned(&rows, 8);
         sum.count = read_unsigned(&rows, 8);
@@ -113,7 +113,7 @@ bool clickhouse_sum(struct store *store, const struct selection *selection, cons
         sum.group = g_intern_string(value ? value : "");
         g_array_append_val(sums, sum);
     }
-    return clickhouse_check_answer(clickhouse, &rows, error);
+    return clickhouse_check_end(clickhouse, &rows, error);
 }
 
 bool clickhouse_total(struct store *store, const struct selection *selection, GArray *totals,
@@ -125,7 +125,7 @@ bool clickhouse_total(struct store *store, const struct selection *selection, GA
         return false;
     g_autoptr(GString) answer = clickhouse_run(
         clickhouse, (struct given){.pending = cover.pending}, error,
-        "SELECT label, sum(a), sum(b), sum(c), sum(d), min(e), max(f) FROM ("
+        "SELECT " ROW_MARK ", label, sum(a), sum(b), sum(c), sum(d), min(e), max(f) FROM ("
         "SELECT arrayPushBack(any(labels), '') AS list, sum(total) AS a,"
         " sum(total * period_ns) AS b, sum(seconds) AS c, sum(lost) AS d, min(first) AS e,"
         " max(last) AS f FROM samples FINAL PREWHERE %s GROUP BY series)"
@@ -134,7 +134,7 @@ bool clickhouse_total(struct store *store, const struct selection *selection, GA
     if (!answer)
         return false;
     struct reader rows = reader_over(bytes_of(answer));
-    while (rows.left) {
+    while (clickhouse_next_row(&rows)) {
         g_autofree char *label = read_text(&rows);
         struct label_total total = {.label = g_intern_string(label)};
         total.count = read_unsigned(&rows, 8);
@@ -145,62 +145,104 @@ bool clickhouse_total(struct store *store, const struct selection *selection, GA
         total.last = (int64_t)read_unsigned(&rows, 4);
         g_array_append_val(totals, total);
     }
-    return clickhouse_check_answer(clickhouse, &rows, error);
+    return clickhouse_check_end(clickhouse, &rows, error);
 }
 
-/* Until the server merges them, a key has a row from each host that sent it. Takes `wanted`. */
+/* Until the server merges them, a key has a row from each host that sent it. */
 static GString *fetch_by_key(struct clickhouse *clickhouse, const char *table, const char *columns,
-                             GString *wanted, GError **error)
+                             GHashTable *keys, GError **error)
 {
-    g_autoptr(GString) keys = wanted;
-    if (keys->len == 0)
-        return g_steal_pointer(&keys);
-    return clickhouse_run(clickhouse, (struct given){.wanted = keys}, error,
-                          "SELECT key, %s FROM %s FINAL PREWHERE key IN wanted", columns, table);
+    if (g_hash_table_size(keys) == 0)
+        return g_string_new(NULL);
+    g_autoptr(GString) wanted = rows_of_keys(keys);
+    return clickhouse_run(clickhouse, (struct given){.wanted = wanted}, error,
+                          "SELECT " ROW_MARK ", key, %s FROM %s FINAL PREWHERE key IN wanted",
+                          columns, table);
 }
 
-static bool name_frames(struct clickhouse *clickhouse, struct names *names, GError **error)
+/* Returns the sink's number for each frame, in the order of `indexes`, which has them by key. */
+static uint32_t *name_frames(struct clickhouse *clickhouse, GHashTable *indexes,
+                             struct name_sink *sink, GError **error)
 {
     g_autoptr(GString) answer =
-        fetch_by_key(clickhouse, "frames", "function, file, module, kind, inlined",
-                     rows_of_keys(names->frame_indexes), error);
+        fetch_by_key(clickhouse, "frames", "function, file, module, kind, inlined", indexes, error);
     if (!answer)
-        return false;
+        return NULL;
+    size_t count = g_hash_table_size(indexes) + 1; /* they start at 1 */
+    g_autofree uint32_t *numbers = g_new(uint32_t, count);
+    memset(numbers, 0xff, count * sizeof *numbers);
     struct reader rows = reader_over(bytes_of(answer));
-    while (rows.left) {
+    while (clickhouse_next_row(&rows)) {
         uint64_t key = read_unsigned(&rows, 8);
         g_autofree char *function = read_text(&rows);
         g_autofree char *file = read_text(&rows);
         g_autofree char *module = read_text(&rows);
         uint8_t kind = read_u8(&rows);
-        names_add_frame(names,
-                        &(struct named_frame){key, function, file, module, kind, read_u8(&rows)});
+        struct named_frame frame = {key, function, file, module, kind, read_u8(&rows)};
+        numbers[GPOINTER_TO_UINT(g_hash_table_lookup(indexes, KEY(key)))] =
+            sink->frame(sink, &frame);
     }
-    return clickhouse_check_answer(clickhouse, &rows, error);
+    for (size_t i = 1; i < count; i++)
+        if (numbers[i] == UINT32_MAX)
+            numbers[i] = sink->frame(sink, &unknown_frame);
+    return clickhouse_check_end(clickhouse, &rows, error) ? g_steal_pointer(&numbers) : NULL;
 }
 
-bool clickhouse_name(struct store *store, GHashTable *stacks, struct names *names, GError **error)
+static struct bytes read_array_of_keys(struct reader *rows)
 {
-    struct clickhouse *clickhouse = (struct clickhouse *)store;
-    if (!clickhouse_connect(clickhouse, error))
-        return false;
-    g_autoptr(GString) answer = fetch_by_key(clickhouse, "stacks", "process, cut_reason, frames",
-                                             rows_of_keys(stacks), error);
-    if (!answer)
-        return false;
-    struct reader rows = reader_over(bytes_of(answer));
-    while (rows.left) {
+    uint64_t count = read_uleb128(rows);
+    return read_bytes(rows, MIN(count, UINT32_MAX) * sizeof(uint64_t));
+}
+
+/* Numbers the frames of the stacks in an answer, and there puts each one's number for its key. */
+static void index_frames(struct reader *rows, GHashTable *indexes)
+{
+    while (clickhouse_next_row(rows)) {
+        read_unsigned(rows, 8);
+        read_bytes(rows, read_uleb128(rows));
+        read_bytes(rows, read_uleb128(rows));
+        for (struct reader keys = reader_over(read_array_of_keys(rows)); keys.left;) {
+            void *place = (void *)keys.next, *key = KEY(read_unsigned(&keys, 8));
+            uint64_t index = GPOINTER_TO_SIZE(g_hash_table_lookup(indexes, key));
+            if (!index) {
+                index = g_hash_table_size(indexes) + 1;
+                g_hash_table_insert(indexes, key, KEY(index));
+            }
+            memcpy(place, &index, sizeof index);
+        }
+    }
+}
+
+static void give_stacks(struct reader rows, const uint32_t *frame_numbers, struct name_sink *sink)
+{
+    while (clickhouse_next_row(&rows)) {
         uint64_t key = read_unsigned(&rows, 8);
         g_autofree char *process = read_text(&rows);
         g_autofree char *cut_reason = read_text(&rows);
-        uint64_t depth = read_uleb128(&rows);
-        struct reader keys = reader_over(read_bytes(&rows, MIN(depth, UINT32_MAX) * 8));
-        g_autofree uint32_t *frames = g_new(uint32_t, keys.left / 8);
+        struct reader indexes = reader_over(read_array_of_keys(&rows));
+        g_autofree uint32_t *frames = g_new(uint32_t, indexes.left / 8);
         struct named_stack stack = {key, process, cut_reason, 0, frames};
-        while (keys.left)
-            frames[stack.depth++] = names_frame_index(names, read_unsigned(&keys, 8));
-        names_add_stack(names, &stack);
+        while (indexes.left)
+            frames[stack.depth++] = frame_numbers[read_unsigned(&indexes, 8)];
+        sink->stack(sink, key, &stack);
     }
-    return clickhouse_check_answer(clickhouse, &rows, error) &&
-           name_frames(clickhouse, names, error);
+}
+
+bool clickhouse_name(struct store *store, GHashTable *stacks, struct name_sink *sink,
+                     GError **error)
+{
+    struct clickhouse *clickhouse = (struct clickhouse *)store;
+    g_autoptr(GString) answer =
+        fetch_by_key(clickhouse, "stacks", "process, cut_reason, frames", stacks, error);
+    if (!answer)
+        return false;
+    g_autoptr(GHashTable) indexes = g_hash_table_new(NULL, NULL);
+    struct reader rows = reader_over(bytes_of(answer));
+    index_frames(&rows, indexes);
+    if (!clickhouse_check_end(clickhouse, &rows, error))
+        return false;
+    g_autofree uint32_t *frame_numbers = name_frames(clickhouse, indexes, sink, error);
+    if (frame_numbers)
+        give_stacks(reader_over(bytes_of(answer)), frame_numbers, sink);
+    return frame_numbers != NULL;
 }

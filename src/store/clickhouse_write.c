@@ -1,5 +1,4 @@
-/* Sends a batch to ClickHouse, and has the server roll up the hour and the day that it completes.
- */
+/* Sends batches to ClickHouse, and has it roll up each hour and day that they complete. */
 #include "store/clickhouse.h"
 
 #include <inttypes.h>
@@ -31,19 +30,16 @@ static void put_stack(GString *rows, const struct named_stack *stack, const stru
 }
 
 /* Each is sent once a day, so that `day` tells the server which are still in use. */
-static bool send_names(struct clickhouse *clickhouse, const struct batch *batch,
-                       const struct names *names, GError **error)
+static void put_names(struct clickhouse *clickhouse, GString *frames, GString *stacks,
+                      const struct batch *batch, const struct names *names)
 {
-    g_autoptr(GString) frames = g_string_new(NULL);
-    g_autoptr(GString) stacks = g_string_new(NULL);
     for (size_t i = 0; i < batch->series->len; i++) {
         const GArray *counts = ((struct series *)batch->series->pdata[i])->counts;
         for (size_t j = 0; j < counts->len; j++) {
             uint64_t key = g_array_index(counts, struct stack_count, j).stack;
-            const struct named_stack *stack = NULL;
-            if (!g_hash_table_add(clickhouse->sent_stacks, KEY(key)) ||
-                !(stack = names_stack(names, key)))
+            if (!g_hash_table_add(clickhouse->sent_stacks, KEY(key)))
                 continue;
+            const struct named_stack *stack = names_stack(names, key);
             put_stack(stacks, stack, names, clickhouse->day);
             for (size_t level = 0; level < stack->depth; level++) {
                 const struct named_frame *frame = names_frame(names, stack->frames[level]);
@@ -52,11 +48,9 @@ static bool send_names(struct clickhouse *clickhouse, const struct batch *batch,
             }
         }
     }
-    return clickhouse_insert(clickhouse, "frames", frames, error) &&
-           clickhouse_insert(clickhouse, "stacks", stacks, error);
 }
 
-void clickhouse_put_samples(GString *rows, const struct batch *batch)
+static void put_samples(GString *rows, const struct batch *batch)
 {
     const struct batch_header *header = &batch->header;
     for (size_t i = 0; i < batch->series->len; i++) {
@@ -88,24 +82,26 @@ void clickhouse_put_samples(GString *rows, const struct batch *batch)
     }
 }
 
-static bool note_rollup(struct clickhouse *clickhouse, int span, int64_t time, bool done,
-                        GError **error)
+static void put_rollup(GString *rows, int span, int64_t time, uint64_t run, bool done)
 {
-    g_autoptr(GString) row = g_string_new(NULL);
-    put_unsigned(row, span, 4);
-    put_unsigned(row, time, 4);
-    put_unsigned(row, clickhouse->run, 8);
-    put_unsigned(row, done, 1);
-    return clickhouse_insert(clickhouse, "rollups", row, error);
+    put_unsigned(rows, span, 4);
+    put_unsigned(rows, time, 4);
+    put_unsigned(rows, run, 8);
+    put_unsigned(rows, done, 1);
 }
 
-static bool roll_up(struct clickhouse *clickhouse, int span, int64_t time, GError **error)
+/* Rolls up the batch's hour or day, if it is the run's last batch there. */
+static bool roll_up(struct clickhouse *clickhouse, int span, const struct batch_header *header,
+                    GError **error)
 {
+    int64_t time = header->time - header->time % span;
+    if (header->next && header->next < time + span)
+        return true;
     g_auto(Cover) cover = {0};
-    if (!clickhouse_cover(clickhouse, time, time + span, span == DAY ? HOUR : MINUTE,
-                          clickhouse->run, &cover, error))
+    if (!clickhouse_cover(clickhouse, time, time + span, span == DAY ? HOUR : MINUTE, header->run,
+                          &cover, error))
         return false;
-    g_autoptr(GString) answer = clickhouse_run(
+    GString *answer = clickhouse_run(
         clickhouse, (struct given){.pending = cover.pending}, error,
         "INSERT INTO samples SELECT toUInt32(%d), toUInt32(%" PRId64 "), run, toUInt32(%" PRId64
         "), series, a, b, c, d, e, f, g, sums.1, sums.2 FROM ("
@@ -113,8 +109,10 @@ static bool roll_up(struct clickhouse *clickhouse, int span, int64_t time, GErro
         " any(period_ns) AS d, sum(total) AS e, sum(seconds) AS f, sum(lost) AS g,"
         " sumMap(stacks, counts) AS sums FROM samples FINAL PREWHERE %s GROUP BY run, series)",
         span, span_parent(span, time), time, cover.condition->str);
+    g_autoptr(GString) done = g_string_new(NULL);
+    put_rollup(done, span, time, header->run, true);
     return clickhouse_check_written(clickhouse, answer, error) &&
-           note_rollup(clickhouse, span, time, true, error);
+           clickhouse_insert(clickhouse, "rollups", done, error);
 }
 
 static void forget_sent(struct clickhouse *clickhouse)
@@ -123,43 +121,53 @@ static void forget_sent(struct clickhouse *clickhouse)
     g_hash_table_remove_all(clickhouse->sent_stacks);
 }
 
-/* Notes the roll-ups that this batch is the first to be part of. */
-static bool enter_hour(struct clickhouse *clickhouse, const struct batch_header *header,
-                       GError **error)
+/* Notes as pending the roll-ups that this batch is the first to be part of. */
+static void enter_hour(struct clickhouse *clickhouse, GString *rollups,
+                       const struct batch_header *header)
 {
     int64_t hour = span_parent(MINUTE, header->time), day = span_parent(HOUR, hour);
-    bool new_day = header->run != clickhouse->run || day != clickhouse->day;
-    bool new_hour = new_day || hour != clickhouse->hour;
+    if (header->run != clickhouse->run || day != clickhouse->day)
+        put_rollup(rollups, DAY, day, header->run, false);
+    if (header->run != clickhouse->run || hour != clickhouse->hour)
+        put_rollup(rollups, HOUR, hour, header->run, false);
     if (day != clickhouse->day || g_hash_table_size(clickhouse->sent_stacks) > KNOWN_KEYS_LIMIT)
         forget_sent(clickhouse);
     clickhouse->run = header->run;
     clickhouse->day = day;
     clickhouse->hour = hour;
-    return (!new_day || note_rollup(clickhouse, DAY, day, false, error)) &&
-           (!new_hour || note_rollup(clickhouse, HOUR, hour, false, error));
 }
 
-static bool roll_up_if_last(struct clickhouse *clickhouse, int span, int64_t time, int64_t next,
-                            GError **error)
+static bool insert_batches(struct clickhouse *clickhouse, const GPtrArray *batches,
+                           const struct names *names, GError **error)
 {
-    return (next && next < time + span) || roll_up(clickhouse, span, time, error);
+    g_autoptr(GString) rollups = g_string_new(NULL), frames = g_string_new(NULL),
+                       stacks = g_string_new(NULL), samples = g_string_new(NULL);
+    for (size_t i = 0; i < batches->len; i++) {
+        const struct batch *batch = batches->pdata[i];
+        enter_hour(clickhouse, rollups, &batch->header);
+        put_names(clickhouse, frames, stacks, batch, names);
+        put_samples(samples, batch);
+    }
+    return clickhouse_insert(clickhouse, "rollups", rollups, error) &&
+           clickhouse_insert(clickhouse, "frames", frames, error) &&
+           clickhouse_insert(clickhouse, "stacks", stacks, error) &&
+           clickhouse_insert(clickhouse, "samples", samples, error);
 }
 
-bool clickhouse_write(struct store *store, const struct batch *batch, const struct names *names,
+bool clickhouse_write(struct store *store, const GPtrArray *batches, const struct names *names,
                       GError **error)
 {
     struct clickhouse *clickhouse = (struct clickhouse *)store;
-    const struct batch_header *header = &batch->header;
-    g_autoptr(GString) rows = g_string_new(NULL);
-    clickhouse_put_samples(rows, batch);
-    if (clickhouse_connect(clickhouse, error) && enter_hour(clickhouse, header, error) &&
-        send_names(clickhouse, batch, names, error) &&
-        clickhouse_insert(clickhouse, "samples", rows, error) &&
-        roll_up_if_last(clickhouse, HOUR, clickhouse->hour, header->next, error) &&
-        roll_up_if_last(clickhouse, DAY, clickhouse->day, header->next, error))
-        return true;
-    /* There is no telling what arrived. */
-    clickhouse->run = 0;
-    forget_sent(clickhouse);
-    return false;
+    bool ok =
+        clickhouse_connect(clickhouse, error) && insert_batches(clickhouse, batches, names, error);
+    for (size_t i = 0; ok && i < batches->len; i++) {
+        const struct batch_header *header = &((const struct batch *)batches->pdata[i])->header;
+        ok = roll_up(clickhouse, HOUR, header, error) && roll_up(clickhouse, DAY, header, error);
+    }
+    if (!ok) {
+        /* There is no telling what arrived. */
+        clickhouse->run = 0;
+        forget_sent(clickhouse);
+    }
+    return ok;
 }

@@ -1,9 +1,16 @@
-/* Statements, transactions and the first error. */
+/* Connections, statements, transactions and the first error. */
 #include "store/database.h"
+
+#include <unistd.h>
 
 #include "store/store.h"
 
-enum { BUSY_TIMEOUT_MS = 30000 };
+enum { BUSY_TIMEOUT_MS = 30000, RETRY_MS = 10 };
+
+/* Wiping deleted pages would copy them all to the log, just when room is short. The service may
+ * write to no folder of temporary files. */
+static const char settings[] =
+    "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY";
 
 struct database {
     sqlite3 *handle;
@@ -11,6 +18,7 @@ struct database {
     GHashTable *statements; /* by the address of their text */
     unsigned depth;         /* of transactions */
     GError *error;
+    bool lacks_index;
 };
 
 void database_fail(struct database *database, const char *format, ...)
@@ -24,10 +32,17 @@ void database_fail(struct database *database, const char *format, ...)
     g_prefix_error(&database->error, "%s: ", database->path);
 }
 
+/* Whether the file through which processes share a log could not be made. */
+static bool is_lack_of_index(int cause)
+{
+    return cause == SQLITE_IOERR_SHMOPEN || cause == SQLITE_IOERR_SHMSIZE;
+}
+
 static bool check(struct database *database, int status)
 {
     if (status == SQLITE_OK || status == SQLITE_ROW || status == SQLITE_DONE)
         return true;
+    database->lacks_index |= is_lack_of_index(sqlite3_extended_errcode(database->handle));
     int system_error = sqlite3_system_errno(database->handle);
     if (system_error && (status == SQLITE_IOERR || status == SQLITE_CANTOPEN))
         database_fail(database, "%s", g_strerror(system_error));
@@ -41,22 +56,47 @@ static void finalize(void *statement)
     sqlite3_finalize(statement);
 }
 
-struct database *database_open(const char *path, GError **error)
+/* Replaces the connection. A URI also keeps SQLite from seeing something else in ":memory:". */
+static int connect_with(struct database *database, const char *parameters)
+{
+    g_hash_table_remove_all(database->statements);
+    sqlite3_close(database->handle);
+    g_autofree char *escaped = g_uri_escape_string(database->path, NULL, false);
+    g_autofree char *uri = g_strconcat("file:", g_path_is_absolute(database->path) ? "" : "./",
+                                       escaped, parameters, NULL);
+    /* Even a reader may have to recover what a killed writer left. */
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_URI;
+    int status = sqlite3_open_v2(uri, &database->handle, flags, NULL);
+    if (status != SQLITE_OK)
+        return status;
+    sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
+    return sqlite3_exec(database->handle, settings, NULL, NULL, NULL);
+}
+
+/* Tries the log's index in memory, and where there can be no log, doing without. */
+static int insist(struct database *database)
+{
+    int status = sqlite3_exec(database->handle, "PRAGMA schema_version", NULL, NULL, NULL);
+    int cause = sqlite3_extended_errcode(database->handle);
+    if (is_lack_of_index(cause))
+        return connect_with(database, "?vfs=unix-excl");
+    g_autofree char *log = g_strconcat(sqlite3_db_filename(database->handle, "main"), "-wal", NULL);
+    if ((status == SQLITE_CANTOPEN || cause == SQLITE_READONLY_DIRECTORY) && access(log, F_OK) != 0)
+        return connect_with(database, "?immutable=1");
+    return status;
+}
+
+struct database *database_open(const char *path, bool at_any_rate, GError **error)
 {
     struct database *database = g_new0(struct database, 1);
     database->path = g_strdup(path);
     database->statements = g_hash_table_new_full(NULL, NULL, NULL, finalize);
-    /* SQLite reads some relative names, such as ":memory:" and "file:x", as something else. */
-    g_autofree char *plain = g_build_filename(g_path_is_absolute(path) ? "/" : ".", path, NULL);
-    /* Even a reader may have to roll back what a killed writer left. */
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
-    if (!check(database, sqlite3_open_v2(plain, &database->handle, flags, NULL))) {
-        g_propagate_error(error, g_steal_pointer(&database->error));
-        database_close(database);
-        return NULL;
-    }
-    sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
-    return database;
+    if (check(database, connect_with(database, "")) &&
+        (!at_any_rate || check(database, insist(database))))
+        return database;
+    g_propagate_error(error, g_steal_pointer(&database->error));
+    database_close(database);
+    return NULL;
 }
 
 void database_close(struct database *database)
@@ -66,6 +106,26 @@ void database_close(struct database *database)
     g_clear_error(&database->error);
     g_free(database->path);
     g_free(database);
+}
+
+void database_use_log(struct database *database)
+{
+    /* This turns a read lock into a write lock, for which SQLite will not wait. */
+    int64_t deadline = g_get_monotonic_time() + BUSY_TIMEOUT_MS * G_TIME_SPAN_MILLISECOND;
+    for (;; sqlite3_sleep(RETRY_MS)) {
+        int status = sqlite3_exec(database->handle, "PRAGMA journal_mode = WAL", NULL, NULL, NULL);
+        if (status != SQLITE_BUSY || g_get_monotonic_time() > deadline) {
+            check(database, status);
+            return;
+        }
+    }
+}
+
+void database_empty_log(struct database *database)
+{
+    sqlite3_busy_timeout(database->handle, 0);
+    sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT_MS);
 }
 
 void database_script(struct database *database, const char *sql)
@@ -95,6 +155,10 @@ bool database_end(struct database *database, GError **error)
         return true;
     sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
     g_propagate_error(error, g_steal_pointer(&database->error));
+    /* SQLite would keep a lock that shuts out those who do without the index. */
+    if (database->lacks_index)
+        connect_with(database, "");
+    database->lacks_index = false;
     return false;
 }
 

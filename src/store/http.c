@@ -1,24 +1,71 @@
 /* libcurl, by way of dlopen. */
 #include "store/http.h"
 
+#define CURL_DISABLE_TYPECHECK /* which would make macros of the functions that we look up */
 #include <curl/curl.h>
 #include <dlfcn.h>
 #include <signal.h>
 
-enum { CONNECT_TIMEOUT_S = 10, SILENCE_TIMEOUT_S = 300 };
+#include "store/wire.h"
 
-#define LOOPBACK_URL "^https?://(localhost|127\\.[0-9.]+|\\[::1\\])([:/]|$)"
+enum { CONNECT_TIMEOUT_S = 10, SILENCE_TIMEOUT_S = 300, QUOTE_LIMIT = 300 };
+
+#define NO_PROXY_URL "^http:|^https://(localhost|127\\.[0-9.]+|\\[::1\\])([:/]|$)"
+
+struct libcurl {
+    __typeof__(curl_easy_init) *easy_init;
+    __typeof__(curl_easy_setopt) *easy_setopt;
+    __typeof__(curl_easy_getinfo) *easy_getinfo;
+    __typeof__(curl_easy_perform) *easy_perform;
+    __typeof__(curl_easy_strerror) *easy_strerror;
+    __typeof__(curl_easy_cleanup) *easy_cleanup;
+    __typeof__(curl_mime_init) *mime_init;
+    __typeof__(curl_mime_addpart) *mime_addpart;
+    __typeof__(curl_mime_name) *mime_name;
+    __typeof__(curl_mime_filename) *mime_filename;
+    __typeof__(curl_mime_data) *mime_data;
+    __typeof__(curl_mime_free) *mime_free;
+};
 
 struct http {
-    __typeof__(curl_easy_init) *init;
-    CURLcode (*set)(CURL *, CURLoption, ...);
-    CURLcode (*get)(CURL *, CURLINFO, ...);
-    __typeof__(curl_easy_perform) *perform;
-    __typeof__(curl_easy_strerror) *describe;
-    __typeof__(curl_easy_cleanup) *cleanup;
+    struct libcurl lib;
     CURL *curl;
+    GError *refusal; /* of the first setting that libcurl did not take */
     char problem[CURL_ERROR_SIZE];
 };
+
+static bool load_libcurl(struct libcurl *lib, GError **error)
+{
+#define FIND(name) (lib->name = dlsym(library, "curl_" #name))
+    void *library = dlopen("libcurl.so.4", RTLD_LAZY | RTLD_LOCAL);
+    if (library && FIND(easy_init) && FIND(easy_setopt) && FIND(easy_getinfo) &&
+        FIND(easy_perform) && FIND(easy_strerror) && FIND(easy_cleanup) && FIND(mime_init) &&
+        FIND(mime_addpart) && FIND(mime_name) && FIND(mime_filename) && FIND(mime_data) &&
+        FIND(mime_free))
+        return true;
+    g_set_error(error, STORE_ERROR, 0, "a store on a server needs libcurl 7.56 or later: %s",
+                dlerror());
+    return false;
+#undef FIND
+}
+
+static void check(struct http *http, const char *setting, CURLcode result)
+{
+    if (result != CURLE_OK && !http->refusal)
+        g_set_error(&http->refusal, STORE_ERROR, 0, "libcurl refused %s: %s", setting,
+                    http->lib.easy_strerror(result));
+}
+
+#define SET(http, option, value) \
+    check(http, #option, (http)->lib.easy_setopt((http)->curl, option, value))
+
+static bool all_is_set(struct http *http, GError **error)
+{
+    if (!http->refusal)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&http->refusal));
+    return false;
+}
 
 static size_t receive(const char *data, size_t size, size_t count, void *answer)
 {
@@ -30,70 +77,88 @@ static int is_cancelled(void *flag, G_GNUC_UNUSED curl_off_t to_receive,
                         G_GNUC_UNUSED curl_off_t received, G_GNUC_UNUSED curl_off_t to_send,
                         G_GNUC_UNUSED curl_off_t sent)
 {
-    return flag && g_atomic_int_get((const int *)flag);
+    return g_atomic_int_get((const int *)flag);
+}
+
+/* A server says nothing until it has the whole answer, so a person's query waits as long as the
+ * connection lives. An agent must give up in the end, and try again. */
+static void set_patience(struct http *http, const int *cancelled)
+{
+    SET(http, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
+    SET(http, CURLOPT_TCP_KEEPALIVE, 1L);
+    if (!cancelled)
+        return;
+    SET(http, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    SET(http, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_TIMEOUT_S);
+    SET(http, CURLOPT_NOPROGRESS, 0L);
+    SET(http, CURLOPT_XFERINFOFUNCTION, is_cancelled);
+    SET(http, CURLOPT_XFERINFODATA, cancelled);
+}
+
+static void set_trust(struct http *http, const struct store_options *options)
+{
+    SET(http, CURLOPT_USERPWD, options->credentials);
+    if (g_regex_match_simple(NO_PROXY_URL, options->location, G_REGEX_CASELESS, 0))
+        SET(http, CURLOPT_PROXY, "");
+    if (!options->ca_file)
+        return;
+    SET(http, CURLOPT_CAINFO, options->ca_file);
+    /* It would go on trusting the system's folder, if its TLS library has such a thing. */
+    CURLcode result = http->lib.easy_setopt(http->curl, CURLOPT_CAPATH, NULL);
+    check(http, "CURLOPT_CAPATH", result == CURLE_NOT_BUILT_IN ? CURLE_OK : result);
 }
 
 struct http *http_new(const struct store_options *options, GError **error)
 {
-    void *library = dlopen("libcurl.so.4", RTLD_LAZY | RTLD_LOCAL);
-    if (!library) {
-        g_set_error(error, STORE_ERROR, 0, "a store on a server needs libcurl: %s", dlerror());
+    g_autofree struct http *http = g_new0(struct http, 1);
+    if (!load_libcurl(&http->lib, error))
         return NULL;
-    }
-    struct http *http = g_new0(struct http, 1);
-    http->init = dlsym(library, "curl_easy_init");
-    http->set = dlsym(library, "curl_easy_setopt");
-    http->get = dlsym(library, "curl_easy_getinfo");
-    http->perform = dlsym(library, "curl_easy_perform");
-    http->describe = dlsym(library, "curl_easy_strerror");
-    http->cleanup = dlsym(library, "curl_easy_cleanup");
-    CURL *curl = http->curl = http->init();
-    if (!curl) {
+    http->curl = http->lib.easy_init();
+    if (!http->curl) {
         g_set_error(error, STORE_ERROR, 0, "libcurl could not start");
-        g_free(http);
         return NULL;
     }
-    http->set(curl, CURLOPT_NOSIGNAL, 1L);
-    http->set(curl, CURLOPT_ERRORBUFFER, http->problem);
-    http->set(curl, CURLOPT_WRITEFUNCTION, receive);
-    http->set(curl, CURLOPT_NOPROGRESS, 0L);
-    http->set(curl, CURLOPT_XFERINFOFUNCTION, is_cancelled);
-    http->set(curl, CURLOPT_XFERINFODATA, options->cancelled);
-    http->set(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
-    http->set(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    http->set(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_TIMEOUT_S);
-    http->set(curl, CURLOPT_USERAGENT, "unspool");
-    if (options->credentials)
-        http->set(curl, CURLOPT_USERPWD, options->credentials);
-    if (options->ca_file) {
-        http->set(curl, CURLOPT_CAINFO, options->ca_file);
-        /* libcurl would go on trusting the system's folder of certificates as well. */
-        http->set(curl, CURLOPT_CAPATH, NULL);
-    }
-    /* libcurl would send even these requests, password and all, to $http_proxy. */
-    if (g_regex_match_simple(LOOPBACK_URL, options->location, G_REGEX_CASELESS, 0))
-        http->set(curl, CURLOPT_PROXY, "");
-    return http;
+    SET(http, CURLOPT_NOSIGNAL, 1L);
+    SET(http, CURLOPT_ERRORBUFFER, http->problem);
+    SET(http, CURLOPT_WRITEFUNCTION, receive);
+    SET(http, CURLOPT_USERAGENT, "unspool");
+    set_patience(http, options->cancelled);
+    set_trust(http, options);
+    if (all_is_set(http, error))
+        return g_steal_pointer(&http);
+    http->lib.easy_cleanup(http->curl);
+    return NULL;
 }
 
 void http_free(struct http *http)
 {
-    http->cleanup(http->curl);
+    http->lib.easy_cleanup(http->curl);
     g_free(http);
 }
 
-static void set_refusal(long status, const GString *answer, GError **error)
+char *http_quote(struct bytes answer)
 {
-    if (status == 401 || strstr(answer->str, "Authentication failed")) {
+    GString *quote = g_string_new(NULL);
+    for (size_t i = 0; i < MIN(answer.size, QUOTE_LIMIT); i++)
+        g_string_append_c(quote, g_ascii_isprint(answer.data[i]) ? (char)answer.data[i] : ' ');
+    return g_strstrip(g_string_free(quote, false));
+}
+
+static bool check_status(struct http *http, const GString *answer, GError **error)
+{
+    long status = 0;
+    http->lib.easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &status);
+    if (status == 200)
+        return true;
+    g_autofree char *quote = http_quote(bytes_of(answer));
+    if (status == 401 || strstr(quote, "Authentication failed"))
         g_set_error(error, STORE_ERROR, 0,
                     "the server wants another user or password; give them with --credentials FILE");
-        return;
-    }
-    size_t length = 0;
-    while (length < QUOTED_ANSWER_LIMIT && g_ascii_isprint(answer->str[length]))
-        length++;
-    g_set_error(error, STORE_ERROR, 0, "the server answered %ld: %.*s", status, (int)length,
-                answer->str);
+    else if (status / 100 == 3)
+        g_set_error(error, STORE_ERROR, 0, "the server redirects; give --store its final address");
+    else
+        g_set_error(error, STORE_ERROR, 0, "the server answered %ld: %s", status, quote);
+    return false;
 }
 
 /* With CURLOPT_NOSIGNAL, which threads need, a TLS library may raise it when a server goes away. */
@@ -103,40 +168,57 @@ static CURLcode perform_without_sigpipe(struct http *http)
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-    CURLcode result = http->perform(http->curl);
+    CURLcode result = http->lib.easy_perform(http->curl);
     sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return result;
 }
 
-GString *http_post(struct http *http, const char *url, const char *content_type, struct bytes body,
-                   GError **error)
+/* Sends the body that has been set. */
+static GString *send_request(struct http *http, const char *url, const char *type_header,
+                             GError **error)
 {
     g_autoptr(GString) answer = g_string_new(NULL);
-    g_autofree char *type_header = g_strconcat("Content-Type: ", content_type, NULL);
+    struct curl_slist type = {(char *)type_header, NULL};
     /* Without this one, libcurl waits for leave to send a large body. */
-    struct curl_slist no_expect = {(char *)"Expect:", NULL};
-    struct curl_slist headers = {type_header, &no_expect};
-    CURL *curl = http->curl;
-    http->set(curl, CURLOPT_URL, url);
-    http->set(curl, CURLOPT_HTTPHEADER, &headers);
-    http->set(curl, CURLOPT_POSTFIELDS, body.data);
-    http->set(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
-    http->set(curl, CURLOPT_WRITEDATA, answer);
+    struct curl_slist headers = {(char *)"Expect:", &type};
+    SET(http, CURLOPT_URL, url);
+    SET(http, CURLOPT_HTTPHEADER, &headers);
+    SET(http, CURLOPT_WRITEDATA, answer);
+    if (!all_is_set(http, error))
+        return NULL;
+    *http->problem = '\0';
     CURLcode result = perform_without_sigpipe(http);
-    http->set(curl, CURLOPT_HTTPHEADER, NULL);
-    if (result == CURLE_ABORTED_BY_CALLBACK)
-        g_strlcpy(http->problem, "the server did not answer in time", sizeof http->problem);
-    if (result != CURLE_OK) {
-        g_set_error_literal(error, STORE_ERROR, 0,
-                            *http->problem ? http->problem : http->describe(result));
-        return NULL;
+    if (result == CURLE_OK)
+        return check_status(http, answer, error) ? g_steal_pointer(&answer) : NULL;
+    g_set_error_literal(error, STORE_ERROR, 0,
+                        result == CURLE_ABORTED_BY_CALLBACK ? "the server did not answer in time"
+                        : *http->problem                    ? http->problem
+                                                            : http->lib.easy_strerror(result));
+    return NULL;
+}
+
+GString *http_post(struct http *http, const char *url, struct bytes body, GError **error)
+{
+    SET(http, CURLOPT_POSTFIELDS, body.data);
+    SET(http, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
+    return send_request(http, url, "Content-Type: application/octet-stream", error);
+}
+
+GString *http_post_form(struct http *http, const char *url, const struct http_field *fields,
+                        size_t count, GError **error)
+{
+    const struct libcurl *lib = &http->lib;
+    curl_mime *form = lib->mime_init(http->curl);
+    for (const struct http_field *field = fields; field < fields + count; field++) {
+        curl_mimepart *part = lib->mime_addpart(form);
+        const char *name = field->name;
+        check(http, name, lib->mime_name(part, name));
+        check(http, name, lib->mime_filename(part, field->is_file ? name : NULL));
+        check(http, name, lib->mime_data(part, (const char *)field->value.data, field->value.size));
     }
-    long status = 0;
-    http->get(curl, CURLINFO_RESPONSE_CODE, &status);
-    if (status != 200) {
-        set_refusal(status, answer, error);
-        return NULL;
-    }
-    return g_steal_pointer(&answer);
+    SET(http, CURLOPT_MIMEPOST, form);
+    GString *answer = send_request(http, url, "Content-Type: multipart/form-data", error);
+    lib->mime_free(form);
+    return answer;
 }

@@ -1,15 +1,29 @@
-/* HTTP(S) POST requests to one server, through libcurl, which is loaded on first use. */
+/* HTTP(S) POST requests to one server, through libcurl, which is loaded on first use.
+ *
+ * 1. Only the server sees the credentials and the profiles. Redirects are not followed, plain HTTP
+ *    never goes through a proxy, and HTTPS passes through one only as a tunnel.
+ * 2. No error holds the credentials.
+ */
 #pragma once
 
 #include "store/store.h"
 
-enum { QUOTED_ANSWER_LIMIT = 300 };
-
-/* Copies what it needs of the options' credentials, ca_file and cancelled. */
+/* Copies what it needs of the options. */
 struct http *http_new(const struct store_options *options, GError **error);
 void http_free(struct http *http);
 
-/* Returns the answer's body if its status is 200. Redirects are not followed, so the credentials go
- * nowhere else. No error holds them. */
-GString *http_post(struct http *http, const char *url, const char *content_type, struct bytes body,
-                   GError **error);
+/* Returns the answer's body if its status is 200. */
+GString *http_post(struct http *http, const char *url, struct bytes body, GError **error);
+
+struct http_field {
+    const char *name;
+    struct bytes value;
+    bool is_file;
+};
+
+/* Likewise, for a multipart form. */
+GString *http_post_form(struct http *http, const char *url, const struct http_field *fields,
+                        size_t count, GError **error);
+
+/* As much of the start of an answer as suits a message. The caller frees it. */
+char *http_quote(struct bytes answer);

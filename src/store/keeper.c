@@ -1,5 +1,4 @@
-/* The writer's thread, which fills the embedded store, and the uploader's, which empties a spool.
- */
+/* The writer's thread, which fills the embedded store, and the uploader's, which drains it. */
 #include "store/keeper.h"
 
 #include <inttypes.h>
@@ -23,7 +22,7 @@ struct keeper {
 
     /* The writer's. */
     struct local *local;
-    GQueue waiting;      /* batches */
+    GPtrArray *waiting;  /* batches */
     struct names *names; /* of their stacks */
     size_t waiting_bytes;
     char *store_failure, *metrics_failure;
@@ -96,7 +95,7 @@ static void take_in(struct keeper *keeper, const struct delivery *delivery)
     if (has_room) {
         struct batch *batch = batch_from_profile(delivery->header, delivery->profile,
                                                  keeper->options->labels, keeper->names);
-        g_queue_push_tail(&keeper->waiting, batch);
+        g_ptr_array_add(keeper->waiting, batch);
         keeper->waiting_bytes += batch_bytes(batch);
     }
     struct profile_totals totals = profile_totals(delivery->profile, false);
@@ -108,21 +107,27 @@ static void take_in(struct keeper *keeper, const struct delivery *delivery)
     g_mutex_unlock(&keeper->lock);
 }
 
-static void write_waiting(struct keeper *keeper)
+/* One at a time, which takes the least room on a disk that has little. Returns how many. */
+static uint64_t write_waiting(struct keeper *keeper, GError **error)
+{
+    uint64_t stored = 0;
+    for (; keeper->waiting->len; stored++) {
+        g_autoptr(GPtrArray) first = g_ptr_array_new();
+        g_ptr_array_add(first, keeper->waiting->pdata[0]);
+        if (!local_write(&keeper->local->store, first, keeper->names, error))
+            return stored;
+        keeper->waiting_bytes -= batch_bytes(keeper->waiting->pdata[0]);
+        g_ptr_array_remove_index(keeper->waiting, 0);
+    }
+    names_free(keeper->names);
+    keeper->names = names_new();
+    return stored;
+}
+
+static void update_store(struct keeper *keeper)
 {
     g_autoptr(GError) error = NULL;
-    struct store *store = &keeper->local->store;
-    uint64_t stored = 0;
-    for (struct batch *batch; (batch = g_queue_peek_head(&keeper->waiting)); stored++) {
-        if (!store->write(store, batch, keeper->names, &error))
-            break;
-        keeper->waiting_bytes -= batch_bytes(batch);
-        batch_free(g_queue_pop_head(&keeper->waiting));
-    }
-    if (g_queue_is_empty(&keeper->waiting)) {
-        names_free(keeper->names);
-        keeper->names = names_new();
-    }
+    uint64_t stored = write_waiting(keeper, &error);
     struct local_usage usage = {0};
     bool pruned = local_prune(keeper->local, keeper->options->retention, now_s(), &usage,
                               error ? NULL : &error);
@@ -137,7 +142,7 @@ static void write_waiting(struct keeper *keeper)
     struct metrics *metrics = &keeper->metrics;
     metrics->stored += stored;
     metrics->store_errors += error != NULL;
-    metrics->waiting = keeper->waiting.length;
+    metrics->waiting = keeper->waiting->len;
     metrics->last_stored = stored ? (uint64_t)now_s() : metrics->last_stored;
     metrics->pruned += usage.pruned;
     metrics->on_disk = pruned ? usage.batches : metrics->on_disk;
@@ -156,7 +161,7 @@ static void *run_writer(void *data)
             return NULL;
         take_in(keeper, delivery);
         profile_free(delivery->profile);
-        write_waiting(keeper);
+        update_store(keeper);
         /* Or else the busiest minute would set our size for good. */
         malloc_trim(0);
         publish_metrics(keeper);
@@ -164,17 +169,17 @@ static void *run_writer(void *data)
 }
 
 /* Returns whether there may be more to send. */
-static bool upload_first(struct keeper *keeper, GError **error)
+static bool upload_oldest(struct keeper *keeper, GError **error)
 {
     g_autoptr(Names) names = names_new();
-    g_autoptr(Batch) batch = NULL;
-    if (!local_read_first(keeper->spool, &batch, names, error) || !batch ||
-        !keeper->remote->write(keeper->remote, batch, names, error) ||
-        !local_remove(keeper->spool, &batch->header, error))
+    g_autoptr(GPtrArray) batches = batches_new();
+    if (!local_read_oldest(keeper->spool, batches, names, error) || batches->len == 0 ||
+        !keeper->remote->write(keeper->remote, batches, names, error) ||
+        !local_remove(keeper->spool, batches, error))
         return false;
     g_mutex_lock(&keeper->lock);
-    keeper->metrics.uploaded++;
-    keeper->metrics.on_disk -= keeper->metrics.on_disk > 0;
+    keeper->metrics.uploaded += batches->len;
+    keeper->metrics.on_disk -= MIN(keeper->metrics.on_disk, batches->len);
     keeper->metrics.last_uploaded = now_s();
     g_mutex_unlock(&keeper->lock);
     return true;
@@ -184,7 +189,7 @@ static void upload_all(struct keeper *keeper)
 {
     g_autoptr(GError) error = NULL;
     bool tried = false;
-    while (upload_first(keeper, &error))
+    while (upload_oldest(keeper, &error))
         tried = true;
     if (tried || error)
         report(keeper, &keeper->upload_failure, error, "profiles wait in the spool",
@@ -236,7 +241,7 @@ static void keeper_free(struct keeper *keeper)
     store_close((struct store *)keeper->spool);
     store_close(keeper->remote);
     g_async_queue_unref(keeper->deliveries);
-    g_queue_clear_full(&keeper->waiting, (GDestroyNotify)batch_free);
+    g_ptr_array_unref(keeper->waiting);
     names_free(keeper->names);
     g_free(keeper->store_failure);
     g_free(keeper->metrics_failure);
@@ -264,6 +269,7 @@ struct keeper *keeper_new(const struct keeper_options *options, GError **error)
     struct keeper *keeper = g_new0(struct keeper, 1);
     keeper->options = options;
     keeper->deliveries = g_async_queue_new();
+    keeper->waiting = batches_new();
     keeper->names = names_new();
     g_mutex_init(&keeper->metrics_file_lock);
     g_mutex_init(&keeper->lock);
@@ -311,7 +317,7 @@ bool keeper_finish(struct keeper *keeper, GError **error)
     }
     if (keeper->uploader)
         finish_uploader(keeper);
-    uint64_t missing = keeper->metrics.dropped + keeper->waiting.length;
+    uint64_t missing = keeper->metrics.dropped + keeper->waiting->len;
     if (missing)
         g_set_error(error, STORE_ERROR, 0, "%" PRIu64 " profile%s never reached the disk", missing,
                     missing == 1 ? "" : "s");

@@ -1,7 +1,4 @@
-/* Opens and creates the embedded store. docs/continuous.md describes its schema.
- *
- * It keeps SQLite's rollback journal: a write-ahead log needs room on the disk even to be read.
- */
+/* Opens and creates the embedded store. docs/continuous.md describes its schema. */
 #include "store/local.h"
 
 #include <errno.h>
@@ -26,11 +23,10 @@ static const char schema[] =
     "CREATE TABLE sweeps (count INTEGER, time INTEGER);"
     "INSERT INTO sweeps VALUES (0, 0);";
 
-static const char identity[] = "PRAGMA application_id = " G_STRINGIFY(
-    APPLICATION_ID) ";"
-                    "PRAGMA user_version = " G_STRINGIFY(SCHEMA_VERSION);
+static const char set_application_id[] = "PRAGMA application_id = " G_STRINGIFY(APPLICATION_ID);
+static const char set_version[] = "PRAGMA user_version = " G_STRINGIFY(SCHEMA_VERSION);
 
-/* SQLite would let everyone read a file that it made. Its journal takes the file's mode. */
+/* SQLite would let everyone read a file that it made. Its log takes the file's mode. */
 static bool create_privately(const char *path, GError **error)
 {
     g_autofree char *folder = g_path_get_dirname(path);
@@ -58,7 +54,8 @@ static bool create_schema(struct database *database, GError **error)
     database_begin(database, true);
     if (is_blank(database)) {
         database_script(database, schema);
-        database_script(database, identity);
+        database_script(database, set_application_id);
+        database_script(database, set_version);
     }
     return database_end(database, error);
 }
@@ -75,13 +72,36 @@ static bool check_schema(struct database *database, GError **error)
     return database_end(database, error);
 }
 
+/* Changes nothing in a file that is not ours. */
+static bool prepare(struct database *database, enum store_access access, GError **error)
+{
+    if ((is_blank(database) && !create_schema(database, error)) || !check_schema(database, error))
+        return false;
+    if (access == STORE_WRITE)
+        database_use_log(database);
+    database_begin(database, false);
+    return database_end(database, error);
+}
+
+static struct database *open_database(const char *path, enum store_access access, GError **error)
+{
+    struct database *database = database_open(path, true, error);
+    if (!database)
+        return NULL;
+    bool ready = prepare(database, access, error);
+    if (ready && access == STORE_READ)
+        return database;
+    /* A writer stays for long, so on a full disk it must wait for room, not shut others out. */
+    database_close(database);
+    return ready ? database_open(path, false, error) : NULL;
+}
+
 static void local_close(struct store *store)
 {
     struct local *local = (struct local *)store;
     database_close(local->database);
     g_hash_table_unref(local->frame_ids);
     g_hash_table_unref(local->stack_ids);
-    g_hash_table_unref(local->found_ids);
     g_free(local);
 }
 
@@ -89,15 +109,9 @@ struct local *local_open(const char *path, enum store_access access, GError **er
 {
     if (access == STORE_WRITE && !create_privately(path, error))
         return NULL;
-    struct database *database = database_open(path, error);
+    struct database *database = open_database(path, access, error);
     if (!database)
         return NULL;
-    /* Wiping deleted pages would copy them all to the journal, just when room is short. */
-    database_script(database, "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF");
-    if ((is_blank(database) && !create_schema(database, error)) || !check_schema(database, error)) {
-        database_close(database);
-        return NULL;
-    }
     if (access == STORE_READ)
         database_begin(database, false);
 
@@ -107,7 +121,6 @@ struct local *local_open(const char *path, enum store_access access, GError **er
         .database = database,
         .frame_ids = g_hash_table_new(NULL, NULL),
         .stack_ids = g_hash_table_new(NULL, NULL),
-        .found_ids = g_hash_table_new(NULL, NULL),
     };
     return local;
 }

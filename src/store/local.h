@@ -1,7 +1,9 @@
 /* The embedded store: one SQLite file. It is also the spool for a remote one.
  *
  * 1. Each change is one transaction, so a crash or a full disk leaves all of it or none.
- * 2. Several processes may use a file at once. One that reads sees it as it was when opened.
+ * 2. Several processes may use a file at once. One that only reads sees it as it first was, and
+ *    holds up no writer.
+ * 3. The ids that it gives stacks are their row ids.
  */
 #pragma once
 
@@ -13,7 +15,6 @@ struct local {
     /* Row ids by key, good for as long as the file's count of sweeps is `sweeps`. */
     GHashTable *frame_ids, *stack_ids;
     int64_t sweeps;
-    GHashTable *found_ids; /* by key, of the stacks that were summed and not yet named */
 };
 
 struct local *local_open(const char *path, enum store_access access, GError **error);
@@ -29,24 +30,25 @@ struct local_usage {
 };
 
 /* Deletes the batches that are too old, then the oldest while the file is too large. It always
- * keeps the one that came last. */
+ * keeps the one that came last. Then it empties the log, so that the file alone is the store. */
 bool local_prune(struct local *local, struct retention retention, int64_t now,
                  struct local_usage *usage, GError **error);
 
-/* Reads the batch that came first, and adds its stacks to `names`. Leaves NULL if there is none. */
-bool local_read_first(struct local *local, struct batch **batch, struct names *names,
-                      GError **error);
+/* Appends the batches that came first, as many as suit one request to a server, and adds their
+ * stacks to `names`. */
+bool local_read_oldest(struct local *local, GPtrArray *batches, struct names *names,
+                       GError **error);
 
-bool local_remove(struct local *local, const struct batch_header *header, GError **error);
+bool local_remove(struct local *local, const GPtrArray *batches, GError **error);
 
 /* The methods of its struct store. */
-bool local_write(struct store *store, const struct batch *batch, const struct names *names,
+bool local_write(struct store *store, const GPtrArray *batches, const struct names *names,
                  GError **error);
 bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
                GArray *sums, GError **error);
 bool local_total(struct store *store, const struct selection *selection, GArray *totals,
                  GError **error);
-bool local_name(struct store *store, GHashTable *stacks, struct names *names, GError **error);
+bool local_name(struct store *store, GHashTable *stacks, struct name_sink *sink, GError **error);
 
 /* Steps through the `counts` column: pairs of varints, a stack's row id less the one before it, and
  * a count. Start with `entry` zeroed. */

@@ -5,18 +5,11 @@
  */
 #include "store/local.h"
 
-#include "store/database.h"
-#include "store/units.h"
+#include <inttypes.h>
 
-/* A set of row ids. They are dense, so a bit each is the smallest form. */
-static void mark(GArray *marks, uint64_t id)
-{
-    if (id > UINT32_MAX)
-        return;
-    if (id / 8 >= marks->len)
-        g_array_set_size(marks, id / 8 + 1);
-    g_array_index(marks, uint8_t, id / 8) |= 1 << id % 8;
-}
+#include "store/database.h"
+#include "store/id_set.h"
+#include "store/units.h"
 
 static void delete_unmarked(struct database *database, const GArray *marks, const char *list_sql,
                             const char *delete_sql)
@@ -24,28 +17,28 @@ static void delete_unmarked(struct database *database, const GArray *marks, cons
     sqlite3_stmt *rows = database_query(database, list_sql, "");
     while (database_next(database, rows)) {
         uint64_t id = sqlite3_column_int64(rows, 0);
-        if (id / 8 >= marks->len || !(g_array_index(marks, uint8_t, id / 8) & 1 << id % 8))
+        if (!id_set_has(marks, id))
             database_run(database, delete_sql, "i", id);
     }
 }
 
 static void sweep(struct database *database, int64_t now)
 {
-    g_autoptr(GArray) stacks = g_array_new(false, true, 1);
+    g_autoptr(GArray) stacks = id_set_new();
     sqlite3_stmt *rows = database_query(database, "SELECT counts FROM samples", "");
     while (database_next(database, rows)) {
         struct reader counts = reader_over(column_bytes(rows, 0));
         for (struct stack_count entry = {0}; local_next_count(&counts, &entry);)
-            mark(stacks, entry.stack);
+            id_set_add(stacks, entry.stack);
     }
     delete_unmarked(database, stacks, "SELECT id FROM stacks ORDER BY id",
                     "DELETE FROM stacks WHERE id = ?");
 
-    g_autoptr(GArray) frames = g_array_new(false, true, 1);
+    g_autoptr(GArray) frames = id_set_new();
     rows = database_query(database, "SELECT frames FROM stacks", "");
     while (database_next(database, rows))
         for (struct reader ids = reader_over(column_bytes(rows, 0)); ids.left;)
-            mark(frames, read_uleb128(&ids));
+            id_set_add(frames, read_uleb128(&ids));
     delete_unmarked(database, frames, "SELECT id FROM frames ORDER BY id",
                     "DELETE FROM frames WHERE id = ?");
 
@@ -53,24 +46,39 @@ static void sweep(struct database *database, int64_t now)
     database_run(database, "UPDATE sweeps SET count = count + 1, time = ?", "i", now);
 }
 
-static uint64_t bytes_in(struct database *database, const char *pages_sql)
+static uint64_t page_size(struct database *database)
 {
-    return database_run(database, pages_sql, "") * database_run(database, "PRAGMA page_size", "");
+    return database_run(database, "PRAGMA page_size", "");
 }
 
 static uint64_t file_bytes(struct database *database)
 {
-    return bytes_in(database, "PRAGMA page_count");
+    return database_run(database, "PRAGMA page_count", "") * page_size(database);
 }
 
 static uint64_t used_bytes(struct database *database)
 {
-    return file_bytes(database) - bytes_in(database, "PRAGMA freelist_count");
+    return file_bytes(database) -
+           database_run(database, "PRAGMA freelist_count", "") * page_size(database);
 }
 
 static uint64_t count_batches(struct database *database)
 {
     return database_run(database, "SELECT count(*) FROM batches", "");
+}
+
+/* Deletes up to `limit` of the batches before a time, in order of arrival. Each has a statement of
+ * its own, since SQLite keeps in memory what it would take to undo one. */
+static void delete_oldest(struct database *database, int64_t before, int64_t limit)
+{
+    sqlite3_stmt *rows =
+        database_query(database,
+                       "SELECT id FROM batches WHERE time < ?"
+                       " AND id < (SELECT max(id) FROM batches) ORDER BY +id LIMIT ?",
+                       "ii", before, limit);
+    while (database_next(database, rows))
+        database_run(database, "DELETE FROM batches WHERE id = ?", "i",
+                     (int64_t)sqlite3_column_int64(rows, 0));
 }
 
 /* Frees a tenth more than it must, so that sweeps stay rare. */
@@ -80,11 +88,21 @@ static void shrink(struct database *database, uint64_t limit, int64_t now)
     sweep(database, now);
     while ((used = used_bytes(database)) > goal && (batches = count_batches(database)) > 1) {
         int64_t excess = (int64_t)((double)batches * (double)(used - goal) / (double)used);
-        database_run(database,
-                     "DELETE FROM batches WHERE id IN (SELECT id FROM batches ORDER BY id LIMIT ?)",
-                     "i", (int64_t)CLAMP(excess, 1, (int64_t)batches - 1));
+        delete_oldest(database, INT64_MAX, MAX(excess, 1));
         sweep(database, now);
     }
+}
+
+/* Free pages are used again, so only those go that make the file too large, or half empty. */
+static void release_pages(struct database *database, uint64_t limit)
+{
+    uint64_t size = file_bytes(database), used = used_bytes(database), page = page_size(database);
+    uint64_t goal = MIN(limit, 2 * used);
+    if (size <= goal || !page)
+        return;
+    g_autofree char *sql =
+        g_strdup_printf("PRAGMA incremental_vacuum(%" PRIu64 ")", (size - goal) / page + 1);
+    database_script(database, sql);
 }
 
 bool local_prune(struct local *local, struct retention retention, int64_t now,
@@ -93,21 +111,18 @@ bool local_prune(struct local *local, struct retention retention, int64_t now,
     struct database *database = local->database;
     database_begin(database, true);
     uint64_t before = count_batches(database);
-    database_run(database,
-                 "DELETE FROM batches WHERE time < ? AND id < (SELECT max(id) FROM batches)", "i",
-                 now - retention.seconds);
+    delete_oldest(database, now - retention.seconds, INT64_MAX);
     if (used_bytes(database) > retention.bytes)
         shrink(database, retention.bytes, now);
     else if (ABS(now - database_run(database, "SELECT time FROM sweeps", "")) >= DAY)
         sweep(database, now);
-    /* Free pages are used again, so moving others into them pays only if there are too many. */
-    if (file_bytes(database) > MIN(retention.bytes, 2 * used_bytes(database)))
-        database_script(database, "PRAGMA incremental_vacuum");
+    release_pages(database, retention.bytes);
 
     struct local_usage after = {file_bytes(database), count_batches(database), 0};
     after.pruned = before - after.batches;
-    if (!database_end(database, error))
-        return false;
-    *usage = after;
-    return true;
+    bool ok = database_end(database, error);
+    database_empty_log(database);
+    if (ok)
+        *usage = after;
+    return ok;
 }

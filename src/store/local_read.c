@@ -2,6 +2,7 @@
 #include "store/local.h"
 
 #include "store/database.h"
+#include "store/id_set.h"
 
 #define IN_WINDOW " FROM batches JOIN samples ON batch = batches.id WHERE time >= ?1 AND time < ?2"
 
@@ -17,34 +18,6 @@ static inline void *cell_at(GPtrArray *pages, uint32_t id, size_t cell_size)
     if (!pages->pdata[page])
         pages->pdata[page] = g_malloc0_n(CELLS_PER_PAGE, cell_size);
     return (char *)pages->pdata[page] + id % CELLS_PER_PAGE * cell_size;
-}
-
-/* Visits stacks by rising id. Stepping over a few rows is quicker than a search. */
-struct stack_cursor {
-    struct database *database;
-    sqlite3_stmt *row; /* id, key, process, cut_reason, frames */
-    int64_t id;
-};
-
-static bool seek_stack(struct stack_cursor *cursor, int64_t id)
-{
-    if (!cursor->row || id > cursor->id + 8) {
-        cursor->row = database_query(
-            cursor->database,
-            "SELECT id, key, process, cut_reason, frames FROM stacks WHERE id >= ?", "i", id);
-        cursor->id = -1;
-    }
-    while (cursor->id < id && database_next(cursor->database, cursor->row))
-        cursor->id = sqlite3_column_int64(cursor->row, 0);
-    if (cursor->id != id)
-        database_fail(cursor->database, "a stack is missing, so the file is corrupt");
-    return cursor->id == id;
-}
-
-static int compare_ids(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
 }
 
 /* The counts so far of one group at one rate. */
@@ -66,27 +39,16 @@ static bool tally_add(struct tally *tally, struct bytes packed)
     return true;
 }
 
-/* Also notes the id, for local_name() to find the stack by. */
-static uint64_t stack_key(struct local *local, struct stack_cursor *cursor, uint64_t id)
+static void tally_drain(struct tally *tally, GHashTable *only_stacks, GArray *sums)
 {
-    uint64_t key = seek_stack(cursor, (int64_t)id) ? sqlite3_column_int64(cursor->row, 1) : 0;
-    g_hash_table_insert(local->found_ids, KEY(key), KEY(id));
-    return key;
-}
-
-static void tally_drain(struct tally *tally, struct local *local, GHashTable *only_stacks,
-                        GArray *sums)
-{
-    struct stack_cursor cursor = {.database = local->database};
     for (size_t page = 0; page < tally->counts->len; page++) {
         const uint64_t *counts = tally->counts->pdata[page];
         for (size_t i = 0; counts && i < CELLS_PER_PAGE; i++) {
-            if (!counts[i])
+            uint64_t id = page * CELLS_PER_PAGE + i;
+            if (!counts[i] || (only_stacks && !g_hash_table_contains(only_stacks, KEY(id))))
                 continue;
-            uint64_t key = stack_key(local, &cursor, page * CELLS_PER_PAGE + i);
-            struct stack_sum sum = {tally->group, key, counts[i], counts[i] * tally->period_ns};
-            if (!only_stacks || g_hash_table_contains(only_stacks, KEY(key)))
-                g_array_append_val(sums, sum);
+            struct stack_sum sum = {tally->group, id, counts[i], counts[i] * tally->period_ns};
+            g_array_append_val(sums, sum);
         }
     }
     g_ptr_array_set_size(tally->counts, 0);
@@ -111,8 +73,7 @@ static GHashTable *group_series(struct database *database, const struct selectio
 bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
                GArray *sums, GError **error)
 {
-    struct local *local = (struct local *)store;
-    struct database *database = local->database;
+    struct database *database = ((struct local *)store)->database;
     database_begin(database, false);
     g_autoptr(GHashTable) groups = group_series(database, selection, group_key);
     g_autoptr(GPtrArray) pages = g_ptr_array_new_with_free_func(g_free);
@@ -127,7 +88,7 @@ bool local_sum(struct store *store, const struct selection *selection, const cha
             continue;
         uint64_t period_ns = sqlite3_column_int64(rows, 1);
         if (group != tally.group || period_ns != tally.period_ns)
-            tally_drain(&tally, local, selection->stacks, sums);
+            tally_drain(&tally, selection->stacks, sums);
         tally = (struct tally){group, period_ns, pages};
         /* Fetched apart, so that the counts are neither sorted nor read unless selected. */
         sqlite3_stmt *row = database_query(database, "SELECT counts FROM samples WHERE rowid = ?",
@@ -135,7 +96,7 @@ bool local_sum(struct store *store, const struct selection *selection, const cha
         if (database_next(database, row) && !tally_add(&tally, column_bytes(row, 0)))
             database_fail(database, "a row of its samples is corrupt");
     }
-    tally_drain(&tally, local, selection->stacks, sums);
+    tally_drain(&tally, selection->stacks, sums);
     return database_end(database, error);
 }
 
@@ -170,13 +131,23 @@ bool local_total(struct store *store, const struct selection *selection, GArray 
     return database_end(database, error);
 }
 
-static uint32_t read_frame(struct database *database, uint64_t id, struct names *names)
+/* Visits stacks by rising id. */
+struct stack_reader {
+    struct database *database;
+    struct name_sink *sink;
+    sqlite3_stmt *row; /* id, key, process, cut_reason, frames */
+    int64_t id;
+    GPtrArray *frame_numbers; /* uint32_t cells by row id: one more than the sink's number */
+    GArray *frames;           /* of one stack */
+};
+
+static uint32_t read_frame(struct stack_reader *reader, uint64_t id)
 {
     sqlite3_stmt *row = database_query(
-        database, "SELECT key, function, file, module, kind, inlined FROM frames WHERE id = ?", "i",
-        id);
-    if (!database_next(database, row))
-        return names_frame_index(names, 0);
+        reader->database,
+        "SELECT key, function, file, module, kind, inlined FROM frames WHERE id = ?", "i", id);
+    if (!database_next(reader->database, row))
+        return reader->sink->frame(reader->sink, &unknown_frame);
     struct named_frame frame = {
         .key = sqlite3_column_int64(row, 0),
         .function = column_text(row, 1),
@@ -185,85 +156,57 @@ static uint32_t read_frame(struct database *database, uint64_t id, struct names 
         .kind = sqlite3_column_int(row, 4),
         .inlined = sqlite3_column_int(row, 5),
     };
-    return names_add_frame(names, &frame);
+    return reader->sink->frame(reader->sink, &frame);
 }
 
-/* `frame_indexes` has one more than the index of each frame that was read, by its id. */
-static void read_stack(const struct stack_cursor *cursor, GPtrArray *frame_indexes,
-                       struct names *names)
+static bool seek_stack(struct stack_reader *reader, int64_t id)
 {
-    struct reader ids = reader_over(column_bytes(cursor->row, 4));
-    g_autofree uint32_t *frames = g_new(uint32_t, ids.left);
-    struct named_stack stack = {sqlite3_column_int64(cursor->row, 1), column_text(cursor->row, 2),
-                                column_text(cursor->row, 3), 0, frames};
+    /* Stepping over a few rows is quicker than a search. */
+    if (!reader->row || id > reader->id + 8) {
+        reader->row = database_query(
+            reader->database,
+            "SELECT id, key, process, cut_reason, frames FROM stacks WHERE id >= ?", "i", id);
+        reader->id = -1;
+    }
+    while (reader->id < id && database_next(reader->database, reader->row))
+        reader->id = sqlite3_column_int64(reader->row, 0);
+    return reader->id == id;
+}
+
+static void read_stack(struct stack_reader *reader)
+{
+    sqlite3_stmt *row = reader->row;
+    struct reader ids = reader_over(column_bytes(row, 4));
+    uint32_t *frames = (uint32_t *)g_array_set_size(reader->frames, ids.left)->data;
+    struct named_stack stack = {sqlite3_column_int64(row, 1), column_text(row, 2),
+                                column_text(row, 3), 0, frames};
     while (ids.left) {
-        uint32_t id = read_uleb128(&ids), *known = cell_at(frame_indexes, id, sizeof *known);
+        uint32_t id = read_uleb128(&ids),
+                 *known = cell_at(reader->frame_numbers, id, sizeof *known);
         if (!*known)
-            *known = read_frame(cursor->database, id, names) + 1;
+            *known = read_frame(reader, id) + 1;
         frames[stack.depth++] = *known - 1;
     }
-    names_add_stack(names, &stack);
+    reader->sink->stack(reader->sink, reader->id, &stack);
 }
 
-bool local_name(struct store *store, GHashTable *stacks, struct names *names, GError **error)
+bool local_name(struct store *store, GHashTable *stacks, struct name_sink *sink, GError **error)
 {
-    struct local *local = (struct local *)store;
-    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
+    g_autoptr(GArray) wanted = id_set_new();
     GHashTableIter each;
     g_hash_table_iter_init(&each, stacks);
-    for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
-        uint64_t id = GPOINTER_TO_SIZE(g_hash_table_lookup(local->found_ids, key));
-        g_array_append_val(ids, id);
-    }
-    g_array_sort(ids, compare_ids);
+    for (void *id; g_hash_table_iter_next(&each, &id, NULL);)
+        id_set_add(wanted, GPOINTER_TO_SIZE(id));
 
-    g_autoptr(GPtrArray) frame_indexes = g_ptr_array_new_with_free_func(g_free);
-    struct stack_cursor cursor = {.database = local->database};
-    database_begin(local->database, false);
-    for (size_t i = 0; i < ids->len; i++)
-        if (seek_stack(&cursor, g_array_index(ids, int64_t, i)))
-            read_stack(&cursor, frame_indexes, names);
-    g_hash_table_remove_all(local->found_ids);
-    return database_end(local->database, error);
-}
-
-static void read_series(struct local *local, int64_t batch_id, struct batch *batch)
-{
-    sqlite3_stmt *rows = database_query(local->database,
-                                        "SELECT labels, total, seconds, lost, counts FROM samples"
-                                        " JOIN series ON id = series WHERE batch = ?",
-                                        "i", batch_id);
-    while (database_next(local->database, rows)) {
-        struct series *series = batch_add_series(batch, column_bytes(rows, 0));
-        series->total = sqlite3_column_int64(rows, 1);
-        series->seconds = sqlite3_column_int64(rows, 2);
-        series->lost = sqlite3_column_int64(rows, 3);
-        struct stack_cursor cursor = {.database = local->database};
-        struct reader counts = reader_over(column_bytes(rows, 4));
-        for (struct stack_count entry = {0}; local_next_count(&counts, &entry);) {
-            struct stack_count keyed = {stack_key(local, &cursor, entry.stack), entry.count};
-            g_array_append_val(series->counts, keyed);
-        }
-    }
-}
-
-bool local_read_first(struct local *local, struct batch **batch, struct names *names,
-                      GError **error)
-{
-    struct database *database = local->database;
-    g_autoptr(Batch) first = NULL;
+    g_autoptr(GPtrArray) frame_numbers = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
+    struct database *database = ((struct local *)store)->database;
+    struct stack_reader reader = {database, sink, NULL, 0, frame_numbers, frames};
+    size_t missing = g_hash_table_size(stacks);
     database_begin(database, false);
-    sqlite3_stmt *row = database_query(
-        database, "SELECT run, time, end, next, period_ns, id FROM batches ORDER BY id", "");
-    if (database_next(database, row)) {
-        first = batch_new(
-            (struct batch_header){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),
-                                  sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3),
-                                  sqlite3_column_int64(row, 4)});
-        read_series(local, sqlite3_column_int64(row, 5), first);
-        local_name(&local->store, local->found_ids, names, NULL);
-    }
-    bool ok = database_end(database, error);
-    *batch = ok ? g_steal_pointer(&first) : NULL;
-    return ok;
+    for (int64_t id = 0; (id = id_set_next(wanted, id)) && seek_stack(&reader, id); missing--)
+        read_stack(&reader);
+    if (missing)
+        database_fail(database, "a stack is missing, so the file is corrupt");
+    return database_end(database, error);
 }

@@ -71,42 +71,40 @@ static void write_series(struct local *local, int64_t batch_id, const struct ser
                  batch_id, id, series->total, series->seconds, series->lost, bytes_of(counts));
 }
 
+static void write_batch(struct local *local, const struct batch *batch, const struct names *names)
+{
+    struct database *database = local->database;
+    const struct batch_header *header = &batch->header;
+    database_run(database, "INSERT OR IGNORE INTO batches VALUES (NULL, ?, ?, ?, ?, ?)", "iiiii",
+                 header->time, header->run, header->end, header->next, header->period_ns);
+    if (!database_changes(database))
+        return;
+    int64_t batch_id = database_last_id(database);
+    for (size_t i = 0; i < batch->series->len; i++)
+        write_series(local, batch_id, batch->series->pdata[i], names);
+}
+
 static void forget_ids(struct local *local)
 {
     g_hash_table_remove_all(local->frame_ids);
     g_hash_table_remove_all(local->stack_ids);
 }
 
-bool local_write(struct store *store, const struct batch *batch, const struct names *names,
+bool local_write(struct store *store, const GPtrArray *batches, const struct names *names,
                  GError **error)
 {
     struct local *local = (struct local *)store;
     struct database *database = local->database;
-    const struct batch_header *header = &batch->header;
     database_begin(database, true);
-
     int64_t sweeps = database_run(database, "SELECT count FROM sweeps", "");
     if (sweeps != local->sweeps || g_hash_table_size(local->stack_ids) > KNOWN_KEYS_LIMIT)
         forget_ids(local);
     local->sweeps = sweeps;
 
-    database_run(database, "INSERT OR IGNORE INTO batches VALUES (NULL, ?, ?, ?, ?, ?)", "iiiii",
-                 header->time, header->run, header->end, header->next, header->period_ns);
-    if (database_changes(database)) {
-        int64_t batch_id = database_last_id(database);
-        for (size_t i = 0; i < batch->series->len; i++)
-            write_series(local, batch_id, batch->series->pdata[i], names);
-    }
+    for (size_t i = 0; i < batches->len; i++)
+        write_batch(local, batches->pdata[i], names);
     if (database_end(database, error))
         return true;
     forget_ids(local);
     return false;
-}
-
-bool local_remove(struct local *local, const struct batch_header *header, GError **error)
-{
-    database_begin(local->database, true);
-    database_run(local->database, "DELETE FROM batches WHERE time = ? AND run = ?", "ii",
-                 header->time, header->run);
-    return database_end(local->database, error);
 }

@@ -4,13 +4,14 @@
 #include <string.h>
 #include <xxhash.h>
 
+const struct named_frame unknown_frame = {.function = "[unknown]", .file = "", .module = ""};
+
 struct names *names_new(void)
 {
     struct names *names = g_new0(struct names, 1);
     names->frames = g_array_new(false, false, sizeof(struct named_frame));
     names->frame_indexes = g_hash_table_new(NULL, NULL);
-    names->stacks = g_hash_table_new(NULL, NULL);
-    names->stack_copies = g_ptr_array_new_with_free_func(g_free);
+    names->stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     names->text = interner_new();
     return names;
 }
@@ -22,7 +23,6 @@ void names_free(struct names *names)
     g_array_unref(names->frames);
     g_hash_table_unref(names->frame_indexes);
     g_hash_table_unref(names->stacks);
-    g_ptr_array_unref(names->stack_copies);
     interner_free(names->text);
     g_free(names);
 }
@@ -32,32 +32,20 @@ static const char *keep_text(struct names *names, const char *text)
     return interner_value(names->text, interner_add(names->text, text, strlen(text)));
 }
 
-uint32_t names_frame_index(struct names *names, uint64_t key)
-{
-    void *index;
-    if (g_hash_table_lookup_extended(names->frame_indexes, KEY(key), NULL, &index))
-        return GPOINTER_TO_UINT(index);
-    struct named_frame unknown = {.key = key, .function = "[unknown]", .file = "", .module = ""};
-    g_hash_table_insert(names->frame_indexes, KEY(key), GUINT_TO_POINTER(names->frames->len));
-    g_array_append_val(names->frames, unknown);
-    return names->frames->len - 1;
-}
-
 uint32_t names_add_frame(struct names *names, const struct named_frame *frame)
 {
-    size_t known = names->frames->len;
-    uint32_t index = names_frame_index(names, frame->key);
-    if (index == known)
-        names->bytes += sizeof *frame + strlen(frame->function);
-    g_array_index(names->frames, struct named_frame, index) = (struct named_frame){
-        .key = frame->key,
-        .function = keep_text(names, frame->function),
-        .file = keep_text(names, frame->file),
-        .module = keep_text(names, frame->module),
-        .kind = frame->kind < FRAME_KIND_COUNT ? frame->kind : FRAME_PROGRAM,
-        .inlined = frame->inlined != 0,
-    };
-    return index;
+    void *index;
+    if (g_hash_table_lookup_extended(names->frame_indexes, KEY(frame->key), NULL, &index))
+        return GPOINTER_TO_UINT(index);
+    struct named_frame copy = *frame;
+    copy.function = keep_text(names, frame->function);
+    copy.file = keep_text(names, frame->file);
+    copy.module = keep_text(names, frame->module);
+    g_hash_table_insert(names->frame_indexes, KEY(frame->key),
+                        GUINT_TO_POINTER(names->frames->len));
+    g_array_append_val(names->frames, copy);
+    names->bytes += sizeof copy + strlen(frame->function);
+    return names->frames->len - 1;
 }
 
 void names_add_stack(struct names *names, const struct named_stack *stack)
@@ -70,7 +58,6 @@ void names_add_stack(struct names *names, const struct named_stack *stack)
     copy->process = keep_text(names, stack->process);
     copy->cut_reason = keep_text(names, stack->cut_reason);
     copy->frames = frames_size ? memcpy(copy + 1, stack->frames, frames_size) : NULL;
-    g_ptr_array_add(names->stack_copies, copy);
     g_hash_table_insert(names->stacks, KEY(stack->key), copy);
     names->bytes += sizeof *copy + frames_size;
 }

@@ -1,7 +1,6 @@
 /* Frames and stacks, known by keys that every host works out alike.
  *
- * 1. A key is a hash of the content, and is part of both stored formats: never change how it is
- * made.
+ * 1. A key is a hash of the content. It is part of both stored formats, so it must never change.
  * 2. A frame has no address or line, so a stack keeps its key from one build to the next.
  */
 #pragma once
@@ -15,19 +14,21 @@ struct named_frame {
     uint8_t inlined;
 };
 
+/* Stands in for a frame that a store has lost. */
+extern const struct named_frame unknown_frame;
+
 struct named_stack {
     uint64_t key;
     const char *process;
     const char *cut_reason; /* empty if the stack is whole */
     size_t depth;
-    const uint32_t *frames; /* indexes of names->frames; the leaf comes first */
+    const uint32_t *frames; /* the leaf first; in a struct names, indexes of its frames */
 };
 
 struct names {
     GArray *frames;            /* struct named_frame */
     GHashTable *frame_indexes; /* by key */
     GHashTable *stacks;        /* by key */
-    GPtrArray *stack_copies;   /* in order of arrival, which is far quicker to free */
     struct interner *text;
     size_t bytes; /* roughly, of all this */
 };
@@ -41,10 +42,7 @@ void names_free(struct names *names);
 typedef struct names Names; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Names, names_free)
 
-/* The frame's index. One that is new is called "[unknown]" until names_add_frame() says more. */
-uint32_t names_frame_index(struct names *names, uint64_t key);
-
-/* Each copies its argument. */
+/* Each copies its argument, unless it has that key already. A frame is then known by its index. */
 uint32_t names_add_frame(struct names *names, const struct named_frame *frame);
 void names_add_stack(struct names *names, const struct named_stack *stack);
 
@@ -53,7 +51,6 @@ static inline const struct named_frame *names_frame(const struct names *names, u
     return &g_array_index(names->frames, struct named_frame, index);
 }
 
-/* NULL if there is none. */
 const struct named_stack *names_stack(const struct names *names, uint64_t key);
 
 /* Adds the stack of each of the profile's samples. Returns their keys, in the samples' order. */

@@ -14,7 +14,7 @@ struct store_options {
     const char *location;    /* a path, or an http:// or https:// URL */
     const char *credentials; /* "user:password", or NULL */
     const char *ca_file;     /* or NULL, for the system's */
-    /* May be NULL. While the int is set, from any thread, requests to a server fail at once. */
+    /* An agent's; else NULL. Once the int is set, from any thread, requests to a server fail. */
     const int *cancelled;
 };
 
@@ -31,12 +31,12 @@ struct selection {
     /* A series must match all that are negated, and for each key one of those that are not. */
     const struct matcher *matchers;
     size_t matcher_count;
-    GHashTable *stacks; /* for sum(): if not NULL, the set of the only keys to count */
+    GHashTable *stacks; /* for sum(): if not NULL, the set of the only stack ids to count */
 };
 
 struct stack_sum {
     const char *group; /* from g_intern_string() */
-    uint64_t stack;    /* key */
+    uint64_t stack;    /* an id that means something only to the store that gave it */
     uint64_t count, cpu_ns;
 };
 
@@ -47,9 +47,16 @@ struct label_total {
     int64_t first, last;    /* the start of the first batch, and the end of the last */
 };
 
+/* Takes stacks as a store reads them, so that they are copied only to where they are wanted. */
+struct name_sink {
+    /* Returns the number that stacks are to call the frame by. */
+    uint32_t (*frame)(struct name_sink *sink, const struct named_frame *frame);
+    void (*stack)(struct name_sink *sink, uint64_t id, const struct named_stack *stack);
+};
+
 struct store {
-    /* Stores all of the batch, or fails. It is safe to try again. */
-    bool (*write)(struct store *store, const struct batch *batch, const struct names *names,
+    /* Stores the batches, whose stacks are in `names`. After a failure it is safe to try again. */
+    bool (*write)(struct store *store, const GPtrArray *batches, const struct names *names,
                   GError **error);
     /* Appends struct stack_sums, grouped by the value of the label `group_key` unless that is NULL.
      * A group and stack may come more than once. */
@@ -58,8 +65,8 @@ struct store {
     /* Appends a struct label_total for each label, and for "", unless nothing is selected. */
     bool (*total)(struct store *store, const struct selection *selection, GArray *totals,
                   GError **error);
-    /* Adds to `names` a set of stacks, by the keys that sum() has just given, and their frames. */
-    bool (*name)(struct store *store, GHashTable *stacks, struct names *names, GError **error);
+    /* Gives the sink those that it has of a set of stacks, by the ids that sum() gave. */
+    bool (*name)(struct store *store, GHashTable *stacks, struct name_sink *sink, GError **error);
     void (*close)(struct store *store);
 };
 
@@ -74,7 +81,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_close)
 
 bool selection_matches(const struct selection *selection, struct bytes labels);
 
-/* Adds `part` to the label's total. `indexes` starts as an empty direct table, and finds it again.
- */
+/* Adds `part` to the label's total, which it finds through `indexes`: at first an empty table. */
 void label_totals_add(GArray *totals, GHashTable *indexes, const char *label,
                       struct label_total part);

@@ -68,12 +68,26 @@ reached() {
     [[ -f ${METRICS:-metrics} ]] && (($(metric "$1") >= $2))
 }
 
-# all_have METRIC LEAST, for the agent of each of $stores
-all_have() {
-    local store
-    for store in "${stores[@]}"; do
-        METRICS=${store##*/}.prom reached "$@" || return
+# sample_into STORE...: at least 300 samples of the busy process, by an agent for each.
+sample_into() {
+    local store agents=()
+    rm -f ./*.prom
+    for store; do
+        "$UNSPOOL" agent --store "$store" -p "$busy" -F 999 --interval 1s --metrics "${store##*/}.prom" 3>&- &
+        agents+=($!)
     done
+    agent=${agents[*]}
+    for store; do
+        METRICS=${store##*/}.prom wait_until reached samples_total 300
+    done
+    kill -TERM "${agents[@]}"
+    wait "${agents[@]}"
+    agent=''
+}
+
+# is_past SECOND
+is_past() {
+    ((EPOCHSECONDS > $1))
 }
 
 # samples_in STORE [OPTION...]
@@ -83,7 +97,7 @@ samples_in() {
 
 @test "profiles outlive their program, with whole stacks and labels, in a private file" {
     cp "$BUSY" app
-    run -0 "$UNSPOOL" agent --store new/store.db -F 199 --label role=api --metrics metrics -- ./app 100
+    run -0 "$UNSPOOL" agent --store new/store.db -F 199 --label role=api --metrics metrics -- ./app 300
     local build_id
     build_id=$(readelf -n app | awk '/Build ID/ { print $3 }')
     rm app
@@ -95,42 +109,39 @@ samples_in() {
 }
 
 @test "query --compare finds a regression in a real program, from both stores" {
-    local stores=(store.db) store agents=() middle
+    local stores=(store.db) store middle
     if has_clickhouse; then
         create_database regression
         stores+=("$SERVER/regression")
     fi
     start_busy
-    for store in "${stores[@]}"; do
-        "$UNSPOOL" agent --store "$store" -p "$busy" -F 499 --interval 1s --metrics "${store##*/}.prom" 3>&- &
-        agents+=($!)
-    done
-    agent=${agents[*]}
-    wait_until all_have samples_total 300
+    sample_into "${stores[@]}"
     kill -USR1 "$busy"
-    middle=$((EPOCHSECONDS + 1))
-    wait_until all_have last_store_timestamp_seconds $((middle + 1))
-    kill -TERM "${agents[@]}"
-    wait "${agents[@]}"
+    wait_until is_past "$EPOCHSECONDS"
+    middle=$EPOCHSECONDS
+    sample_into "${stores[@]}"
     for store in "${stores[@]}"; do
-        run -0 "$UNSPOOL" query --store "$store" --since @$middle --until @$((middle + 100)) --compare 100s
+        run -0 "$UNSPOOL" query --store "$store" --since @"$middle" --until @$((middle + 3600)) --compare 1h
         assert_matches "$(grep -E -m1 ' (parse|render)$' <<<"$output")" '\+.* render$|-.* parse$'
         assert_matches "$output" $'\\+[^\n]* render'
     done
 }
 
 @test "after kill -9 at any moment the store opens, and has all that was reported stored" {
-    local round stored=0
+    local round deadline stored=0
     RANDOM=1
     start_busy
     for round in 1 2 3 4 5; do
         start_agent --store store.db --label "round=$round"
-        # Odd rounds end as it starts, and even ones around its second write.
+        # Odd rounds end as it starts, and even ones in the middle of a write.
         if ((round % 2)); then
             sleep "0.0$((RANDOM % 30))"
         else
-            wait_until reached profiles_stored_total 1
-            until [[ -e store.db-journal ]] || reached profiles_stored_total 2; do :; done
+            wait_until reached samples_total 1
+            # The log has something in it only during a write, which a busy machine may let us miss.
+            for ((deadline = SECONDS + 2; SECONDS < deadline; )); do
+                [[ ! -s store.db-wal ]] || break
+            done
         fi
         kill_agent
         if [[ -e store.db ]]; then "$UNSPOOL" query --store store.db --list >/dev/null; fi
@@ -139,35 +150,69 @@ samples_in() {
             stored=$((stored + 1))
         fi
     done
-    assert_true "$stored >= 1"
+    assert_true "$stored >= 2"
     assert_equal "$(sqlite3 store.db 'PRAGMA integrity_check')" ok
 }
 
-@test "on a full disk the store opens, and profiles wait until there is room" {
+# Runs the busy process beside a small disk that only it sees. `inside` runs a command there.
+start_busy_with_disk() {
     unshare --map-root-user --mount true 2>/dev/null || skip "needs a mount namespace"
     need_perf_events
     mkdir disk
-    mkfifo ready
     # shellcheck disable=SC2016 # for the inner shell
-    unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=512k none disk && echo >ready && exec "$0"' "$BUSY" 3>&- &
+    unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=512k none disk && touch ready && exec "$0"' "$BUSY" 3>&- &
     busy=$!
     disown
-    read -r <ready
-    local inside=(nsenter --target "$busy" --mount --preserve-credentials)
+    wait_until test -e ready
+    inside=(nsenter --target "$busy" --mount --preserve-credentials)
     ((EUID == 0)) || inside+=(--user)
     inside+=(env -C "$PWD")
+}
+
+start_agent_on_disk() {
     "${inside[@]}" "$UNSPOOL" agent -p "$busy" --interval 1s -F 199 --metrics metrics --store disk/store.db 2>log 3>&- &
     agent=$!
-    wait_until reached samples_total 1
-    run ! "${inside[@]}" dd if=/dev/zero of=disk/filler bs=4k
-    wait_until reached profiles_in_memory 2
+}
+
+fill_disk() {
+    ! "${inside[@]}" dd if=/dev/zero of=disk/filler bs=4k oflag=append conv=notrunc 2>/dev/null
+}
+
+# A write that is under way gives its room back afterwards, so once may not be enough.
+filling_holds_back() {
+    fill_disk && reached profiles_in_memory "$1"
+}
+
+@test "on a full disk the store opens, and profiles wait until there is room" {
+    start_busy_with_disk
+    start_agent_on_disk
+    wait_until reached samples_total 20
+    wait_until filling_holds_back 2
     run -0 "${inside[@]}" "$UNSPOOL" query --store disk/store.db -o -
     assert_matches "$output" 'main;serve'
     "${inside[@]}" rm disk/filler
     stop_agent
     "${inside[@]}" cp disk/store.db .
     assert_equal "$(samples_in store.db)" "$(metric samples_total)"
-    assert_equal "$(grep -c 'disk is full; profiles wait in memory' log)" 1
+    # Each outage is told of once.
+    assert_matches "$(<log)" 'disk is full; profiles wait in memory'
+    assert_equal "$(grep -c 'profiles wait in memory' log)" "$(grep -c 'reach the disk again' log)"
+}
+
+@test "a store that nothing has open is read on a full or read-only disk, and an agent waits for room" {
+    start_busy_with_disk
+    printf 'sample\tapp\t/\t3\tmain\nbatch\t1\t%d\t0\t0\t1000\t0\thost=a\n' "$EPOCHSECONDS" |
+        "${inside[@]}" "$FEED" disk/store.db
+    "${inside[@]}" mount --options-mode ignore -o remount,bind,ro disk
+    assert_equal "$("${inside[@]}" "$UNSPOOL" query --store disk/store.db --list | grep -c host=a)" 1
+    "${inside[@]}" mount --options-mode ignore -o remount,bind,rw disk
+    fill_disk
+    assert_equal "$("${inside[@]}" "$UNSPOOL" query --store disk/store.db --list | grep -c host=a)" 1
+    start_agent_on_disk
+    wait_until reached profiles_in_memory 1
+    assert_equal "$("${inside[@]}" "$UNSPOOL" query --store disk/store.db --list | grep -c host=a)" 1
+    "${inside[@]}" rm disk/filler
+    stop_agent
 }
 
 @test "profiles wait in the spool while a shard is away, and none is counted twice" {
@@ -176,7 +221,7 @@ samples_in() {
     start_busy
     start_agent --store "$SERVER/outage" --spool spool.db
     wait_until reached profiles_uploaded_total 1
-    refute_matches "$(tr '\0' ' ' <"/proc/$agent/cmdline")" "${UNSPOOL_CREDENTIALS#*:}"
+    refute_matches "$(tr '\0' ' ' <"/proc/$agent/cmdline")$(tr '\0' ' ' <"/proc/$agent/environ")" "${UNSPOOL_CREDENTIALS#*:}"
     cluster kill
     wait_until reached upload_errors_total 1
     stop_agent
@@ -192,13 +237,10 @@ samples_in() {
     cluster start 2
     stop_agent
     taken=$((taken + $(metric samples_total)))
-    start_agent --store "$SERVER2/outage" --spool again.db
-    wait_until reached profiles_uploaded_total 2
-    stop_agent
-    taken=$((taken + $(metric samples_total)))
+    wait_until drained "$SERVER/outage" spool.db
+    wait_until drained "$SERVER2/outage" again.db
 
-    assert_equal "$(sqlite3 spool.db 'SELECT count(*) FROM batches')" 0
-    assert_equal "$(samples_in "$SERVER/outage")" "$taken"
+    assert_equal "$(samples_in "$SERVER/outage" -l process=busy)" "$taken"
     assert_matches "$(<log)" 'profiles wait in the spool'
     refute_matches "$(<log)" "${UNSPOOL_CREDENTIALS#*:}"
 }

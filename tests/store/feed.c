@@ -44,8 +44,9 @@ static bool write_batch(struct store *store, struct profile *profile, char **fie
                                   number(fields[3]), number(fields[4])};
     profile->lost = number(fields[5]);
     g_autoptr(Names) names = names_new();
-    g_autoptr(Batch) batch = batch_from_profile(header, profile, fields + 6, names);
-    return store->write(store, batch, names, error);
+    g_autoptr(GPtrArray) batches = batches_new();
+    g_ptr_array_add(batches, batch_from_profile(header, profile, fields + 6, names));
+    return store->write(store, batches, names, error);
 }
 
 int main(int argc, char **argv)

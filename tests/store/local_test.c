@@ -61,8 +61,9 @@ static void write_minute(struct local *local, int64_t time, int build)
     }
     g_autoptr(Names) names = names_new();
     struct batch_header header = {1, time, time + MINUTE, time + MINUTE, 1000};
-    g_autoptr(Batch) batch = batch_from_profile(header, profile, host_labels, names);
-    assert_true(local_write(&local->store, batch, names, NULL));
+    g_autoptr(GPtrArray) batches = batches_new();
+    g_ptr_array_add(batches, batch_from_profile(header, profile, host_labels, names));
+    assert_true(local_write(&local->store, batches, names, NULL));
 }
 
 /* Checks that these batches, and no others, are there with all their names. */
@@ -136,6 +137,59 @@ static void a_writer_notices_that_another_swept_its_stacks_away(void **state)
     assert_holds(fixture->local, 2, START + 2 * DAY, START + 3 * DAY);
 }
 
+static void a_query_and_an_agent_do_not_wait_for_each_other(void **state)
+{
+    struct fixture *fixture = *state;
+    write_minute(fixture->local, START, 0);
+    database_begin(fixture->local->database, true);
+    database_script(fixture->local->database, "PRAGMA cache_size = 1");
+    write_minute(fixture->local, START + DAY, 1);
+
+    struct local *reader = local_open(fixture->path, STORE_READ, NULL);
+    assert_holds(reader, 1, START, START);
+    assert_true(database_end(fixture->local->database, NULL));
+    struct local_usage usage;
+    assert_true(local_prune(fixture->local, (struct retention){HOUR, UINT64_MAX}, START + DAY,
+                            &usage, NULL));
+    assert_holds(fixture->local, 1, START + DAY, START + DAY);
+    assert_holds(reader, 1, START, START);
+    store_close(&reader->store);
+}
+
+static void the_file_alone_is_the_store_between_writes(void **state)
+{
+    struct fixture *fixture = *state;
+    struct local_usage usage;
+    write_minute(fixture->local, START, 0);
+    assert_true(local_prune(fixture->local, forever, START, &usage, NULL));
+    g_autofree char *log = g_strconcat(fixture->path, "-wal", NULL);
+    GStatBuf file;
+    assert_int_equal(g_stat(log, &file), 0);
+    assert_int_equal(file.st_size, 0);
+    assert_int_equal(file.st_mode & 0777, 0600);
+}
+
+static void *open_to_write(void *path)
+{
+    GError *error = NULL;
+    store_close((struct store *)local_open(path, STORE_WRITE, &error));
+    return error;
+}
+
+static void agents_may_create_a_store_at_the_same_moment(void **state)
+{
+    g_autofree char *path = g_build_filename(((struct fixture *)*state)->folder, "a?b #%41", NULL);
+    GThread *agents[4];
+    for (size_t i = 0; i < G_N_ELEMENTS(agents); i++)
+        agents[i] = g_thread_new(NULL, open_to_write, path);
+    for (size_t i = 0; i < G_N_ELEMENTS(agents); i++) {
+        const GError *error = g_thread_join(agents[i]);
+        assert_string_equal(error ? error->message : "", "");
+    }
+    open_to_write(path); /* two that close together may each leave the log to the other */
+    assert_int_equal(g_remove(path), 0);
+}
+
 static void threads_and_lines_are_summed_and_containers_named(G_GNUC_UNUSED void **state)
 {
     g_autoptr(Profile) profile = profile_new();
@@ -165,6 +219,9 @@ int main(void)
         WITH_STORE(old_batches_go_with_the_stacks_that_only_they_used),
         WITH_STORE(the_file_stays_within_its_size_and_keeps_the_newest),
         WITH_STORE(a_writer_notices_that_another_swept_its_stacks_away),
+        WITH_STORE(a_query_and_an_agent_do_not_wait_for_each_other),
+        WITH_STORE(the_file_alone_is_the_store_between_writes),
+        WITH_STORE(agents_may_create_a_store_at_the_same_moment),
         cmocka_unit_test(threads_and_lines_are_summed_and_containers_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

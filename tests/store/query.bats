@@ -124,6 +124,28 @@ samples_where() {
         "$(truth "host == \"b\" && time >= $START + 3600")"
 }
 
+@test "a spool of several days and runs is sent in bulk, and rolled up" {
+    need_cluster
+    create_database bulk
+    cp "$FILE" "$BATS_TEST_TMPDIR/spool.db"
+    wait_until drained "$SERVER/bulk" "$BATS_TEST_TMPDIR/spool.db"
+    assert_equal "$("$UNSPOOL" query --store "$SERVER/bulk" "${ALL[@]}" -o - | sort)" "$(truth 1)"
+    local rollups="SELECT span, time, run, max(done) FROM DATABASE.rollups WHERE time < $START + 3 * 86400
+        GROUP BY span, time, run ORDER BY span, time, run"
+    assert_equal "$(sql "$SERVER" "${rollups/DATABASE/bulk}")" "$(sql "$SERVER" "${rollups/DATABASE/history}")"
+}
+
+@test "samples still count when the server has dropped their stacks or frames" {
+    need_cluster
+    local shard
+    create_database nameless
+    printf 'sample\tapp\t/\t3\tmain\nbatch\t1\t%d\t%d\t0\t1000\t0\thost=a\n' $START $START | "$FEED" "$SERVER/nameless"
+    for shard in "$SERVER" "$SERVER2"; do sql "$shard" "TRUNCATE TABLE nameless.frames_shard"; done
+    assert_equal "$("$UNSPOOL" query --store "$SERVER/nameless" "${ALL[@]}" -o -)" 'app;[unknown] 3'
+    for shard in "$SERVER" "$SERVER2"; do sql "$shard" "TRUNCATE TABLE nameless.stacks_shard"; done
+    assert_equal "$("$UNSPOOL" query --store "$SERVER/nameless" "${ALL[@]}" -o -)" '[unknown];[truncated] 3'
+}
+
 @test "quotes, backslashes and newlines in labels and names stay text" {
     local escaped=$'it\'s \\"x\\"\\\\\\n\'); DROP TABLE samples; --%s\\\\' stores=("$BATS_TEST_TMPDIR/odd.db")
     local value=$'it\'s "x"\\\n\'); DROP TABLE samples; --%s\\' store
@@ -225,23 +247,42 @@ samples_where() {
     refute_matches "$(<files)" /etc/ssl/certs
 }
 
-@test "a server on this host is not reached through a proxy" {
-    need_cluster
-    # The second shard plays the proxy, and cannot speak SOCKS.
-    no_proxy='' NO_PROXY='' http_proxy=socks5://${SERVER2#*//} \
-        run -0 "$UNSPOOL" query --store "$SERVER/history" --list
+# mock STATEMENT: starts a server that fails it after the status 200, and leaves its `port`.
+mock() {
+    command -v node >/dev/null || skip "needs node"
+    read -r port < <(timeout 60 node "$BATS_TEST_DIRNAME/late_error.mjs" "$1" 3>&-)
 }
 
-@test "an error that follows the status 200 fails a write" {
-    command -v node >/dev/null || skip "needs node"
+@test "plain HTTP, and a server on this host, are not reached through a proxy" {
+    need_cluster
+    # The second shard plays the proxy, and cannot speak SOCKS. The number is 127.0.0.1 in disguise.
+    local proxy=socks5://${SERVER2#*//}
+    no_proxy='' NO_PROXY='' http_proxy=$proxy all_proxy=$proxy \
+        run -0 "$UNSPOOL" query --store "http://2130706433:${SERVER##*:}/history" --list
+    no_proxy='' NO_PROXY='' https_proxy=$proxy \
+        run -0 "$UNSPOOL" query --store "$(<"$CLUSTER/tls_url1")/history" --list --ca-file "$CLUSTER/ca.pem"
+}
+
+@test "an error that follows the status 200 fails a write or a query" {
     local statement port
     for statement in INSERT+INTO+samples 'INSERT INTO samples SELECT'; do
-        read -r port < <(timeout 60 node "$BATS_TEST_DIRNAME/late_error.mjs" "$statement" 3>&-)
+        mock "$statement"
         run ! "$FEED" "http://127.0.0.1:$port" < <(
             printf 'sample\tapp\t/\t1\tmain\nbatch\t1\t%d\t%d\t0\t1000\t0\thost=a\n' $START $START
         )
-        assert_matches "$output" 'did not confirm a write: Code: 241'
+        assert_matches "$output" 'failed midway: Code: 241'
     done
+    for statement in 'FROM rollups' 'GROUP BY stack'; do
+        mock "$statement"
+        run -1 "$UNSPOOL" query --store "http://127.0.0.1:$port" "${ALL[@]}"
+        assert_matches "$output" 'failed midway: Code: 241'
+    done
+}
+
+@test "a libcurl that lacks a function is named as the cause" {
+    cc -shared -o "$BATS_TEST_TMPDIR/libcurl.so.4" -x c - <<<'void curl_easy_init(void) {}'
+    LD_LIBRARY_PATH=$BATS_TEST_TMPDIR run -1 "$UNSPOOL" query --store http://127.0.0.1:0
+    assert_matches "$output" 'needs libcurl 7.56 or later: .*curl_easy_setopt'
 }
 
 @test "credentials come from a file as editors save it, and never show" {

@@ -47,7 +47,7 @@ until readlink /proc/$!/exe | grep -q private; do :; done
 rm /private/busy
 while [ ! -s said ] || pidof unspool >/dev/null; do
     sleep 1
-    [ -s /run/unspool/agent.prom ] && unspool query -l role=api -o - >folded 2>/dev/null
+    grep -qs sampling said && unspool query -l role=api -o - >folded 2>/dev/null
     grep -qs 'serve;parse' folded && grep -q 'do_syscall_64' folded && break
 done
 cat /proc/$(pidof unspool)/task/*/status >status

@@ -42,6 +42,12 @@ sql() {
     curl --silent --show-error --fail-with-body --user "$UNSPOOL_CREDENTIALS" --data-binary "$2" "$1"
 }
 
+# drained URL SPOOL: runs an agent for a moment, and tells whether it sent all that the spool held.
+drained() {
+    "$UNSPOOL" agent --store "$1" --spool "$2" --keep 9999w -- true &&
+        (($(sqlite3 "$2" 'SELECT count(*) FROM batches') == 0))
+}
+
 # wait_until COMMAND...
 wait_until() {
     local deadline=$((SECONDS + 60))
