@@ -8,6 +8,9 @@ bool usp_name_is_mangled(const char *text)
 
 size_t usp_name_underscores(const char *text)
 {
+    /* glibc gives a function x the internal alias __GI_x. */
+    if (strncmp(text, "__GI_", 5) == 0)
+        return 2 + strspn(text + 5, "_");
     return usp_name_is_mangled(text) ? 0 : strspn(text, "_");
 }
 

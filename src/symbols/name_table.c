@@ -26,19 +26,41 @@ static struct elf_name best_alias(const struct elf_symbols *symbols, const struc
     return best;
 }
 
-void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf, uint32_t type)
+static uint64_t last_start_up_to(const struct elf *elf, const struct elf_symbols *symbols,
+                                 uint64_t address)
 {
-    struct elf_symbols symbols = usp_elf_symbols(elf, type);
-    struct buffer sorted = {0};
+    uint64_t last = 0;
     Elf64_Sym symbol;
     const char *text;
-    for (uint32_t i = 0; (text = usp_elf_symbol(&symbols, i, &symbol)); i++) {
-        struct span span = {symbol.st_value, symbol.st_value + symbol.st_size, i, 0};
-        if (usp_elf_symbol_is_code(elf, &symbol, text))
-            buffer_append(&sorted, &span, sizeof span);
-    }
-    usp_spans_sort(&sorted);
+    for (uint32_t i = 0; (text = usp_elf_symbol(symbols, i, &symbol)); i++)
+        if (symbol.st_value - last <= address - last && usp_elf_symbol_is_code(elf, &symbol, text))
+            last = symbol.st_value;
+    return last;
+}
 
+/* An address is named by the last symbols to start before it, or by those that hold them. */
+static struct buffer sort_functions(const struct elf *elf, const struct elf_symbols *symbols,
+                                    const uint64_t *only)
+{
+    uint64_t last = only ? last_start_up_to(elf, symbols, *only) : 0;
+    struct buffer spans = {0};
+    Elf64_Sym symbol;
+    const char *text;
+    for (uint32_t i = 0; (text = usp_elf_symbol(symbols, i, &symbol)); i++) {
+        struct span span = {symbol.st_value, symbol.st_value + symbol.st_size, i, 0};
+        if ((!only || last - span.start <= symbol.st_size) &&
+            usp_elf_symbol_is_code(elf, &symbol, text))
+            buffer_append(&spans, &span, sizeof span);
+    }
+    usp_spans_sort(&spans);
+    return spans;
+}
+
+void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf, uint32_t type,
+                                const uint64_t *only)
+{
+    struct elf_symbols symbols = usp_elf_symbols(elf, type);
+    struct buffer sorted = sort_functions(elf, &symbols, only);
     const struct span *spans = sorted.data;
     size_t count = BUFFER_COUNT(sorted, struct span);
     uint64_t covered_to = 0;
@@ -46,6 +68,7 @@ void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf,
         uint64_t start = spans[first].start, end = spans[first].end;
         while (next < count && spans[next].start == start && spans[next].end == end)
             next++;
+        Elf64_Sym symbol;
         struct elf_name name = best_alias(&symbols, spans + first, next - first, &symbol);
         if (start == end) {
             /* mold labels its stubs, which are better named as other linkers' are. */
@@ -57,7 +80,7 @@ void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf,
         }
         covered_to = end > covered_to ? end : covered_to;
         bool has_version = name.text[name.length];
-        text = has_version ? strndup(name.text, name.length) : name.text;
+        const char *text = has_version ? strndup(name.text, name.length) : name.text;
         usp_name_table_add(table, (struct named_range){start, end, text, has_version});
     }
     buffer_free(&sorted);

@@ -16,8 +16,10 @@ struct name_table {
     struct buffer edges;  /* struct edge, into `ranges` */
 };
 
-/* Adds one range for each function of the table of type SHT_SYMTAB or SHT_DYNSYM. */
-void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf, uint32_t type);
+/* Adds one range for each function of the table of type SHT_SYMTAB or SHT_DYNSYM. Unless `only` is
+ * NULL, adds just those that decide the name of that address. */
+void usp_name_table_add_symbols(struct name_table *table, const struct elf *elf, uint32_t type,
+                                const uint64_t *only);
 
 void usp_name_table_add(struct name_table *table, struct named_range range);
 void usp_name_table_finish(struct name_table *table);

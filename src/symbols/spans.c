@@ -31,8 +31,8 @@ static bool is_sorted_by_start(const struct span *spans, size_t count)
     return true;
 }
 
-/* Sorting a symbol table is most of what a first look-up costs, so qsort is too slow. This
- * passes over only the bytes in which the starts differ. */
+/* With qsort, a symbol table would be most of what a batch costs. This passes over only the bytes
+ * in which the starts differ. */
 static void radix_sort_by_start(struct buffer *spans, size_t count)
 {
     struct buffer spare = {0};

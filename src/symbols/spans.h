@@ -49,10 +49,9 @@ static inline const void *last_record_at(struct bytes records, size_t size, uint
                          (record_start(low + 3 * stride) <= address));
         count -= 3 * quarter;
     }
-    size_t steps = 0;
-    for (size_t i = 1; i < count; i++)
-        steps += record_start(low + i * size) <= address;
-    return low + steps * size;
+    size_t middle = count / 2, last = count - 1;
+    return low + size * (middle * (record_start(low + middle * size) <= address) +
+                         (last - middle) * (record_start(low + last * size) <= address));
 }
 
 static inline uint32_t edges_value_at(struct bytes edges, uint64_t address)

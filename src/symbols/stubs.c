@@ -33,8 +33,20 @@ static bool is_ifunc(const Elf64_Rela *relocation)
     return type == R_X86_64_IRELATIVE || type == R_AARCH64_IRELATIVE;
 }
 
+/* Far more relocations fill tables of virtual functions than slots of the GOT. */
+static bool fills_slot(const Elf64_Rela *relocation)
+{
+    uint32_t type = ELF64_R_TYPE(relocation->r_info);
+    return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_AARCH64_JUMP_SLOT ||
+           type == R_AARCH64_GLOB_DAT || is_ifunc(relocation);
+}
+
 static void gather_relocations(struct plt *plt, const struct elf *elf)
 {
+    /* The main table opens with its relative relocations, which may number a million. */
+    uint64_t main_table = 0, relative = 0;
+    usp_elf_dynamic(elf, DT_RELA, &main_table);
+    usp_elf_dynamic(elf, DT_RELACOUNT, &relative);
     Elf64_Shdr section;
     for (size_t i = 0; usp_elf_section(elf, i, &section); i++) {
         if (section.sh_type != SHT_RELA || !(section.sh_flags & SHF_ALLOC))
@@ -43,8 +55,10 @@ static void gather_relocations(struct plt *plt, const struct elf *elf)
         if (strcmp(usp_elf_section_name(elf, &section), ".rela.plt") == 0)
             plt->lazy = entries;
         Elf64_Rela entry;
+        if (section.sh_addr == main_table)
+            entries = bytes_from(entries, relative * sizeof entry);
         for (size_t at = 0; bytes_copy(entries, at, &entry, sizeof entry); at += sizeof entry)
-            if (ELF64_R_SYM(entry.r_info) || is_ifunc(&entry))
+            if (fills_slot(&entry))
                 buffer_append(&plt->relocations, &entry, sizeof entry);
     }
     if (plt->relocations.size)
@@ -152,18 +166,21 @@ static void name_vdso_bodies(struct tables *tables, const struct elf *elf, struc
     usp_functions_close(&functions);
 }
 
-void usp_add_stub_names(struct tables *tables, struct name_table *table)
+void usp_add_stub_names(struct tables *tables, struct name_table *table, const uint64_t *only)
 {
     const struct elf *elf = &tables->binary->elf;
     struct plt plt = {.tables = tables, .out = table, .symbols = usp_elf_symbols(elf, SHT_DYNSYM)};
     if (elf->machine == EM_X86_64 && is_vdso(elf, &plt.symbols))
         name_vdso_bodies(tables, elf, table);
-    gather_relocations(&plt, elf);
     Elf64_Shdr section;
     for (size_t i = 0; usp_elf_section(elf, i, &section); i++) {
         const char *name = usp_elf_section_name(elf, &section);
         if (strncmp(name, ".plt", 4) != 0 && strcmp(name, ".iplt") != 0)
             continue;
+        if (only && *only - section.sh_addr >= section.sh_size)
+            continue;
+        if (!plt.relocations.size)
+            gather_relocations(&plt, elf);
         if (elf->machine == EM_X86_64)
             decode_x86_64(&plt, usp_elf_section_bytes(elf, &section), section.sh_addr);
         else if (elf->machine == EM_AARCH64)

@@ -26,24 +26,43 @@ static void unpack_mini_debug_info(struct tables *tables)
         usp_problem(tables->problem, tables->binary->path, ".gnu_debugdata is damaged");
 }
 
+static void fill(struct tables *tables, enum table_kind kind, struct name_table *names,
+                 const uint64_t *only)
+{
+    if (kind == TABLE_STUBS)
+        usp_add_stub_names(tables, names, only);
+    else
+        usp_name_table_add_symbols(names, elf_of(tables, kind), type_of(kind), only);
+    usp_name_table_finish(names);
+}
+
 const struct name_table *usp_tables_get(struct tables *tables, enum table_kind kind)
 {
-    struct name_table *table = &tables->of[kind];
-    if (tables->built[kind])
-        return table;
-    pthread_mutex_lock(&tables->locks[kind]);
-    if (!tables->built[kind]) {
+    struct table *table = &tables->of[kind];
+    if (table->is_sorted)
+        return &table->sorted;
+    pthread_mutex_lock(&table->lock);
+    if (!table->is_sorted) {
         if (kind == TABLE_MINI_DEBUG_INFO)
             unpack_mini_debug_info(tables);
-        if (kind == TABLE_STUBS)
-            usp_add_stub_names(tables, table);
-        else
-            usp_name_table_add_symbols(table, elf_of(tables, kind), type_of(kind));
-        usp_name_table_finish(table);
-        tables->built[kind] = true;
+        fill(tables, kind, &table->sorted, NULL);
+        table->is_sorted = true;
     }
-    pthread_mutex_unlock(&tables->locks[kind]);
-    return table;
+    pthread_mutex_unlock(&table->lock);
+    return &table->sorted;
+}
+
+const struct named_range *usp_tables_find_in(struct tables *tables, enum table_kind kind,
+                                             uint64_t address)
+{
+    struct table *table = &tables->of[kind];
+    /* Unpacking MiniDebugInfo costs more than sorting it. */
+    bool may_scan = !table->is_sorted && kind != TABLE_MINI_DEBUG_INFO;
+    size_t turn = may_scan ? table->scan_count++ : SCANS_BEFORE_SORTING;
+    if (turn >= SCANS_BEFORE_SORTING)
+        return usp_name_table_find(usp_tables_get(tables, kind), address);
+    fill(tables, kind, &table->scans[turn], &address);
+    return usp_name_table_find(&table->scans[turn], address);
 }
 
 const struct named_range *usp_tables_find(struct tables *tables, uint64_t address,
@@ -51,7 +70,7 @@ const struct named_range *usp_tables_find(struct tables *tables, uint64_t addres
 {
     const struct named_range *range = NULL;
     for (enum table_kind kind = 0; !range && kind < end; kind++)
-        range = usp_name_table_find(usp_tables_get(tables, kind), address);
+        range = usp_tables_find_in(tables, kind, address);
     return range;
 }
 
@@ -125,7 +144,7 @@ static const struct named_range *find_by_name(struct tables *tables, const char 
         bool matches = is_called(demangle ? plain : text, name);
         free(plain);
         if (matches)
-            return usp_name_table_find(&tables->of[kind], symbol.st_value);
+            return usp_name_table_find(&tables->of[kind].sorted, symbol.st_value);
     }
     return NULL;
 }
@@ -138,8 +157,11 @@ const struct named_range *usp_tables_find_by_name(struct tables *tables, const c
 
 void usp_tables_free(struct tables *tables)
 {
-    for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++)
-        usp_name_table_free(&tables->of[kind]);
+    for (enum table_kind kind = 0; kind < TABLE_KINDS; kind++) {
+        usp_name_table_free(&tables->of[kind].sorted);
+        for (size_t i = 0; i < SCANS_BEFORE_SORTING; i++)
+            usp_name_table_free(&tables->of[kind].scans[i]);
+    }
     buffer_free(&tables->by_name[0]);
     buffer_free(&tables->by_name[1]);
     free(tables->mini_bytes.owned);

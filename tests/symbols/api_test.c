@@ -177,6 +177,33 @@ static void the_crash_handlers_look_up_agrees_with_the_sorted_one(void **state)
     unspool_symbols_close(libc);
 }
 
+static void first_look_ups_which_scan_agree_with_later_ones_which_search(void **state)
+{
+    (void)state;
+    struct unspool_symbols *libc = open_libc(0);
+    const char *paths[] = {libc_path(), usp_symbols_sources(libc).debug_file};
+    g_autoptr(GRand) random = g_rand_new_with_seed(3);
+    struct unspool_symbols_options options = {.size = sizeof options,
+                                              .flags = UNSPOOL_SYMBOLS_TABLES_ONLY};
+    for (size_t i = 0; i < 2 && paths[i]; i++) {
+        struct unspool_symbols *sorted = unspool_symbols_open(paths[i], &options);
+        usp_symbols_sources(sorted);
+        for (int trial = 0; trial < ADDRESSES / 3; trial++) {
+            uint64_t address = random_code(random, usp_symbols_elf(sorted));
+            if (trial % 2) /* at or just before the edge of a function */
+                address = usp_symbols_function_start(sorted, address) - trial / 2 % 2;
+            struct unspool_symbols *fresh = unspool_symbols_open(paths[i], &options);
+            struct unspool_location expected = {.function = ""}, actual = expected;
+            unspool_symbols_lookup(sorted, address, &expected, 1);
+            unspool_symbols_lookup(fresh, address, &actual, 1);
+            assert_string_equal(actual.function, expected.function);
+            unspool_symbols_close(fresh);
+        }
+        unspool_symbols_close(sorted);
+    }
+    unspool_symbols_close(libc);
+}
+
 static void finds_where_a_stripped_function_starts(void **state)
 {
     (void)state;
@@ -214,6 +241,7 @@ int main(void)
         cmocka_unit_test(follows_libraries_that_come_and_go),
         cmocka_unit_test(threads_that_share_a_handle_get_one_threads_answers),
         cmocka_unit_test(the_crash_handlers_look_up_agrees_with_the_sorted_one),
+        cmocka_unit_test(first_look_ups_which_scan_agree_with_later_ones_which_search),
         cmocka_unit_test(finds_where_a_stripped_function_starts),
         cmocka_unit_test(says_why_it_cannot_open),
     };

@@ -1,4 +1,5 @@
-/* Takes arbitrary bytes as a line table, as a package's table of units, and as a cached block. */
+/* Takes arbitrary bytes as a line table, a range list, a package's table of units and a cached
+ * block. */
 #include "support/fuzz.h"
 #include "symbols/dwarf/directory.h"
 #include "symbols/dwarf/lines.h"
@@ -12,6 +13,13 @@ static void look_up(const struct unit_index *index, uint64_t address)
     if (index && usp_unit_index_lookup(index, address, &place, 1))
         touched = strlen(place.file ? place.file : "") +
                   strlen(place.linkage_name ? place.linkage_name : "");
+}
+
+static void read_ranges(struct split_ranges split, struct bytes list)
+{
+    struct ranges ranges = {.split = &split, .list = reader_over(list)};
+    for (uint64_t start, end; usp_ranges_next(&ranges, &start, &end);)
+        touched = end - start;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -32,6 +40,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     look_up(built, address);
     free(built);
 
+    read_ranges((struct split_ranges){.addresses = input, .lists = input}, input);
+    read_ranges((struct split_ranges){.pairs = input}, input);
     usp_split_narrow(&sections, input, address);
     look_up(usp_unit_index_view(input), address);
     struct directory directory;

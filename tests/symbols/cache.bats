@@ -8,9 +8,9 @@ setup_file() {
     UNSPOOL_SYMBOL_CACHE_MB=0 "$UNSPOOL" symbolize -fie library <addresses >expected
 }
 
-# answers_rightly [PREFIX...]
+# [LIBRARY=FILE] answers_rightly [PREFIX...]
 answers_rightly() {
-    "$@" "$UNSPOOL" symbolize -fie "$BATS_FILE_TMPDIR/library" <"$BATS_FILE_TMPDIR/addresses" 2>&1 |
+    "$@" "$UNSPOOL" symbolize -fie "${LIBRARY:-$BATS_FILE_TMPDIR/library}" <"$BATS_FILE_TMPDIR/addresses" 2>&1 |
         cmp - "$BATS_FILE_TMPDIR/expected"
 }
 
@@ -102,13 +102,25 @@ cache_files() {
     assert_equal "$(ls -A home)" ''
 }
 
-@test "debug info that is installed later is used" {
+@test "a debug file or a dwz file that is installed later is used" {
+    cp "$LARGE_CXX" library
+    cp "$LARGE_CXX" twin
+    dwz -m later.dwz -M common.dwz library twin
+    split_off library later.debug
+    objcopy --add-gnu-debuglink=later.debug library
+    mv later.debug absent
+    LIBRARY=library run ! answers_rightly
+    mv absent later.debug
+    LIBRARY=library run ! answers_rightly
+    [[ -s $(cache_files) ]]
+    mv later.dwz common.dwz
+    LIBRARY=library answers_rightly
+}
+
+@test "a tiny program's DWARF is not worth a file" {
     build program gcc
-    cp program stripped
-    split_off stripped later.debug
-    assert_equal "$("$UNSPOOL" symbolize --debug-dir debug -e stripped "$(address_of program main)")" '??:0'
-    install -D later.debug "debug/$(by_build_id program)"
-    assert_same_names program stripped --debug-dir debug
+    assert_matches "$("$UNSPOOL" symbolize -e program main)" 'first.c:[0-9]'
+    [[ ! -e cache ]]
 }
 
 @test "a file that is rewritten, with the same build id, size and date, is read afresh" {

@@ -54,6 +54,13 @@ const areAliases = (a, b) =>
 const covers = (name, address) =>
   symbols.get(name)?.some(({ start, size }) => address >= start && address < start + (size || 16));
 
+// gcc's DWARF spells a constructor or destructor C4 or D4, and its symbols C1, C2, D0, D1 or D2.
+const isStructorVariant = (our, their) =>
+  [...our.matchAll(/[CD]4/g)].some(
+    ({ index }) =>
+      their?.startsWith(our.slice(0, index + 1)) && "012".includes(their[index + 1] ?? "?"),
+  );
+
 // Each returns "" for no difference, the kind of an explained one, or null.
 function compareNames(our, their, sourceName, address) {
   if (our === their) return "";
@@ -61,6 +68,8 @@ function compareNames(our, their, sourceName, address) {
     return "an alias: llvm names the compiler's clone (.cold, .isra), and we the function";
   if (areAliases(our, withoutSuffix(their)))
     return "an alias: we pick the name that a programmer would write";
+  if (our && isStructorVariant(our, their))
+    return "an alias: llvm names a clone of one variant of a constructor, and DWARF the constructor";
   if (our && our === sourceName && !/^_[ZR]/.test(their))
     return "an alias: llvm gives the name from an asm label (__GI_x), and we the one in the source";
   if (!their && binary !== symbolFile && covers(our, address))

@@ -42,10 +42,8 @@ static bool read_headers(struct lister *lister, Dwarf *dwarf, size_t section_siz
 static void read_aranges(struct lister *lister, struct bytes section)
 {
     for (struct reader sets = reader_over(section); sets.left;) {
-        uint64_t length = read_unsigned(&sets, 4);
-        size_t offset_size = length == UINT32_MAX ? 8 : 4;
-        struct reader set =
-            reader_over(read_bytes(&sets, offset_size == 8 ? read_unsigned(&sets, 8) : length));
+        size_t offset_size;
+        struct reader set = read_record(&sets, &offset_size);
         uint64_t version = read_unsigned(&set, 2), offset = read_unsigned(&set, offset_size);
         uint64_t address_and_segment_size = read_unsigned(&set, 2);
         read_bytes(&set, offset_size); /* pads the header to a multiple of 16 */

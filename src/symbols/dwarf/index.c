@@ -1,8 +1,12 @@
 /* Decides which units come from the cache and which must be read, and keeps the results. */
 #include "symbols/dwarf/index.h"
 
-/* Less DWARF than this is read in the time that it takes to keep a file. */
-enum { BYTES_WORTH_CACHING = 16 << 10 };
+enum {
+    /* Less DWARF than this is read in the time that it takes to keep a file. */
+    BYTES_WORTH_CACHING = 16 << 10,
+    /* The indexes of less than this are checked in the time that it takes to start a thread. */
+    BYTES_WORTH_FETCHING_ON_THREADS = 4 << 20,
+};
 
 struct unit {
     const struct unit_index *_Atomic ready;
@@ -25,11 +29,19 @@ struct dwarf_index {
     uint32_t *jobs;          /* room for the number of every unit */
 };
 
+static uint64_t stored_size(const struct elf_file *file, enum dwarf_section section)
+{
+    Elf64_Shdr header;
+    return usp_section_find(&file->elf, usp_dwarf_section_name(section, false), &header)
+               ? header.sh_size
+               : 0;
+}
+
 static void open_cache(struct dwarf_index *index)
 {
     const struct elf_file *file = index->origin.file;
     if (!index->origin.use_cache || !file->identity.inode ||
-        file->identity.size < BYTES_WORTH_CACHING)
+        stored_size(file, DEBUG_INFO) + stored_size(file, DEBUG_LINE) < BYTES_WORTH_CACHING)
         return;
     struct cache_key key = {.file = file->identity, .supplement = index->supplement.identity};
     struct bytes id = usp_elf_build_id(&file->elf);
@@ -190,8 +202,9 @@ void usp_index_prepare(struct dwarf_index *index, const uint64_t *addresses, siz
             for (size_t number = 0; number < index->directory.count; number++)
                 want(index, &index->units[number], &wanted);
     }
+    bool is_large = unwanted_before - index->unwanted_bytes > BYTES_WORTH_FETCHING_ON_THREADS;
     if (index->cache.found.size)
-        usp_parallel(wanted, index->origin.workers, fetch_unit, index);
+        usp_parallel(wanted, is_large ? index->origin.workers : 1, fetch_unit, index);
     for (size_t i = 0; i < wanted; i++)
         if (!index->units[index->jobs[i]].ready)
             index->jobs[missing++] = index->jobs[i];

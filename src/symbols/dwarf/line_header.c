@@ -23,7 +23,8 @@ static const char *read_string(struct reader *in)
     return text ? text : "";
 }
 
-/* Every form takes at least a byte, so the input bounds the work. */
+/* Any form that a vendor's field may have. Each takes at least a byte, so the input bounds the
+ * work. */
 static uint64_t read_form(struct header_reader *header, uint64_t form, const char **text)
 {
     struct reader *in = &header->in;
@@ -37,9 +38,15 @@ static uint64_t read_form(struct header_reader *header, uint64_t form, const cha
             header->sections->of[form == DW_FORM_strp ? DEBUG_STR : DEBUG_LINE_STR].bytes,
             read_unsigned(in, header->offset_size));
         return 0;
+    case DW_FORM_sec_offset:
+    case DW_FORM_strp_sup:
+        return read_unsigned(in, header->offset_size);
     case DW_FORM_udata:
+    case DW_FORM_sdata:
+    case DW_FORM_strx:
         return read_uleb128(in);
     case DW_FORM_data1:
+    case DW_FORM_flag:
         return read_unsigned(in, 1);
     case DW_FORM_data2:
         return read_unsigned(in, 2);
@@ -49,6 +56,14 @@ static uint64_t read_form(struct header_reader *header, uint64_t form, const cha
         return read_unsigned(in, 8);
     case DW_FORM_data16:
         return read_bytes(in, 16).size;
+    case DW_FORM_strx1 ... DW_FORM_strx4:
+        return read_unsigned(in, form - DW_FORM_strx1 + 1);
+    case DW_FORM_block1:
+        return read_bytes(in, read_unsigned(in, 1)).size;
+    case DW_FORM_block2:
+        return read_bytes(in, read_unsigned(in, 2)).size;
+    case DW_FORM_block4:
+        return read_bytes(in, read_unsigned(in, 4)).size;
     case DW_FORM_block:
         return read_bytes(in, read_uleb128(in)).size;
     default:
@@ -103,10 +118,9 @@ static void read_plain_entries(struct reader *in, struct line_table *table)
 bool usp_lines_open(struct line_table *table, const struct dwarf_sections *sections,
                     uint64_t offset)
 {
-    struct reader unit = reader_over(bytes_from(sections->of[DEBUG_LINE].bytes, offset));
-    uint64_t length = read_unsigned(&unit, 4);
-    size_t offset_size = length == UINT32_MAX ? 8 : 4;
-    unit = reader_over(read_bytes(&unit, offset_size == 8 ? read_unsigned(&unit, 8) : length));
+    struct reader section = reader_over(bytes_from(sections->of[DEBUG_LINE].bytes, offset));
+    size_t offset_size;
+    struct reader unit = read_record(&section, &offset_size);
     uint64_t version = read_unsigned(&unit, 2);
     if (version < 2 || version > 5)
         return false;

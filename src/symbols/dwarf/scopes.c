@@ -78,18 +78,6 @@ static uint64_t number_of(Dwarf_Attribute *attribute)
     return attribute->valp && dwarf_formudata(attribute, &value) == 0 ? value : 0;
 }
 
-/* Where a split DWARF 5 list starts. Starting there lets dwarf_ranges take our base address. */
-static ptrdiff_t split_list_offset(struct bytes lists, Dwarf_Attribute *ranges)
-{
-    if (ranges->form != DW_FORM_rnglistx)
-        return (ptrdiff_t)number_of(ranges);
-    struct reader header = reader_over(lists);
-    size_t offset_size = read_unsigned(&header, 4) == UINT32_MAX ? 8 : 4;
-    size_t table = offset_size == 8 ? 20 : 12;
-    struct reader entry = reader_over(bytes_from(lists, table + number_of(ranges) * offset_size));
-    return (ptrdiff_t)(table + read_unsigned(&entry, offset_size));
-}
-
 static void add_range(struct walker *walker, struct span span, uint64_t *entry)
 {
     if (!is_live_code(walker->builder->code, span.start) || span.start >= span.end)
@@ -110,17 +98,10 @@ static uint64_t add_ranges(struct walker *walker, Dwarf_Die *die, struct attribu
             span.end = span.start + number_of(&found->high_pc);
         add_range(walker, span, &entry);
     } else if (found->ranges.valp) {
-        const struct split_ranges *split = walker->from.split;
-        Dwarf_Addr unit_base = split ? split->base_address : 0, base = unit_base;
-        ptrdiff_t next =
-            split && split->lists.size ? split_list_offset(split->lists, &found->ranges) : 0;
-        while ((next = dwarf_ranges(die, next, &base, &span.start, &span.end)) > 0) {
-            /* In split DWARF 4, libdw has counted from 0 unless the list set a base of its own. */
-            span.start += base ? 0 : unit_base;
-            span.end += base ? 0 : unit_base;
+        struct ranges ranges = usp_ranges_open(die, &found->ranges, walker->from.split);
+        while (usp_ranges_next(&ranges, &span.start, &span.end))
             add_range(walker, span, &entry);
-        }
-        walker->damaged |= next < 0;
+        walker->damaged |= ranges.failed;
     }
     return entry;
 }
@@ -153,8 +134,7 @@ static uint32_t function_name(struct walker *walker, const char *declared, uint6
 {
     const struct named_range *symbol = NULL;
     if (!declared || !usp_name_is_mangled(declared))
-        symbol =
-            usp_name_table_find(usp_tables_get(walker->from.tables, walker->from.symtab), entry);
+        symbol = usp_tables_find_in(walker->from.tables, walker->from.symtab, entry);
     return add_name(walker, usp_choose_name(declared,
                                             symbol && symbol->start == entry ? symbol->name : NULL,
                                             walker->is_assembly));

@@ -2,13 +2,8 @@
 #pragma once
 
 #include "symbols/dwarf/lines.h"
+#include "symbols/dwarf/ranges.h"
 #include "symbols/tables.h"
-
-/* What libdw would take from a split unit's skeleton, had it found the one from the other. */
-struct split_ranges {
-    uint64_t base_address;
-    struct bytes lists; /* DWARF 5's .debug_rnglists.dwo */
-};
 
 struct scope_sources {
     struct line_table *lines;         /* names files, and leads to the builder */

@@ -33,6 +33,21 @@ const char *usp_dwarf_section_name(enum dwarf_section section, bool is_split);
 
 void usp_dwarf_sections_free(struct dwarf_sections *sections);
 
+/* An entry of a table of numbers that are `size` bytes each, or 0 if there is none. */
+static inline uint64_t number_at(struct bytes table, uint64_t index, size_t size)
+{
+    struct reader reader = reader_over(bytes_from(table, index * size));
+    return read_unsigned(&reader, size);
+}
+
+/* DWARF's initial length: returns the record that it measures, and the size of offsets in it. */
+static inline struct reader read_record(struct reader *in, size_t *offset_size)
+{
+    uint64_t length = read_unsigned(in, 4);
+    *offset_size = length == UINT32_MAX ? 8 : 4;
+    return reader_over(read_bytes(in, *offset_size == 8 ? read_unsigned(in, 8) : length));
+}
+
 /* It must not move while open. */
 struct libdw {
     Dwarf *dwarf;

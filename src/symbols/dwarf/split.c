@@ -35,12 +35,6 @@ void usp_split_open_package(struct split_sources *sources)
     open_file(&sources->package, sources->search, sources->binary_path, name);
 }
 
-static uint64_t number_at(struct bytes table, uint64_t index, size_t size)
-{
-    struct reader reader = reader_over(bytes_from(table, index * size));
-    return read_unsigned(&reader, size);
-}
-
 bool usp_split_narrow(struct dwarf_sections *sections, struct bytes unit_table, uint64_t id)
 {
     struct reader in = reader_over(unit_table);
@@ -103,6 +97,8 @@ static bool find_unit(struct split_unit *unit, const struct split_file *file,
     view.of[DEBUG_ADDR].bytes = bytes_from(sources->skeletons->of[DEBUG_ADDR].bytes, addresses);
     view.of[DEBUG_RANGES].bytes = bytes_from(sources->skeletons->of[DEBUG_RANGES].bytes,
                                              usp_die_number(skeleton, DW_AT_GNU_ranges_base, 0));
+    unit->ranges.addresses = view.of[DEBUG_ADDR].bytes;
+    unit->ranges.pairs = view.of[DEBUG_RANGES].bytes;
     unit->ranges.lists = view.of[DEBUG_RNGLISTS].bytes;
 
     if (usp_libdw_open(&unit->libdw, &view, true))
