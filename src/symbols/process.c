@@ -1,29 +1,31 @@
 /* Names for addresses in this process.
  *
- * A library can take the place of one that was closed, so every call asks the loader what is there
- * now. Handles are never closed, since callers keep their strings.
+ * 1. A library can take the place of one that was closed, so a call asks the loader what is there
+ *    now, unless the address is in a module that can't be unloaded.
+ * 2. Handles are never closed, since callers keep their strings. So their list only grows, and is
+ *    read with no lock.
  */
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
-#include <unistd.h>
 
 #include "capture/module.h"
 #include "symbols/symbols.h"
 
 struct known {
-    struct known *next;
+    const struct known *next;
     struct unspool_symbols *symbols;
+    uint64_t start, size, bias; /* a segment that is there for good, if it has a size */
     char path[];
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct known *known_modules;
+static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
+static const struct known *_Atomic known_modules;
 
-/* Whether the file is what is loaded: by build id, or else by its layout and
- * the code in question. */
+/* Whether the file is what is loaded: by build id, or else by its layout and the code in
+ * question. */
 static bool is_loaded_from(const struct module *module, const struct elf *file, uint64_t address)
 {
     struct bytes id = usp_elf_build_id(&module->elf);
@@ -37,43 +39,59 @@ static bool is_loaded_from(const struct module *module, const struct elf *file, 
                        bytes_slice(usp_elf_bytes_at(file, address), 0, size));
 }
 
-static struct unspool_symbols *open_module(const struct module *module)
+static struct unspool_symbols *open_if_loaded(const struct module *module, const char *path,
+                                              uint64_t address)
 {
     struct symbols_origin origin = {
-        .fd = -1, .path = module->path, .build_id = usp_elf_build_id(&module->elf), .root_fd = -1};
-    char program[PATH_MAX];
+        .fd = -1, .path = path, .build_id = usp_elf_build_id(&module->elf), .root_fd = -1};
     const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
-    if (module->start == (uintptr_t)vdso) {
+    if (module->start == (uintptr_t)vdso)
         origin.bytes = (struct bytes){(const uint8_t *)vdso,
                                       vdso->e_shoff + vdso->e_shnum * sizeof(Elf64_Shdr)};
-    } else if (!*module->path) {
-        /* A program that was deleted or replaced has no real path, but the link still opens. */
-        origin.path = realpath("/proc/self/exe", program) ? program : "/proc/self/exe";
-        if (access(origin.path, R_OK) != 0)
-            origin.path = (const char *)getauxval(AT_EXECFN);
-    }
     const char *why;
-    return usp_symbols_open(&origin, &why);
+    struct unspool_symbols *symbols = usp_symbols_open(&origin, &why);
+    if (!symbols || is_loaded_from(module, usp_symbols_elf(symbols), address))
+        return symbols;
+    unspool_symbols_close(symbols);
+    errno = ENOENT;
+    return NULL;
 }
 
-static struct unspool_symbols *symbols_of(const struct module *module, uint64_t address)
+static struct unspool_symbols *open_module(const struct module *module, uint64_t address)
+{
+    if (*module->path)
+        return open_if_loaded(module, module->path, address);
+    /* A program that was deleted or replaced has no real path, but the link still opens. */
+    char program[PATH_MAX];
+    struct unspool_symbols *symbols = open_if_loaded(
+        module, realpath("/proc/self/exe", program) ? program : "/proc/self/exe", address);
+    /* There may be no /proc, or the link may lead to a loader that was run by hand. */
+    return symbols ? symbols : open_if_loaded(module, (const char *)getauxval(AT_EXECFN), address);
+}
+
+static struct unspool_symbols *find_known(const struct module *module, uint64_t address)
 {
     for (const struct known *each = known_modules; each; each = each->next)
         if (strcmp(each->path, module->path) == 0 &&
             is_loaded_from(module, usp_symbols_elf(each->symbols), address))
             return each->symbols;
+    return NULL;
+}
 
-    struct unspool_symbols *symbols = open_module(module);
-    if (!symbols)
-        return NULL;
-    bool matches = is_loaded_from(module, usp_symbols_elf(symbols), address);
-    struct known *added = matches ? malloc(sizeof *added + strlen(module->path) + 1) : NULL;
-    if (!added) {
-        unspool_symbols_close(symbols);
-        errno = matches ? ENOMEM : ENOENT;
+static struct unspool_symbols *add_known(const struct module *module, uint64_t address)
+{
+    struct known *added = malloc(sizeof *added + strlen(module->path) + 1);
+    struct unspool_symbols *symbols = added ? open_module(module, address) : NULL;
+    if (!symbols) {
+        free(added);
         return NULL;
     }
-    *added = (struct known){known_modules, symbols};
+    Elf64_Phdr segment;
+    *added = (struct known){known_modules, symbols, .bias = module->elf.bias};
+    if (module->permanent && usp_elf_segment_at(&module->elf, address, &segment)) {
+        added->start = segment.p_vaddr + added->bias;
+        added->size = segment.p_memsz;
+    }
     strcpy(added->path, module->path);
     known_modules = added;
     return symbols;
@@ -81,12 +99,20 @@ static struct unspool_symbols *symbols_of(const struct module *module, uint64_t 
 
 int unspool_symbolize(const void *address, struct unspool_location *locations, int size)
 {
+    for (const struct known *each = known_modules; each; each = each->next)
+        if ((uintptr_t)address - each->start < each->size)
+            return unspool_symbols_lookup(each->symbols, (uintptr_t)address - each->bias, locations,
+                                          size);
     struct module module;
     if (!usp_module_find((uintptr_t)address, &module))
         return 0;
     uint64_t link_time = (uintptr_t)address - module.elf.bias;
-    pthread_mutex_lock(&lock);
-    struct unspool_symbols *symbols = symbols_of(&module, link_time);
-    pthread_mutex_unlock(&lock);
+    struct unspool_symbols *symbols = find_known(&module, link_time);
+    if (!symbols) {
+        pthread_mutex_lock(&adding);
+        if (!(symbols = find_known(&module, link_time)))
+            symbols = add_known(&module, link_time);
+        pthread_mutex_unlock(&adding);
+    }
     return symbols ? unspool_symbols_lookup(symbols, link_time, locations, size) : -1;
 }

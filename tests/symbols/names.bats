@@ -8,8 +8,10 @@ function_at() {
 @test "among aliases, the name that a programmer would write" {
     gcc -nostdlib -static -Wl,-e0 -o aliases "$SOURCES/aliases.s"
     objcopy --redefine-sym two_lines=$'line\nbreak' aliases
-    assert_equal "$(all_addresses aliases | sed -n '1~4p' | function_at aliases)" \
-        'fewest_underscores_wins global_wins shorter_wins current_wins ?? label label line?break'
+    expected='fewest_underscores_wins global_wins shorter_wins current_wins ?? label label line?break'
+    all_addresses aliases | sed -n '1~4p' >addresses
+    # The first look-ups scan the table, and later ones search it.
+    assert_equal "$(cat addresses addresses | function_at aliases)" "$expected $expected"
 }
 
 @test "libc's functions go by their public names, with or without its debug file" {
@@ -18,6 +20,19 @@ function_at() {
         assert_equal "$(function_at "$file" __libc_malloc cfree __read __libc_start_main)" \
             'malloc free read __libc_start_main'
     done
+}
+
+@test "glibc's internal __GI_ aliases lose even to a name with more underscores" {
+    debug_file_of "$LIBC" || skip "needs libc6-dbg"
+    assert_equal "$(function_at "$LIBC" __GI_____strtod_l_internal)" ____strtod_l_internal
+}
+
+@test "a program that was started through its loader names itself" {
+    ! grep -q '^UNSPOOL_SANITIZE:STRING=.' "$UNSPOOL_BUILD/CMakeCache.txt" || skip "needs a plain build"
+    gcc -g -I"$UNSPOOL_SOURCE/include" -o namer "$FIXTURES/install/namer.c" \
+        -L"$UNSPOOL_BUILD" -Wl,-rpath,"$UNSPOOL_BUILD" -lunspool-symbols -lunspool
+    loader=$(readelf -lW namer | sed -n 's/.*interpreter: \(.*\)]/\1/p')
+    assert_matches "$("$loader" ./namer)" '^main .*namer.c:[0-9]+$'
 }
 
 @test "code past a stripped library's one export does not get its name" {
