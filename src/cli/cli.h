@@ -20,7 +20,7 @@ struct command {
     static const struct command *const this_command_entry     \
         __attribute__((used, section("unspool_commands"))) = &this_command
 
-/* Prints "unspool: MESSAGE" and a newline to stderr. */
+/* Prints "unspool: MESSAGE" as one line on stderr. It may quote any bytes: they stay text. */
 void cli_say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 /* Says the error's message. Returns EXIT_FAILURE. */

@@ -29,82 +29,100 @@ struct filter {
     FILE *out;
     GRegex *pattern;
     struct filter_modules *modules;
-    GHashTable *answers; /* a frame's text after its head, to the lines that replace that */
+    GString *parts[PART_COUNT]; /* of the frame at hand; empty if it lacks them */
+    GString *text;              /* the lines that replace it */
+    GStringChunk *symbols;      /* the names that the demangler remembers */
+    struct demangler demangler;
 };
 
-enum { MAX_ANSWERS = 1 << 18 };
-
-static char *text_of_call(const struct unspool_location *call, char *const *parts, bool inlined)
+static const char *demangled(struct filter *filter, const char *symbol)
 {
-    g_autoptr(GString) text = g_string_new(NULL);
-    if (call->function || parts[SYMBOL][0])
-        g_string_append_printf(text, " in %s", call->function ? call->function : parts[SYMBOL]);
-    g_string_append_printf(text, " at %s:%u", call->file ? call->file : "??", call->line);
+    return usp_demangler_get(&filter->demangler,
+                             g_string_chunk_insert_const(filter->symbols, symbol));
+}
+
+static void append(GString *text, const char *punctuation, const char *name)
+{
+    text_append_printable(g_string_append(text, punctuation), name);
+}
+
+static void describe_call(struct filter *filter, const struct unspool_location *call, bool inlined)
+{
+    GString *text = filter->text, **parts = filter->parts;
+    if (call->function || parts[SYMBOL]->len)
+        append(text, " in ",
+               call->function ? call->function : demangled(filter, parts[SYMBOL]->str));
+    append(text, " at ", call->file ? call->file : "??");
+    text_append_integer(g_string_append_c(text, ':'), call->line);
     if (call->column)
-        g_string_append_printf(text, ":%u", call->column);
-    if (inlined)
+        text_append_integer(g_string_append_c(text, ':'), call->column);
+    if (inlined) {
         g_string_append(text, " [inlined]");
-    else
-        g_string_append_printf(text, " (%s, %s)", text_basename(parts[PATH]), parts[ADDRESS]);
-    return plain_text(text->str);
+        return;
+    }
+    append(text, " (", text_basename(parts[PATH]->str));
+    append(text, ", ", parts[ADDRESS]->str);
+    g_string_append_c(text, ')');
 }
 
 /* With no source line, only the name can get better. */
-static char *text_without_source(const char *function, char *const *parts)
+static void describe_without_source(struct filter *filter, const char *function)
 {
-    g_autofree char *demangled = usp_demangle(parts[SYMBOL]);
-    g_autoptr(GString) text = g_string_new(NULL);
-    if (parts[SYMBOL][0])
-        g_string_printf(text, " in %s%s", demangled ? demangled : parts[SYMBOL], parts[OFFSET]);
-    else if (function)
-        g_string_printf(text, " in %s", function);
-    g_string_append_printf(text, " (%s+%s)", parts[PATH], parts[ADDRESS]);
-    if (parts[BUILD_ID][0])
-        g_string_append_printf(text, " (BuildId: %s)", parts[BUILD_ID]);
-    return plain_text(text->str);
+    GString *text = filter->text, **parts = filter->parts;
+    if (parts[SYMBOL]->len) {
+        append(text, " in ", demangled(filter, parts[SYMBOL]->str));
+        g_string_append(text, parts[OFFSET]->str);
+    } else if (function) {
+        append(text, " in ", function);
+    }
+    append(text, " (", parts[PATH]->str);
+    append(text, "+", parts[ADDRESS]->str);
+    if (parts[BUILD_ID]->len)
+        append(text, ") (BuildId: ", parts[BUILD_ID]->str);
+    g_string_append_c(text, ')');
 }
 
-static char **answer(struct filter *filter, const GMatchInfo *match)
+/* Fills the parts. The frame's head ends at `head_end`, and the frame at `end`. */
+static bool match_frame(struct filter *filter, const char *line, size_t size, int *head_end,
+                        int *end)
 {
-    g_auto(GStrv) parts = g_new0(char *, PART_COUNT + 1);
-    for (int i = 0; i < PART_COUNT; i++)
-        if (!(parts[i] = g_match_info_fetch(match, i)))
-            parts[i] = g_strdup("");
-    struct unspool_location chain[SYMBOLS_MAX_CHAIN];
-    struct logged_frame frame = {parts[PATH], parts[BUILD_ID], strtoull(parts[ADDRESS], NULL, 16)};
-    int length = filter_modules_lookup(filter->modules, frame, chain);
-    char **lines = g_new0(char *, length + 2);
-    if (length <= 1 && !(length && chain[0].file))
-        lines[0] = text_without_source(length ? chain[0].function : NULL, parts);
-    else
-        for (int i = 0; i < length; i++)
-            lines[i] = text_of_call(&chain[i], parts, i + 1 < length);
-    return lines;
+    g_autoptr(GMatchInfo) match = NULL;
+    if (size > INT_MAX || !memchr(line, '#', size) ||
+        !g_regex_match_full(filter->pattern, line, size, 0, 0, &match, NULL))
+        return false;
+    for (int part = SYMBOL, from, to; part < PART_COUNT; part++) {
+        g_string_truncate(filter->parts[part], 0);
+        if (g_match_info_fetch_pos(match, part, &from, &to) && from >= 0)
+            g_string_append_len(filter->parts[part], line + from, to - from);
+    }
+    g_match_info_fetch_pos(match, HEAD, NULL, head_end);
+    return g_match_info_fetch_pos(match, 0, NULL, end);
 }
 
 /* Each inlined call gets a line of its own, inside the same text of the log's. */
 static bool filter_frame(struct filter *filter, const char *line, size_t size)
 {
-    g_autoptr(GMatchInfo) match = NULL;
-    if (size > INT_MAX || !g_regex_match_full(filter->pattern, line, size, 0, 0, &match, NULL))
-        return false;
     int head_end, end;
-    g_match_info_fetch_pos(match, HEAD, NULL, &head_end);
-    g_match_info_fetch_pos(match, 0, NULL, &end);
-    g_autofree char *key = g_strndup(line + head_end, end - head_end);
-    char **lines = g_hash_table_lookup(filter->answers, key);
-    if (!lines) {
-        if (g_hash_table_size(filter->answers) == MAX_ANSWERS)
-            g_hash_table_remove_all(filter->answers);
-        g_hash_table_insert(filter->answers, g_steal_pointer(&key), lines = answer(filter, match));
+    if (!match_frame(filter, line, size, &head_end, &end))
+        return false;
+    GString *text = filter->text, **parts = filter->parts;
+    struct logged_frame frame = {parts[PATH]->str, parts[BUILD_ID]->str,
+                                 strtoull(parts[ADDRESS]->str, NULL, 16)};
+    struct unspool_location chain[SYMBOLS_MAX_CHAIN];
+    int length = filter_modules_lookup(filter->modules, frame, chain);
+    bool has_source = length > 1 || (length && chain[0].file);
+    g_string_truncate(text, 0);
+    for (int i = 0; i < MAX(length, 1); i++) {
+        g_string_append_len(text, line, head_end);
+        if (has_source)
+            describe_call(filter, &chain[i], i + 1 < length);
+        else
+            describe_without_source(filter, length ? chain[0].function : NULL);
+        g_string_append_len(text, line + end, size - end);
+        if (i + 1 < length && line[size - 1] != '\n')
+            g_string_append_c(text, '\n');
     }
-    for (; *lines; lines++) {
-        fwrite(line, 1, head_end, filter->out);
-        fputs(*lines, filter->out);
-        fwrite(line + end, 1, size - end, filter->out);
-        if (lines[1] && line[size - 1] != '\n')
-            fputc('\n', filter->out);
-    }
+    fwrite(text->str, 1, text->len, filter->out);
     return true;
 }
 
@@ -117,9 +135,8 @@ static void name_json_frame(struct filter *filter, json_t *frame)
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int length = filter_modules_lookup(
         filter->modules, (struct logged_frame){path, build_id, strtoull(address, NULL, 16)}, chain);
-    g_autofree char *demangled = usp_demangle(symbol);
     if (!length && symbol[0] && !json_object_get(frame, "source"))
-        chain[length++] = (struct unspool_location){.function = demangled ? demangled : symbol};
+        chain[length++] = (struct unspool_location){.function = demangled(filter, symbol)};
     json_t *calls = json_array();
     for (int i = 0; i < length; i++)
         json_array_append_new(
@@ -156,26 +173,39 @@ static bool filter_json(struct filter *filter, const char *line, size_t size)
     return true;
 }
 
-int filter_log(FILE *in, FILE *out, const struct filter_options *options)
+static void copy_lines(struct filter *filter, FILE *in)
 {
-    g_autoptr(GRegex) pattern = g_regex_new(FRAME_PATTERN, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
-    g_autoptr(GHashTable) answers =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_strfreev);
-    struct filter filter = {out, pattern, filter_modules_new(options), answers};
     struct stat status;
     bool is_live = fstat(fileno(in), &status) != 0 || !S_ISREG(status.st_mode);
     g_autofree char *line = NULL;
     size_t capacity = 0;
-    for (ssize_t size; !ferror(out) && (size = getline(&line, &capacity, in)) > 0;) {
-        if (!filter_json(&filter, line, size) &&
-            !(memchr(line, '#', size) && filter_frame(&filter, line, size)))
-            fwrite(line, 1, size, out);
+    for (ssize_t size; !ferror(filter->out) && (size = getline(&line, &capacity, in)) > 0;) {
+        if (!filter_json(filter, line, size) && !filter_frame(filter, line, size))
+            fwrite(line, 1, size, filter->out);
         /* Behind `tail -f`, show what there is before waiting for more. */
         if (is_live && poll(&(struct pollfd){fileno(in), POLLIN, 0}, 1, 0) == 0)
-            fflush(out);
+            fflush(filter->out);
     }
     if (ferror(in))
         cli_say("cannot read the log: %s", g_strerror(errno));
+}
+
+int filter_log(FILE *in, FILE *out, const struct filter_options *options)
+{
+    g_autoptr(GRegex) pattern = g_regex_new(FRAME_PATTERN, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_autoptr(GStringChunk) symbols = g_string_chunk_new(BUFSIZ);
+    struct filter filter = {.out = out,
+                            .pattern = pattern,
+                            .modules = filter_modules_new(options),
+                            .text = text,
+                            .symbols = symbols};
+    for (int part = SYMBOL; part < PART_COUNT; part++)
+        filter.parts[part] = g_string_new(NULL);
+    copy_lines(&filter, in);
+    for (int part = SYMBOL; part < PART_COUNT; part++)
+        g_string_free(filter.parts[part], true);
+    usp_demangler_free(&filter.demangler);
     filter_modules_free(filter.modules);
     return ferror(in) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -6,7 +6,7 @@
 struct filter_options {
     const char *debug_directories; /* separated by colons; may be NULL */
     const char *const *binaries; /* tried by build id for each module; ends in NULL; may be NULL */
-    unsigned flags;              /* enum unspool_symbols_flags */
+    int root_fd;                 /* what the paths in the log count from, or -1 for our root */
 };
 
 /* Copies `in` to `out`, with each frame that libunspool wrote named. Returns the exit status. */

@@ -2,21 +2,46 @@
 #include "cli/filter_modules.h"
 
 #include "cli/cli.h"
-#include "cli/plain_text.h"
 #include "image/build_id.h"
 #include "profile/text.h"
 
+struct logged_module {
+    char *path, *build_id;           /* as the log spells them */
+    struct unspool_symbols *symbols; /* NULL if there is no file for it */
+    bool said_problem;
+};
+
 struct filter_modules {
     const struct filter_options *options;
-    GHashTable *opened; /* "BUILD_ID PATH" to its symbols, or to NULL */
+    GHashTable *opened; /* a set of struct logged_module */
 };
+
+static guint hash_module(const void *key)
+{
+    const struct logged_module *module = key;
+    return g_str_hash(*module->build_id ? module->build_id : module->path);
+}
+
+static gboolean is_same_module(const void *left, const void *right)
+{
+    const struct logged_module *a = left, *b = right;
+    return g_str_equal(a->build_id, b->build_id) && g_str_equal(a->path, b->path);
+}
+
+static void free_module(void *key)
+{
+    struct logged_module *module = key;
+    unspool_symbols_close(module->symbols);
+    g_free(module->path);
+    g_free(module->build_id);
+    g_free(module);
+}
 
 struct filter_modules *filter_modules_new(const struct filter_options *options)
 {
     struct filter_modules *modules = g_new(struct filter_modules, 1);
     *modules = (struct filter_modules){
-        options, g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-                                       (GDestroyNotify)unspool_symbols_close)};
+        options, g_hash_table_new_full(hash_module, is_same_module, free_module, NULL)};
     return modules;
 }
 
@@ -47,6 +72,7 @@ static struct unspool_symbols *open_if_build(struct symbols_origin origin, const
     struct bytes wanted = origin.build_id;
     origin.build_id = (struct bytes){0};
     origin.path = path;
+    origin.root_fd = -1;
     const char *why;
     struct unspool_symbols *symbols = usp_symbols_open(&origin, &why);
     if (symbols && !bytes_equal(usp_elf_build_id(usp_symbols_elf(symbols)), wanted))
@@ -85,29 +111,35 @@ static struct unspool_symbols *open_module(const struct filter_options *options,
         .fd = -1,
         .path = path,
         .build_id = usp_build_id_parse(frame.build_id, strlen(frame.build_id), id),
-        .root_fd = -1,
+        .root_fd = options->root_fd,
         .debug_directories = options->debug_directories,
-        .flags = options->flags,
     };
     struct unspool_symbols *symbols = origin.build_id.size ? open_given(options, origin) : NULL;
     const char *why;
-    if (!symbols && !(symbols = usp_symbols_open(&origin, &why)) && !g_str_equal(path, "[vdso]")) {
-        g_autofree char *shown = plain_text(path);
-        cli_say("%s: %s; give its folder with --debug-dir", shown, why);
-    }
+    if (!symbols && !(symbols = usp_symbols_open(&origin, &why)) && !g_str_equal(path, "[vdso]"))
+        cli_say("%s: %s; give its folder with --debug-dir", path, why);
     return symbols;
 }
 
 int filter_modules_lookup(struct filter_modules *modules, struct logged_frame frame,
                           struct unspool_location chain[SYMBOLS_MAX_CHAIN])
 {
-    g_autofree char *key = g_strconcat(frame.build_id, " ", frame.path, NULL);
-    void *symbols;
-    if (!g_hash_table_lookup_extended(modules->opened, key, NULL, &symbols)) {
-        symbols = open_module(modules->options, frame);
-        g_hash_table_insert(modules->opened, g_steal_pointer(&key), symbols);
+    struct logged_module *module = g_hash_table_lookup(
+        modules->opened,
+        &(struct logged_module){.path = (char *)frame.path, .build_id = (char *)frame.build_id});
+    if (!module) {
+        module = g_new(struct logged_module, 1);
+        *module = (struct logged_module){g_strdup(frame.path), g_strdup(frame.build_id),
+                                         open_module(modules->options, frame), false};
+        g_hash_table_add(modules->opened, module);
     }
-    int length =
-        symbols ? unspool_symbols_lookup(symbols, frame.address, chain, SYMBOLS_MAX_CHAIN) : 0;
-    return CLAMP(length, 0, SYMBOLS_MAX_CHAIN);
+    if (!module->symbols)
+        return 0;
+    int length = unspool_symbols_lookup(module->symbols, frame.address, chain, SYMBOLS_MAX_CHAIN);
+    const char *problem = unspool_symbols_problem(module->symbols);
+    if (problem && !module->said_problem) {
+        cli_say("%s", problem);
+        module->said_problem = true;
+    }
+    return MIN(length, SYMBOLS_MAX_CHAIN);
 }

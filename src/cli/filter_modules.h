@@ -17,6 +17,6 @@ struct logged_frame {
 };
 
 /* Returns the length of the chain of inlined calls: 0 if nothing is known. Says, once for each
- * module, why it has no names. */
+ * module, why names are missing. */
 int filter_modules_lookup(struct filter_modules *modules, struct logged_frame frame,
                           struct unspool_location chain[SYMBOLS_MAX_CHAIN]);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "cli/plain_text.h"
 
 /* libc must see it, to give each subcommand --version. */
 __attribute__((visibility("default"))) const char *argp_program_version =
@@ -24,7 +25,8 @@ void cli_say(const char *format, ...)
     va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    fprintf(stderr, "unspool: %s\n", message);
+    g_autofree char *shown = plain_text(message);
+    fprintf(stderr, "unspool: %s\n", shown);
 }
 
 int cli_fail(const GError *error)

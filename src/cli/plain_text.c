@@ -1,20 +1,12 @@
 /* Spells out the bytes that a terminal would act on, or that JSON can't hold. */
 #include "cli/plain_text.h"
 
-#include <glib.h>
+#include "profile/text.h"
 
 char *plain_text(const char *text)
 {
     GString *plain = g_string_new(NULL);
-    while (*text) {
-        gunichar character = g_utf8_get_char_validated(text, -1);
-        if (g_unichar_validate(character) && !g_unichar_iscntrl(character)) {
-            g_string_append_unichar(plain, character);
-            text = g_utf8_next_char(text);
-        } else {
-            g_string_append_printf(plain, "\\x%02x", (unsigned char)*text++);
-        }
-    }
+    text_append_printable(plain, text);
     return g_string_free(plain, FALSE);
 }
 

@@ -20,15 +20,16 @@ enum { READ_SIZE = 4 << 20, ADDRESSES_PER_JOB = 1024 };
 enum { OPTION_JSON = 256, OPTION_DEMANGLE, OPTION_DEBUG_DIR, OPTION_ROOT, OPTION_FILTER };
 
 struct session {
-    const char *path, *root;
+    const char *path;
+    int root_fd;
     GString *debug_directories;
     GPtrArray *files; /* every -e; `path` is the last */
     bool demangle, filter;
     struct answer_style style;
 
     struct unspool_symbols *symbols;
-    GArray *addresses;       /* read, and not answered yet */
-    struct answers *answers; /* one for each worker */
+    GArray *addresses;                    /* read, and not answered yet */
+    struct answers *answers[MAX_WORKERS]; /* each worker's, once it has had a job */
     bool said_problem, said_bad_line;
 };
 
@@ -44,7 +45,7 @@ static const struct argp_option options[] = {
     {"json", OPTION_JSON, NULL, 0, "Answer each address with one line of JSON that has everything",
      0},
     {"debug-dir", OPTION_DEBUG_DIR, "DIR", 0, "Look for debug files here too; may be repeated", 0},
-    {"root", OPTION_ROOT, "DIR", 0, "Find FILE and its debug files in a container's root", 0},
+    {"root", OPTION_ROOT, "DIR", 0, "Find binaries and debug files in a container's root", 0},
     {"filter", OPTION_FILTER, NULL, 0, "Name the frames in a log; each -e offers a binary for them",
      0},
     {0},
@@ -84,7 +85,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         g_string_append_printf(session->debug_directories, "%s:", argument);
         return 0;
     case OPTION_ROOT:
-        session->root = argument;
+        if ((session->root_fd = open(argument, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+            argp_failure(state, EXIT_FAILURE, errno, "%s", argument);
         return 0;
     case OPTION_FILTER:
         session->filter = true;
@@ -102,27 +104,39 @@ static const struct argp parser = {
         "Turn addresses into functions, source lines and inlined calls, as addr2line does."
         "\vAn ADDRESS is in hex, or is FUNCTION[+OFFSET]. With none, they are read from standard "
         "input, one a line.\n\nWith --filter, or without -e, copies a saved log or crash report "
-        "from "
-        "LOG or standard input, and names its frames by their build ids.",
+        "from LOG or standard input, and names its frames by their build ids.",
 };
 
-static bool parse_number(const char *text, unsigned base, uint64_t *number)
+/* With strtoull, this would be a quarter of a batch's time. */
+static bool parse_hex(const char *text, uint64_t *number)
+{
+    if (text[0] == '0' && (text[1] == 'x' || text[1] == 'X'))
+        text += 2;
+    const char *next = text;
+    uint64_t value = 0;
+    for (; g_ascii_isxdigit(*next) && value >> 60 == 0; next++)
+        value = value << 4 | ((*next & 0xf) + (*next > '9') * 9);
+    *number = value;
+    return next > text && !*next;
+}
+
+/* In C's notation, as addr2line reads it. */
+static bool parse_offset(const char *text, uint64_t *offset)
 {
     char *end;
     errno = 0;
-    *number = strtoull(text, &end, base);
-    return g_ascii_isxdigit(*text) && !errno && !*end;
+    *offset = strtoull(text, &end, 0);
+    return g_ascii_isdigit(*text) && !errno && !*end;
 }
 
 static bool parse_address(struct session *session, const char *text, uint64_t *address)
 {
-    if (parse_number(text, 16, address))
+    if (parse_hex(text, address))
         return true;
     const char *plus = strrchr(text, '+');
     uint64_t offset = 0, size;
     g_autofree char *name = g_strndup(text, plus ? (size_t)(plus - text) : strlen(text));
-    if ((plus && !parse_number(plus + 1, 0, &offset)) ||
-        !(g_ascii_isalpha(*name) || *name == '_') ||
+    if ((plus && !parse_offset(plus + 1, &offset)) || !(g_ascii_isalpha(*name) || *name == '_') ||
         !usp_symbols_find_function(session->symbols, name, address, &size))
         return false;
     *address += offset;
@@ -131,7 +145,7 @@ static bool parse_address(struct session *session, const char *text, uint64_t *a
 
 /* Threads format jobs side by side, and take turns to write them. */
 struct batch {
-    const struct session *session;
+    struct session *session;
     pthread_mutex_t lock;
     pthread_cond_t written;
     size_t next_to_write;
@@ -139,8 +153,6 @@ struct batch {
 
 static void write_in_turn(struct batch *batch, size_t job, const struct buffer *text)
 {
-    if (text->failed)
-        g_error("out of memory");
     pthread_mutex_lock(&batch->lock);
     while (batch->next_to_write != job)
         pthread_cond_wait(&batch->written, &batch->lock);
@@ -153,10 +165,12 @@ static void write_in_turn(struct batch *batch, size_t job, const struct buffer *
 static void answer_job(void *context, size_t job, unsigned worker)
 {
     struct batch *batch = context;
-    const struct session *session = batch->session;
+    struct session *session = batch->session;
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int size = session->style.inlines || session->style.json ? SYMBOLS_MAX_CHAIN : 1;
-    struct answers *answers = &session->answers[worker];
+    if (!session->answers[worker])
+        session->answers[worker] = g_new0(struct answers, 1);
+    struct answers *answers = session->answers[worker];
     answers->text.size = 0;
     size_t first = job * ADDRESSES_PER_JOB;
     for (size_t i = first; i < MIN(first + ADDRESSES_PER_JOB, session->addresses->len); i++) {
@@ -167,39 +181,45 @@ static void answer_job(void *context, size_t job, unsigned worker)
     write_in_turn(batch, job, &answers->text);
 }
 
-static void answer_all(struct session *session)
+/* Only between batches, or it could land inside an answer. */
+static void say_problem(struct session *session)
 {
-    size_t count = session->addresses->len;
-    unspool_symbols_prepare(session->symbols, (void *)session->addresses->data, count);
-    struct batch batch = {
-        .session = session, .lock = PTHREAD_MUTEX_INITIALIZER, .written = PTHREAD_COND_INITIALIZER};
-    usp_parallel((count + ADDRESSES_PER_JOB - 1) / ADDRESSES_PER_JOB, MAX_WORKERS, answer_job,
-                 &batch);
-    g_array_set_size(session->addresses, 0);
-
     const char *problem = unspool_symbols_problem(session->symbols);
     if (problem && !session->said_problem) {
         cli_say("%s", problem);
         session->said_problem = true;
     }
+}
+
+static void answer_all(struct session *session)
+{
+    size_t count = session->addresses->len;
+    unspool_symbols_prepare(session->symbols, (void *)session->addresses->data, count);
+    say_problem(session);
+    struct batch batch = {
+        .session = session, .lock = PTHREAD_MUTEX_INITIALIZER, .written = PTHREAD_COND_INITIALIZER};
+    usp_parallel((count + ADDRESSES_PER_JOB - 1) / ADDRESSES_PER_JOB, MAX_WORKERS, answer_job,
+                 &batch);
+    g_array_set_size(session->addresses, 0);
     fflush(stdout);
+    say_problem(session);
 }
 
 /* A line that is no address gets address 0's answer. perf sends a comma to get just that. */
-static void take_line(struct session *session, char *line)
+static uint64_t address_on_line(struct session *session, char *line)
 {
-    if (strncmp(line, "\xef\xbb\xbf", 3) == 0)
-        line += 3;
     uint64_t address;
-    if (!parse_address(session, g_strstrip(line), &address)) {
-        address = 0;
-        if (*line && strcmp(line, ",") != 0 && !session->said_bad_line) {
-            g_autofree char *shown = g_strescape(line, NULL);
-            cli_say("'%.80s' is neither a hex address nor a function in %s", shown, session->path);
-            session->said_bad_line = true;
-        }
+    if (parse_hex(line, &address))
+        return address;
+    if (g_str_has_prefix(line, "\xef\xbb\xbf"))
+        line += 3;
+    if (parse_address(session, g_strstrip(line), &address))
+        return address;
+    if (*line && strcmp(line, ",") != 0 && !session->said_bad_line) {
+        cli_say("'%.80s' is neither a hex address nor a function in %s", line, session->path);
+        session->said_bad_line = true;
     }
-    g_array_append_val(session->addresses, address);
+    return 0;
 }
 
 static int answer_input(struct session *session)
@@ -217,7 +237,8 @@ static int answer_input(struct session *session)
             *end++ = '\n';
         for (char *newline; (newline = memchr(line, '\n', end - line)); line = newline + 1) {
             *newline = '\0';
-            take_line(session, line);
+            uint64_t address = address_on_line(session, line);
+            g_array_append_val(session->addresses, address);
         }
         answer_all(session);
         if (got == 0)
@@ -248,19 +269,13 @@ static bool open_symbols(struct session *session)
     bool demangle = session->style.json || (session->demangle && session->style.functions);
     struct symbols_origin origin = {.fd = -1,
                                     .path = session->path,
-                                    .root_fd = -1,
+                                    .root_fd = session->root_fd,
                                     .debug_directories = session->debug_directories->str,
                                     .flags = demangle ? 0 : UNSPOOL_SYMBOLS_MANGLED};
-    if (session->root && (origin.root_fd = open(session->root, O_PATH | O_DIRECTORY)) < 0) {
-        cli_say("%s: %s", session->root, g_strerror(errno));
-        return false;
-    }
     const char *why;
     session->symbols = usp_symbols_open(&origin, &why);
     if (!session->symbols)
         cli_say("%s: %s", session->path, why);
-    if (origin.root_fd >= 0)
-        close(origin.root_fd);
     return session->symbols;
 }
 
@@ -280,7 +295,8 @@ static int filter(struct session *session, char **logs)
     int status =
         filter_log(in, stdout,
                    &(struct filter_options){.debug_directories = session->debug_directories->str,
-                                            .binaries = (void *)session->files->pdata});
+                                            .binaries = (void *)session->files->pdata,
+                                            .root_fd = session->root_fd});
     fclose(in);
     return status;
 }
@@ -290,8 +306,10 @@ static int run(int argc, char **argv)
     g_autoptr(GString) debug_directories = g_string_new(NULL);
     g_autoptr(GPtrArray) files = g_ptr_array_new();
     g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(uint64_t));
-    struct session session = {
-        .debug_directories = debug_directories, .files = files, .addresses = addresses};
+    struct session session = {.root_fd = -1,
+                              .debug_directories = debug_directories,
+                              .files = files,
+                              .addresses = addresses};
     if (strcmp(program_invocation_short_name, "addr2line") == 0)
         session.path = "a.out";
     int first;
@@ -301,11 +319,12 @@ static int run(int argc, char **argv)
         return filter(&session, argv + first);
     if (!open_symbols(&session))
         return EXIT_FAILURE;
-    session.answers = g_new0(struct answers, MAX_WORKERS);
     int status = first < argc ? answer_arguments(&session, argv + first) : answer_input(&session);
-    for (size_t worker = 0; worker < MAX_WORKERS; worker++)
-        buffer_free(&session.answers[worker].text);
-    g_free(session.answers);
+    for (size_t worker = 0; worker < MAX_WORKERS; worker++) {
+        if (session.answers[worker])
+            buffer_free(&session.answers[worker]->text);
+        g_free(session.answers[worker]);
+    }
     unspool_symbols_close(session.symbols);
     return status;
 }

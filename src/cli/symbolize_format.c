@@ -3,20 +3,37 @@
 
 #include "profile/text.h"
 
-#define APPEND(out, literal) buffer_append(&(out)->text, literal, sizeof(literal) - 1)
+/* Room for all of a frame but its names. */
+enum { PUNCTUATION_AND_NUMBERS = 160 };
 
-static inline void append_string(struct answers *out, const char *text)
+/* Each put_ function writes at `at`, where there is room, and returns the end of what it wrote. */
+static inline char *put_literal(char *at, const char *text)
 {
-    buffer_append(&out->text, text, strlen(text));
+    return mempcpy(at, text, strlen(text));
 }
 
-static inline void append_number(struct answers *out, uint64_t number, unsigned base,
-                                 int least_digits)
+static inline char *put_number(char *at, uint64_t number, unsigned base, int least_digits)
 {
-    char digits[20], *first = digits + sizeof digits;
-    for (; number || least_digits > 0; number /= base, least_digits--)
-        *--first = "0123456789abcdef"[number % base];
-    buffer_append(&out->text, first, digits + sizeof digits - first);
+    int digits = 1;
+    for (uint64_t rest = number; (rest /= base);)
+        digits++;
+    char *end = at + MAX(digits, least_digits);
+    for (char *digit = end; digit > at; number /= base)
+        *--digit = "0123456789abcdef"[number % base];
+    return end;
+}
+
+/* Makes room for `size` bytes of names and the rest of a frame. Returns where to put them. */
+static inline char *begin(struct answers *out, size_t size)
+{
+    if (!buffer_reserve(&out->text, size + PUNCTUATION_AND_NUMBERS))
+        g_error("out of memory");
+    return (char *)out->text.data + out->text.size;
+}
+
+static inline void end(struct answers *out, const char *at)
+{
+    out->text.size = at - (char *)out->text.data;
 }
 
 static bool is_plain(const char *text, size_t length)
@@ -32,7 +49,7 @@ static bool is_plain(const char *text, size_t length)
             memset(&bytes, ' ', sizeof bytes);
             memcpy(&bytes, text, length);
         }
-        special |= (bytes < ' ') | (bytes == '"') | (bytes == '\\');
+        special |= (bytes < ' ') | (bytes == 0x7f) | (bytes == '"') | (bytes == '\\');
     }
     uint64_t halves[2];
     memcpy(halves, &special, sizeof halves);
@@ -40,98 +57,84 @@ static bool is_plain(const char *text, size_t length)
 }
 
 /* Nearly every name is plain, and most come again and again. */
-static const struct measured_name *measure(struct answers *out, const char *text)
+static inline struct measured_name measure(struct answers *out, const char *text)
 {
     struct measured_name *name =
         &out->recent[(uintptr_t)text * 0x9e3779b97f4a7c15 >> (64 - ANSWER_RECENT_BITS)];
     if (name->text != text) {
-        size_t length = strlen(text);
-        *name =
-            (struct measured_name){text, length, length <= UINT32_MAX && is_plain(text, length)};
+        size_t length = strnlen(text, UINT32_MAX);
+        *name = (struct measured_name){text, length, is_plain(text, length)};
     }
-    return name;
+    return *name;
 }
 
 /* A control character in a name could forge an answer, or drive the terminal. */
-static void append_text(struct answers *out, const char *text)
+static inline char *put_name(char *at, struct measured_name name)
 {
-    const struct measured_name *name = measure(out, text);
-    if (name->is_plain) {
-        buffer_append(&out->text, text, name->length);
-        return;
-    }
-    for (; *text; text++)
-        buffer_append(&out->text, g_ascii_iscntrl(*text) ? "?" : text, 1);
+    memcpy(at, name.text, name.length);
+    for (size_t i = 0; !name.is_plain && i < name.length; i++)
+        if (g_ascii_iscntrl(at[i]))
+            at[i] = '?';
+    return at + name.length;
 }
 
-static void append_json_string(struct answers *out, const char *text)
+static inline void append_json_field(struct answers *out, const char *key, const char *text)
 {
-    if (!text) {
-        APPEND(out, "null");
+    struct measured_name name = measure(out, text ? text : "null");
+    if (name.is_plain) {
+        char *at = put_literal(begin(out, name.length), key);
+        end(out,
+            text ? put_literal(put_name(put_literal(at, "\""), name), "\"") : put_name(at, name));
         return;
     }
-    if (measure(out, text)->is_plain) {
-        APPEND(out, "\"");
-        append_text(out, text);
-        APPEND(out, "\"");
-        return;
-    }
-    g_autofree char *valid = g_utf8_make_valid(text, -1);
-    g_autoptr(GString) quoted = g_string_new(NULL);
-    text_append_json(quoted, valid);
-    buffer_append(&out->text, quoted->str, quoted->len);
+    g_autoptr(GString) field = g_string_new(key);
+    text_append_json(field, text);
+    end(out, mempcpy(begin(out, field->len), field->str, field->len));
 }
 
 static const char *file_of(const struct answer_style *style,
                            const struct unspool_location *location)
 {
-    const char *slash = style->basenames && location->file ? strrchr(location->file, '/') : NULL;
-    return slash ? slash + 1 : location->file;
+    return style->basenames && location->file ? text_basename(location->file) : location->file;
 }
 
 static void append_json(struct answers *out, const struct answer_style *style, uint64_t address,
                         const struct unspool_location *chain, int length)
 {
-    APPEND(out, "{\"address\":\"0x");
-    append_number(out, address, 16, 1);
-    APPEND(out, "\",\"frames\":[");
+    char *at = put_number(put_literal(begin(out, 0), "{\"address\":\"0x"), address, 16, 1);
+    end(out, put_literal(at, "\",\"frames\":["));
     for (int i = 0; i < length; i++) {
-        append_string(out, i ? ",{\"function\":" : "{\"function\":");
-        append_json_string(out, chain[i].function);
-        APPEND(out, ",\"linkage_name\":");
-        append_json_string(out, chain[i].linkage_name);
-        APPEND(out, ",\"file\":");
-        append_json_string(out, file_of(style, &chain[i]));
-        APPEND(out, ",\"line\":");
-        append_number(out, chain[i].line, 10, 1);
-        APPEND(out, ",\"column\":");
-        append_number(out, chain[i].column, 10, 1);
-        APPEND(out, ",\"discriminator\":");
-        append_number(out, chain[i].discriminator, 10, 1);
-        APPEND(out, "}");
+        append_json_field(out, "{\"function\":", chain[i].function);
+        append_json_field(out, ",\"linkage_name\":", chain[i].linkage_name);
+        append_json_field(out, ",\"file\":", file_of(style, &chain[i]));
+        at = put_number(put_literal(begin(out, 0), ",\"line\":"), chain[i].line, 10, 1);
+        at = put_number(put_literal(at, ",\"column\":"), chain[i].column, 10, 1);
+        at = put_number(put_literal(at, ",\"discriminator\":"), chain[i].discriminator, 10, 1);
+        end(out, i + 1 < length ? put_literal(at, "},") : put_literal(at, "}"));
     }
-    APPEND(out, "]}\n");
+    end(out, put_literal(begin(out, 0), "]}\n"));
 }
 
 static void append_location(struct answers *out, const struct answer_style *style,
-                            const struct unspool_location *location)
+                            const struct unspool_location *location, bool is_caller)
 {
+    struct measured_name function =
+        measure(out, style->functions && location->function ? location->function : "??");
+    struct measured_name file = measure(out, location->file ? file_of(style, location) : "??");
+    char *at = begin(out, (size_t)function.length + file.length);
+    if (is_caller && style->pretty)
+        at = put_literal(at, " (inlined by) ");
     if (style->functions) {
-        append_text(out, location->function ? location->function : "??");
-        append_string(out, style->pretty ? " at " : "\n");
+        at = put_name(at, function);
+        at = style->pretty ? put_literal(at, " at ") : put_literal(at, "\n");
     }
-    append_text(out, location->file ? file_of(style, location) : "??");
-    APPEND(out, ":");
-    if (location->line)
-        append_number(out, location->line, 10, 1);
-    else
-        APPEND(out, "?");
+    at = put_literal(put_name(at, file), ":");
+    at = location->line ? put_number(at, location->line, 10, 1) : put_literal(at, "?");
     if (location->line && location->discriminator) {
-        APPEND(out, " (discriminator ");
-        append_number(out, location->discriminator, 10, 1);
-        APPEND(out, ")");
+        at = put_number(put_literal(at, " (discriminator "), location->discriminator, 10, 1);
+        at = put_literal(at, ")");
     }
-    APPEND(out, "\n");
+    end(out, put_literal(at, "\n"));
 }
 
 void answer_append(struct answers *out, const struct answer_style *style, uint64_t address,
@@ -141,19 +144,14 @@ void answer_append(struct answers *out, const struct answer_style *style, uint64
         append_json(out, style, address, chain, length);
         return;
     }
+    char *at = begin(out, 0);
     if (style->addresses) {
-        APPEND(out, "0x");
-        append_number(out, address, 16, 16);
-        append_string(out, style->pretty ? ": " : "\n");
+        at = put_number(put_literal(at, "0x"), address, 16, 16);
+        at = put_literal(at, style->pretty ? ": " : "\n");
     }
-    if (length == 0) {
-        if (style->functions)
-            append_string(out, style->pretty ? "?? " : "??\n");
-        APPEND(out, "??:0\n");
-    }
-    for (int i = 0; i < length && (i == 0 || style->inlines); i++) {
-        if (i && style->pretty)
-            APPEND(out, " (inlined by) ");
-        append_location(out, style, &chain[i]);
-    }
+    if (length == 0 && style->functions)
+        at = put_literal(at, style->pretty ? "?? " : "??\n");
+    end(out, length == 0 ? put_literal(at, "??:0\n") : at);
+    for (int i = 0; i < length; i++)
+        append_location(out, style, &chain[i], i > 0);
 }

@@ -77,8 +77,27 @@ sample_addresses() {
     echo 'int main(void) { return 0; }' >plain.c
     gcc -g -fdebug-prefix-map="plain.c=$name" -o program plain.c
     assert_equal "$("$UNSPOOL" symbolize --json -se program main | jq -r '.frames[0].file')" \
-        $'a "b\\;\n\xef\xbf\xbd\xc3\xa9.c'
+        $'a "b\\;\n\\xff\xc3\xa9.c'
     assert_equal "$("$UNSPOOL" symbolize -se program main)" $'a "b\\;?\xff\xc3\xa9.c:1'
+}
+
+@test "a delete character in a name, and an escape in a message, stay text" {
+    objcopy --strip-debug --redefine-sym main=$'ma\x7fin' "$PROGRAM" program
+    assert_equal "$("$UNSPOOL" symbolize -fpe program "$(address_of "$PROGRAM" main)")" 'ma?in at ??:?'
+    run -1 "$UNSPOOL" symbolize -e $'\e[2J' 0
+    assert_equal "$output" 'unspool: \x1b[2J: No such file or directory'
+}
+
+@test "an address has up to 64 bits, and any number of leading zeros" {
+    assert_equal "$("$UNSPOOL" symbolize -ape "$PROGRAM" 0xFfffffffffffffff 000000000000000000009a)" \
+        $'0xffffffffffffffff: ??:0\n0x000000000000009a: ??:0'
+    for bad in 0x10000000000000000 0x -1 main+ main+-1; do
+        run -2 "$UNSPOOL" symbolize -e "$PROGRAM" -- "$bad"
+    done
+}
+
+@test "--version works after a subcommand too, as tools that drive addr2line expect" {
+    assert_equal "$("$UNSPOOL" symbolize --version)" "$("$UNSPOOL" --version)"
 }
 
 @test "a file that can't be used gives one clear error" {

@@ -63,7 +63,7 @@ load common
     cp program two
     dwz -m later.debug -M common.debug one two
     describe one >without
-    assert_equal "$(grep -c 'some names are in common.debug, which is missing' without)" 1
+    assert_equal "$(grep -c '^unspool: one: some names are in common.debug, which is missing$' without)" 1
     grep -q '"function":"first","linkage_name":"first","file":"/.*first.c"' without
     mv later.debug common.debug
     assert_same_names program one
@@ -83,6 +83,19 @@ load common
             assert_same_names whole program
             rm program.dwp
         done
+    done
+}
+
+@test "split DWARF with many range lists, which count from the unit's base or from their own" {
+    flags=(-O2 -fPIC -I"$UNSPOOL_SOURCE/src" -c -o unit.o "$UNSPOOL_SOURCE/src/symbols/spans.c")
+    for compiler in {gcc,"clang -ffunction-sections"}" -gdwarf-"{4,5}; do
+        for kind in split no-split; do
+            $compiler -g$kind-dwarf "${flags[@]}"
+            gcc -shared -o library unit.o
+            describe library >$kind.json
+        done
+        grep -q '"buffer_reserve".*"buffer_append"' split.json
+        cmp split.json no-split.json
     done
 }
 
@@ -108,6 +121,19 @@ load common
     mkdir -p "root$PWD"
     mv outside.debug "root$PWD"
     assert_same_names program /bin/app --root root
+}
+
+@test "the filter looks inside a container's root, and says when a debug file is of no use" {
+    mkdir -p root/bin
+    build root/bin/app gcc
+    echo "#0 0x0000000000000001 (/bin/app+$(address_of root/bin/app second))" >log
+    assert_matches "$("$UNSPOOL" symbolize --root root log)" ' in second at .*second.c:[0-9]'
+    debug_file=root/usr/lib/debug/$(by_build_id root/bin/app)
+    split_off root/bin/app "$debug_file"
+    truncate -s 1000 "$debug_file"
+    run -0 --separate-stderr "$UNSPOOL" symbolize --root root <(cat log log)
+    assert_equal "$output" "$(cat log log)"
+    assert_matches "$stderr" $'^unspool: /bin/app: [^\n]*cut short$'
 }
 
 @test "a pipe in a debug file's place is not opened" {
