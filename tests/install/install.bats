@@ -24,14 +24,14 @@ prints_its_stack() {
     done
 }
 
-# command_works PREFIX: profiles a program, and finds the library that it preloads.
+# command_works COMMAND: profiles a program, and finds the library that it preloads.
 command_works() {
     # shellcheck disable=SC2016 # for the inner shell
-    "$1/bin/unspool" record -o profile.folded -- bash -c 'for ((i = 0; i < 200000; i++)); do :; done'
+    "$1" record -o profile.folded -- bash -c 'for ((i = 0; i < 200000; i++)); do :; done'
     grep -q '^bash;_start;.*;main;.*execute_command' profile.folded
     ulimit -c 0
     # shellcheck disable=SC2016
-    run -139 "$1/bin/unspool" run -- bash -c 'kill -SEGV $$'
+    run -139 "$1" run -- bash -c 'kill -SEGV $$'
     assert_matches "$output" 'SIGSEGV.*kill_builtin'
 }
 
@@ -65,7 +65,7 @@ END
 }
 
 @test "cmake --install: the command works, and C and C++ link through pkg-config and find_package" {
-    command_works "$PREFIX"
+    command_works "$PREFIX/bin/unspool"
     links_by_pkg_config "$PREFIX"
     links_by_cmake 'find_package(unspool 0.1 REQUIRED)' -DCMAKE_PREFIX_PATH="$PREFIX"
 }
@@ -73,24 +73,40 @@ END
 @test "the .deb: the same, and it names what it depends on" {
     cpack --config "$UNSPOOL_BUILD/CPackConfig.cmake" -B . -D CPACK_DEBIAN_COMPRESSION_TYPE=zstd
     assert_matches "$(dpkg-deb --field unspool_*.deb Depends)" 'libc6.*libdw1'
-    assert_matches "$(dpkg-deb --field unspool_*.deb Built-Using)" 'libiberty \(= .*glib2.0 \(= .*elfutils'
+    assert_matches "$(dpkg-deb --field unspool_*.deb Built-Using)" 'libiberty \(= '
+    assert_matches "$(dpkg-deb --field unspool_*.deb Depends Built-Using)" 'glib2.0'
     dpkg-deb --extract unspool_*.deb root
-    grep -q LGPL "$(find root -path '*/third-party/libglib2.0-dev')"
+    grep -q LGPL "$(find root -path '*/third-party/libiberty-dev')"
     local prefix
     prefix=$(realpath "$(dirname "$(find root -path '*/bin/unspool')")/..")
-    command_works "$prefix"
+    command_works "$prefix/bin/unspool"
     links_by_pkg_config "$prefix"
     links_by_cmake 'find_package(unspool REQUIRED)' -DCMAKE_PREFIX_PATH="$prefix"
 }
 
-@test "FetchContent from a git URL builds the library, with no pkg-config and no other library" {
+# fetch_content: prints the lines that bring in a copy of the sources, from a git URL.
+fetch_content() {
     git init -q upstream
-    cp -r "$UNSPOOL_SOURCE"/{CMakeLists.txt,cmake,include,src,packaging} upstream
+    cp -r "$UNSPOOL_SOURCE"/{CMakeLists.txt,cmake,include,src,packaging,viewer} upstream
     git -C upstream add .
     git -C upstream -c user.name=test -c user.email=test@localhost commit -qm 'The sources'
-    links_by_cmake "include(FetchContent)
+    echo "include(FetchContent)
 FetchContent_Declare(unspool GIT_REPOSITORY file://$PWD/upstream GIT_TAG $(git -C upstream rev-parse HEAD))
-FetchContent_MakeAvailable(unspool)" -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON
+FetchContent_MakeAvailable(unspool)"
+}
+
+@test "FetchContent from a git URL builds the command, here with shared libraries" {
+    printf '%s\n' 'cmake_minimum_required(VERSION 3.21)' 'project(user C)' "$(fetch_content)" >CMakeLists.txt
+    cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=None -DUNSPOOL_TOOLS=ON -DUNSPOOL_BPF=OFF \
+        -DUNSPOOL_STATIC_LIBRARIES=OFF
+    cmake --build build --target unspool
+    mkdir empty
+    cd empty
+    command_works ../build/_deps/unspool-build/unspool
+}
+
+@test "FetchContent from a git URL builds the library, with no pkg-config and no other library" {
+    links_by_cmake "$(fetch_content)" -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON
     assert_equal "$(readelf -dW build/_deps/unspool-build/src/libunspool.so |
         sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p' | grep -v '^ld-')" libc.so.6
 }
