@@ -4,7 +4,7 @@
  *    path will do, and no branch condition is evaluated.
  * 2. A call may never return, and then unrelated code lies behind it. So paths with no call are
  *    tried first, and a path that breaks the ABI is dropped.
- * 3. The search is depth-first, but keeps only two bits a branch, to spare a signal handler's
+ * 3. The search is depth-first, but keeps only a bit a branch, to spare a signal handler's
  *    stack. After a dead end, the last branch that has an untried side is turned, and the path is
  *    run again from its start.
  */
@@ -43,8 +43,8 @@ struct search {
     struct follow_state state;
     struct instruction instruction;
     size_t last, next;
-    uint64_t on_path[BRANCH_BITS / 64];
-    unsigned last_unturned, jumps_in_a_row;
+    size_t marked_branch; /* Brent's way to find a loop: marks are ever further apart */
+    unsigned branches, last_unturned, jumps_in_a_row;
     struct origin sp_at_call;
     unsigned calls;
     size_t after_call; /* the last one's return address */
@@ -53,7 +53,8 @@ struct search {
 static void begin_path(struct search *search, size_t start)
 {
     usp_follow_reset(&search->state);
-    memset(search->on_path, 0, sizeof search->on_path);
+    search->marked_branch = SIZE_MAX;
+    search->branches = 0;
     search->next = start;
     search->last_unturned = BRANCH_BITS;
     search->jumps_in_a_row = 0;
@@ -69,19 +70,12 @@ static void first_path(struct search *search, size_t start, bool contrary)
     begin_path(search, start);
 }
 
-static bool test_and_set(uint64_t *bits, unsigned index)
-{
-    bool was_set = bits[index / 64] >> index % 64 & 1;
-    bits[index / 64] |= UINT64_C(1) << index % 64;
-    return was_set;
-}
-
 /* False if there is none. */
 static bool next_path(struct search *search, size_t start)
 {
     if (!search->steps_left || search->last_unturned == BRANCH_BITS)
         return false;
-    test_and_set(search->turned, search->last_unturned);
+    search->turned[search->last_unturned / 64] |= UINT64_C(1) << search->last_unturned % 64;
     begin_path(search, start);
     return true;
 }
@@ -96,8 +90,11 @@ static bool choose(struct search *search, bool *taken)
     bool turned = search->turned[index / 64] >> index % 64 & 1;
     search->jumps_in_a_row = 0;
     *taken = turned != search->contrary;
-    if (test_and_set(search->on_path, index))
+    if (search->last == search->marked_branch)
         return false;
+    if ((search->branches & (search->branches + 1)) == 0)
+        search->marked_branch = search->last;
+    search->branches++;
     if (!turned)
         search->last_unturned = index;
     return true;
@@ -173,6 +170,22 @@ static void note_call(struct search *search)
     search->calls++;
 }
 
+/* A jump through a register is a switch, unless x86's frame pointer has just been popped. Then it
+ * is a tail call, and as good as a return. */
+static void return_if_tail_call(struct search *search)
+{
+    const struct arch *arch = search->isa->arch;
+    struct instruction *jump = &search->instruction;
+    struct origin sp = current_sp(search);
+    if (jump->flow != FLOW_COMPUTED || !search->isa->call_push || sp.kind != ORIGIN_SUM ||
+        !origin_equal(search->state.registers[arch->fp],
+                      (struct origin){ORIGIN_MEMORY, sp.base, (int32_t)(sp.offset - 8U)}))
+        return;
+    *jump = (struct instruction){.length = jump->length, .flow = FLOW_RETURN};
+    instruction_add_move(jump, MOVE_LOAD, arch->ra, arch->sp, 0);
+    instruction_add_move(jump, MOVE_ADD, arch->sp, arch->sp, 8);
+}
+
 enum progress { GOES_ON, RETURNS, DEAD_END, BREAKS_ABI };
 
 /* Runs one instruction. */
@@ -185,6 +198,7 @@ static enum progress advance(struct search *search)
     search->last = search->next;
     if (!search->isa->decode(search->code, search->last, instruction))
         return DEAD_END;
+    return_if_tail_call(search);
     note_fp_signs(search);
     if (!usp_follow_apply(&search->state, search->isa->arch, instruction))
         return DEAD_END;

@@ -50,6 +50,28 @@ static void a_dead_end_is_left_by_the_other_branch(void **state)
     expect_rule(usp_follow, AT("\x74\x02\xeb\xfe" ADD_24 RET, 0), by_sp(32, 0));
 }
 
+static void a_jump_through_a_register_is_a_tail_call_only_after_fp_is_popped(void **state)
+{
+    (void)state;
+    struct row row;
+    expect_rule(usp_follow, RETURNING_TO(CALL POP_RBP JMP_RAX, 5), by_sp(16, 16));
+    assert_false(usp_follow(RETURNING_TO(CALL "\x58" JMP_RAX, 5), &row));
+}
+
+static void a_return_is_found_beyond_a_thousand_branches(void **state)
+{
+    (void)state;
+    /* Each is jne to the next instruction. */
+    enum { BRANCHES = 1000 };
+    uint8_t code[2 * BRANCHES + sizeof ADD_24 RET] = {0};
+    for (size_t i = 0; i < BRANCHES; i++)
+        code[2 * i] = 0x75;
+    memcpy(code + 2 * BRANCHES, ADD_24 RET, sizeof ADD_24 RET);
+    expect_rule(usp_follow,
+                &(struct code_point){&usp_x86_64_instructions, {code, sizeof code}, 0, true},
+                by_sp(32, 0));
+}
+
 static void a_loop_that_probes_the_stack_proves_nothing(void **state)
 {
     (void)state;
@@ -119,6 +141,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_that_never_returns_does_not_lead_into_the_next_function),
         cmocka_unit_test(a_dead_end_is_left_by_the_other_branch),
+        cmocka_unit_test(a_jump_through_a_register_is_a_tail_call_only_after_fp_is_popped),
+        cmocka_unit_test(a_return_is_found_beyond_a_thousand_branches),
         cmocka_unit_test(a_loop_that_probes_the_stack_proves_nothing),
         cmocka_unit_test(vfork_holds_its_return_address_in_a_register),
         cmocka_unit_test(a_lazy_plt_pushes_two_words),
