@@ -69,7 +69,15 @@ struct elf_symbols {
 struct elf_symbols usp_elf_symbols(const struct elf *elf, uint32_t type);
 
 /* Returns the name of symbol `index` ("" if it has none), or NULL past the last one. */
-const char *usp_elf_symbol(const struct elf_symbols *symbols, size_t index, Elf64_Sym *symbol);
+static inline const char *usp_elf_symbol(const struct elf_symbols *symbols, size_t index,
+                                         Elf64_Sym *symbol)
+{
+    if (!bytes_copy(symbols->entries, index * sizeof *symbol, symbol, sizeof *symbol))
+        return NULL;
+    if (symbol->st_name >= symbols->names.size)
+        return "";
+    return (const char *)symbols->names.data + symbol->st_name;
+}
 
 /* The value of a tag in the dynamic segment. */
 bool usp_elf_dynamic(const struct elf *elf, int64_t tag, uint64_t *value);

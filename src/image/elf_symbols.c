@@ -84,12 +84,3 @@ struct elf_symbols usp_elf_symbols(const struct elf *elf, uint32_t type)
         symbols.names.size--;
     return symbols;
 }
-
-const char *usp_elf_symbol(const struct elf_symbols *symbols, size_t index, Elf64_Sym *symbol)
-{
-    if (!bytes_copy(symbols->entries, index * sizeof *symbol, symbol, sizeof *symbol))
-        return NULL;
-    if (symbol->st_name >= symbols->names.size)
-        return "";
-    return (const char *)symbols->names.data + symbol->st_name;
-}

@@ -88,11 +88,14 @@ static bool name_in_table(const struct elf *elf, uint32_t type, uint64_t address
     Elf64_Sym symbol;
     const char *text;
     for (size_t i = 0; (text = usp_elf_symbol(&symbols, i, &symbol)); i++) {
-        if (symbol.st_value > address || !usp_elf_symbol_is_code(elf, &symbol, text))
+        /* One branch, and one that is seldom taken: symbols come in no order. */
+        bool is_near =
+            (symbol.st_value <= address) & (symbol.st_value + symbol.st_size >= last_edge);
+        if (!is_near || !usp_elf_symbol_is_code(elf, &symbol, text))
             continue;
         if (address - symbol.st_value < symbol.st_size) {
             consider(&sized, &symbol, text);
-        } else if (symbol.st_value + symbol.st_size >= last_edge) {
+        } else {
             last_edge = symbol.st_value + symbol.st_size;
             if (!symbol.st_size &&
                 (type == SHT_SYMTAB ? address < usp_elf_symbol_limit(elf, &symbol)
