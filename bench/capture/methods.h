@@ -12,6 +12,9 @@ capture_fn *method_named(const char *name);
 /* The bare frame-pointer loop stops at this frame, since libc's frames keep no pointer. */
 extern __thread void *last_frame_pointer __attribute__((tls_model("initial-exec")));
 
+/* What the method "context" starts from. */
+extern __thread const void *interrupted_context __attribute__((tls_model("initial-exec")));
+
 /* Keeps one capture's loads from overlapping the next one's. */
 static inline void fence(void)
 {

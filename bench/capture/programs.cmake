@@ -16,8 +16,10 @@ capture_program(stacks_shared unspool_shared -fomit-frame-pointer)
 capture_program(stacks_shared_fp unspool_shared -fno-omit-frame-pointer)
 
 add_library(bench_chain MODULE EXCLUDE_FROM_ALL capture/chain.c)
-add_library(bench_malloc_hook MODULE EXCLUDE_FROM_ALL capture/malloc_hook.c capture/methods.c)
-target_link_libraries(bench_malloc_hook PRIVATE unspool_shared PkgConfig::LIBUNWIND)
-set_target_properties(bench_chain bench_malloc_hook PROPERTIES
+add_library(bench_chain_no_id MODULE EXCLUDE_FROM_ALL capture/chain.c)
+target_link_options(bench_chain_no_id PRIVATE -Wl,--build-id=none)
+add_library(bench_hook MODULE EXCLUDE_FROM_ALL capture/hook.c capture/methods.c)
+target_link_libraries(bench_hook PRIVATE unspool_shared PkgConfig::LIBUNWIND)
+set_target_properties(bench_chain bench_chain_no_id bench_hook PROPERTIES
                       PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_dependencies(benchmarks bench_chain bench_malloc_hook)
+add_dependencies(benchmarks bench_chain bench_chain_no_id bench_hook)

@@ -4,7 +4,7 @@ if(NOT LIBUNWIND_FOUND)
 endif()
 
 foreach(name logging logging_fp)
-  unspool_bench(${name} capture/stacks.c capture/chain.c trace/methods.c)
+  unspool_bench(${name} capture/stacks.c capture/chain.c capture/methods.c)
   target_link_libraries(bench_${name} PRIVATE unspool_shared PkgConfig::LIBUNWIND)
   # glibc names only exported functions.
   set_target_properties(bench_${name} PROPERTIES ENABLE_EXPORTS ON)
