@@ -55,7 +55,7 @@ UNSPOOL_API uint32_t unspool_stack_id(void);
  * id that stands for nothing. */
 UNSPOOL_API int unspool_stack_frames(uint32_t id, void **frames, int size);
 
-/* Steps through a stack frame by frame, with registers. It is much slower than a capture. A
+/* Steps through a stack frame by frame, with registers. It is slower than a capture. A
  * cursor holds no resource and may be copied. It is good while its first frame is live. */
 struct unspool_cursor {
     uint64_t opaque[96];

@@ -1,7 +1,9 @@
 /* Where a capture meets the walker: cache misses, signal frames, other stacks, complex rules. */
 #include "capture/detour.h"
 
+#include "capture/checked_rules.h"
 #include "capture/rule_cache.h"
+#include "walk/infer.h"
 
 /* Makes sure that the current frame's module is listed, if it needs to be, and returns its key.
  * Returns 0 if its rules can be neither cached nor remembered. */
@@ -10,7 +12,7 @@ static uint64_t find_key(struct capture *capture)
     uint64_t address = frame_lookup_pc(&capture->frame);
     struct module_list *list = &capture->modules;
     const struct module_record *record = usp_module_record(usp_module_number(address));
-    if (!record || (!record->permanent && !record->key_shift))
+    if (!record || !module_record_is_unique(record))
         return 0;
     if (record->permanent)
         return address + 1;
@@ -65,13 +67,20 @@ static bool follow_walker(struct capture *capture, bool moved)
     return true;
 }
 
+/* Finds the current frame's caller, if `rule` leads upwards. Moves nothing. */
+static inline bool step_upwards(struct capture *capture, struct rule rule, struct frame *caller)
+{
+    *caller = capture->frame;
+    return step_packed(rule, caller, native_pc_mask(), self_read_word, &capture->self.space) ==
+               STEP_DONE &&
+           caller->sp > capture->frame.sp;
+}
+
 /* A stated rule that leads upwards needs no look at any module, so it spares the walker. */
 static bool step_without_walker(struct capture *capture, struct rule rule)
 {
-    struct frame caller = capture->frame;
-    if (step_packed(rule, &caller, native_pc_mask(), space_read_word, &capture->self.space) !=
-            STEP_DONE ||
-        caller.sp <= capture->frame.sp)
+    struct frame caller;
+    if (!step_upwards(capture, rule, &caller))
         return false;
     if (rule.kind == RULE_SIGNAL)
         capture->walk.ucontext = capture->frame.sp + NATIVE_ARCH->ucontext_offset;
@@ -80,20 +89,89 @@ static bool step_without_walker(struct capture *capture, struct rule rule)
     return true;
 }
 
+static bool is_framed_jit(const struct frame *frame)
+{
+    return !frame->interrupted && usp_jit_keeps_frame_pointer(frame->pc);
+}
+
+/* Stores JIT frames for as long as their callers are of the same kind, and so need no check. False
+ * if the buffer is full. */
+static bool pass_framed_jit(struct capture *capture)
+{
+    struct frame caller;
+    while (step_upwards(capture, FRAME_POINTER_RULE, &caller) && is_framed_jit(&caller)) {
+        if (!capture_store(capture->request, &capture->result, current_word(capture)))
+            return false;
+        capture->frame = caller;
+        capture->inferred_flag = FRAME_INFERRED;
+    }
+    return true;
+}
+
+/* An epilogue is unwound from sp, but shows the frame pointer all the same. */
+static bool shows_frame_pointer(const struct frame *frame, struct rule rule)
+{
+    uint64_t base = rule.kind == RULE_SP ? frame->sp : frame->fp;
+    struct rule framed = FRAME_POINTER_RULE;
+    return (rule.kind == RULE_SP || rule.kind == RULE_FP) && rule.ra_offset == framed.ra_offset &&
+           rule.fp_offset == framed.fp_offset &&
+           base + rule.cfa_offset == frame->fp + framed.cfa_offset;
+}
+
+/* For code that has no keys in the rule cache, and has been met before. */
+static bool find_without_key(struct capture *capture, struct finding *finding)
+{
+    if (is_framed_jit(&capture->frame)) {
+        *finding = (struct finding){FRAME_POINTER_RULE, .inferred = true, .framed_jit = true};
+        return true;
+    }
+    const struct checked_rule *checked = usp_checked_rule_find(frame_lookup_pc(&capture->frame));
+    if (!checked)
+        return false;
+    prepare_walker(capture);
+    usp_walk_resume(&capture->walk, &capture->self.space, &capture->frame);
+    *finding = (struct finding){.rule = usp_checked_rule_in(checked, &capture->walk.code)};
+    return finding->rule.kind != RULE_NONE;
+}
+
+/* The walker is on the frame, and has just found its rule. */
+static void keep_finding(struct capture *capture, uint64_t key, const struct finding *finding)
+{
+    const struct frame *frame = &capture->frame;
+    struct rule rule = finding->rule;
+    bool is_stated = !finding->inferred && (rule.kind == RULE_SP || rule.kind == RULE_FP);
+    /* A rule found from code is for the pc itself, so an interrupted frame, whose key is one more,
+     * must neither put it in the cache nor take it from there. */
+    if (frame->interrupted && !is_stated)
+        return;
+    /* So an inferred entry vouches for its key as a return address. */
+    if (finding->lasting && finding->inferred && rule.kind != RULE_NONE && rule.kind != RULE_END &&
+        !usp_infer_believes(&capture->walk.code, frame->pc))
+        return;
+    if (finding->lasting)
+        usp_rule_cache_put(key, rule, finding->inferred);
+    else if (is_stated)
+        usp_checked_rule_add(frame_lookup_pc(frame), &capture->walk.code, rule);
+    else if (!capture->walk.code.info && shows_frame_pointer(frame, rule))
+        usp_jit_note_frame_pointer(frame->pc);
+}
+
 bool usp_detour_find_rule(struct capture *capture, struct finding *finding)
 {
-    /* A rule found from code is for the pc itself, so an interrupted frame, whose key is one more,
-     * must neither take it from the cache nor put it there. */
-    bool interrupted = capture->frame.interrupted;
+    bool with_cache = !capture->request->without_cache;
     uint64_t key = 0, entry = 0;
-    if (!capture->request->without_cache) {
+    if (with_cache) {
         key = frame_lookup_pc(&capture->frame) + 1;
         entry = rule_cache_get(key);
+        if (!entry && find_without_key(capture, finding))
+            return true;
         if (!entry && (key = find_key(capture)) != 0)
             entry = rule_cache_get(key);
     }
-    if (interrupted ? cached_is(entry, RULE_SP) || cached_is(entry, RULE_FP) : entry != 0) {
-        *finding = (struct finding){usp_cached_rule(entry), entry & CACHED_INFERRED, true};
+    if (capture->frame.interrupted ? cached_is(entry, RULE_SP) || cached_is(entry, RULE_FP)
+                                   : entry != 0) {
+        *finding =
+            (struct finding){usp_cached_rule(entry), entry & CACHED_INFERRED, .lasting = true};
         return true;
     }
 
@@ -102,24 +180,28 @@ bool usp_detour_find_rule(struct capture *capture, struct finding *finding)
         return false;
     enum rule_origin origin;
     struct rule rule = usp_walk_rule(&capture->walk, &origin);
-    *finding = (struct finding){rule, origin != RULE_FROM_TABLES, key && origin != RULE_FROM_STATE};
-    bool from_code = finding->inferred || rule.kind > RULE_FP;
-    if (finding->lasting && !(interrupted && from_code))
-        usp_rule_cache_put(key, rule, finding->inferred);
+    *finding = (struct finding){rule, origin != RULE_FROM_TABLES,
+                                .lasting = key && origin != RULE_FROM_STATE};
+    if (with_cache)
+        keep_finding(capture, key, finding);
     return true;
 }
 
 bool usp_detour_believes(struct capture *capture, struct rule inferred)
 {
     prepare_walker(capture);
+    struct frame caller;
+    if (step_upwards(capture, inferred, &caller) && (rule_cache_get(caller.pc) & CACHED_INFERRED))
+        return true;
     return put_walker_on_frame(capture) && usp_walk_next_by(&capture->walk, inferred, true);
 }
 
 bool usp_detour_step(struct capture *capture, const struct finding *finding)
 {
-    if (!capture_store(capture->request, &capture->result, current_word(capture)))
-        return false;
     prepare_walker(capture);
+    if ((finding->framed_jit && !pass_framed_jit(capture)) ||
+        !capture_store(capture->request, &capture->result, current_word(capture)))
+        return false;
     if (!finding->inferred && step_without_walker(capture, finding->rule))
         return true;
     if (!put_walker_on_frame(capture))

@@ -38,7 +38,8 @@ static inline uint64_t current_word(const struct capture *capture)
 struct finding {
     struct rule rule;
     bool inferred;
-    bool lasting; /* it will hold at this pc for as long as the listed modules are loaded */
+    bool lasting;    /* it will hold at this pc for as long as the listed modules are loaded */
+    bool framed_jit; /* see usp_jit_keeps_frame_pointer */
 };
 
 /* From the cache, or else from the walker, and then into the cache. */
@@ -47,5 +48,6 @@ bool usp_detour_find_rule(struct capture *capture, struct finding *finding);
 /* Whether the walker accepts the caller that an inferred rule leads to. Moves nothing. */
 bool usp_detour_believes(struct capture *capture, struct rule inferred);
 
-/* Stores the current frame and moves to its caller, whatever that takes. */
+/* Stores the current frame and moves to its caller, whatever that takes, or past a run of JIT code.
+ */
 bool usp_detour_step(struct capture *capture, const struct finding *finding);

@@ -2,14 +2,6 @@
 #include "capture/methods.h"
 #include "capture/self.h"
 
-static inline bool read_stack_word(void *self, uint64_t address, uint64_t *word)
-{
-    if (!own_stack_holds(address) || !own_stack_holds(address + 7))
-        return space_read_word(self, address, word);
-    *word = memory_peek_word(address);
-    return true;
-}
-
 static __attribute__((noinline)) struct capture_result follow_chain(struct capture_request request,
                                                                     struct frame *last)
 {
@@ -20,8 +12,8 @@ static __attribute__((noinline)) struct capture_result follow_chain(struct captu
     struct frame frame = *last;
     struct capture_result result = {.end = UNSPOOL_END_NO_FRAME_POINTER};
     while (capture_store(&request, &result, frame_word(&frame)) && frame.fp >= frame.sp &&
-           step_packed(FRAME_POINTER_RULE, &frame, native_pc_mask(), read_stack_word,
-                       &self.space) == STEP_DONE)
+           step_packed(FRAME_POINTER_RULE, &frame, native_pc_mask(), self_read_word, &self.space) ==
+               STEP_DONE)
         continue;
     *last = frame;
     return result;

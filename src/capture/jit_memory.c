@@ -5,9 +5,10 @@
 #include <stdatomic.h>
 
 #include "capture/memory.h"
+#include "capture/module.h"
 #include "capture/syscall.h"
 
-enum { KEPT_RANGES = 64, PAGE_COUNT_BITS = 28 };
+enum { KEPT_RANGES = 64, PAGE_COUNT_BITS = 28, FRAMED_BITS = 13 };
 
 static _Atomic uint64_t kept[KEPT_RANGES]; /* | first page:36 | page count:28 | */
 static _Atomic unsigned next_to_replace;
@@ -29,6 +30,25 @@ void usp_jit_memory_note(struct address_range range)
     if (range.end <= MEMORY_END && pages < 1 << PAGE_COUNT_BITS)
         atomic_store(&kept[atomic_fetch_add(&next_to_replace, 1) % KEPT_RANGES],
                      range.start / MEMORY_PAGE_SIZE << PAGE_COUNT_BITS | pages);
+}
+
+static _Atomic uint64_t *framed_slot(uint64_t return_address)
+{
+    static _Atomic uint64_t framed[1 << FRAMED_BITS];
+    return &framed[return_address * 0x9e3779b97f4a7c15 >> (64 - FRAMED_BITS)];
+}
+
+bool usp_jit_keeps_frame_pointer(uint64_t return_address)
+{
+    return return_address &&
+           atomic_load_explicit(framed_slot(return_address), memory_order_relaxed) ==
+               return_address &&
+           usp_module_none_at(return_address - 1);
+}
+
+void usp_jit_note_frame_pointer(uint64_t return_address)
+{
+    atomic_store_explicit(framed_slot(return_address), return_address, memory_order_relaxed);
 }
 
 /* "START-END rwxp ...", a character at a time, since a line may be longer than the buffer. */

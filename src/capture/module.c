@@ -196,6 +196,11 @@ bool usp_module_is_at(uint64_t address)
     return find_object && find_object(address, &found) == 0;
 }
 
+bool usp_module_none_at(uint64_t address)
+{
+    return find_object && !usp_module_is_at(address);
+}
+
 bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t id_address,
                           struct bytes build_id)
 {

@@ -13,8 +13,10 @@ struct module {
 
 bool usp_module_find(uint64_t address, struct module *module);
 
-/* Whether the loader says that there is one, even if usp_module_find can't read it. */
+/* Whether the loader says that there is one, even if usp_module_find can't read it; and whether it
+ * says that there is none. Both are quick, and false before glibc 2.35. */
 bool usp_module_is_at(uint64_t address);
+bool usp_module_none_at(uint64_t address);
 
 /* Also finds a module that the loader is still relocating, at the cost of some system calls. */
 bool usp_module_find_in_list(uint64_t address, struct module *module);

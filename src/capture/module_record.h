@@ -10,8 +10,8 @@
 struct module_record {
     uint32_t number;
     uint64_t start, end; /* run-time addresses */
-    uint64_t code_start,
-        code_end; /* one executable segment. Other code may lie in a module's holes. */
+    /* One executable segment. Other code may lie in a module's holes. */
+    uint64_t code_start, code_end;
     uint64_t bias;
     struct bytes build_id;     /* may be empty */
     const char *path;          /* as the loader has it; "" for the main program */
@@ -33,6 +33,12 @@ const struct module_record *usp_module_record(uint32_t number);
 static inline bool module_record_holds(const struct module_record *record, uint64_t address)
 {
     return record->code_start <= address && address < record->code_end;
+}
+
+/* Whether the record stands for one build, so that what is learnt of its code holds for good. */
+static inline bool module_record_is_unique(const struct module_record *record)
+{
+    return record->permanent || record->key_shift;
 }
 
 /* False too if there is no build id to tell by. */

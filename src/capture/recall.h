@@ -40,10 +40,12 @@ static inline __attribute__((always_inline)) word_pair compare(const struct trai
         }
         return difference;
     }
-    /* The first four overlap the next, so that the rest are a whole number of fours. */
-    for (size_t i = 0, next = (count - 1) % 4 + 1; i < count; i = next, next += 4)
-        difference |= compare_pair(kept, check, top, first + i, out + i) |
-                      compare_pair(kept, check, top, first + i + 2, out + i + 2);
+    /* From the far end, so that one index serves. The last four overlap those before. */
+    for (size_t i = count; i > 4; i -= 4)
+        difference |= compare_pair(kept, check, top, first + i - 4, out + i - 4) |
+                      compare_pair(kept, check, top, first + i - 2, out + i - 2);
+    difference |= compare_pair(kept, check, top, first, out) |
+                  compare_pair(kept, check, top, first + 2, out + 2);
     return difference;
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "capture/jit_memory.h"
+#include "capture/memory.h"
 #include "capture/module.h"
+#include "capture/own_stack.h"
 #include "walk/space.h"
 
 struct self {
@@ -19,3 +21,12 @@ void usp_self_open(struct self *self);
 
 /* How far up from `sp` memory is known to be readable. */
 uint64_t usp_self_readable_end(const struct self *self, uint64_t sp);
+
+/* space_read_word over a struct self, with no call for a word of the thread's own stack. */
+static inline bool self_read_word(void *self, uint64_t address, uint64_t *word)
+{
+    if (!own_stack_holds(address) || !own_stack_holds(address + 7))
+        return space_read_word(self, address, word);
+    *word = memory_peek_word(address);
+    return true;
+}

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "arch/step.h"
+#include "capture/jit_memory.h"
 #include "capture/memory.h"
 #include "capture/module_record.h"
 
@@ -89,7 +90,7 @@ static bool stands_for(const struct node *node, uint64_t frame)
     if (node->frame != frame || node->is_permanent)
         return node->frame == frame;
     const struct module_record *record = usp_module_record(node->module);
-    return (record && module_record_is_loaded(record)) ||
+    return (record ? module_record_is_loaded(record) : usp_jit_keeps_frame_pointer(frame)) ||
            node->module == usp_module_number(frame_word_lookup_pc(frame));
 }
 

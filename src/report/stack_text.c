@@ -1,13 +1,16 @@
 /* A captured stack as lines of text or as JSON. See stack_text.h. */
 #include "report/stack_text.h"
 
-#include "report/line_cache.h"
+#include "capture/memo.h"
 
 enum {
     MAX_PERIOD = 32,   /* the longest cycle of calls that is recognised */
     LEAST_FOLDED = 64, /* frames: fewer repeats than this are written out */
     OUTER_FRAMES = 32, /* what is kept of the outer end when the middle is left out */
 };
+
+/* The text of frames that have been printed, so that each is named once. */
+static struct memo lines = {.size = 8 << 20};
 
 /* A run of frames that are not written. */
 struct gap {
@@ -61,8 +64,8 @@ void usp_put_frame(struct writer *out, struct namer *namer, size_t index, uint64
                    uint32_t module)
 {
     usp_put(out, index < 10 ? "  #%u  " : "  #%u ", (uint64_t)index);
-    struct line_key key = {word, module, namer->nameless};
-    struct bytes cached = usp_line_cache_find(key);
+    struct memo_key key = {word, module, namer->nameless};
+    struct bytes cached = usp_memo_find(&lines, key);
     if (cached.size) {
         usp_put_bytes(out, cached.data, cached.size);
         return;
@@ -72,7 +75,7 @@ void usp_put_frame(struct writer *out, struct namer *namer, size_t index, uint64
     /* A file that can't be opened now, for want of a descriptor, may give a name next time. */
     bool final = namer->nameless || namer->mapping.data;
     if (module && final && out->used - used == out->total - total)
-        usp_line_cache_add(key, (struct bytes){(uint8_t *)out->buffer + used, out->used - used});
+        usp_memo_add(&lines, key, (struct bytes){(uint8_t *)out->buffer + used, out->used - used});
 }
 
 void usp_put_stack_end(struct writer *out, enum unspool_end end)

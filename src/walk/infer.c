@@ -88,9 +88,8 @@ enum inference usp_infer_row(struct walk *walk, struct row *row)
     return infer_in_binary(walk, row);
 }
 
-bool usp_infer_believes(struct space *space, const struct code *code, uint64_t return_address)
+bool usp_infer_believes(const struct code *code, uint64_t return_address)
 {
-    (void)space;
     /* JITs and language runtimes push return addresses that no call made. */
     if (!code->info)
         return true;

@@ -15,4 +15,4 @@ enum inference usp_infer_row(struct walk *walk, struct row *row);
 
 /* Whether an inferred return address is to be believed. `code` is where it lies. A signal
  * trampoline is believed without asking. */
-bool usp_infer_believes(struct space *space, const struct code *code, uint64_t return_address);
+bool usp_infer_believes(const struct code *code, uint64_t return_address);

@@ -46,17 +46,22 @@ void usp_walk_resume(struct walk *walk, struct space *space, const struct frame 
     walk->in_code = find_code(space, frame, &walk->code);
 }
 
-void usp_walk_begin(struct walk *walk, struct space *space, const struct registers *registers,
-                    enum walk_path path)
+void usp_walk_prepare(struct walk *walk, const struct arch *arch, const struct registers *registers,
+                      enum walk_path path)
 {
-    const struct arch *arch = space->arch;
     bool has_enough = register_known(registers, arch->fp) && register_known(registers, arch->ra);
-    struct frame first = frame_of(arch, registers, true);
     memset(walk, 0, offsetof(struct walk, registers));
     memmove(&walk->registers, registers, sizeof *registers);
     walk->path = path == WALK_FAST && !has_enough ? WALK_GENERAL : path;
     walk->origin = registers;
-    usp_walk_resume(walk, space, &first);
+    walk->frame = frame_of(arch, registers, true);
+}
+
+void usp_walk_begin(struct walk *walk, struct space *space, const struct registers *registers,
+                    enum walk_path path)
+{
+    usp_walk_prepare(walk, space->arch, registers, path);
+    usp_walk_resume(walk, space, &walk->frame);
 }
 
 bool usp_walk_interrupted_register(struct walk *walk, unsigned number, uint64_t *value)
@@ -231,7 +236,7 @@ static bool stop(struct walk *walk, enum unspool_end end)
 }
 
 /* A step has to rise, or else use up a switch. */
-static bool makes_progress(struct walk *walk, const struct frame *caller, bool inferred)
+static bool makes_progress(struct walk *walk, const struct frame *caller)
 {
     const struct frame *frame = &walk->frame;
     uint64_t word;
@@ -241,8 +246,6 @@ static bool makes_progress(struct walk *walk, const struct frame *caller, bool i
                stop(walk, UNSPOOL_END_UNREADABLE);
 
     bool stays = caller->sp == frame->sp;
-    if (inferred && !stays)
-        return stop(walk, UNSPOOL_END_NO_RULE);
     unsigned count = ++walk->stack_switches;
     if ((stays ? caller->pc == frame->pc : caller->sp == walk->marked_sp) ||
         count > MAX_STACK_SWITCHES)
@@ -258,18 +261,18 @@ static bool arrive(struct walk *walk, const struct move *move)
     if (!move->done)
         return stop(walk, move->end);
     const struct frame *caller = &move->caller;
+    if (move->inferred && caller->sp < walk->frame.sp)
+        return stop(walk, UNSPOOL_END_NO_RULE);
     struct code code;
     bool in_code = find_code(walk->space, caller, &code);
     if (!in_code && !caller->interrupted)
         return stop(walk, walk->path == WALK_FRAME_POINTERS ? UNSPOOL_END_NO_FRAME_POINTER
                           : move->inferred                  ? UNSPOOL_END_NO_RULE
                                                             : UNSPOOL_END_BAD_ADDRESS);
-    if (move->inferred && !is_signal_trampoline(walk->space, &code, caller)) {
-        if (!usp_infer_believes(walk->space, &code, caller->pc))
-            return stop(walk, UNSPOOL_END_NO_RULE);
-        find_code(walk->space, caller, &code); /* believing it may have looked elsewhere */
-    }
-    if (!makes_progress(walk, caller, move->inferred))
+    if (move->inferred && !is_signal_trampoline(walk->space, &code, caller) &&
+        !usp_infer_believes(&code, caller->pc))
+        return stop(walk, UNSPOOL_END_NO_RULE);
+    if (!makes_progress(walk, caller))
         return false;
 
     walk->frame = *caller;

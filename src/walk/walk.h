@@ -44,6 +44,10 @@ struct walk {
 void usp_walk_begin(struct walk *walk, struct space *space, const struct registers *registers,
                     enum walk_path path);
 
+/* usp_walk_begin without a look at any code. usp_walk_resume must come before a step. */
+void usp_walk_prepare(struct walk *walk, const struct arch *arch, const struct registers *registers,
+                      enum walk_path path);
+
 /* Carries on from `frame`, which lies further out on the same stack, perhaps in a new space. */
 void usp_walk_resume(struct walk *walk, struct space *space, const struct frame *frame);
 
