@@ -21,10 +21,17 @@ enum {
     ATTEMPTS_AT_THREADS = 5,
 };
 
+/* The fine clock takes a few percent of the CPU. With the stream, a ring has to hold its ticks for
+ * as long as we may have to wait for a CPU. */
+#define FINEST_NS       (NS_PER_MS / 10)
+#define RING_LASTS_NS   (8 * NS_PER_MS)
+#define MOST_FINE_TICKS 10
+
 struct request {
     const struct sampler_setup *setup;
     int program;
-    bool with_kernel, counts_losses;
+    GArray *cpus; /* int: those that are online */
+    bool with_kernel, counts_losses, with_fine_clock;
     size_t ring_size; /* for samples */
     bool ring_refused;
 };
@@ -33,6 +40,21 @@ static size_t tracker_ring_size(const struct request *request)
 {
     size_t share = request->setup->options->measure == MEASURE_CPU ? 16 : 4;
     return MAX(request->ring_size / share, SMALLEST_RING / 2);
+}
+
+/* A sample takes this much of the ring, however little stack there is. */
+static size_t stack_copy_size(const struct request *request)
+{
+    return CLAMP(request->ring_size / 16, SMALLEST_STACK_COPY, LARGEST_STACK_COPY);
+}
+
+static uint64_t fine_period_ns(const struct request *request)
+{
+    uint64_t period_ns = request->setup->period_ns;
+    uint64_t fine_ns = MAX(period_ns / MOST_FINE_TICKS, FINEST_NS);
+    if (request->program < 0)
+        fine_ns = MAX(fine_ns, RING_LASTS_NS * stack_copy_size(request) / request->ring_size);
+    return request->with_fine_clock && fine_ns <= period_ns / 2 ? fine_ns : 0;
 }
 
 static struct perf_event_attr software_event(const struct request *request, uint64_t which,
@@ -65,11 +87,15 @@ static struct perf_event_attr tracker_event(const struct request *request)
     return attr;
 }
 
-static struct perf_event_attr sampling_event(const struct request *request, uint64_t which,
-                                             uint64_t period)
+static struct perf_event_attr sampling_event(const struct request *request, enum event_kind kind)
 {
-    struct perf_event_attr attr = software_event(request, which, request->ring_size);
-    attr.sample_period = period;
+    struct perf_event_attr attr = software_event(
+        request, kind == EVENT_SWITCH ? PERF_COUNT_SW_CONTEXT_SWITCHES : PERF_COUNT_SW_CPU_CLOCK,
+        request->ring_size);
+    attr.sample_period = kind == EVENT_SWITCH  ? 1
+                         : kind == EVENT_CLOCK ? request->setup->period_ns
+                                               : fine_period_ns(request);
+    attr.enable_on_exec &= kind != EVENT_FINE_CLOCK;
     attr.exclude_idle = true;
     if (request->program >= 0)
         return attr;
@@ -79,16 +105,14 @@ static struct perf_event_attr sampling_event(const struct request *request, uint
     attr.exclude_callchain_user = true;
     attr.exclude_callchain_kernel = !request->with_kernel;
     attr.sample_regs_user = PERF_REGISTER_MASK;
-    /* A sample takes its full size in the ring, however little stack there is. */
-    attr.sample_stack_user =
-        CLAMP(request->ring_size / 16, SMALLEST_STACK_COPY, LARGEST_STACK_COPY);
+    attr.sample_stack_user = stack_copy_size(request);
     return attr;
 }
 
 static int open_event(const struct request *request, struct perf_event_attr attr, pid_t tid,
-                      int cpu, GArray *fds)
+                      size_t cpu_index, GArray *fds)
 {
-    int cgroup = request->setup->cgroup;
+    int cgroup = request->setup->cgroup, cpu = g_array_index(request->cpus, int, cpu_index);
     int fd = (int)syscall(SYS_perf_event_open, &attr, cgroup >= 0 ? cgroup : tid, cpu, -1,
                           PERF_FLAG_FD_CLOEXEC | (cgroup >= 0 ? PERF_FLAG_PID_CGROUP : 0));
     if (fd >= 0)
@@ -107,11 +131,10 @@ static bool send_to_ring(struct perf_events *events, struct request *request, in
     return !request->ring_refused && epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, fd, &interest) == 0;
 }
 
-static bool open_sampler(struct perf_events *events, struct request *request, uint64_t which,
-                         uint64_t period, pid_t tid, int cpu)
+static bool open_sampler(struct perf_events *events, struct request *request, enum event_kind kind,
+                         pid_t tid, size_t cpu)
 {
-    int fd =
-        open_event(request, sampling_event(request, which, period), tid, cpu, events->samplers);
+    int fd = open_event(request, sampling_event(request, kind), tid, cpu, events->fds[kind]);
     /* The program takes the samples, but word of throttling still needs a ring. */
     if (fd >= 0 && request->program >= 0)
         return ioctl(fd, PERF_EVENT_IOC_SET_BPF, request->program) == 0 &&
@@ -120,38 +143,53 @@ static bool open_sampler(struct perf_events *events, struct request *request, ui
                                    request->ring_size);
 }
 
-static bool open_on_cpu(struct perf_events *events, struct request *request, pid_t tid, int cpu)
+static bool open_on_cpu(struct perf_events *events, struct request *request, pid_t tid, size_t cpu)
 {
     enum session_measure measure = request->setup->options->measure;
-    int tracker = open_event(request, tracker_event(request), tid, cpu, events->trackers);
+    int tracker = open_event(request, tracker_event(request), tid, cpu, events->fds[EVENT_TRACKER]);
     return tracker >= 0 &&
            send_to_ring(events, request, tracker, &events->rings[cpu],
                         tracker_ring_size(request)) &&
-           (measure == MEASURE_OFF_CPU || open_sampler(events, request, PERF_COUNT_SW_CPU_CLOCK,
-                                                       request->setup->period_ns, tid, cpu)) &&
-           (measure == MEASURE_CPU ||
-            open_sampler(events, request, PERF_COUNT_SW_CONTEXT_SWITCHES, 1, tid, cpu));
+           (measure == MEASURE_OFF_CPU || open_sampler(events, request, EVENT_CLOCK, tid, cpu)) &&
+           (!events->fine_ns || open_sampler(events, request, EVENT_FINE_CLOCK, tid, cpu)) &&
+           (measure == MEASURE_CPU || open_sampler(events, request, EVENT_SWITCH, tid, cpu));
 }
 
-/* Returns 0 or an errno. A thread may have ended, and a CPU may be offline. */
+/* Returns 0 or an errno. A thread may have ended, and a CPU may have gone offline. */
 static int open_on_threads(struct perf_events *events, struct request *request, const GArray *tids)
 {
     *events = (struct perf_events){
         .poll_fd = epoll_create1(EPOLL_CLOEXEC),
-        .trackers = g_array_new(false, false, sizeof(int)),
-        .samplers = g_array_new(false, false, sizeof(int)),
-        .cpu_count = get_nprocs_conf(),
+        .cpu_count = request->cpus->len,
+        .fine_ns = fine_period_ns(request),
         .with_kernel = request->with_kernel,
     };
+    for (int kind = 0; kind < EVENT_KINDS; kind++)
+        events->fds[kind] = g_array_new(false, false, sizeof(int));
     events->ring_count = events->cpu_count * (request->program < 0 ? 2 : 1);
     events->rings = g_new0(struct perf_ring, events->ring_count);
     int cause = ESRCH;
     for (size_t i = 0; i < tids->len; i++)
-        for (int cpu = 0; cpu < (int)events->cpu_count; cpu++)
+        for (size_t cpu = 0; cpu < events->cpu_count; cpu++)
             if (!open_on_cpu(events, request, g_array_index(tids, pid_t, i), cpu) &&
                 (cause = errno) != ESRCH && cause != ENODEV)
                 return cause;
-    return events->samplers->len ? 0 : cause;
+    return events->fds[EVENT_CLOCK]->len || events->fds[EVENT_SWITCH]->len ? 0 : cause;
+}
+
+/* A virtual machine often has room for far more CPUs than it has. The list is like "0-3,8". */
+static GArray *online_cpus(void)
+{
+    g_autofree char *list = NULL;
+    if (!g_file_get_contents("/sys/devices/system/cpu/online", &list, NULL, NULL))
+        list = g_strdup_printf("0-%d", get_nprocs_conf() - 1);
+    GArray *cpus = g_array_new(false, false, sizeof(int));
+    for (char *rest = list, *range; (range = strsep(&rest, ","));) {
+        int cpu = (int)strtol(range, &range, 10);
+        for (long last = *range == '-' ? strtol(range + 1, NULL, 10) : cpu; cpu <= last; cpu++)
+            g_array_append_val(cpus, cpu);
+    }
+    return cpus;
 }
 
 static GArray *threads_of(const struct sampler_setup *setup)
@@ -178,6 +216,10 @@ static bool ask_for_less(struct request *request, int cause)
 {
     if (request->ring_refused)
         return (request->ring_size /= 2) >= SMALLEST_RING;
+    if (cause == EMFILE && request->with_fine_clock) {
+        request->with_fine_clock = false;
+        return true;
+    }
     if (cause == EINVAL && request->counts_losses) {
         request->counts_losses = false;
         return true;
@@ -198,8 +240,7 @@ static char *explain(const struct request *request, int cause)
         return g_strdup(
             "there is not enough lockable memory for perf's buffers; raise `ulimit -l`");
     if (cause == EMFILE)
-        return g_strdup(
-            "it takes a file descriptor for each thread on each CPU; raise `ulimit -n`");
+        return g_strdup("it takes file descriptors for each thread on each CPU; raise `ulimit -n`");
     if (cause == EPERM || cause == ENOSYS)
         return g_strdup(
             "perf_event_open is blocked, as by a container's seccomp filter; give it CAP_PERFMON");
@@ -227,9 +268,17 @@ static void control_all(const GArray *fds, unsigned long command)
 bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup, int program,
                       GError **error)
 {
-    struct request request = {setup, program, .with_kernel = true, .counts_losses = true,
-                              .ring_size = LARGEST_RING};
-    while (request.ring_size > LARGEST_RING / 8 && request.ring_size * get_nprocs() > ALL_RINGS)
+    g_autoptr(GArray) cpus = online_cpus();
+    struct request request = {
+        .setup = setup,
+        .program = program,
+        .cpus = cpus,
+        .with_kernel = true,
+        .counts_losses = true,
+        .with_fine_clock = setup->pid && setup->options->measure != MEASURE_OFF_CPU,
+        .ring_size = LARGEST_RING,
+    };
+    while (request.ring_size > LARGEST_RING / 8 && request.ring_size * cpus->len > ALL_RINGS)
         request.ring_size /= 2;
     for (unsigned attempts = 0;;) {
         g_autoptr(GArray) tids = threads_of(setup);
@@ -253,27 +302,47 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
         recorder_note(setup->recorder,
                       "time spent in the kernel is missing; to see it, run as root, "
                       "or set kernel.perf_event_paranoid to 1");
-    if (!setup->launch) {
-        control_all(events->trackers, PERF_EVENT_IOC_ENABLE);
-        control_all(events->samplers, PERF_EVENT_IOC_ENABLE);
-    }
+    for (int kind = 0; kind < EVENT_KINDS && !setup->launch; kind++)
+        if (kind != EVENT_FINE_CLOCK)
+            control_all(events->fds[kind], PERF_EVENT_IOC_ENABLE);
     return true;
+}
+
+void perf_events_use_clock(struct perf_events *events, bool fine)
+{
+    control_all(events->fds[fine ? EVENT_CLOCK : EVENT_FINE_CLOCK], PERF_EVENT_IOC_DISABLE);
+    control_all(events->fds[fine ? EVENT_FINE_CLOCK : EVENT_CLOCK], PERF_EVENT_IOC_ENABLE);
 }
 
 void perf_events_stop(struct perf_events *events)
 {
-    control_all(events->samplers, PERF_EVENT_IOC_DISABLE);
+    for (int kind = EVENT_TRACKER + 1; kind < EVENT_KINDS; kind++)
+        control_all(events->fds[kind], PERF_EVENT_IOC_DISABLE);
 }
 
-struct perf_totals perf_events_totals(const struct perf_events *events)
+enum { READ_COUNT, READ_LOST, READ_WORDS };
+
+/* An event's figures include those of all threads that inherited it. */
+static uint64_t read_all(const GArray *fds, int word)
 {
-    struct perf_totals totals = {0};
-    for (size_t i = 0; i < events->samplers->len; i++) {
-        struct perf_totals one = {0};
-        if (read(g_array_index(events->samplers, int, i), &one, sizeof one) > 0)
-            totals = (struct perf_totals){totals.count + one.count, totals.lost + one.lost};
+    uint64_t total = 0;
+    for (size_t i = 0; i < fds->len; i++) {
+        uint64_t words[READ_WORDS] = {0};
+        if (read(g_array_index(fds, int, i), words, sizeof words) > 0)
+            total += words[word];
     }
-    return totals;
+    return total;
+}
+
+uint64_t perf_events_cpu_ns(const struct perf_events *events)
+{
+    return read_all(events->fds[EVENT_CLOCK], READ_COUNT) +
+           read_all(events->fds[EVENT_FINE_CLOCK], READ_COUNT);
+}
+
+uint64_t perf_events_lost(const struct perf_events *events, enum event_kind kind)
+{
+    return read_all(events->fds[kind], READ_LOST);
 }
 
 static void close_all(GArray *fds)
@@ -289,6 +358,6 @@ void perf_events_close(struct perf_events *events)
         perf_ring_unmap(&events->rings[i]);
     g_free(events->rings);
     close(events->poll_fd);
-    close_all(events->samplers);
-    close_all(events->trackers);
+    for (int kind = EVENT_KINDS; kind-- > 0;)
+        close_all(events->fds[kind]);
 }

@@ -9,28 +9,36 @@
 #include "sampler/perf_ring.h"
 #include "sampler/sampler.h"
 
+enum event_kind {
+    EVENT_TRACKER,
+    EVENT_CLOCK,
+    EVENT_FINE_CLOCK, /* takes the clock's place for a while: see short_threads.h */
+    EVENT_SWITCH,
+    EVENT_KINDS,
+};
+
 struct perf_events {
-    int poll_fd;             /* readable when a ring is filling up; from epoll */
-    GArray *trackers;        /* descriptors */
-    GArray *samplers;        /* descriptors */
-    struct perf_ring *rings; /* each CPU's for the tracker, and then each one's for samples */
+    int poll_fd; /* readable when a ring is filling up; from epoll */
+    GArray *fds[EVENT_KINDS];
+    struct perf_ring
+        *rings; /* each online CPU's for the tracker, and then each one's for samples */
     size_t cpu_count, ring_count;
+    uint64_t fine_ns; /* the fine clock's period; 0 if it is not to be used */
     bool with_kernel;
 };
 
-/* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or
- * at the command's exec. */
+/* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or at the command's exec.
+ */
 bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup, int program,
                       GError **error);
+void perf_events_use_clock(struct perf_events *events, bool fine);
 void perf_events_stop(struct perf_events *events);
 void perf_events_close(struct perf_events *events);
 
-struct perf_totals {
-    uint64_t count; /* nanoseconds, plus context switches if those are sampled */
-    uint64_t lost;  /* samples that found their ring full; before Linux 6.0, always 0 */
-};
-
-struct perf_totals perf_events_totals(const struct perf_events *events);
+/* The time that the clocks have counted, in the kernel too. */
+uint64_t perf_events_cpu_ns(const struct perf_events *events);
+/* The samples of that kind that found their ring full. Before Linux 6.0, always 0. */
+uint64_t perf_events_lost(const struct perf_events *events, enum event_kind kind);
 
 /* How often to read the rings: soon enough that files are still there, and tables arrive early. */
 static inline uint64_t perf_events_tick_ns(const struct sampler_setup *setup)

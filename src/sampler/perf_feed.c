@@ -6,6 +6,7 @@
 #include <sys/sysmacros.h>
 
 #include "sampler/cpu.h"
+#include "sampler/thinning.h"
 
 static uint64_t read_u64(struct reader *reader)
 {
@@ -53,8 +54,14 @@ static void report_sample(struct perf_feed *feed, struct reader *record)
     sample.pid = read_id(record);
     sample.tid = read_id(record);
     sample.time_ns = read_u64(record);
-    sample.off_cpu = read_u64(record) == 1;
-    sample.weight_ns = sample.off_cpu ? 0 : feed->setup->period_ns;
+    uint64_t period = read_u64(record), period_ns = feed->setup->period_ns;
+    sample.off_cpu = period == 1;
+    feed->sample_ns = sample.off_cpu ? period_ns : period;
+    if (feed->sample_ns < period_ns &&
+        !thinning_keeps(&feed->credit_ns, period, period_ns, g_random_int()))
+        return;
+    sample.weight_ns = sample.off_cpu ? 0 : period_ns;
+    short_threads_count(&feed->short_threads, !sample.off_cpu);
     read_kernel_frames(record, &sample);
     sample.user = read_user_state(record, sample.kernel_depth > 0, &registers, &memory);
     if (!sample.off_cpu || sample.tid > 0)
@@ -77,17 +84,20 @@ static void report_mapping(struct recorder *recorder, struct reader *record, uin
         recorder_map(recorder, pid, tid, &file);
 }
 
-static void report_task(struct recorder *recorder, uint32_t type, struct reader *record,
+static void report_task(struct perf_feed *feed, uint32_t type, struct reader *record,
                         uint64_t time_ns)
 {
     pid_t pid = read_id(record), parent_pid = read_id(record);
     pid_t tid = read_id(record), parent_tid = read_id(record);
     if (tid <= 0)
         return;
-    if (type == PERF_RECORD_EXIT)
-        recorder_exit(recorder, tid, time_ns);
-    else
-        recorder_fork(recorder, parent_pid, parent_tid, pid, tid);
+    if (type == PERF_RECORD_EXIT) {
+        recorder_exit(feed->setup->recorder, tid, time_ns);
+        short_threads_exit(&feed->short_threads, tid, time_ns);
+    } else {
+        recorder_fork(feed->setup->recorder, parent_pid, parent_tid, pid, tid);
+        short_threads_fork(&feed->short_threads, tid, time_ns);
+    }
 }
 
 static void report_name(struct recorder *recorder, bool is_exec, struct reader *record)
@@ -111,11 +121,16 @@ static void report_switch(const struct sampler_setup *setup, uint16_t flags, str
         recorder_forget_block(setup->recorder, tid); /* it is only waiting for a CPU */
 }
 
-static void report_losses(struct perf_feed *feed, uint64_t total)
+/* Losses are counted in whole periods, though the fine clock's stand for less. */
+static void report_losses(struct perf_feed *feed, uint64_t total_ns)
 {
-    if (total > feed->lost)
-        recorder_lose(feed->setup->recorder, total - feed->lost);
-    feed->lost = MAX(feed->lost, total);
+    uint64_t period_ns = feed->setup->period_ns;
+    if (total_ns <= feed->lost_ns)
+        return;
+    uint64_t samples = total_ns / period_ns - feed->lost_ns / period_ns;
+    recorder_lose(feed->setup->recorder, samples);
+    short_threads_count(&feed->short_threads, samples);
+    feed->lost_ns = total_ns;
 }
 
 static bool is_trackers(const struct perf_feed *feed, const struct perf_ring *ring)
@@ -153,7 +168,7 @@ static void report(struct perf_feed *feed, const struct perf_ring *ring)
         break;
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
-        report_task(recorder, header->type, &record, ring->next_ns);
+        report_task(feed, header->type, &record, ring->next_ns);
         break;
     case PERF_RECORD_COMM:
         report_name(recorder, header->misc & PERF_RECORD_MISC_COMM_EXEC, &record);
@@ -167,10 +182,11 @@ static void report(struct perf_feed *feed, const struct perf_ring *ring)
         if (is_trackers(feed, ring))
             go_blind(feed);
         else
-            report_losses(feed, feed->lost + read_u64(&record));
+            report_losses(feed, feed->lost_ns + read_u64(&record) * feed->sample_ns);
         break;
     case PERF_RECORD_THROTTLE:
         feed->was_throttled = true;
+        feed->events.fine_ns = 0;
         recorder_note(recorder, "the kernel held the rate down, so some CPU time is missing; lower "
                                 "-F, or raise kernel.perf_event_max_sample_rate");
         break;
@@ -183,7 +199,11 @@ bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, i
                     GError **error)
 {
     feed->setup = setup;
-    return perf_events_open(&feed->events, setup, program, error);
+    feed->sample_ns = setup->period_ns;
+    if (!perf_events_open(&feed->events, setup, program, error))
+        return false;
+    short_threads_init(&feed->short_threads, &feed->events, setup);
+    return true;
 }
 
 void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns)
@@ -211,32 +231,42 @@ void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns)
     advance(feed, time_ns);
 }
 
-void perf_feed_acknowledge(struct perf_feed *feed)
+void perf_feed_begin_round(struct perf_feed *feed)
 {
     struct epoll_event ready[64];
     epoll_wait(feed->events.poll_fd, ready, G_N_ELEMENTS(ready), 0);
 }
 
-/* Each new thread's clock starts a whole period from its first sample. */
-static void note_unsampled_time(const struct perf_feed *feed, uint64_t cpu_ns)
+void perf_feed_end_round(struct perf_feed *feed)
+{
+    short_threads_review(&feed->short_threads);
+}
+
+/* A thread's clock on each CPU may be most of a period past its last sample. */
+static void note_missing_time(const struct perf_feed *feed)
 {
     struct session_progress progress = recorder_progress(feed->setup->recorder);
-    uint64_t due = cpu_ns / feed->setup->period_ns, taken = progress.samples + progress.lost;
+    uint64_t due = perf_events_cpu_ns(&feed->events) / feed->setup->period_ns;
+    uint64_t taken = progress.samples + progress.lost;
     if (due > taken + taken / 10 + 20)
-        recorder_note(
-            feed->setup->recorder,
-            "%d%% of the CPU time has no samples: it went to %sthreads that ended before their "
-            "next sample was due; raise -F, or use --cgroup",
-            (int)(100 * (due - taken) / due), feed->events.with_kernel ? "" : "the kernel, or to ");
+        recorder_note(feed->setup->recorder,
+                      "%d%% of the CPU time has no samples: it went to %sthreads that ran for less "
+                      "than a period each; raise -F, or use --cgroup",
+                      (int)(100 * (due - taken) / due),
+                      feed->events.with_kernel ? "" : "the kernel, or to ");
 }
 
 void perf_feed_finish(struct perf_feed *feed)
 {
+    struct perf_events *events = &feed->events;
     perf_feed_drain(feed, monotonic_ns());
     /* A ring only reports its losses along with its next record. */
-    struct perf_totals totals = perf_events_totals(&feed->events);
-    report_losses(feed, totals.lost);
+    uint64_t lost = perf_events_lost(events, EVENT_CLOCK) + perf_events_lost(events, EVENT_SWITCH);
+    report_losses(feed, lost * feed->setup->period_ns +
+                            perf_events_lost(events, EVENT_FINE_CLOCK) * events->fine_ns);
+    short_threads_settle(&feed->short_threads);
     if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU && !feed->was_throttled)
-        note_unsampled_time(feed, totals.count);
-    perf_events_close(&feed->events);
+        note_missing_time(feed);
+    short_threads_clear(&feed->short_threads);
+    perf_events_close(events);
 }

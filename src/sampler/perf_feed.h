@@ -5,16 +5,19 @@
  */
 #pragma once
 
-#include "sampler/perf_events.h"
+#include "sampler/short_threads.h"
 
 struct perf_feed {
     struct perf_events events;
     const struct sampler_setup *setup;
     uint64_t complete_ns; /* the rings' heads were read after this */
     uint64_t earliest_ns; /* no record that we have seen is older */
+    struct short_threads short_threads;
     bool was_throttled;
     uint64_t blind_until_ns; /* reports before this may be missing; 0 if none are */
-    uint64_t lost;           /* samples reported so far */
+    int64_t credit_ns;       /* for thinning */
+    uint64_t sample_ns;      /* what the last sample stood for, as the next that are lost will */
+    uint64_t lost_ns;        /* what those lost so far stood for */
     uint64_t spare[1 << 13];
 };
 
@@ -25,8 +28,9 @@ bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, i
 /* Reports the records up to `time_ns`, which must have passed. */
 void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns);
 
-/* Call it before a round of draining, so that the events' `poll_fd` is no longer readable. */
-void perf_feed_acknowledge(struct perf_feed *feed);
+/* Call them around a round of draining. The first makes the events' `poll_fd` unreadable. */
+void perf_feed_begin_round(struct perf_feed *feed);
+void perf_feed_end_round(struct perf_feed *feed);
 
 /* Reports what is left, once the events are stopped, and closes them. */
 void perf_feed_finish(struct perf_feed *feed);

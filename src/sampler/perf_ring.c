@@ -8,8 +8,7 @@
 bool perf_ring_map(struct perf_ring *ring, int fd, size_t size)
 {
     void *control = mmap(NULL, getpagesize() + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    *ring = (struct perf_ring){
-        .control = control == MAP_FAILED ? NULL : control, .fd = fd, .next_ns = UINT64_MAX};
+    *ring = (struct perf_ring){.control = control == MAP_FAILED ? NULL : control, .fd = fd};
     return ring->control;
 }
 
@@ -38,9 +37,8 @@ static void read_next_time(struct perf_ring *ring)
 
 void perf_ring_refresh(struct perf_ring *ring)
 {
-    if (!ring->control)
-        return;
-    ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+    if (ring->control)
+        ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
     read_next_time(ring);
 }
 

@@ -17,7 +17,7 @@ struct perf_ring {
 bool perf_ring_map(struct perf_ring *ring, int fd, size_t size);
 void perf_ring_unmap(struct perf_ring *ring);
 
-/* Looks for records that the kernel has added. */
+/* Looks for records that the kernel has added, and sets `next_ns`, even if it is not mapped. */
 void perf_ring_refresh(struct perf_ring *ring);
 
 /* The record at the tail, with its header. One that wraps around is copied to `spare`. */

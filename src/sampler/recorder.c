@@ -130,10 +130,10 @@ static uint32_t origin_of(struct profile *profile, const struct thread *thread)
                                           });
 }
 
-static void add_sample(struct recorder *recorder, struct thread *thread, uint64_t time_ns,
-                       uint64_t weight_ns, bool off_cpu)
+static void add_sample(struct recorder *recorder, struct thread *thread,
+                       const struct kept_stack *stack, uint64_t time_ns, uint64_t weight_ns,
+                       bool off_cpu)
 {
-    const struct kept_stack *stack = &thread->last_stack;
     /* In an exec, the program is not known yet. */
     if (!thread->origin || thread->process->in_exec)
         thread->origin = origin_of(recorder->profile, thread);
@@ -158,7 +158,8 @@ static void add_sample(struct recorder *recorder, struct thread *thread, uint64_
 static void end_block(struct recorder *recorder, struct thread *thread, uint64_t time_ns)
 {
     if (thread->blocked_ns && time_ns > thread->blocked_ns)
-        add_sample(recorder, thread, thread->blocked_ns, time_ns - thread->blocked_ns, true);
+        add_sample(recorder, thread, &thread->last_stack, thread->blocked_ns,
+                   time_ns - thread->blocked_ns, true);
     thread->blocked_ns = 0;
 }
 
@@ -179,7 +180,7 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
         .cut_reason = user_stack_find(sample, layout_of(recorder, thread), &recorder->jit,
                                       recorder->options->frame_pointers, stack),
         .has_user_part = true,
-        .walked_in_kernel = sample->user == USER_STACK_WALKED,
+        .walked_in_kernel = sample->walked_in_kernel,
     };
     /* Until an exec returns, the registers are the old program's, and lead nowhere in the new. */
     if (thread->process->in_exec && sample->kernel_depth && kept.cut_reason && stack->depth == 1) {
@@ -245,7 +246,8 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
     thread->last_stack.id = stacks_end(recorder->stacks);
 
     if (!sample->off_cpu || sample->weight_ns)
-        add_sample(recorder, thread, sample->time_ns, sample->weight_ns, sample->off_cpu);
+        add_sample(recorder, thread, &thread->last_stack, sample->time_ns, sample->weight_ns,
+                   sample->off_cpu);
     else if (!thread->exit_ns && sample->tid > 0)
         thread->blocked_ns = MAX(sample->time_ns, recorder->start_ns);
     return stack;
@@ -257,7 +259,18 @@ bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uin
     struct thread *thread = tasks_find(&recorder->tasks, tid);
     if (!thread || !thread->has_stack)
         return false;
-    add_sample(recorder, thread, time_ns, weight_ns, off_cpu);
+    add_sample(recorder, thread, &thread->last_stack, time_ns, weight_ns, off_cpu);
+    return true;
+}
+
+bool recorder_unsampled(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (!thread)
+        return false;
+    stacks_push_named(recorder->stacks, FRAME_LIBRARY, "[unsampled]", NULL, 0);
+    struct kept_stack stack = {.id = stacks_end(recorder->stacks)};
+    add_sample(recorder, thread, &stack, time_ns, weight_ns, false);
     return true;
 }
 
@@ -336,6 +349,11 @@ void recorder_lose(struct recorder *recorder, uint64_t samples)
 {
     recorder->profile->lost += samples;
     recorder->progress.lost += samples;
+}
+
+void recorder_charge(struct recorder *recorder, uint64_t in_kernel_ns)
+{
+    recorder->progress.in_kernel_ns += in_kernel_ns;
 }
 
 void recorder_distrust(struct recorder *recorder)

@@ -31,6 +31,7 @@ struct sample {
     enum user_stack user;
     struct walked_stack walked;
     uint64_t generation; /* of the layout that it was walked against */
+    bool walked_in_kernel;
     const struct registers *registers;
     const struct memory *memory;
     struct bytes outer_stack; /* a second piece, if `memory` is only a copy */
@@ -63,6 +64,10 @@ bool recorder_has_stack(const struct recorder *recorder, pid_t tid);
 bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns,
                      bool off_cpu);
 
+/* Adds CPU time that a thread used unseen, as the one frame "[unsampled]". False if the thread is
+ * not known, as it is not from a second after its exit. */
+bool recorder_unsampled(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns);
+
 /* A new thread, which is a new process if `pid` differs from `parent_pid`. */
 void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
                    pid_t tid);
@@ -72,6 +77,8 @@ void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file);
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns);
 void recorder_lose(struct recorder *recorder, uint64_t samples);
+/* Adds to the time that the sampler has run in the kernel. */
+void recorder_charge(struct recorder *recorder, uint64_t in_kernel_ns);
 /* Reports other than samples are missing, so nothing tells what code a sample was in. Samples count
  * as lost until the fresh start, after which each process is read from /proc again. */
 void recorder_distrust(struct recorder *recorder);

@@ -52,6 +52,7 @@ struct session_progress {
     uint64_t whole;            /* of those with a user stack */
     uint64_t walked_in_kernel; /* likewise */
     uint64_t lost;
+    uint64_t in_kernel_ns; /* how long our eBPF program has run */
 };
 
 struct session_progress session_progress(const struct session *session);

@@ -1,5 +1,4 @@
-/* The stream sampler: perf events copy the registers and the stack, and we walk
- * them as they come. */
+/* The stream sampler: perf events copy the registers and the stack, and we walk them at once. */
 #include "sampler/perf_feed.h"
 
 struct stream {
@@ -10,8 +9,9 @@ struct stream {
 static void drain(struct sampler *sampler)
 {
     struct stream *stream = (struct stream *)sampler;
-    perf_feed_acknowledge(&stream->feed);
+    perf_feed_begin_round(&stream->feed);
     perf_feed_drain(&stream->feed, monotonic_ns());
+    perf_feed_end_round(&stream->feed);
 }
 
 static void finish(struct sampler *sampler)

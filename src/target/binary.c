@@ -101,7 +101,7 @@ struct binary *binary_open(const char *path, GError **error)
     if (fd >= 0)
         return binary_from_fd(path, fd, error);
     g_set_error(error, TARGET_ERROR, 0, "%s: %s", path,
-                errno == EINVAL ? "not a regular file" : g_strerror(errno));
+                errno == ENOEXEC ? "not a regular file" : g_strerror(errno));
     return NULL;
 }
 

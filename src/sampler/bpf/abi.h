@@ -23,6 +23,7 @@ struct bpf_settings {
     uint64_t pid_namespace; /* its inode; 0 for the first, whose ids need no translating */
     uint64_t cgroup;        /* the target's id, or 0 */
     uint32_t pid;           /* the target's, or 0 */
+    uint32_t period_ns;
     uint32_t arena_mask;
     uint32_t frame_pointers;
     uint32_t is_aarch64;
@@ -64,7 +65,8 @@ struct bpf_sample {
     uint64_t outer_address; /* of the second part of the copy; 0 if it is in one piece */
     uint64_t unknown_pc;    /* where the walk stopped, which a copy of the stack may not reach */
     uint32_t pid, tid;
-    uint32_t serial; /* 0 if the process had no entry */
+    uint32_t serial;  /* 0 if the process had no entry */
+    uint32_t cost_ns; /* how long the program ran for it */
     uint32_t kernel_depth, depth, stack_size, interpreter_size;
     uint8_t kind; /* enum bpf_sample_kind */
     uint8_t end;  /* enum bpf_walk_end */

@@ -60,6 +60,7 @@ static struct bpf_settings settings_for(const struct sampler_setup *setup)
         .pid_namespace = our_pid_namespace(),
         .cgroup = cgroup.st_ino,
         .pid = setup->pid,
+        .period_ns = setup->period_ns,
         .arena_mask = (setup->pid || is_slow(setup) ? 16 : 32) * MIB / sizeof(uint32_t) - 1,
         .frame_pointers = setup->options->frame_pointers,
         .is_aarch64 = arch->elf_machine == EM_AARCH64,

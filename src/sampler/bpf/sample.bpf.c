@@ -4,6 +4,7 @@
  */
 #include "sampler/bpf/walk.bpf.h"
 #include "sampler/python.bpf.h"
+#include "sampler/thinning.h"
 
 /* The kernel only lends its stack and memory readers to programs with a GPL-compatible licence. */
 char program_licence[] SEC("license") = "Dual MIT/GPL";
@@ -107,6 +108,8 @@ static __always_inline void send(struct scratch *scratch, const struct python_st
             sizeof scratch->registers);
         put_stack(&record, size - sample->stack_size, sample);
     }
+    uint32_t cost_ns = bpf_ktime_get_ns() - sample->time_ns;
+    bpf_dynptr_write(&record, offsetof(struct bpf_sample, cost_ns), &cost_ns, sizeof cost_ns, 0);
     /* A wake-up costs more than a sample, so the command mostly comes by its own clock. */
     bool is_filling = bpf_ringbuf_query(&samples, BPF_RB_AVAIL_DATA) > settings.ring_size / 4;
     bpf_ringbuf_submit_dynptr(&record, is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
@@ -119,13 +122,18 @@ int on_sample(struct bpf_perf_event_data *context)
     struct scratch *scratch = this_scratch();
     if (!scratch || !task->pid)
         return 0;
+    uint64_t period = context->sample_period;
+    bool off_cpu = period <= 1; /* every switch is sampled */
+    if (!off_cpu && period < settings.period_ns &&
+        !thinning_keeps(&scratch->credit_ns, period, settings.period_ns, bpf_get_prandom_u32()))
+        return 0;
     struct bpf_sample *sample = &scratch->sample;
     *sample = (struct bpf_sample){
         .time_ns = bpf_ktime_get_ns(),
         .identity = task->group_leader->start_time + task->self_exec_id,
         .pid = id_in_our_namespace(task->group_leader),
         .tid = id_in_our_namespace(task),
-        .off_cpu = context->sample_period <= 1, /* every switch is sampled */
+        .off_cpu = off_cpu,
     };
     long size = bpf_get_stack(context, scratch->kernel_frames, sizeof scratch->kernel_frames, 0);
     sample->kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;

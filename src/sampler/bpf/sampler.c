@@ -52,6 +52,7 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         .user = taken->kind,
         .walked = {.depth = taken->depth, .end = walk_end(taken->end)},
         .generation = taken->generation,
+        .walked_in_kernel = taken->kind == BPF_WALKED,
         .registers = &registers,
         .memory = &memory,
     };
@@ -67,6 +68,8 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         sample.outer_address = taken->outer_address;
     }
     struct recorder *recorder = self->setup->recorder;
+    recorder_charge(recorder, taken->cost_ns);
+    short_threads_count(&self->feed.short_threads, !taken->off_cpu);
     const struct walked_stack *stack = recorder_sample(recorder, &sample);
     if (self->is_finishing || self->setup->options->frame_pointers || !stack->depth ||
         sample.pid <= 0)
@@ -94,6 +97,7 @@ static void report_losses(struct bpf_sampler *self)
     uint64_t lost = self->lost;
     bpf_map_lookup_elem(self->losses_fd, &(uint32_t){0}, &lost);
     recorder_lose(self->setup->recorder, lost - self->lost);
+    short_threads_count(&self->feed.short_threads, lost - self->lost);
     self->lost = lost;
 }
 
@@ -104,7 +108,7 @@ static void drain(struct sampler *sampler)
         self->owes_sleepers = false;
         sleepers_report(self->object, sampler, self->setup);
     }
-    perf_feed_acknowledge(&self->feed);
+    perf_feed_begin_round(&self->feed);
     self->round_ns = monotonic_ns();
     /* A sample that is still being written hides those behind it, which may be older than what is
      * in perf's rings. So those are only read further once this ring is empty. */
@@ -116,6 +120,8 @@ static void drain(struct sampler *sampler)
     if (result >= 0)
         perf_feed_drain(&self->feed, self->round_ns);
     report_losses(self);
+    if (!self->is_finishing)
+        perf_feed_end_round(&self->feed);
 }
 
 static void release(struct bpf_sampler *self)

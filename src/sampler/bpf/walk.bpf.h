@@ -23,6 +23,7 @@ struct scratch {
     struct bpf_sample sample;
     uint64_t kernel_frames[BPF_MAX_KERNEL_FRAMES];
     uint64_t registers[BPF_REGISTER_WORDS];
+    int64_t credit_ns; /* for thinning */
     struct frame frame;
     struct rule rule;
     uint64_t window_address;
