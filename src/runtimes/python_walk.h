@@ -18,11 +18,21 @@ enum {
     PYTHON_MAX_THREADS = 4096,
     /* A pthread_t is the thread pointer on x86-64, and lies just below it on AArch64. */
     PYTHON_MAX_PTHREAD_SIZE = 4096,
+    PYTHON_HINT_BITS = 13,
+};
+
+/* Where searches have seen each thread's state, which spares the next a list of all threads. CPUs
+ * share them without a lock, so the check covers both words. */
+struct python_hints {
+    struct python_hint {
+        uint64_t thread, check;
+    } hints[1 << PYTHON_HINT_BITS];
 };
 
 struct python_walk {
     struct python_process process;
     uint64_t thread_pointer;
+    uint64_t identity; /* of the process: a forked child has stale copies of its parent's threads */
 
     uint64_t interpreter, thread, record, frame; /* the next of each to read */
     uint64_t last_code;                          /* which `object` and `code` describe */
@@ -34,6 +44,7 @@ struct python_walk {
 struct python_walker {
     struct python_walk *walk;
     struct python_code *code;
+    struct python_hints *hints;
     void *context;
 };
 
@@ -74,6 +85,34 @@ PYTHON_INLINE uint64_t python_word(struct python_walker *walker, uint64_t addres
     return python_read(walker, address, &word, sizeof word) ? word : 0;
 }
 
+PYTHON_INLINE uint64_t python_mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 32;
+}
+
+PYTHON_INLINE struct python_hint *python_hint_for(struct python_walker *walker, uint64_t pthread)
+{
+    uint64_t hash = python_mix(0, walker->walk->identity + pthread / PYTHON_MAX_PTHREAD_SIZE);
+    return &walker->hints->hints[hash >> (64 - PYTHON_HINT_BITS)];
+}
+
+/* Reads `walk->thread`. If it is the sampled thread's, and has a frame, leaves that in the walk. */
+PYTHON_INLINE bool python_read_thread(struct python_walker *walker)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    if (!python_read(walker, walk->thread, walk->fields, (layout->thread_id | 7) + 1))
+        return false;
+    if (walk->thread_pointer - python_field(walk->fields, layout->thread_id) <
+        PYTHON_MAX_PTHREAD_SIZE) {
+        walk->record = python_field(walk->fields, layout->thread_frame);
+        walk->frame = layout->has_records ? python_word(walker, walk->record + layout->record_frame)
+                                          : walk->record;
+    }
+    return true;
+}
+
 /* A thread has a state for each interpreter that it has entered. Takes the newest with a frame. */
 static long python_try_thread(uint32_t index, struct python_walker *walker)
 {
@@ -88,16 +127,12 @@ static long python_try_thread(uint32_t index, struct python_walker *walker)
             walk->interpreter = python_word(walker, walk->interpreter + layout->interpreter_next);
         return 0;
     }
-    if (!python_read(walker, walk->thread, walk->fields, (layout->thread_id | 7) + 1))
+    if (!python_read_thread(walker))
         return 1;
-    if (walk->thread_pointer - python_field(walk->fields, layout->thread_id) <
-        PYTHON_MAX_PTHREAD_SIZE) {
-        walk->record = python_field(walk->fields, layout->thread_frame);
-        walk->frame = layout->has_records ? python_word(walker, walk->record + layout->record_frame)
-                                          : walk->record;
-        if (walk->frame)
-            return 1;
-    }
+    *python_hint_for(walker, python_field(walk->fields, layout->thread_id)) =
+        (struct python_hint){walk->thread, walk->thread ^ walk->identity};
+    if (walk->frame)
+        return 1;
     walk->thread = python_field(walk->fields, layout->thread_next);
     if (!walk->thread)
         walk->interpreter = python_word(walker, walk->interpreter + layout->interpreter_next);
@@ -130,12 +165,6 @@ PYTHON_INLINE bool python_copy_part(struct python_walker *walker, enum python_pa
     code->parts[part].width = width;
     code->word_count = at + (size + 7) / 8;
     return true;
-}
-
-PYTHON_INLINE uint64_t python_mix(uint64_t hash, uint64_t word)
-{
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
-    return hash ^ hash >> 32;
 }
 
 static long python_hash_block(uint32_t index, struct python_walker *walker)
@@ -235,18 +264,35 @@ static long python_take_frame(uint32_t index, struct python_walker *walker)
     return 1;
 }
 
-/* Fills in `walk->stack`, given its process and thread pointer. False if no Python is running. */
+/* A state is only freed once it has no frame, so a hint that leads to one is still good. With
+ * several interpreters, it need not be the newest. */
+PYTHON_INLINE void python_try_hint(struct python_walker *walker)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_hint *hint = python_hint_for(walker, walk->thread_pointer);
+    walk->thread = hint->thread;
+    if ((walk->thread ^ hint->check) == walk->identity &&
+        !python_word(walker, walk->interpreter + walk->process.layout.interpreter_next))
+        python_read_thread(walker);
+    walk->thread = 0;
+}
+
+/* Fills in `walk->stack`, given the first three fields. False if no Python is running. */
 PYTHON_INLINE bool python_walk(struct python_walker *walker)
 {
     struct python_walk *walk = walker->walk;
     walk->interpreter = python_word(walker, walk->process.interpreters);
-    walk->thread = walk->frame = walk->last_code = 0;
+    walk->frame = walk->last_code = 0;
     walk->stack.count = 0;
     walk->stack.is_cut_short = true;
-    python_loop(PYTHON_MAX_THREADS, python_try_thread, walker);
+    python_try_hint(walker);
+    python_loop(walk->frame ? 0 : PYTHON_MAX_THREADS, python_try_thread, walker);
     if (!walk->frame)
         return false;
     /* Markers and hidden frames take turns too. */
     python_loop(3 * PYTHON_MAX_FRAMES, python_take_frame, walker);
+    /* The hint may have led to a freed state, whose memory has other uses now. */
+    if (walk->stack.is_cut_short)
+        *python_hint_for(walker, walk->thread_pointer) = (struct python_hint){0};
     return walk->stack.count > 0;
 }

@@ -20,40 +20,54 @@ static bool is_filler(const uint8_t *bytes, size_t size)
     return size < LEAST_RUN || memcmp(bytes, bytes + 1, LEAST_RUN - 1) == 0;
 }
 
-/* The bytes from `address` to the end of its page, or NULL. */
-static const uint8_t *find(struct jit_pages *kept, const struct layout *layout, uint64_t time_ns,
-                           uint64_t address)
+enum { PART_BYTES = JIT_PAGE_BYTES / 64 };
+
+/* Replaces the copy in a slot, if the page can still be read. */
+static bool refresh(struct jit_page *page, uint8_t *bytes, struct jit_page fresh, bool is_kept)
+{
+    uint8_t now[JIT_PAGE_BYTES];
+    if (!fetch(fresh.pid, fresh.address, now))
+        return false;
+    for (size_t at = 0; is_kept && at < JIT_PAGE_BYTES; at += PART_BYTES)
+        fresh.unchanged |= (uint64_t)!memcmp(bytes + at, now + at, PART_BYTES) << at / PART_BYTES;
+    memcpy(bytes, now, sizeof now);
+    *page = fresh;
+    return true;
+}
+
+static enum jit_reading read_in_page(struct jit_pages *kept, const struct layout *layout,
+                                     uint64_t time_ns, uint64_t address, void *out, size_t size)
 {
     const struct mapping *mapping = layout_find(layout, address);
     if (!mapping)
-        return NULL;
+        return JIT_UNREAD;
     size_t within = address % JIT_PAGE_BYTES;
     size_t slot = (address / JIT_PAGE_BYTES + mapping->generation * 37) % JIT_PAGES;
     struct jit_page *page = &kept->pages[slot];
     uint8_t *bytes = kept->bytes[slot];
-    bool is_kept = page->pid == layout->pid && page->address == address - within &&
-                   page->generation == mapping->generation;
-    if (is_kept && page->read_ns >= time_ns)
-        return bytes + within;
-    struct jit_page fresh = {layout->pid, address - within, mapping->generation, monotonic_ns()};
-    if (fetch(fresh.pid, fresh.address, bytes)) {
-        *page = fresh;
-        return bytes + within;
-    }
-    bool serves = is_kept && time_ns - page->read_ns <= OLDEST_COPY_NS &&
-                  !is_filler(bytes + within, JIT_PAGE_BYTES - within);
-    return serves ? bytes + within : NULL;
+    struct jit_page fresh = {layout->pid, address - within, mapping->generation, monotonic_ns(), 0};
+    bool is_kept = page->pid == fresh.pid && page->address == fresh.address &&
+                   page->generation == fresh.generation;
+    bool is_later = (is_kept && page->read_ns >= time_ns) || refresh(page, bytes, fresh, is_kept);
+    if (!is_later && (!is_kept || time_ns - page->read_ns > OLDEST_COPY_NS ||
+                      is_filler(bytes + within, JIT_PAGE_BYTES - within)))
+        return JIT_UNREAD;
+    memcpy(out, bytes + within, size);
+    bool is_certain = is_later;
+    for (size_t part = within / PART_BYTES; part * PART_BYTES < within + size; part++)
+        is_certain &= page->unchanged >> part & 1;
+    return is_certain ? JIT_CERTAIN : JIT_LIKELY;
 }
 
-bool jit_pages_read(struct jit_pages *kept, const struct layout *layout, uint64_t time_ns,
-                    uint64_t address, void *out, size_t size)
+enum jit_reading jit_pages_read(struct jit_pages *kept, const struct layout *layout,
+                                uint64_t time_ns, uint64_t address, void *out, size_t size)
 {
-    for (size_t done = 0, part; done < size; done += part) {
-        const uint8_t *bytes = find(kept, layout, time_ns, address + done);
-        if (!bytes)
-            return false;
+    enum jit_reading worst = JIT_CERTAIN;
+    for (size_t done = 0, part; done < size && worst != JIT_UNREAD; done += part) {
         part = MIN(size - done, JIT_PAGE_BYTES - (address + done) % JIT_PAGE_BYTES);
-        memcpy((uint8_t *)out + done, bytes, part);
+        enum jit_reading reading =
+            read_in_page(kept, layout, time_ns, address + done, (uint8_t *)out + done, part);
+        worst = MIN(worst, reading);
     }
-    return true;
+    return worst;
 }

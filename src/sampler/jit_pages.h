@@ -1,7 +1,9 @@
-/* The instructions of JIT code, which are in no file and not in a sample.
+/* The instructions of JIT code, which are in no file, when they are not in the sample either.
  *
  * 1. A page is read from the process after the sample that needs it, and then kept.
  * 2. Once that fails, a copy from just before the sample serves, but only where it held code.
+ * 3. A JIT uses its memory again. So bytes are only certain if copies from before and after the
+ *    sample agree on them.
  */
 #pragma once
 
@@ -13,6 +15,7 @@ struct jit_page {
     pid_t pid;
     uint64_t address, generation; /* the latter is its mapping's */
     uint64_t read_ns;
+    uint64_t unchanged; /* a bit for each 64th that was the same in the copy before this one */
 };
 
 /* Starts as zeros, and serves every process. */
@@ -21,6 +24,8 @@ struct jit_pages {
     uint8_t bytes[JIT_PAGES][JIT_PAGE_BYTES];
 };
 
-/* Reads the instructions that a thread was about to run at `time_ns`. */
-bool jit_pages_read(struct jit_pages *kept, const struct layout *layout, uint64_t time_ns,
-                    uint64_t address, void *out, size_t size);
+enum jit_reading { JIT_UNREAD, JIT_LIKELY, JIT_CERTAIN };
+
+/* Reads the instructions that a thread was about to run at `time_ns`, which never goes back. */
+enum jit_reading jit_pages_read(struct jit_pages *kept, const struct layout *layout,
+                                uint64_t time_ns, uint64_t address, void *out, size_t size);

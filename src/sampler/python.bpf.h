@@ -18,6 +18,13 @@ struct {
     __type(value, struct python_code);
 } python_copies SEC(".maps");
 
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(uint32_t));
+    __uint(value_size, sizeof(struct python_hints));
+} python_hints SEC(".maps");
+
 /* The ids that have gone into the ring. Forgetting one only sends it again. */
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -94,11 +101,13 @@ python_walk_current(const struct bpf_process *known, struct task_struct *task)
         return NULL;
     uint32_t first = 0;
     struct python_walker walker = {.walk = bpf_map_lookup_elem(&python_walks, &first),
-                                   .code = bpf_map_lookup_elem(&python_copies, &first)};
-    if (!walker.walk || !walker.code)
+                                   .code = bpf_map_lookup_elem(&python_copies, &first),
+                                   .hints = bpf_map_lookup_elem(&python_hints, &first)};
+    if (!walker.walk || !walker.code || !walker.hints)
         return NULL;
     walker.walk->process = *process;
     python_relocate(&walker.walk->process, base);
     walker.walk->thread_pointer = thread_pointer(task);
+    walker.walk->identity = process_identity(task);
     return python_walk(&walker) ? &walker.walk->stack : NULL;
 }

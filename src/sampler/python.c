@@ -16,6 +16,7 @@ struct python {
     GArray *merged; /* struct python_merged_frame */
     struct python_walk walk;
     struct python_code code;
+    struct python_hints hints;
 };
 
 /* Attached to every binary that we have looked at. */
@@ -54,13 +55,7 @@ bool python_use_bpf(struct python *python, struct bpf_object *object)
     return python_codes_use_bpf(python->codes, object);
 }
 
-static GQuark attachment(void)
-{
-    static GQuark quark;
-    if (!quark)
-        quark = g_quark_from_static_string("python");
-    return quark;
-}
+static G_DEFINE_QUARK(python, python);
 
 static uint64_t hash_seed(void)
 {
@@ -78,7 +73,7 @@ static void free_examined(void *data)
 
 static const struct examined_binary *examine(struct binary *binary)
 {
-    struct examined_binary *examined = g_datalist_id_get_data(&binary->attachments, attachment());
+    struct examined_binary *examined = g_datalist_id_get_data(&binary->attachments, python_quark());
     if (examined)
         return examined;
     examined = g_new0(struct examined_binary, 1);
@@ -87,7 +82,7 @@ static const struct examined_binary *examine(struct binary *binary)
     if (examined->support == PYTHON_UNSUPPORTED)
         examined->problem = g_strdup_printf("%s shows native frames only, since its Python is %s",
                                             binary->path, examined->python.problem);
-    g_datalist_id_set_data_full(&binary->attachments, attachment(), examined, free_examined);
+    g_datalist_id_set_data_full(&binary->attachments, python_quark(), examined, free_examined);
     return examined;
 }
 
@@ -131,12 +126,12 @@ static void find_interpreter(struct interpreter *interpreter, const struct layou
 
 static const struct interpreter *interpreter_of(struct layout *layout)
 {
-    struct interpreter *interpreter = g_datalist_id_get_data(&layout->attachments, attachment());
+    struct interpreter *interpreter = g_datalist_id_get_data(&layout->attachments, python_quark());
     if (interpreter && interpreter->generation == layout->generation)
         return interpreter;
     interpreter = g_new(struct interpreter, 1);
     find_interpreter(interpreter, layout);
-    g_datalist_id_set_data_full(&layout->attachments, attachment(), interpreter, g_free);
+    g_datalist_id_set_data_full(&layout->attachments, python_quark(), interpreter, g_free);
     return interpreter;
 }
 
@@ -183,8 +178,9 @@ const struct python_stack *python_walk_stopped(struct python *python, struct lay
         return NULL;
     python->walk.process = *process;
     python->walk.thread_pointer = thread_pointer;
+    python->walk.identity = python_mix(hash_seed(), layout->generation);
     struct stopped_walk stopped = {memory, python->codes};
-    struct python_walker walker = {&python->walk, &python->code, &stopped};
+    struct python_walker walker = {&python->walk, &python->code, &python->hints, &stopped};
     return python_walk(&walker) ? &python->walk.stack : NULL;
 }
 

@@ -36,6 +36,7 @@ struct sample {
     const struct memory *memory;
     struct bytes outer_stack; /* a second piece, if `memory` is only a copy */
     uint64_t outer_address;
+    struct bytes code; /* from the pc on, if that was copied too */
 
     /* Python's frames at that moment, or else what finds them if `memory` can read anything. */
     const struct python_stack *python;

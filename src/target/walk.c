@@ -13,10 +13,18 @@ enum {
     CFI_BYTES_PER_LOOKUP = 32,
     /* Compilers write a byte of CFI for every 5 to 20 of code. Far less means that it was off. */
     MOST_CODE_PER_CFI_BYTE = 64,
+    INFERRED_RULES = 1 << 16,
+};
+
+/* Following code takes hundreds of times as long as a look-up, and a browser may have no CFI. */
+struct inferred_rule {
+    uint64_t frame_word; /* with a link-time address */
+    struct rule rule;
 };
 
 struct unwinder {
     struct unwind_info info;
+    struct inferred_rule *inferred; /* direct-mapped; NULL until there is one */
     struct go_runtime go;
     struct v8_runtime v8;
     struct cfi_index_entry *eh_frame_index, *debug_frame_index;
@@ -29,6 +37,7 @@ static void free_unwinder(void *data)
 {
     struct unwinder *unwinder = data;
     free((void *)unwinder->info.table);
+    g_free(unwinder->inferred);
     g_free(unwinder->eh_frame_index);
     g_free(unwinder->debug_frame_index);
     g_free(unwinder);
@@ -119,8 +128,7 @@ static bool find_code(struct space *space, uint64_t address, struct code *code)
         *code = (struct code){.info = mapping->path ? &view->no_information : NULL};
         return true;
     }
-    /* A table is built once look-ups have cost as much as it will, so never
-     * more than doubles it. */
+    /* A table is built once look-ups have cost as much as it will, which at most doubles that. */
     if (unwinder->lookups_until_table && --unwinder->lookups_until_table == 0)
         unwinder->info.table = usp_unwind_info_compile(&unwinder->info);
     *code = (struct code){.info = &unwinder->info, .bias = mapping->bias};
@@ -134,6 +142,29 @@ static uint64_t pc_mask(const struct arch *arch, const struct memory *memory)
     if (arch == NATIVE_ARCH)
         return native_pc_mask();
     return arch->has_link_register ? (UINT64_C(1) << 48) - 1 : UINT64_MAX;
+}
+
+/* As usp_walk_next, but follows each place in a binary's code once. */
+static bool step(const struct layout_space *view, struct walk *walk)
+{
+    if (walk->path != WALK_FAST || !walk->code.info || walk->code.info == &view->no_information)
+        return usp_walk_next(walk);
+    struct unwinder *unwinder = (struct unwinder *)walk->code.info;
+    uint64_t word = frame_word(&walk->frame) - walk->code.bias;
+    size_t slot = (word ^ word >> 16) % INFERRED_RULES;
+    if (unwinder->inferred && word && unwinder->inferred[slot].frame_word == word)
+        return usp_walk_next_by(walk, unwinder->inferred[slot].rule, true);
+
+    enum rule_origin origin;
+    struct rule rule = usp_walk_rule(walk, &origin);
+    if (rule.kind == RULE_COMPLEX)
+        return usp_walk_next(walk);
+    if (origin == RULE_FROM_CODE) {
+        if (!unwinder->inferred)
+            unwinder->inferred = g_new0(struct inferred_rule, INFERRED_RULES);
+        unwinder->inferred[slot] = (struct inferred_rule){word, rule};
+    }
+    return usp_walk_next_by(walk, rule, origin != RULE_FROM_TABLES);
 }
 
 void layout_walk(const struct layout *layout, const struct registers *registers,
@@ -163,6 +194,6 @@ void layout_walk(const struct layout *layout, const struct registers *registers,
         if (stack->stack_pointers)
             stack->stack_pointers[stack->depth] = walk.frame.sp;
         stack->frames[stack->depth++] = walk_frame_word(&walk);
-    } while (usp_walk_next(&walk));
+    } while (step(&view, &walk));
     stack->end = walk.end;
 }

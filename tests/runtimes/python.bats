@@ -101,6 +101,23 @@ check_version() {
     assert_share out.folded ';<module>;multiply;(.*;)?_multiarray_umath[^;]*;(.*;)?cblas_dgemm' 'dgemm' 100
 }
 
+@test "a forked child's thread never gets the frames of the parent's thread that had its address" {
+    "$UNSPOOL" record -F 999 -o out.folded -- /usr/bin/python3 -c '
+import os, threading, time, zlib
+def burn(work):
+    end = time.thread_time() + 0.1
+    while time.thread_time() < end: work(bytes(10**6))
+def in_parent(): done.wait()
+def in_child(): burn(zlib.compress)
+done = threading.Event()
+threading.Thread(target=in_parent).start()
+burn(zlib.crc32)
+if os.fork() == 0: threading.Thread(target=in_child).start()
+else: os.wait(); done.set()'
+    assert_equal "$(weight out.folded 'in_parent.*deflate')" 0
+    assert_share out.folded ';in_child;burn;' 'deflate' "$MOST"
+}
+
 @test "recursion past our limit leaves the interpreter's C frame in its place" {
     "$UNSPOOL" record -F 999 -o out.folded -- /usr/bin/python3 -c '
 import sys, zlib

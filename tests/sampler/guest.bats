@@ -53,7 +53,7 @@ assert_recorded() {
 
 @test "at paranoid 1, an ordinary user gets kernel frames" {
     assert_matches "$(<paranoid1.said)" 'stream sampler'
-    assert_share paranoid1.folded ';read_zeros;.*read_zero_.k.' ';read_zeros' 50
+    assert_share paranoid1.folded ';read_zeros;.*vfs_read_.k.' ';read_zeros' 50
 }
 
 @test "a stack is cut short where its pages are swapped out" {
@@ -74,6 +74,11 @@ assert_recorded() {
     assert_share all.folded ';stays_blocked;pause;.*sys_pause_.k.' 'stays_blocked' 100
     assert_share all.folded '^kthreadd;ret_from_fork_.k.;kthreadd_.k.' '^kthreadd;' 100
     assert_share all.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100
+}
+
+@test "the whole system is sampled while a CPU is offline" {
+    assert_matches "$(<kernel.log)" 'CPU 1 is now offline'
+    assert_share offline.folded '^workload;.*_lived;spin' '_lived;spin' 100
 }
 
 @test "a storm of forks, execs, mappings and reused pids leaves stacks whole and right" {

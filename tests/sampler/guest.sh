@@ -69,6 +69,10 @@ workload server >/dev/null &
 server=$!
 whole_system all 'workload spin 0.1' --wall
 
+echo 0 >/sys/devices/system/cpu/cpu1/online
+step offline -a -d 0.2
+echo 1 >/sys/devices/system/cpu/cpu1/online
+
 maps() {
     grep -E '_map_alloc|bpf_map_area' /proc/vmallocinfo
 }

@@ -22,21 +22,25 @@ static void a_recent_copy_serves_where_it_held_code(void **state)
     layout_map(layout, &(struct mapped_file){.start = start, .end = start + size}, NULL);
 
     char found[8];
-    const char *versions[] = {"earlier", "current"};
+    const char *versions[] = {"earlier", "current", "current"};
+    const enum jit_reading readings[] = {JIT_LIKELY, JIT_LIKELY, JIT_CERTAIN};
     uint64_t time_ns = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(versions); i++) {
         memcpy(code, versions[i], sizeof found);
         time_ns = monotonic_ns() + 1;
-        assert_true(jit_pages_read(&kept, layout, time_ns, start, found, sizeof found));
+        assert_int_equal(jit_pages_read(&kept, layout, time_ns, start, found, sizeof found),
+                         readings[i]);
         assert_string_equal(found, versions[i]);
     }
     mprotect(code, size, PROT_NONE);
     time_ns += 200 * NS_PER_MS;
+    for (size_t i = 0; i < JIT_PAGES; i++)
+        kept.pages[i].read_ns = time_ns - 200 * NS_PER_MS; /* however long the read took */
     memset(found, 0, sizeof found);
-    assert_true(jit_pages_read(&kept, layout, time_ns, start, found, sizeof found));
+    assert_int_equal(jit_pages_read(&kept, layout, time_ns, start, found, sizeof found),
+                     JIT_LIKELY);
     assert_string_equal(found, "current");
 
-    time_ns = monotonic_ns() + 1;
     assert_false(jit_pages_read(&kept, layout, time_ns, start + 64, found, sizeof found));
     assert_false(jit_pages_read(&kept, layout, time_ns, start + JIT_PAGE_BYTES, found, 1));
     assert_false(jit_pages_read(&kept, layout, time_ns + NS_PER_SECOND, start, found, 1));

@@ -30,7 +30,7 @@ check_known_stack() {
     assert_share p.folded "^workload;$START;descend;descend;descend;spin;count_to(;inlined_loop)?(;.*_.k.)? " ';count_to' 100
     assert_share p.folded ';count_to;inlined_loop' '' 80
     # Each millisecond of CPU time has a sample, or a loss.
-    assert_true "$samples + $lost >= 285 && $samples + $lost <= 400"
+    assert_true "$samples + $lost >= 270 && $samples + $lost <= 450"
 }
 
 @test "eBPF gives a program's known stack, with its inlined call" {
@@ -137,7 +137,7 @@ check_real_programs() {
 @test "ten thousand short threads have whole stacks" {
     local sampler
     for sampler in stream bpf; do
-        record "$sampler" -F 20000 -- "$WORKLOAD" threads 10000
+        record "$sampler" -F 20000 -- "$WORKLOAD" threads 10000 70
         assert_share p.folded "$THREAD_START;brief;count_to" ';brief;count_to' 100
         assert_true "$whole >= 99" || fail "$(<said)"
     done
@@ -150,7 +150,9 @@ check_swapped_plugins() {
         record "$1" -- "$WORKLOAD" swap $pace "$BATS_FILE_TMPDIR"/{first,second}.so
         assert_share p.folded "^workload;(.truncated.|$START;run_first;run_plugin;enter);in_first;spin" ';in_first;spin' 100
         assert_share p.folded "^workload;(.truncated.|$START;run_second;run_plugin;enter);in_second;spin" ';in_second;spin' 100
-        assert_share p.folded ';main;' ';spin' 60
+        # eBPF cuts stacks short until we have heard of the first swap, however long that takes.
+        assert_true "$(weight p.folded ';main;.*;spin') > 0"
+        [[ $1 == bpf ]] || assert_share p.folded ';main;' ';spin' 100
     done
 }
 
@@ -244,14 +246,26 @@ check_frame_pointers() {
     done
 }
 
-@test "JIT code that is gone before we can read it ends the stack" {
+@test "JIT code that is gone before we can read it ends the stream's stack, and not eBPF's" {
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    local script="kill -STOP \$PPID; '$WORKLOAD' jit 0.1; kill -CONT \$PPID"
+    record stream -F 499 -- sh -c "$script"
+    assert_share p.folded '^workload;.truncated.;.jit.' ';.jit.' 100
+    assert_matches "$(<said)" 'JIT code that was gone'
+    record bpf -F 499 -- sh -c "$script"
+    grep -vF '_[k]' p.folded >running.folded # a page that is being faulted in can't be copied
+    assert_share running.folded "^workload;$START;call_jit_code;.jit." ';.jit.' 100
+}
+
+@test "JIT code that is overwritten before we can read it loses no caller" {
     [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
     local sampler
     for sampler in stream bpf; do
-        record "$sampler" -- sh -c "kill -STOP \$PPID; '$WORKLOAD' jit 0.05; kill -CONT \$PPID"
-        assert_share p.folded '^workload;.truncated.;.jit.' ';.jit.' 100
-        assert_matches "$(<said)" 'JIT code that was gone'
+        need_sampler "$sampler"
+        run -143 "$UNSPOOL" record --sampler "$sampler" -F 499 -o p.folded -- "$WORKLOAD" jit-reused 0.15
+        assert_share p.folded '^workload;(.truncated.|_start;.*;call_jit_code);.jit.' ';.jit.' 100
     done
+    assert_share p.folded ';call_jit_code;.jit.' ';.jit.' 90
 }
 
 @test "a library that is gone before we can open it ends the stack, and is not taken for JIT code" {

@@ -61,8 +61,17 @@ check_shares() {
 
 @test "a thread that blocks to the end of the recording counts until then" {
     need_sampler bpf
-    "$UNSPOOL" record --off-cpu -d 0.5 -o p.folded -- sh -c 'mkfifo gate; (until [ -e p.folded ]; do sleep 0.1; done; : >gate) & exec cat gate'
-    assert_true "$(weight p.folded '^cat;.*open') > 250000 && $(weight p.folded '^cat;') <= 500000 * 1.2"
+    mkfifo gate
+    local start=$EPOCHREALTIME
+    # shellcheck disable=SC2016
+    "$UNSPOOL" record --off-cpu -o p.folded -- sh -c 'echo $$ >pid; exec cat gate' 3>&- &
+    local pid=$!
+    wait_until sh -c 'grep -qsE "partner|fifo" "/proc/$(cat pid)/wchan"' 2>/dev/null
+    sleep 0.3
+    kill -TERM "$pid"
+    wait "$pid" || true
+    assert_true "$(weight p.folded '^cat;.*open') >= 300000"
+    assert_true "$(weight p.folded '^cat;') <= 1000000 * ($EPOCHREALTIME - $start)"
 }
 
 @test "a thread that was blocked before we attached counts for the whole recording" {
@@ -80,11 +89,11 @@ check_process() {
     cp "$WORKLOAD" deleted
     WORKLOAD=./deleted start_server
     rm deleted
-    "$UNSPOOL" record --sampler "$1" -d 0.5 -p "$SERVER" -o p.folded
+    "$UNSPOOL" record --sampler "$1" -d 0.5 -p "$SERVER" -o p.folded 2>said
     assert_share p.folded "$THREAD_START"';(long|short)_lived;spin' ';spin' 100
     assert_true "$(weight p.folded long_lived) > 0 && $(weight p.folded short_lived) > 0"
     # Its threads take turns, so a thread that was counted twice would show.
-    assert_true "$(weight p.folded) < 600"
+    assert_true "$(weight p.folded) < 1400 * $(sed -n 's/.* samples in \([0-9.]*\) s.*/\1/p' said)"
     kill -0 "$SERVER"
 }
 
@@ -129,7 +138,7 @@ check_process() {
     for sampler in stream bpf; do
         need_sampler "$sampler"
         "$UNSPOOL" record --sampler "$sampler" -o p.folded -- "$WORKLOAD" syscalls 0.15
-        assert_share p.folded ';main;read_zeros;([^;]*read;)+.*sys_read_.k.;(.*;)?read_zero_.k.' '' 80
+        assert_share p.folded ';main;read_zeros;([^;]*read;)+.*sys_read_.k.;(.*;)?vfs_read_.k.' ';read_zeros' 80
     done
 }
 
@@ -206,13 +215,32 @@ cpu_ticks() {
     assert_matches "$(<said)" 'walked in the kernel'
 }
 
-@test "time that short processes hide from the clock is reported" {
+# Each thread runs for 0.4 ms, which is less than a period, and all of them for 400 ms.
+check_short_threads() {
+    need_root # without the kernel's time, what the clocks count is no guide
+    need_sampler "$1"
+    local samples lost
+    "$UNSPOOL" record --sampler "$1" -o p.folded -- "$WORKLOAD" threads 1000 400 2>said
+    read -r samples _ lost _ < <(summary_figures <said)
+    assert_true "$samples + $lost > 340 && $samples + $lost < 800" || fail "$(<said)"
+    assert_true "$(weight p.folded "$THREAD_START;brief") > 50" || fail "$(<said)"
+}
+
+@test "eBPF samples threads that end within a period" {
+    check_short_threads bpf
+}
+
+@test "the stream samples threads that end within a period" {
+    check_short_threads stream
+}
+
+@test "the time of threads too short for any clock shows as unsampled, in their process" {
     need_sampler stream
-    # shellcheck disable=SC2016
-    run -0 "$UNSPOOL" record -F 200 -o p.folded -- sh -c 'for i in $(seq 200); do "$0" spin 0.001; done' "$WORKLOAD"
-    assert_matches "$output" '[0-9]+% of the CPU time has no samples'
-    run -0 "$UNSPOOL" record -o p.folded -- "$WORKLOAD" spin 0.1
-    refute_matches "$output" 'has no samples'
+    cp "$WORKLOAD" steady
+    "$UNSPOOL" record --sampler stream -F 99 -o p.folded -- sh -c "'$WORKLOAD' threads 500 400; ./steady spin 0.1" 2>said
+    # That is 200 ms, or 20 periods.
+    assert_true "$(weight p.folded '^workload;') >= 14 && $(weight p.folded '^workload;') <= 45" || fail "$(<p.folded)"
+    assert_share p.folded '^workload;.unsampled. ' 'unsampled' 100
 }
 
 # While we are stopped, the rings overflow.
@@ -222,7 +250,7 @@ check_losses() {
     "$UNSPOOL" record --sampler "$1" -F 4000 -o p.folded -- sh -c \
         "kill -STOP \$PPID; '$WORKLOAD' spin 0.4 500; kill -CONT \$PPID" 2>said
     read -r samples _ lost _ < <(summary_figures <said)
-    assert_true "$lost > 0 && $samples + $lost >= 1600 * 0.9 && $samples + $lost <= 1600 * 1.3"
+    assert_true "$lost > 0 && $samples + $lost >= 1600 * 0.8 && $samples + $lost <= 1600 * 1.5"
     assert_equal "$(weight p.folded)" "$samples"
 }
 

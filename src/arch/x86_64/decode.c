@@ -1,5 +1,6 @@
 /* What an x86-64 instruction does to the general registers and the pc. */
 #include "arch/decode.h"
+#include "arch/x86_64/clone.h"
 #include "arch/x86_64/decode_fields.h"
 
 enum { RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R11 = 11, R12, R13, R14, R15, LINK };
@@ -351,9 +352,9 @@ static const struct landmark landmarks[] = {
     {LANDMARK_OUTERMOST, 0, 14, LANDMARK_CODE("\x31\xed\x5f\x41\xff\xd1")},
     /* syscall; test %eax, %eax; jne over the child's part, which is the above */
     {LANDMARK_CLONED, 2, 4, LANDMARK_CODE("\x0f\x05\x85\xc0\x75\x0f\x31\xed")},
-    /* glibc's clone and clone3: syscall; test %rax, %rax; jl error; je child; ret */
-    {LANDMARK_CLONED, 2, 7, LANDMARK_CODE("\x0f\x05\x48\x85\xc0\x7c\x13\x74\x01\xc3")},
-    {LANDMARK_CLONED, 2, 7, LANDMARK_CODE("\x0f\x05\x48\x85\xc0\x7c\x18\x74\x01\xc3")},
+    /* glibc's clone and clone3, from their syscall */
+    {LANDMARK_CLONED, 2, 7, LANDMARK_CODE("\x0f\x05" X86_AFTER_CLONE),
+     .ignored = 1 << (2 + X86_AFTER_CLONE_WILDCARD)},
     /* glibc's __start_context: [endbr64;] mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi; je */
     {LANDMARK_OUTERMOST, 0, 17, LANDMARK_CODE("\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff\x74")},
     {LANDMARK_OUTERMOST, 0, 0, LANDMARK_CODE("\xf3\x0f\x1e\xfa\x48\x89\xdc\x48\x8b\x3c\x24")},

@@ -10,6 +10,7 @@ enum {
     BPF_MAX_KERNEL_FRAMES = 127,
     BPF_MAX_MAPPINGS = 128, /* of one process, counting only those that stacks have been seen in */
     BPF_REGISTER_WORDS = 34,
+    BPF_CODE_BYTES = 128, /* as many as a walk reads of JIT code */
     BPF_COPY_PAGE = 4096,
     BPF_MAX_COPY = 256 << 10,
     BPF_PART_COPY = 64 << 10, /* from each end of a stack that is larger, or in two places */
@@ -28,7 +29,7 @@ struct bpf_settings {
     uint32_t frame_pointers;
     uint32_t is_aarch64;
     /* Indexes into the saved registers. */
-    uint32_t register_words, pc, sp, fp, lr, go_g, go_saved_sp;
+    uint32_t register_words, pc, sp, fp, lr, result, go_g, go_saved_sp;
     uint32_t mode, mode_mask, mode_64_bit;
 };
 
@@ -44,7 +45,7 @@ struct bpf_mapping {
 
 /* What the program knows of a process: a part of its layout, as it once was. */
 struct bpf_process {
-    uint64_t identity; /* differs after an exec, and for another process with this pid */
+    uint64_t identity; /* by process_identity() */
     uint64_t generation;
     uint32_t serial; /* of this entry: never 0, and never used again */
     struct python_process python;
@@ -55,9 +56,15 @@ enum bpf_sample_kind { BPF_NO_USER_STACK, BPF_WALKED, BPF_RAW, BPF_32_BIT };
 
 enum bpf_walk_end { BPF_GOING, BPF_WHOLE, BPF_CHAIN_ENDED, BPF_UNKNOWN_CODE, BPF_GAVE_UP };
 
+struct bpf_state {
+    uint64_t registers[BPF_REGISTER_WORDS];
+    uint64_t code_size;
+    uint8_t code[BPF_CODE_BYTES]; /* from the pc on: a JIT may overwrite it before we could look */
+};
+
 /* Followed by its kernel frames and its walked frames; then, if there is an interpreter's stack,
- * the walked frames' stack pointers and that stack; and last, if it is raw, the registers and the
- * copy. */
+ * the walked frames' stack pointers and that stack; and last, if it is raw, a bpf_state and the
+ * copy of the stack. */
 struct bpf_sample {
     uint64_t time_ns;
     uint64_t identity, generation;

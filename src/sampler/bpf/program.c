@@ -69,6 +69,7 @@ static struct bpf_settings settings_for(const struct sampler_setup *setup)
         .sp = arch->user_word[arch->sp],
         .fp = arch->user_word[arch->fp],
         .lr = arch->user_word[arch->ra],
+        .result = arch->user_word[0],
         .go_g = arch->user_word[GO_G_REGISTER],
         .go_saved_sp = arch->user_word[GO_SAVED_SP_REGISTER],
         .mode = MODE_WORD,

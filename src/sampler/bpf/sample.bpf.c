@@ -27,6 +27,8 @@ struct bpf_perf_event_data {
 
 enum { RED_ZONE = 128 };
 
+enum { WAKEUP_EVERY_NS = 50 * 1000 * 1000, WAKEUP_BURST_NS = 8 * WAKEUP_EVERY_NS };
+
 /* The main thread's stack ends where its arguments start, and any other's at its TLS. When that is
  * far from sp, there is mostly one huge frame in between, or sp is on a signal stack or a fiber's.
  */
@@ -45,6 +47,19 @@ static __always_inline void choose_stack_copy(struct task_struct *task, struct b
         sample->stack_size = 2 * BPF_PART_COPY;
         sample->outer_address = end - BPF_PART_COPY;
     }
+}
+
+/* The next page need not be mapped. */
+static __always_inline void copy_code(struct bpf_state *state)
+{
+    uint64_t pc = state->registers[settings.pc], size = BPF_COPY_PAGE - pc % BPF_COPY_PAGE;
+    OPAQUE(size);
+    if (bpf_probe_read_user(state->code, sizeof state->code, (void *)pc) == 0)
+        state->code_size = sizeof state->code;
+    else if (size < sizeof state->code && bpf_probe_read_user(state->code, size, (void *)pc) == 0)
+        state->code_size = size;
+    else
+        state->code_size = 0;
 }
 
 static __always_inline void put(struct bpf_dynptr *record, uint32_t *offset, const void *data,
@@ -81,14 +96,26 @@ static __always_inline void count_loss(void)
         __sync_fetch_and_add(count, 1);
 }
 
+/* A wake-up costs more than a sample, so the command mostly comes by its own clock. It is woken if
+ * the ring is filling, and now and then if it may have a table to send. */
+static __always_inline bool is_urgent(struct scratch *scratch)
+{
+    uint64_t now = scratch->sample.time_ns;
+    if (scratch->sample.end != BPF_UNKNOWN_CODE || now + WAKEUP_BURST_NS < scratch->next_wakeup_ns)
+        return bpf_ringbuf_query(&samples, BPF_RB_AVAIL_DATA) > settings.ring_size / 4;
+    scratch->next_wakeup_ns =
+        (scratch->next_wakeup_ns > now ? scratch->next_wakeup_ns : now) + WAKEUP_EVERY_NS;
+    return true;
+}
+
 static __always_inline void send(struct scratch *scratch, const struct python_stack *python)
 {
     const struct bpf_sample *sample = &scratch->sample;
     uint32_t head = sizeof *sample + sample->kernel_depth * sizeof(uint64_t);
     uint32_t frames = sample->depth * sizeof(uint64_t), stack_pointers = python ? frames : 0;
-    uint32_t registers = sample->stack_size ? sizeof scratch->registers : 0;
+    uint32_t state = sample->stack_size ? sizeof scratch->state : 0;
     uint32_t size =
-        head + frames + stack_pointers + registers + sample->interpreter_size + sample->stack_size;
+        head + frames + stack_pointers + state + sample->interpreter_size + sample->stack_size;
     struct bpf_dynptr record;
     if (bpf_ringbuf_reserve_dynptr(&samples, size, 0, &record) != 0) {
         bpf_ringbuf_discard_dynptr(&record, 0);
@@ -96,23 +123,20 @@ static __always_inline void send(struct scratch *scratch, const struct python_st
         return;
     }
     uint32_t offset = 0;
-    put(&record, &offset, scratch, head, offsetof(struct scratch, registers));
+    put(&record, &offset, scratch, head, offsetof(struct scratch, state));
     put(&record, &offset, scratch->frames, frames, sizeof scratch->frames);
     if (python) {
         put(&record, &offset, scratch->stack_pointers, stack_pointers,
             sizeof scratch->stack_pointers);
         put(&record, &offset, python, sample->interpreter_size, sizeof *python);
     }
-    if (registers) {
-        put(&record, &offset, scratch->registers, sizeof scratch->registers,
-            sizeof scratch->registers);
+    if (state) {
+        put(&record, &offset, &scratch->state, sizeof scratch->state, sizeof scratch->state);
         put_stack(&record, size - sample->stack_size, sample);
     }
     uint32_t cost_ns = bpf_ktime_get_ns() - sample->time_ns;
     bpf_dynptr_write(&record, offsetof(struct bpf_sample, cost_ns), &cost_ns, sizeof cost_ns, 0);
-    /* A wake-up costs more than a sample, so the command mostly comes by its own clock. */
-    bool is_filling = bpf_ringbuf_query(&samples, BPF_RB_AVAIL_DATA) > settings.ring_size / 4;
-    bpf_ringbuf_submit_dynptr(&record, is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+    bpf_ringbuf_submit_dynptr(&record, is_urgent(scratch) ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
 SEC("perf_event")
@@ -130,14 +154,14 @@ int on_sample(struct bpf_perf_event_data *context)
     struct bpf_sample *sample = &scratch->sample;
     *sample = (struct bpf_sample){
         .time_ns = bpf_ktime_get_ns(),
-        .identity = task->group_leader->start_time + task->self_exec_id,
+        .identity = process_identity(task),
         .pid = id_in_our_namespace(task->group_leader),
         .tid = id_in_our_namespace(task),
         .off_cpu = off_cpu,
     };
     long size = bpf_get_stack(context, scratch->kernel_frames, sizeof scratch->kernel_frames, 0);
     sample->kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
-    sample->kind = read_user_registers(task, scratch->registers);
+    sample->kind = read_user_registers(task, scratch->state.registers);
 
     const struct python_stack *python = NULL;
     const struct bpf_process *process = bpf_map_lookup_elem(&processes, &sample->pid);
@@ -154,7 +178,8 @@ int on_sample(struct bpf_perf_event_data *context)
         sample->kind = BPF_WALKED;
     } else if (sample->kind == BPF_RAW) {
         sample->depth = 0;
-        choose_stack_copy(task, sample, scratch->registers[settings.sp]);
+        choose_stack_copy(task, sample, scratch->state.registers[settings.sp]);
+        copy_code(&scratch->state);
     }
     send(scratch, python);
     return 0;

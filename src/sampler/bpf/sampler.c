@@ -62,7 +62,9 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         sample.python = (const void *)read_bytes(record, taken->interpreter_size).data;
     }
     if (taken->kind == BPF_RAW) {
-        registers_from_saved(read_words(record, BPF_REGISTER_WORDS), &registers);
+        const struct bpf_state *state = (const void *)read_bytes(record, sizeof *state).data;
+        registers_from_saved(state->registers, &registers);
+        sample.code = (struct bytes){state->code, state->code_size};
         memory.stack = read_bytes(record, taken->outer_address ? BPF_PART_COPY : taken->stack_size);
         sample.outer_stack = read_bytes(record, taken->stack_size - memory.stack.size);
         sample.outer_address = taken->outer_address;

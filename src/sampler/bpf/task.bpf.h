@@ -97,6 +97,12 @@ static __always_inline uint32_t id_in_our_namespace(struct task_struct *task)
     return 0;
 }
 
+/* Differs after an exec, and for another process with the same id. */
+static __always_inline uint64_t process_identity(struct task_struct *task)
+{
+    return task->group_leader->start_time + task->self_exec_id;
+}
+
 static __always_inline uint64_t thread_pointer(struct task_struct *task)
 {
     if (bpf_core_field_exists(task->thread.fsbase))

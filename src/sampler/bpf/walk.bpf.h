@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "arch/x86_64/clone.h"
 #include "rules/table.h"
 #include "runtimes/go_step.h"
 #include "sampler/bpf/task.bpf.h"
@@ -22,8 +23,9 @@ struct cached_rule {
 struct scratch {
     struct bpf_sample sample;
     uint64_t kernel_frames[BPF_MAX_KERNEL_FRAMES];
-    uint64_t registers[BPF_REGISTER_WORDS];
+    struct bpf_state state;
     int64_t credit_ns; /* for thinning */
+    uint64_t next_wakeup_ns;
     struct frame frame;
     struct rule rule;
     uint64_t window_address;
@@ -147,7 +149,7 @@ __noinline int step_in_go(void)
     struct scratch *scratch = this_scratch();
     if (!scratch)
         return STEP_NOT_PACKED;
-    const uint64_t *saved = scratch->registers;
+    const uint64_t *saved = scratch->state.registers;
     struct go_registers registers = {saved[settings.pc], saved[settings.go_g],
                                      saved[settings.go_saved_sp]};
     return go_step(scratch->rule, &scratch->frame, &registers, settings.is_aarch64, read_anywhere,
@@ -162,10 +164,25 @@ static __always_inline enum bpf_walk_end follow_frame_pointer(struct scratch *sc
     return stepped ? BPF_GOING : BPF_CHAIN_ENDED;
 }
 
+/* All the time that it takes to start a thread is spent here. A copy would do for a C program, but
+ * Go's callers are on another stack. */
+static __always_inline void try_clone_rule(struct scratch *scratch)
+{
+    uint64_t code, wanted, wildcard = 0xffULL << 8 * X86_AFTER_CLONE_WILDCARD;
+    __builtin_memcpy(&wanted, X86_AFTER_CLONE, X86_AFTER_CLONE_SIZE);
+    if (settings.is_aarch64 || !read_anywhere(NULL, scratch->frame.pc, &code) ||
+        (code ^ wanted) & ~wildcard)
+        return;
+    bool is_child = scratch->state.registers[settings.result] == 0;
+    scratch->rule = (struct rule){is_child ? RULE_END : RULE_SP, 8, 8, 0};
+}
+
 static __always_inline enum bpf_walk_end follow_rule(struct scratch *scratch)
 {
     if (!find_rule(scratch))
         return BPF_UNKNOWN_CODE;
+    if (scratch->rule.kind == RULE_NONE && scratch->sample.depth == 1)
+        try_clone_rule(scratch);
     if (scratch->rule.kind == RULE_RUNTIME)
         return step_in_go() == STEP_DONE ? BPF_GOING : BPF_GAVE_UP;
     uint64_t sp = scratch->frame.sp;
@@ -189,8 +206,9 @@ __noinline int take_step(void)
     OPAQUE(depth);
     if (depth >= BPF_MAX_FRAMES)
         return 1;
-    scratch->frames[depth] = frame_word_pc(scratch->frame.pc) | (uint64_t)scratch->frame.interrupted
-                                                                    << FRAME_FLAGS_SHIFT;
+    /* As frame_word(), without a branch for the verifier to follow. */
+    uint64_t flags = scratch->frame.interrupted;
+    scratch->frames[depth] = frame_word_pc(scratch->frame.pc) | flags << FRAME_FLAGS_SHIFT;
     scratch->stack_pointers[depth % BPF_MAX_STACK_POINTERS] = scratch->frame.sp;
     scratch->sample.depth = depth + 1;
     scratch->sample.end =
@@ -216,7 +234,7 @@ __noinline int walk_stack(void)
     if (!sample->serial && !settings.frame_pointers)
         return 0;
 
-    const uint64_t *saved = scratch->registers;
+    const uint64_t *saved = scratch->state.registers;
     scratch->frame = (struct frame){saved[settings.pc], saved[settings.sp], saved[settings.fp],
                                     saved[settings.lr], true};
     scratch->window_address = UINT64_MAX - WINDOW_SIZE / 2;
