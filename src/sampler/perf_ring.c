@@ -28,7 +28,7 @@ static const void *word_at(const struct perf_ring *ring, uint64_t position)
 static void read_next_time(struct perf_ring *ring)
 {
     ring->next_ns = UINT64_MAX;
-    if (ring->tail == ring->head)
+    if (!ring->control || ring->tail == ring->head)
         return;
     const struct perf_event_header *header = word_at(ring, ring->tail);
     size_t offset = header->type == PERF_RECORD_SAMPLE ? 16 : header->size - 8;

@@ -66,7 +66,8 @@ check_shares() {
     # shellcheck disable=SC2016
     "$UNSPOOL" record --off-cpu -o p.folded -- sh -c 'echo $$ >pid; exec cat gate' 3>&- &
     local pid=$!
-    wait_until sh -c 'grep -qsE "partner|fifo" "/proc/$(cat pid)/wchan"' 2>/dev/null
+    wait_until test -s pid
+    wait_until grep -qE 'partner|fifo' "/proc/$(<pid)/wchan"
     sleep 0.3
     kill -TERM "$pid"
     wait "$pid" || true

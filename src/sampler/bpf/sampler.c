@@ -61,8 +61,8 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         sample.walked.stack_pointers = read_words(record, taken->depth);
         sample.python = (const void *)read_bytes(record, taken->interpreter_size).data;
     }
-    if (taken->kind == BPF_RAW) {
-        const struct bpf_state *state = (const void *)read_bytes(record, sizeof *state).data;
+    const struct bpf_state *state = (const void *)read_bytes(record, sizeof *state).data;
+    if (state) { /* only a raw sample goes on */
         registers_from_saved(state->registers, &registers);
         sample.code = (struct bytes){state->code, state->code_size};
         memory.stack = read_bytes(record, taken->outer_address ? BPF_PART_COPY : taken->stack_size);
