@@ -9,6 +9,8 @@ import { baseName, fitName } from './names.js';
 /** @import { Scene } from './scene.js' */
 /** @import { Tally } from './selection.js' */
 
+const [SWATCH_WIDTH, CHARACTER_WIDTH] = [15, 7.25];
+
 /**
  * @param {Scene} scene
  * @param {string} meaning
@@ -22,12 +24,13 @@ export function swatch(scene, meaning) {
 /**
  * @param {Scene} scene
  * @param {number} id
- * @param {number} room in characters
+ * @param {number} width that it has, in pixels
  */
-export function nameCell(scene, id, room = Infinity) {
+export function nameCell(scene, id, width = Infinity) {
   const { name, shortName, kind } = scene.profile.functions[id];
   const mark = scene.profile.comparison ? '' : swatch(scene, kind);
-  return element('span', { className: 'name', title: name }, mark, fitName(shortName, room));
+  const fitted = fitName(shortName, Math.floor((width - SWATCH_WIDTH) / CHARACTER_WIDTH));
+  return element('span', { className: 'name', title: name }, mark, fitted);
 }
 
 /**

@@ -11,8 +11,8 @@ import { tallyOf } from './selection.js';
 /** @import { Tally } from './selection.js' */
 
 const LISTED_AT_FIRST = 10;
-/** In pixels: a row's margins, share and swatch, and one character of a name. */
-const [ROW_TRIMMINGS, NAME_CHARACTER] = [114, 7.25];
+/** In pixels: a row's margins and its share. */
+const ROW_TRIMMINGS = 99;
 const C_LIBRARY = /\/(?:libc|libpthread|libstdc\+\+|libc\+\+|ld)[-.][^/]*$|^\[vdso]$/;
 const NO_BINARY = ['kernel', 'interpreted', 'jit'];
 
@@ -83,10 +83,10 @@ export class Details {
    */
   #functionList(heading, tallies) {
     const { scene } = this;
-    const room = Math.floor((this.#panel.clientWidth - ROW_TRIMMINGS) / NAME_CHARACTER);
+    const width = this.#panel.clientWidth - ROW_TRIMMINGS;
     return this.#list(heading, tallies, (id, share) => {
       const onclick = () => scene.update({ selected: [id] });
-      return element('button', { className: 'row', onclick }, share, nameCell(scene, id, room));
+      return element('button', { className: 'row', onclick }, share, nameCell(scene, id, width));
     });
   }
 

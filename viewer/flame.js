@@ -10,6 +10,7 @@ import { baseName, fitName } from './names.js';
 /** @import { Scene } from './scene.js' */
 /** @import { CallNode } from './tree.js' */
 /** @typedef {{node: CallNode, x: number, width: number}} Box */
+/** @typedef {{x: number, width: number, count: number}} Crowd of boxes too narrow to draw */
 
 const ROW_HEIGHT = 19;
 const LEAST_BOX_WIDTH = 2;
@@ -20,7 +21,7 @@ export class FlameGraph {
   #tooltip = byId('tooltip');
   /** @type {Box[][]} by level */
   #rows = [];
-  /** @type {{x: number, width: number}[][]} by level: runs of boxes too narrow to draw */
+  /** @type {Crowd[][]} by level */
   #crowds = [];
   /** @type {CallNode | undefined} where the keyboard is */
   #cursor;
@@ -69,7 +70,8 @@ export class FlameGraph {
           const x = (node.left - zoomed.left) * scale;
           if (node.width * scale < LEAST_BOX_WIDTH) {
             const last = children[children.length - 1];
-            this.#crowds[level].push({ x, width: (last.left + last.width - node.left) * scale });
+            const width = (last.left + last.width - node.left) * scale;
+            this.#crowds[level].push({ x, width, count: children.length - children.indexOf(node) });
             break;
           }
           row.push({ node, x, width: node.width * scale });
@@ -102,14 +104,19 @@ export class FlameGraph {
     context.font = `12px ${themed('code-font')}`;
     context.textBaseline = 'middle';
     const pen = { context, ink: themed('box-ink'), characterWidth: context.measureText('m').width };
-    const crowdColour = themed('crowd');
+    const [crowdColour, faint] = ['crowd', 'faint'].map(themed);
     const end = Math.min(this.#rows.length, (scrollTop + clientHeight) / ROW_HEIGHT);
     for (let level = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT)); level < end; level++) {
       const y = level * ROW_HEIGHT - scrollTop;
       context.globalAlpha = 1;
-      context.fillStyle = crowdColour;
-      for (const { x, width } of this.#crowds[level] ?? [])
-        if (width >= 1) context.fillRect(Math.round(x), y, Math.floor(width), ROW_HEIGHT - 1);
+      for (const { x, width, count } of this.#crowds[level] ?? []) {
+        if (width < 1) continue;
+        context.fillStyle = crowdColour;
+        context.fillRect(Math.round(x), y, Math.floor(width), ROW_HEIGHT - 1);
+        const label = `${formatCount(count)} more`;
+        context.fillStyle = faint;
+        if (width > (label.length + 1) * pen.characterWidth) context.fillText(label, x + 4, y + 10);
+      }
       this.#paintRow(pen, level, y);
     }
   }

@@ -15,9 +15,13 @@ export function fitName(name, room) {
   const address = /\+0x([0-9a-f]+)$/.exec(name);
   if (address && address[0].length >= room) return `…${address[1].slice(1 - room)}`;
   if (address) return `${name.slice(0, room - address[0].length - 1)}…${address[0]}`;
-  let rest = name;
-  while (rest.length > room && OUTER_SCOPE.test(rest)) rest = rest.replace(OUTER_SCOPE, '');
-  return rest.length <= room ? rest : `${rest.slice(0, room - 1)}…`;
+  let [rest, scope] = [name, ''];
+  for (let match; rest.length > room && (match = OUTER_SCOPE.exec(rest)); )
+    [rest, scope] = [rest.slice(match[0].length), match[0]];
+  if (rest.length > room) return `${rest.slice(0, room - 1)}…`;
+  // A bare `run` or `new` says little, so spare room goes to the start of its class.
+  const end = `…${scope.endsWith('::') ? '::' : scope.at(-1)}${rest}`;
+  return room - end.length >= 4 ? scope.slice(0, room - end.length) + end : rest;
 }
 
 /** @param {string} path */

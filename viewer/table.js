@@ -9,6 +9,7 @@ import { Memo } from './scene.js';
 /** @import { FunctionCost } from './selection.js' */
 
 const ROWS_AT_A_TIME = 200;
+const CELL_PADDING = 24;
 const TABLE_COLUMNS = { self: 'Self', total: 'Total', name: 'Function', home: 'In' };
 
 export class FunctionTable {
@@ -30,7 +31,8 @@ export class FunctionTable {
 
   render() {
     const { judge, search, isDark, selected, state } = this.scene;
-    this.#built.get([judge, search, isDark, state.sort, state.reversed], () => this.#build());
+    const inputs = [judge, search, isDark, state.sort, state.reversed, this.#scroller.offsetWidth];
+    this.#built.get(inputs, () => this.#build());
     [...this.#body.rows].forEach((row, i) =>
       row.setAttribute('aria-selected', String(this.#costs[i].id === selected)),
     );
@@ -81,11 +83,12 @@ export class FunctionTable {
   #addRows() {
     const { scene } = this;
     const shown = this.#body.rows.length;
+    const width = (this.#scroller.querySelector('th.name')?.clientWidth ?? 0) - CELL_PADDING;
     for (const { id, self, total } of this.#costs.slice(shown, shown + ROWS_AT_A_TIME)) {
       const figures = [self, total].map((tally) =>
         element('td', {}, shareCell(scene, tally), element('small', {}, amountOf(scene, tally))),
       );
-      const name = element('td', {}, nameCell(scene, id));
+      const name = element('td', {}, nameCell(scene, id, width));
       const home = element('td', { className: 'home' }, homeOf(scene.profile.functions[id]));
       const onclick = () => scene.update({ selected: [id] });
       this.#body.append(element('tr', { onclick }, ...figures, name, home));

@@ -29,6 +29,7 @@ struct chrome {
     GString *out;
     bool has_events;
     size_t stack_bytes;
+    int64_t first_id; /* of this thread's nodes: the Firefox Profiler mixes up any that repeat */
 };
 
 static void start_event(struct chrome *chrome, const char *phase, const char *name, uint32_t pid,
@@ -181,6 +182,11 @@ static void start_profile_event(struct chrome *chrome, const char *name, const s
                            track->tid);
 }
 
+static int64_t node_id(const struct chrome *chrome, int32_t node)
+{
+    return node == NO_NODE ? ROOT_ID : chrome->first_id + node;
+}
+
 static void add_nodes(struct chrome *chrome, const struct track *track, const GArray *nodes,
                       const struct interner *call_frames)
 {
@@ -197,13 +203,12 @@ static void add_nodes(struct chrome *chrome, const struct track *track, const GA
         for (guint i = first; i < MIN(first + CHUNK_SIZE, nodes->len); i++) {
             struct stack_node node = g_array_index(nodes, struct stack_node, i);
             g_string_append(out, i > first || first == 0 ? ",{\"id\":" : "{\"id\":");
-            text_append_integer(out, FIRST_ID + i);
-            text_append_integer(g_string_append(out, ",\"parent\":"),
-                                node.parent == NO_NODE ? ROOT_ID : FIRST_ID + node.parent);
+            text_append_integer(out, node_id(chrome, i));
+            text_append_integer(g_string_append(out, ",\"parent\":"), node_id(chrome, node.parent));
             g_string_append_len(out, interner_value(call_frames, node.label),
                                 interner_size(call_frames, node.label));
         }
-        g_string_append(out, "]}}}}");
+        g_string_append(out, "],\"samples\":[]},\"timeDeltas\":[]}}}");
     }
 }
 
@@ -244,6 +249,16 @@ static void add_tick(struct chrome *chrome, const struct track *track, struct ti
     ticks->last_us = time_us;
 }
 
+/* DevTools shows only the time between the first and the last event that is not at 0. */
+static void add_bound(struct chrome *chrome, const struct track *track, const char *name,
+                      int64_t time_us)
+{
+    start_event(chrome, "I", name, track->pid, track->tid);
+    g_string_append(chrome->out, ",\"cat\":\"unspool\",\"s\":\"t\",\"args\":{},\"ts\":");
+    text_append_integer(chrome->out, MAX(time_us, 1));
+    g_string_append_c(chrome->out, '}');
+}
+
 /* Each sample starts where the last one ended, unless the thread was idle for a tick or more. */
 static void add_ticks(struct chrome *chrome, const struct track *track,
                       const struct stack_tree *tree, double tick)
@@ -259,15 +274,18 @@ static void add_ticks(struct chrome *chrome, const struct track *track,
                 add_tick(chrome, track, &ticks, IDLE_ID, now_ns);
             now_ns = sample->time_ns;
         }
+        if (i == 0)
+            add_bound(chrome, track, "\"first sample\"", llround(now_ns / 1000));
         int32_t leaf = stack_tree_leaf(tree, sample);
         size_t pieces = MAX(llround(sample->weight / tick), 1);
         for (size_t piece = 0; piece < pieces; piece++) {
-            add_tick(chrome, track, &ticks, leaf == NO_NODE ? ROOT_ID : FIRST_ID + leaf, now_ns);
+            add_tick(chrome, track, &ticks, node_id(chrome, leaf), now_ns);
             now_ns += scale * sample->weight / pieces;
         }
     }
     add_tick(chrome, track, &ticks, IDLE_ID, now_ns);
     flush_ticks(chrome, track, &ticks);
+    add_bound(chrome, track, "\"last sample\"", ticks.last_us);
 }
 
 static void add_samples(struct chrome *chrome)
@@ -286,6 +304,7 @@ static void add_samples(struct chrome *chrome)
         stack_tree_fill(&tree, track, 1);
         add_nodes(chrome, track, tree.nodes, call_frames);
         add_ticks(chrome, track, &tree, tick);
+        chrome->first_id += tree.nodes->len;
     }
     stack_tree_clear(&tree);
 }
@@ -293,7 +312,7 @@ static void add_samples(struct chrome *chrome)
 void chrome_write(const struct profile *profile, struct sink *sink)
 {
     GString *out = sink->text;
-    struct chrome chrome = {.profile = profile, .sink = sink, .out = out};
+    struct chrome chrome = {.profile = profile, .sink = sink, .out = out, .first_id = FIRST_ID};
     g_string_append(out, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
     if (profile->events->len)
         add_events(&chrome);

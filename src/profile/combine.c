@@ -236,7 +236,8 @@ static struct profile *new_like(const struct profile *model)
     return profile;
 }
 
-/* Readies `sum` to take the samples of `other`. On- and off-CPU time add up to wall time. */
+/* Readies `sum` to take the samples of `other`. On- and off-CPU time add up to wall time, but are
+ * not to be compared. */
 static bool admit(struct profile *sum, struct intake *intake, const struct profile *other,
                   GError **error)
 {
@@ -244,8 +245,8 @@ static bool admit(struct profile *sum, struct intake *intake, const struct profi
     const char *other_measure = profile_string(other, other->measure);
     const char *other_unit = profile_string(other, other->unit);
     bool is_same = g_str_equal(measure, other_measure);
-    if (!g_str_equal(unit, other_unit) ||
-        !(is_same || (is_thread_time(measure) && is_thread_time(other_measure)))) {
+    bool adds_up = !sum->comparison && is_thread_time(measure) && is_thread_time(other_measure);
+    if (!g_str_equal(unit, other_unit) || !(is_same || adds_up)) {
         g_autofree char *clash =
             g_strdup_printf("%s (%s) and %s (%s)", measure, unit, other_measure, other_unit);
         g_autofree char *printable = g_strescape(clash, NULL);
@@ -331,6 +332,7 @@ struct profile *profile_compare(const struct profile *before, const struct profi
     const struct profile *sides[] = {before, after};
     const char *const names[] = {"before", "after"};
     g_autoptr(Profile) both = new_like(before);
+    both->comparison = how;
     struct intake intake = {0};
     for (size_t i = 0; i < 2; i++) {
         if (!check_single(sides[i], error) || !admit(both, &intake, sides[i], error))
@@ -341,7 +343,6 @@ struct profile *profile_compare(const struct profile *before, const struct profi
             return NULL;
         }
     }
-    both->comparison = how;
     g_autofree char *title =
         g_strdup_printf("%s → %s", before->title ? profile_string(before, before->title) : names[0],
                         after->title ? profile_string(after, after->title) : names[1]);

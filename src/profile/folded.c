@@ -55,6 +55,7 @@ struct folded_reader {
     struct interner *fields; /* as they are spelled in the file */
     GArray *frame_of_field;
     GArray *frames;
+    uint64_t lines_with_two_numbers;
 };
 
 static bool has_utf16_bom(struct bytes file)
@@ -141,6 +142,14 @@ static const char *before_spaces(const char *start, const char *end)
     return end;
 }
 
+static bool ends_in_number(const char *start, const char *end)
+{
+    const char *digits = end;
+    while (digits > start && g_ascii_isdigit(digits[-1]))
+        digits--;
+    return digits < end && digits > start && g_ascii_isspace(digits[-1]);
+}
+
 static bool read_line(struct folded_reader *reader, const char *start, const char *end,
                       GError **error)
 {
@@ -159,10 +168,12 @@ static bool read_line(struct folded_reader *reader, const char *start, const cha
         return intake_refuse(error, "expected folded stacks, each ending in a space and a whole "
                                     "number, as in \"process;main;work 12\"");
 
+    end = before_spaces(start, last_word);
+    reader->lines_with_two_numbers += ends_in_number(start, end);
     struct profile_sample sample = {.count = count, .weight = count};
     if (!intake_samples(&reader->intake, 1, error) ||
         !intake_values(&reader->intake, count, count, error) ||
-        !read_path(reader, start, before_spaces(start, last_word), &sample, error))
+        !read_path(reader, start, end, &sample, error))
         return false;
     if (count)
         profile_add(reader->profile, sample);
@@ -180,7 +191,7 @@ static struct profile *read_text(const char *text, size_t size, GError **error)
     g_autoptr(Interner) fields = interner_new();
     g_autoptr(GArray) field_frames = g_array_new(false, false, sizeof(uint32_t));
     g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
-    struct folded_reader reader = {profile, {0}, fields, field_frames, frames};
+    struct folded_reader reader = {profile, {0}, fields, field_frames, frames, 0};
     char newline = memchr(text, '\n', size) ? '\n' : '\r';
     for (size_t at = 0, number = 1; at < size; number++) {
         /* Files that were joined have one in the middle too. */
@@ -193,6 +204,12 @@ static struct profile *read_text(const char *text, size_t size, GError **error)
             return NULL;
         }
         at = end - text + 1;
+    }
+    /* Any one name may end in a number, but not all. */
+    if (reader.intake.samples > 1 && reader.lines_with_two_numbers == reader.intake.samples) {
+        intake_refuse(error, "each line ends in two numbers, as a difference does; give the two "
+                             "profiles to `unspool diff`");
+        return NULL;
     }
     return g_steal_pointer(&profile);
 }

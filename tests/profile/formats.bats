@@ -225,6 +225,8 @@ python3 200 1000000 [truncate </script>'
     refused other.html 'no profile'
     printf 'p;a 1\np;b' >short.folded
     refused short.folded 'line 2: expected folded stacks'
+    printf 'p;a 1 2\np;b 3 0\n' >both.folded
+    refused both.folded 'two numbers'
     printf 'p;a 9223372036854775807\np;b 1\n' >huge.folded
     refused huge.folded '63 bits'
     refused "$UNSPOOL" 'not a profile'

@@ -214,6 +214,18 @@ static void runs_share_a_timeline_unless_they_lie_far_apart(G_GNUC_UNUSED void *
     assert_int_equal(profile_sample(far, 0)->count, 2);
 }
 
+static void on_and_off_cpu_time_add_up_but_are_not_compared(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(Profile) running = random_profile(0);
+    g_autoptr(Profile) blocked = random_profile(0);
+    blocked->measure = profile_intern(blocked, "off-cpu");
+    assert_null(profile_compare(running, blocked, PROFILE_COMPARE_SHARE, NULL));
+    struct merger merger = {0};
+    assert_true(merger_add(&merger, running, NULL) && merger_add(&merger, blocked, NULL));
+    g_autoptr(Profile) sum = merger_finish(&merger);
+    assert_string_equal(profile_string(sum, sum->measure), "wall");
+}
+
 /* 1,000 waits of a microsecond on one stack, and some of a second. */
 static struct profile *waits(int long_ones)
 {
@@ -291,6 +303,7 @@ int main(void)
         cmocka_unit_test(pprof_that_is_cut_anywhere_is_refused),
         cmocka_unit_test(stacks_sort_from_the_root_and_know_what_they_share),
         cmocka_unit_test(runs_share_a_timeline_unless_they_lie_far_apart),
+        cmocka_unit_test(on_and_off_cpu_time_add_up_but_are_not_compared),
         cmocka_unit_test(one_more_long_wait_among_many_short_ones_is_noise),
         cmocka_unit_test(noise_is_not_flagged_and_a_slower_function_is),
     };

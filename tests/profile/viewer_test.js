@@ -150,19 +150,6 @@ const cases = {
     assert.match(await text('#summary'), /^400 ms/);
   },
 
-  async 'themes follow the system and the key, and a narrow window does not overflow'() {
-    const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-    await page.emulateMedia({ colorScheme: 'dark' });
-    await page.setViewportSize({ width: 380, height: 700 });
-    await open('example.html');
-    assert.equal(await paper(), 'rgb(20, 23, 27)');
-    await press('t');
-    assert.equal(await paper(), 'rgb(255, 255, 255)');
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 380);
-    await page.emulateMedia({ colorScheme: 'light' });
-    await page.setViewportSize({ width: 1200, height: 700 });
-  },
-
   async 'a comparison greys out noise, and shows what vanished'() {
     await open('diff.html');
     assert.match(await tooltip(2, 0.1), /^steady \+0.30% \(within noise\)/);
@@ -204,6 +191,18 @@ const cases = {
       const row = await page.locator('tr', { hasText: name }).innerText();
       assert.ok(row.includes(total), row);
     }
+  },
+
+  // Last, so that its resizing cannot redraw another case's page.
+  async 'themes follow the system and the key, and a narrow window does not overflow'() {
+    const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+    await page.emulateMedia({ colorScheme: 'dark' });
+    await page.setViewportSize({ width: 380, height: 700 });
+    await open('example.html');
+    assert.equal(await paper(), 'rgb(20, 23, 27)');
+    await press('t');
+    assert.equal(await paper(), 'rgb(255, 255, 255)');
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 380);
   },
 };
 
