@@ -14,3 +14,6 @@ target_compile_options(bench_logging_fp PRIVATE -fno-omit-frame-pointer)
 
 unspool_bench(traced_sqlite trace/sqlite.c)
 target_link_libraries(bench_traced_sqlite PRIVATE unspool_shared PkgConfig::SQLITE)
+
+unspool_bench(rare_calls trace/rare_calls.c capture/chain.c)
+target_link_libraries(bench_rare_calls PRIVATE unspool_shared)
