@@ -5,7 +5,8 @@
 
 enum {
     MAX_SEGMENTS = 1 << 24,
-    MAX_NOTE_BYTES = 64 << 20, /* the kernel's own limit for NT_FILE is at most 16 MiB */
+    MAX_NOTE_BYTES = 64 << 20,    /* the kernel's own limit for NT_FILE is at most 16 MiB */
+    USUAL_STACK_BYTES = 16 << 20, /* a larger segment is nearly always a heap */
 };
 
 void core_add_problem(struct core *core, const char *format, ...)
@@ -193,6 +194,8 @@ static uint64_t read_segments(struct core *core, const Elf64_Ehdr *header, Elf64
             g_array_append_val(core->segments, segment);
         else
             continue;
+        if (segment.p_type == PT_LOAD && segment.p_filesz > USUAL_STACK_BYTES)
+            core_file_pass_over(core->file, segment.p_offset, segment.p_filesz);
         if (segment.p_filesz)
             size = MAX(size, segment.p_offset + segment.p_filesz);
     }

@@ -1,6 +1,7 @@
 /* A zstd stream can only be read from its start, and a core may be larger than our memory. So the
  * stream is unpacked no further than has been asked for, and what goes by is kept in blocks that
- * are packed one by one. That takes about as much memory as the compressed file takes disk.
+ * are packed one by one. Heaps are passed over. Should one be read after all, the stream starts
+ * again and keeps everything, which takes about as much memory as the compressed file takes disk.
  */
 #include "target/core_file.h"
 
@@ -19,13 +20,20 @@ enum {
 
 #define NO_BLOCK UINT64_MAX
 
+struct block_range {
+    uint64_t first, end;
+};
+
 struct unpacker {
     ZSTD_DCtx *stream, *block_reader;
     ZSTD_CCtx *block_writer;
     ZSTD_inBuffer input;
     uint64_t input_offset;
     bool ended;
-    GPtrArray *blocks; /* of GBytes; only the last one may hold less than BLOCK_BYTES */
+    uint64_t position; /* of the stream's output */
+    GPtrArray *blocks; /* of GBytes, or NULL if passed over; all but the last hold BLOCK_BYTES */
+    GArray *unwanted;  /* struct block_range; any that are out of order are kept */
+    size_t next_unwanted;
     uint64_t open_index;
     size_t open_size;
     uint8_t open_block[BLOCK_BYTES];
@@ -53,6 +61,24 @@ static size_t read_plain(struct core_file *file, uint64_t offset, uint8_t *out, 
     return done;
 }
 
+static bool is_wanted(struct unpacker *u, uint64_t index)
+{
+    const struct block_range *ranges = (struct block_range *)u->unwanted->data;
+    while (u->next_unwanted < u->unwanted->len && ranges[u->next_unwanted].end <= index)
+        u->next_unwanted++;
+    return u->next_unwanted >= u->unwanted->len || index < ranges[u->next_unwanted].first;
+}
+
+static void start_again(struct unpacker *u)
+{
+    ZSTD_DCtx_reset(u->stream, ZSTD_reset_session_only);
+    u->input = (ZSTD_inBuffer){0};
+    u->input_offset = u->position = 0;
+    u->ended = false;
+    g_ptr_array_set_size(u->blocks, 0);
+    g_array_set_size(u->unwanted, 0);
+}
+
 static void unpack_next_block(struct core_file *file)
 {
     struct unpacker *u = file->unpacker;
@@ -71,6 +97,11 @@ static void unpack_next_block(struct core_file *file)
     }
     u->open_index = u->blocks->len;
     u->open_size = output.pos;
+    u->position += output.pos;
+    if (!is_wanted(u, u->open_index)) {
+        g_ptr_array_add(u->blocks, NULL);
+        return;
+    }
     size_t size = ZSTD_compressCCtx(u->block_writer, u->packed, sizeof u->packed, u->open_block,
                                     u->open_size, BLOCK_LEVEL);
     g_ptr_array_add(u->blocks, g_bytes_new(u->packed, ZSTD_isError(size) ? 0 : size));
@@ -79,6 +110,8 @@ static void unpack_next_block(struct core_file *file)
 static bool open_block(struct core_file *file, uint64_t index)
 {
     struct unpacker *u = file->unpacker;
+    if (index < u->blocks->len && index != u->open_index && !u->blocks->pdata[index])
+        start_again(u);
     while (index >= u->blocks->len && !u->ended)
         unpack_next_block(file);
     if (index >= u->blocks->len)
@@ -111,6 +144,13 @@ size_t core_file_read(struct core_file *file, uint64_t offset, void *out, size_t
     return done;
 }
 
+void core_file_pass_over(struct core_file *file, uint64_t offset, uint64_t size)
+{
+    struct block_range range = {offset / BLOCK_BYTES + 1, (offset + size) / BLOCK_BYTES};
+    if (file->unpacker)
+        g_array_append_val(file->unpacker->unwanted, range);
+}
+
 static struct unpacker *unpacker_new(void)
 {
     struct unpacker *u = g_new0(struct unpacker, 1);
@@ -121,6 +161,7 @@ static struct unpacker *unpacker_new(void)
         g_error("out of memory");
     ZSTD_DCtx_setParameter(u->stream, ZSTD_d_windowLogMax, MAX_WINDOW_LOG);
     u->blocks = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
+    u->unwanted = g_array_new(false, false, sizeof(struct block_range));
     u->open_index = NO_BLOCK;
     return u;
 }
@@ -162,6 +203,7 @@ void core_file_close(struct core_file *file)
         ZSTD_freeDCtx(file->unpacker->block_reader);
         ZSTD_freeCCtx(file->unpacker->block_writer);
         g_ptr_array_unref(file->unpacker->blocks);
+        g_array_unref(file->unpacker->unwanted);
         g_free(file->unpacker);
     }
     if (file->fd >= 0)
@@ -175,8 +217,7 @@ uint64_t core_file_size(struct core_file *file)
     if (!u)
         return lseek(file->fd, 0, SEEK_END);
     open_block(file, NO_BLOCK);
-    open_block(file, u->blocks->len - 1);
-    return u->open_index * BLOCK_BYTES + u->open_size;
+    return u->position;
 }
 
 const char *core_file_fault(const struct core_file *file)

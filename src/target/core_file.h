@@ -16,6 +16,9 @@ void core_file_close(struct core_file *file);
 /* Returns how many bytes it could read: fewer than `size` at the end, or where damage begins. */
 size_t core_file_read(struct core_file *file, uint64_t offset, void *out, size_t size);
 
+/* Says that these bytes will hardly be read, so a compressed core's need not be kept. */
+void core_file_pass_over(struct core_file *file, uint64_t offset, uint64_t size);
+
 /* Of the unpacked contents, as far as they can be read. */
 uint64_t core_file_size(struct core_file *file);
 

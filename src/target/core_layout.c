@@ -38,9 +38,17 @@ static bool is_same_build(const struct loaded *loaded, const struct binary *bina
     struct bytes id = usp_elf_build_id(&loaded->head);
     if (id.size)
         return bytes_equal(id, binary->build_id);
-    /* With no id, the sizes of the segments are the best evidence that is left. */
-    return !loaded->head.file.data || (loaded->head.entry == binary->elf.entry &&
-                                       bytes_equal(loaded->head.segments, binary->elf.segments));
+    if (!loaded->head.file.data)
+        return true;
+    if (loaded->head.entry != binary->elf.entry)
+        return false;
+    /* With no id, the sizes of the segments are the best evidence that is left. BOLT and patchelf
+     * move those out of the first page, and then that page itself is. */
+    if (loaded->head.segments.size)
+        return bytes_equal(loaded->head.segments, binary->elf.segments);
+    size_t start = sizeof(Elf64_Ehdr), size = HEAD_BYTES - start;
+    return bytes_equal(bytes_slice(loaded->head.file, start, size),
+                       bytes_slice(binary->elf.file, start, size));
 }
 
 /* Takes the file at `path`, under `root` or -1 for ours, if it is the right one. */

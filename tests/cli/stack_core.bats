@@ -48,6 +48,31 @@ assert_no_wrong_frame() {
     diff "$EXPECTED" <("$UNSPOOL" stack several.zst 2>&1)
 }
 
+@test "a stack in a large heap is read under zstd too" {
+    (with_cores "$TRACEE" crash_in_heap >/dev/null) || mv core* dump
+    zstd -q1 dump
+    run -0 "$UNSPOOL" stack dump.zst
+    assert_matches "$output" 'crash_there'
+    refute_matches "$output" truncated
+    assert_equal "$output" "$("$UNSPOOL" stack dump)"
+}
+
+@test "a binary with no build id, whose headers have moved as BOLT moves them, is known" {
+    TRACEE=moved.so build_tracee gcc -Wl,--build-id=none -shared -fPIC
+    gcc -o program -L. -l:moved.so -Wl,-rpath,"$PWD"
+    size=$(stat -c %s moved.so)
+    tail -c +65 moved.so | head -c 2000 >headers
+    cat headers >>moved.so
+    printf '%b' "$(printf '\\x%02x' $((size & 255)) $((size >> 8 & 255)) $((size >> 16)))" |
+        dd of=moved.so bs=1 seek=32 conv=notrunc status=none
+    (with_cores ./program crash >/dev/null) || mv core* dump
+    run -0 "$UNSPOOL" stack dump
+    assert_matches "$output" 'crash at .*main at '
+    refute_matches "$output" 'truncated|unspool:'
+    TRACEE=moved.so build_tracee gcc -Wl,--build-id=none -shared -fPIC -O1
+    assert_matches "$("$UNSPOOL" stack dump 2>&1)" 'moved.so is not the build that ran'
+}
+
 @test "a cut core gives what is left, and says what is missing" {
     size=$(stat -c %s "$WHOLE") loads=$(segment_offset LOAD)
     for keep in $((loads / 2)) "$loads" $((size / 3)) $((size * 2 / 3)) $((size - 20000)); do
