@@ -173,7 +173,8 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
     /* This also finds the interpreter, which should not wait until the process is stopped. */
     if (python_problem(snapshot->layout))
         g_ptr_array_add(snapshot->problems, g_strdup(python_problem(snapshot->layout)));
-    if (!snapshot_take(snapshot, copy_python_stack, dump, error))
+    if (!snapshot_take(snapshot, python_process_of(snapshot->layout) ? copy_python_stack : NULL,
+                       dump, error))
         return false;
     group_threads(dump);
     return true;

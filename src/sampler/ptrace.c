@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "sampler/ptrace_thread.h"
+#include "target/tracee_call.h"
 
 enum {
     FOLLOW_EVERYTHING =
@@ -26,17 +27,17 @@ enum {
 struct ptrace_sampler {
     struct sampler base;
     struct ptrace_context context;
-    GHashTable *threads; /* tid -> struct ptrace_thread */
+    GHashTable *threads; /* tid -> struct ptrace_thread, or NULL once we are releasing */
     int timer, stops;
     sigset_t blocked; /* by us */
     bool has_started; /* false while the command is still our own code */
     bool is_releasing;
 };
 
-static struct ptrace_thread *follow(struct ptrace_sampler *sampler, pid_t tid)
+static struct ptrace_thread *follow(struct ptrace_sampler *sampler, pid_t tid, bool is_newborn)
 {
     struct ptrace_thread *thread = g_hash_table_lookup(sampler->threads, GINT_TO_POINTER(tid));
-    if (!thread && (thread = ptrace_thread_new(&sampler->context, tid)))
+    if (!thread && (thread = ptrace_thread_new(&sampler->context, tid, is_newborn)))
         g_hash_table_insert(sampler->threads, GINT_TO_POINTER(tid), thread);
     return thread;
 }
@@ -58,12 +59,22 @@ static void on_end(struct ptrace_sampler *sampler, const struct tracee_event *ev
     recorder_exit(setup->recorder, event->tid, monotonic_ns());
 }
 
+static void end_program(struct ptrace_sampler *sampler, pid_t tid, pid_t account)
+{
+    struct ptrace_thread *thread = g_hash_table_lookup(sampler->threads, GINT_TO_POINTER(tid));
+    if (thread && account != tid)
+        ptrace_thread_move_account(thread, account);
+    forget(sampler, tid);
+}
+
 /* Whichever thread called exec now has the process's id. */
 static void on_exec(struct ptrace_sampler *sampler, const struct tracee_event *event)
 {
     struct thread_status status;
-    forget(sampler, event->other);
-    forget(sampler, event->tid);
+    end_program(sampler, event->other, sampler->has_started ? event->tid : 0);
+    end_program(sampler, event->tid, 0);
+    if (event->other != event->tid)
+        recorder_exit(sampler->context.setup->recorder, event->other, monotonic_ns());
     if (tracee_status(event->tid, &status))
         recorder_exec(sampler->context.setup->recorder, event->tid, status.name);
     sampler->has_started = true;
@@ -77,8 +88,10 @@ static void on_event(struct ptrace_sampler *sampler, const struct tracee_event *
     }
     if (event->kind == TRACEE_EXECUTED)
         on_exec(sampler, event);
-    if (event->kind == TRACEE_CLONED)
-        follow(sampler, event->other);
+    if (event->kind == TRACEE_CLONED && sampler->is_releasing)
+        g_hash_table_insert(sampler->threads, GINT_TO_POINTER(event->other), NULL);
+    else if (event->kind == TRACEE_CLONED)
+        follow(sampler, event->other, true);
 
     if (sampler->is_releasing) {
         tracee_release(event);
@@ -86,24 +99,31 @@ static void on_event(struct ptrace_sampler *sampler, const struct tracee_event *
         return;
     }
     /* A new thread's first stop can come before its parent's. */
-    struct ptrace_thread *thread = follow(sampler, event->tid);
+    struct ptrace_thread *thread = follow(sampler, event->tid, event->kind != TRACEE_EXECUTED);
     if (thread)
         ptrace_thread_stopped(thread, event);
     tracee_resume(event);
 }
 
-static void answer_events(struct ptrace_sampler *sampler)
+/* Returns false if there were none. */
+static bool answer_events(struct ptrace_sampler *sampler)
 {
-    struct signalfd_siginfo notices[2];
+    struct signalfd_siginfo notices[2] = {0};
     if (read(sampler->stops, notices, sizeof notices) < 0 && !sampler->is_releasing)
-        return;
+        return false;
+    /* Notices merge, so every thread must be asked. That is slow, and the one named need not wait.
+     */
     struct tracee_event event;
-    for (int count = 0; count < EVENTS_PER_DRAIN; count++) {
+    int count = tracee_poll((pid_t)notices[0].ssi_pid, &event);
+    if (count)
+        on_event(sampler, &event);
+    for (; count < EVENTS_PER_DRAIN; count++) {
         if (!tracee_poll(TRACEE_ANY, &event))
-            return;
+            return count > 0;
         on_event(sampler, &event);
     }
     raise(SIGCHLD);
+    return true;
 }
 
 static void set_timer(struct ptrace_sampler *sampler)
@@ -119,10 +139,15 @@ static void tick(struct ptrace_sampler *sampler)
     sampler->context.ticks++;
     sampler->context.dormant_stride =
         1 + g_hash_table_size(sampler->threads) / DORMANT_LOOKS_PER_TICK;
+    g_autoptr(GPtrArray) sleepers = g_ptr_array_new();
     GHashTableIter threads;
     g_hash_table_iter_init(&threads, sampler->threads);
     for (void *thread; g_hash_table_iter_next(&threads, NULL, &thread);)
-        ptrace_thread_tick(thread, now_ns);
+        if (ptrace_thread_tick(thread, now_ns))
+            g_ptr_array_add(sleepers, thread);
+    g_hash_table_remove_all(sampler->context.fresh);
+    for (size_t i = 0; i < sleepers->len; i++)
+        ptrace_thread_visit_sleeper(sleepers->pdata[i]);
 }
 
 static void drain(struct sampler *base)
@@ -154,16 +179,21 @@ static void release_all(struct ptrace_sampler *sampler)
     sampler->is_releasing = true;
     GHashTableIter threads;
     g_hash_table_iter_init(&threads, sampler->threads);
-    for (void *tid; g_hash_table_iter_next(&threads, &tid, NULL);)
-        tracee_interrupt(GPOINTER_TO_INT(tid));
+    for (void *tid; g_hash_table_iter_next(&threads, &tid, NULL);) {
+        g_hash_table_iter_replace(&threads, NULL);
+        if (!tracee_call_is_fragile(GPOINTER_TO_INT(tid)))
+            tracee_interrupt(GPOINTER_TO_INT(tid));
+    }
 
     uint64_t deadline_ns = monotonic_ns() + RELEASE_PATIENCE_MS * NS_PER_MS;
-    while (g_hash_table_size(sampler->threads) &&
-           (monotonic_ns() < deadline_ns || (launch && !launch->ended))) {
-        g_usleep(RELEASE_POLL_US);
-        answer_events(sampler);
+    while (g_hash_table_size(sampler->threads)) {
+        if (answer_events(sampler))
+            continue;
+        if (monotonic_ns() > deadline_ns && (!launch || launch->ended))
+            break;
         g_hash_table_foreach_remove(sampler->threads, is_gone,
                                     GINT_TO_POINTER(sampler->context.setup->pid));
+        g_usleep(RELEASE_POLL_US);
     }
 }
 
@@ -173,6 +203,8 @@ static void finish(struct sampler *base)
     release_all(sampler);
     g_hash_table_unref(sampler->threads);
     g_hash_table_unref(sampler->context.faults);
+    g_hash_table_unref(sampler->context.fresh);
+    g_hash_table_unref(sampler->context.pools);
     close(sampler->timer);
     close(sampler->stops);
     close(sampler->base.fd);
@@ -189,7 +221,6 @@ static bool open_descriptors(struct ptrace_sampler *sampler, GError **error)
 {
     sigemptyset(&sampler->blocked);
     sigaddset(&sampler->blocked, SIGCHLD);
-    signal(SIGCHLD, SIG_DFL); /* if it is ignored, the kernel doesn't send it */
     sampler->stops = signalfd(-1, &sampler->blocked, SFD_NONBLOCK | SFD_CLOEXEC);
     /* Ctrl-Z suspends a command along with us. Any other target would hang at its next stop. */
     if (!sampler->context.setup->launch)
@@ -213,7 +244,7 @@ static bool seize_all(struct ptrace_sampler *sampler, pid_t pid, GError **error)
         g_array_set_size(seized, 0);
         tracee_seize(pid, FOLLOW_EVERYTHING, sampler->threads, seized, &refusal);
         for (size_t i = 0; i < seized->len; i++)
-            follow(sampler, g_array_index(seized, pid_t, i));
+            follow(sampler, g_array_index(seized, pid_t, i), false);
     } while (seized->len && !refusal);
     if (refusal)
         g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED, refusal->message);
@@ -231,6 +262,8 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     sampler->base = (struct sampler){.drain = drain, .finish = finish};
     sampler->context.setup = setup;
     sampler->context.faults = g_hash_table_new(NULL, NULL);
+    sampler->context.fresh = g_hash_table_new(NULL, NULL);
+    sampler->context.pools = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     sampler->threads = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ptrace_thread_free);
     sampler->has_started = !setup->launch;
     if (!open_descriptors(sampler, error) || !seize_all(sampler, setup->pid, error)) {

@@ -1,23 +1,21 @@
 /* One thread under the ptrace sampler. See ptrace_thread.h for the rules. */
 #include "sampler/ptrace_thread.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "arch/native.h"
 #include "target/procfs.h"
-#include "target/tracee_state.h"
+#include "target/tracee_call.h"
 
 #define DORMANT_AFTER_NS NS_PER_SECOND
 /* A sleep is reported in parts of at most this, so that it shows in a profile taken meanwhile. */
 #define LONGEST_SLEEP_NS ((int64_t)NS_PER_SECOND)
 
-/* From /proc/TID/schedstat, which costs a tenth of /proc/TID/status. */
-struct schedule {
-    uint64_t cpu_ns, turns; /* on a CPU */
-};
+/* By chance, ticks catch a program more often than is its due. It is passed over only once it is
+ * this many samples ahead, or it would be passed over just as often when it is behind. */
+enum { MOST_SAMPLES_AHEAD = 3 };
 
 /* The sleep that the thread's last sample showed. */
 struct sleep {
@@ -41,28 +39,41 @@ struct ptrace_thread {
     struct sleep sampled_sleep;
 };
 
-static bool read_schedule(const struct ptrace_thread *thread, struct schedule *schedule)
+static int64_t *pool_of(const struct ptrace_thread *thread)
 {
-    char text[96] = "";
-    return pread(thread->schedstat, text, sizeof text - 1, 0) > 0 &&
-           sscanf(text, "%" SCNu64 " %*u %" SCNu64, &schedule->cpu_ns, &schedule->turns) == 2;
+    GHashTable *pools = thread->context->pools;
+    if (!g_hash_table_contains(pools, thread->status.name))
+        g_hash_table_insert(pools, g_strdup(thread->status.name), g_new0(int64_t, 1));
+    return g_hash_table_lookup(pools, thread->status.name);
 }
 
-struct ptrace_thread *ptrace_thread_new(struct ptrace_context *context, pid_t tid)
+struct ptrace_thread *ptrace_thread_new(struct ptrace_context *context, pid_t tid, bool is_newborn)
 {
     struct thread_status status;
     if (!tracee_status(tid, &status) || status.tracer != gettid())
         return NULL;
-    g_autofree char *path = g_strdup_printf("/proc/%d/schedstat", tid);
     struct ptrace_thread *thread = g_new(struct ptrace_thread, 1);
     *thread = (struct ptrace_thread){.context = context,
                                      .tid = tid,
-                                     .schedstat = open(path, O_RDONLY | O_CLOEXEC),
+                                     .schedstat = tracee_open_schedule(tid),
                                      .tick_ns = monotonic_ns(),
                                      .status = status};
     thread->status.state = 'R'; /* so that the first tick looks again */
-    read_schedule(thread, &thread->schedule);
+    if (!is_newborn)
+        tracee_read_schedule(thread->schedstat, &thread->schedule);
+    int64_t *pool = pool_of(thread);
+    thread->balance_ns = MIN(0, *pool + MOST_SAMPLES_AHEAD * (int64_t)context->setup->period_ns);
+    *pool -= thread->balance_ns;
     return thread;
+}
+
+void ptrace_thread_move_account(struct ptrace_thread *thread, pid_t tid)
+{
+    if (thread->schedstat >= 0)
+        close(thread->schedstat);
+    thread->schedstat = tid ? tracee_open_schedule(tid) : -1;
+    if (!tid)
+        thread->balance_ns = 0;
 }
 
 /* Pays off the balance with the stack of the sampled sleep, if there is one. */
@@ -74,22 +85,33 @@ static void charge_sleep(struct ptrace_thread *thread)
         thread->balance_ns = 0;
 }
 
+static void settle(struct ptrace_thread *thread, uint64_t now_ns)
+{
+    const struct sampler_setup *setup = thread->context->setup;
+    enum session_measure measure = setup->options->measure;
+    struct schedule last;
+    if (measure == MEASURE_CPU && tracee_read_schedule(thread->schedstat, &last))
+        thread->balance_ns += (int64_t)(last.cpu_ns - thread->schedule.cpu_ns);
+    charge_sleep(thread);
+    if (measure == MEASURE_WALL && !thread->sampled_sleep.number && thread->status.state != 'Z')
+        thread->balance_ns += (int64_t)(now_ns - thread->tick_ns);
+
+    int64_t *pool = pool_of(thread), period_ns = (int64_t)setup->period_ns;
+    for (*pool += thread->balance_ns; *pool >= period_ns / 2; *pool -= period_ns) {
+        recorder_rename(setup->recorder, thread->status.pid, thread->tid, thread->status.name);
+        if (measure == MEASURE_OFF_CPU ||
+            !recorder_unsampled(setup->recorder, thread->tid, now_ns, period_ns))
+            recorder_lose(setup->recorder, 1);
+    }
+}
+
 void ptrace_thread_free(struct ptrace_thread *thread)
 {
-    struct ptrace_context *context = thread->context;
-    struct schedule last;
-    charge_sleep(thread);
-    context->uncharged_ns += thread->balance_ns;
-    if (context->setup->options->measure == MEASURE_CPU && read_schedule(thread, &last) &&
-        last.cpu_ns > thread->schedule.cpu_ns)
-        context->uncharged_ns += (int64_t)(last.cpu_ns - thread->schedule.cpu_ns);
-    if (context->uncharged_ns > 0) {
-        recorder_lose(context->setup->recorder, context->uncharged_ns / context->setup->period_ns);
-        context->uncharged_ns %= (int64_t)context->setup->period_ns;
-    }
-    g_hash_table_remove(context->faults, GINT_TO_POINTER(thread->tid));
-    if (thread->schedstat >= 0)
-        close(thread->schedstat);
+    if (!thread)
+        return;
+    settle(thread, monotonic_ns());
+    g_hash_table_remove(thread->context->faults, GINT_TO_POINTER(thread->tid));
+    ptrace_thread_move_account(thread, 0);
     g_free(thread);
 }
 
@@ -124,35 +146,43 @@ static void refresh_mappings(struct ptrace_thread *thread, uint64_t pc)
     g_hash_table_insert(context->faults, GINT_TO_POINTER(pid), faults);
 }
 
-static void take_sample(struct ptrace_thread *thread, enum state_result result,
-                        const struct thread_state *state)
+static struct memory open_memory(struct ptrace_thread *thread, const struct thread_state *state)
 {
-    struct ptrace_context *context = thread->context;
-    struct memory memory = {.read = page_cache_read,
-                            .context = &context->memory,
-                            .signature_mask = state->signature_mask};
-    struct sample sample = {
-        .time_ns = monotonic_ns(),
-        .weight_ns = context->setup->period_ns,
-        .pid = thread->status.pid,
-        .tid = thread->tid,
-        .off_cpu = !is_running(thread),
-        .user = result == STATE_READ ? USER_STACK_RAW : USER_STACK_32_BIT,
-        .registers = &state->registers,
-        .memory = &memory,
-        .thread_pointer = state->thread_pointer,
-    };
-    if (result == STATE_READ)
-        refresh_mappings(thread, state->registers.value[NATIVE_ARCH->pc]);
-    tracee_open_memory(thread->tid, &context->memory);
-    recorder_rename(context->setup->recorder, sample.pid, sample.tid, thread->status.name);
-    recorder_sample(context->setup->recorder, &sample);
+    tracee_open_memory(thread->tid, &thread->context->memory);
+    return (struct memory){.read = page_cache_read,
+                           .context = &thread->context->memory,
+                           .signature_mask = state->signature_mask};
+}
+
+/* `sample` needs only its user stack. */
+static void charge(struct ptrace_thread *thread, struct sample sample)
+{
+    const struct sampler_setup *setup = thread->context->setup;
+    sample.time_ns = monotonic_ns();
+    sample.weight_ns = setup->period_ns;
+    sample.pid = thread->status.pid;
+    sample.tid = thread->tid;
+    sample.off_cpu = !is_running(thread);
+    recorder_rename(setup->recorder, sample.pid, sample.tid, thread->status.name);
+    recorder_sample(setup->recorder, &sample);
     thread->balance_ns -= (int64_t)sample.weight_ns;
     /* A thread that is seldom caught running owes several periods. */
     while (!sample.off_cpu && thread->balance_ns >= (int64_t)sample.weight_ns / 2 &&
-           recorder_repeat(context->setup->recorder, sample.tid, sample.time_ns, sample.weight_ns,
-                           false))
+           recorder_repeat(setup->recorder, sample.tid, sample.time_ns, sample.weight_ns, false))
         thread->balance_ns -= (int64_t)sample.weight_ns;
+}
+
+static void sample_stopped(struct ptrace_thread *thread, enum state_result result,
+                           const struct thread_state *state)
+{
+    struct memory memory = open_memory(thread, state);
+    if (result == STATE_READ)
+        refresh_mappings(thread, state->registers.value[NATIVE_ARCH->pc]);
+    charge(thread,
+           (struct sample){.user = result == STATE_READ ? USER_STACK_RAW : USER_STACK_32_BIT,
+                           .registers = &state->registers,
+                           .memory = &memory,
+                           .thread_pointer = state->thread_pointer});
 }
 
 static struct sleep sleep_at(uint64_t number, const struct thread_state *state)
@@ -175,14 +205,16 @@ static bool look(struct ptrace_thread *thread, uint64_t now_ns)
         (context->ticks + thread->tid) % context->dormant_stride != 0)
         return false;
     struct schedule schedule;
-    bool has_schedule = read_schedule(thread, &schedule);
+    bool has_schedule = tracee_read_schedule(thread->schedstat, &schedule);
     if (has_schedule && !is_running(thread) && schedule.turns == thread->schedule.turns)
         return false;
     uint64_t preemptions = thread->status.preemptions;
     if (!tracee_status(thread->tid, &thread->status))
         thread->status.state = 'X';
     thread->was_preempted = thread->status.preemptions != preemptions;
-    thread->awake_ns = now_ns;
+    /* One that has slept since we attached is likely to go on sleeping. */
+    if (!has_schedule || schedule.turns != thread->schedule.turns || is_running(thread))
+        thread->awake_ns = now_ns;
     if (has_schedule)
         thread->schedule = schedule;
     else if (is_running(thread))
@@ -197,23 +229,55 @@ static bool is_in_sampled_sleep(const struct ptrace_thread *thread)
            is_same_sleep(sleep_at(thread->status.sleeps, &state), thread->sampled_sleep);
 }
 
-static void sample_or_interrupt(struct ptrace_thread *thread)
+/* Returns false if that takes a stop: for other registers, or because the thread has woken. */
+static bool sample_asleep(struct ptrace_thread *thread)
 {
-    /* An uninterruptible sleep would have to end first. It is walked as it is, and the request to
-     * stop only keeps the thread from changing its stack meanwhile. */
-    thread->asked_to_stop = thread->status.state != 'D';
-    tracee_interrupt(thread->tid);
+    struct ptrace_context *context = thread->context;
     struct thread_state state;
-    if (!thread->asked_to_stop && tracee_sleeping_state(thread->tid, &state) == STATE_READ) {
-        take_sample(thread, STATE_READ, &state);
-        thread->sampled_sleep = sleep_at(thread->status.sleeps, &state);
-    }
+    if (!strchr("SD", thread->status.state) ||
+        tracee_sleeping_state(thread->tid, &state) != STATE_READ)
+        return false;
+    /* The count of faults takes time for each thread, so one check serves all that sleep. */
+    if (g_hash_table_add(context->fresh, GINT_TO_POINTER(thread->status.pid)))
+        refresh_mappings(thread, state.registers.value[NATIVE_ARCH->pc]);
+    struct layout *layout =
+        recorder_layout(context->setup->recorder, thread->status.pid, thread->tid);
+    struct memory memory = open_memory(thread, &state);
+    struct walked_stack stack = {.frames = context->frames,
+                                 .stack_pointers = context->stack_pointers};
+    bool by_frame_pointers = context->setup->options->frame_pointers;
+    layout_walk(layout, &state.registers, &memory,
+                by_frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST, &stack, USER_STACK_MAX_DEPTH);
+
+    bool is_complete = stack.end == UNSPOOL_END_WHOLE && !python_process_of(layout);
+    if (!is_complete && thread->status.state == 'S' && !tracee_call_is_fragile(thread->tid))
+        return false;
+    struct schedule now;
+    if (!tracee_read_schedule(thread->schedstat, &now) || now.turns != thread->schedule.turns)
+        return false;
+    charge(thread, (struct sample){.user = USER_STACK_WALKED,
+                                   .walked = stack,
+                                   .generation = layout->generation});
+    thread->sampled_sleep = sleep_at(thread->status.sleeps, &state);
+    return true;
 }
 
-void ptrace_thread_tick(struct ptrace_thread *thread, uint64_t now_ns)
+static void ask_to_stop(struct ptrace_thread *thread)
+{
+    thread->asked_to_stop = true;
+    tracee_interrupt(thread->tid);
+}
+
+void ptrace_thread_visit_sleeper(struct ptrace_thread *thread)
+{
+    if (!sample_asleep(thread))
+        ask_to_stop(thread);
+}
+
+bool ptrace_thread_tick(struct ptrace_thread *thread, uint64_t now_ns)
 {
     if (thread->asked_to_stop || now_ns < thread->tick_ns)
-        return;
+        return false;
     uint64_t old_cpu_ns = thread->schedule.cpu_ns;
     if (look(thread, now_ns) && thread->sampled_sleep.number && !is_in_sampled_sleep(thread)) {
         charge_sleep(thread);
@@ -231,15 +295,17 @@ void ptrace_thread_tick(struct ptrace_thread *thread, uint64_t now_ns)
 
     if (thread->balance_ns >= LONGEST_SLEEP_NS)
         charge_sleep(thread);
-    if (counts && !thread->sampled_sleep.number && thread->balance_ns >= 0)
-        sample_or_interrupt(thread);
+    bool is_due = counts && !thread->sampled_sleep.number && thread->balance_ns >= 0;
+    if (is_due && is_running(thread))
+        ask_to_stop(thread);
+    return is_due && !is_running(thread);
 }
 
 /* A thread that has woken counts as running while it waits for a CPU, with its sleep's stack. */
 static bool had_just_woken(const struct ptrace_thread *thread)
 {
     struct schedule schedule;
-    return !thread->was_preempted && read_schedule(thread, &schedule) &&
+    return !thread->was_preempted && tracee_read_schedule(thread->schedstat, &schedule) &&
            schedule.turns != thread->schedule.turns;
 }
 
@@ -254,7 +320,7 @@ void ptrace_thread_stopped(struct ptrace_thread *thread, const struct tracee_eve
     enum state_result result = tracee_stopped_state(thread->tid, &state);
     if (result == STATE_UNAVAILABLE)
         return;
-    take_sample(thread, result, &state);
+    sample_stopped(thread, result, &state);
 
     /* This stop was one more sleep. Unless job control holds it, going back is another. */
     uint64_t number = thread->status.sleeps + (stop->kind == TRACEE_JOB_STOPPED ? 1 : 2);

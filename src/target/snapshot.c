@@ -7,6 +7,7 @@
 
 #include "target/clock.h"
 #include "target/procfs.h"
+#include "target/tracee_call.h"
 #include "target/tracee_freeze.h"
 
 enum { USUAL_FRAMES = 1024 };
@@ -15,6 +16,7 @@ struct taking {
     struct snapshot *snapshot;
     snapshot_visit_fn *visit;
     void *context;
+    GHashTable *sleepers; /* as for tracee_freeze() */
     struct page_cache pages;
 };
 
@@ -47,16 +49,6 @@ void snapshot_free(struct snapshot *snapshot)
     g_free(snapshot);
 }
 
-static pid_t find_live_thread(pid_t pid)
-{
-    g_autoptr(GArray) tids = procfs_tasks(pid);
-    struct thread_status status;
-    for (size_t i = 0; i < tids->len; i++)
-        if (tracee_status(g_array_index(tids, pid_t, i), &status) && !strchr("ZX", status.state))
-            return g_array_index(tids, pid_t, i);
-    return 0;
-}
-
 /* Returns NULL, or why the process can't be read. */
 static const char *check_program(pid_t tid)
 {
@@ -81,8 +73,10 @@ struct snapshot *snapshot_open_process(pid_t pid, GError **error)
     pid_t tid = 0;
     const char *fault = "there is no such process";
     if (tracee_status(pid, &status)) {
-        tid = find_live_thread(status.pid);
-        fault = tid ? check_program(tid) : "it has exited";
+        tid = procfs_live_thread(status.pid);
+        fault = tracee_status(tid, &status) && !strchr("ZX", status.state)
+                    ? check_program(tid)
+                    : "it has exited, or is in an exec";
     }
     if (fault) {
         g_set_error(error, TARGET_ERROR, 0, "cannot read pid %d: %s", pid, fault);
@@ -116,8 +110,8 @@ static void resize(struct walked_stack *stack, size_t count)
     stack->stack_pointers = g_renew(uint64_t, stack->stack_pointers, count);
 }
 
-static void add_thread(struct taking *taking, struct snapshot_thread thread,
-                       const struct thread_state *state)
+static const struct snapshot_thread *
+add_thread(struct taking *taking, struct snapshot_thread thread, const struct thread_state *state)
 {
     struct memory memory = {.read = page_cache_read,
                             .context = &taking->pages,
@@ -135,6 +129,37 @@ static void add_thread(struct taking *taking, struct snapshot_thread thread,
     g_ptr_array_add(taking->snapshot->threads, added);
     if (taking->visit)
         taking->visit(taking->context, added, &memory);
+    return added;
+}
+
+static const struct snapshot_thread *add_live_thread(struct taking *taking, pid_t tid,
+                                                     const struct thread_status *status,
+                                                     const struct thread_state *state)
+{
+    struct snapshot_thread thread = {
+        .tid = tid, .name = g_strdup(status->name), .state = status->state};
+    tracee_open_memory(tid, &taking->pages);
+    return add_thread(taking, thread, state);
+}
+
+static void walk_sleepers(struct taking *taking)
+{
+    GPtrArray *threads = taking->snapshot->threads;
+    g_autoptr(GArray) tids = procfs_tasks(taking->snapshot->pid);
+    for (size_t i = 0; i < tids->len; i++) {
+        pid_t tid = g_array_index(tids, pid_t, i);
+        uint64_t turns = tracee_turns(tid);
+        struct thread_status status;
+        struct thread_state state;
+        if (!turns || !tracee_status(tid, &status) || status.state != 'S' ||
+            tracee_sleeping_state(tid, &state) != STATE_READ)
+            continue;
+        if (add_live_thread(taking, tid, &status, &state)->stack.end == UNSPOOL_END_WHOLE ||
+            tracee_call_is_fragile(tid))
+            g_hash_table_insert(taking->sleepers, GINT_TO_POINTER(tid), GSIZE_TO_POINTER(turns));
+        else
+            g_ptr_array_remove_index(threads, threads->len - 1);
+    }
 }
 
 static void skip_thread(struct snapshot *snapshot, pid_t tid, const char *why)
@@ -147,19 +172,19 @@ static void walk_frozen(void *context, const struct frozen_thread *threads, size
     struct taking *taking = context;
     struct snapshot *snapshot = taking->snapshot;
     snapshot->time_ns = monotonic_ns();
+    layout_load(snapshot->layout, snapshot->binaries, procfs_live_thread(snapshot->pid), NULL);
+    for (size_t i = snapshot->threads->len; i-- > 0;) {
+        const struct snapshot_thread *thread = snapshot->threads->pdata[i];
+        if (!g_hash_table_contains(taking->sleepers, GINT_TO_POINTER(thread->tid)))
+            g_ptr_array_remove_index_fast(snapshot->threads, i);
+    }
     for (const struct frozen_thread *frozen = threads; frozen < threads + count; frozen++) {
         struct thread_state state;
         struct thread_status status;
         enum state_result result = frozen->is_stopped ? tracee_stopped_state(frozen->tid, &state)
                                                       : tracee_sleeping_state(frozen->tid, &state);
         if (result == STATE_READ) {
-            if (snapshot->threads->len == 0)
-                layout_load(snapshot->layout, snapshot->binaries, frozen->tid, NULL);
-            tracee_open_memory(frozen->tid, &taking->pages);
-            struct snapshot_thread thread = {.tid = frozen->tid,
-                                             .name = g_strdup(frozen->status.name),
-                                             .state = frozen->status.state};
-            add_thread(taking, thread, &state);
+            add_live_thread(taking, frozen->tid, &frozen->status, &state);
         } else if (result == STATE_32_BIT) {
             skip_thread(snapshot, frozen->tid, "32-bit code is not supported");
         } else if (tracee_status(frozen->tid, &status) && !strchr("ZX", status.state)) {
@@ -168,18 +193,39 @@ static void walk_frozen(void *context, const struct frozen_thread *threads, size
     }
 }
 
+/* Ids are given out in rising order, and wrap around. */
+static int by_age(const void *a, const void *b, void *pid)
+{
+    unsigned left = (*(struct snapshot_thread *const *)a)->tid - GPOINTER_TO_INT(pid);
+    unsigned right = (*(struct snapshot_thread *const *)b)->tid - GPOINTER_TO_INT(pid);
+    return (left > right) - (left < right);
+}
+
 static bool take_process(struct taking *taking, GError **error)
 {
     struct snapshot *snapshot = taking->snapshot;
-    for (size_t i = 0; i < snapshot->layout->mappings->len; i++) {
-        struct binary *binary = g_array_index(snapshot->layout->mappings, struct mapping, i).binary;
+    struct layout *layout = snapshot->layout;
+    for (size_t i = 0; i < layout->mappings->len; i++) {
+        struct binary *binary = g_array_index(layout->mappings, struct mapping, i).binary;
         if (binary)
             binary_unwind_info(binary);
     }
-    if (tracee_freeze(snapshot->pid, walk_frozen, taking, &snapshot->stopped_ns, error))
-        return true;
-    g_prefix_error(error, "cannot attach to pid %d: ", snapshot->pid);
-    return false;
+    g_autoptr(GHashTable) sleepers = g_hash_table_new(NULL, NULL);
+    taking->sleepers = sleepers;
+    if (!taking->visit)
+        walk_sleepers(taking);
+    for (uint64_t generation = layout->generation;; g_hash_table_remove_all(sleepers)) {
+        if (!tracee_freeze(snapshot->pid, sleepers, walk_frozen, taking, &snapshot->stopped_ns,
+                           error)) {
+            g_prefix_error(error, "cannot attach to pid %d: ", snapshot->pid);
+            return false;
+        }
+        /* Otherwise the sleepers may have been walked by the rules of code that had gone. */
+        if (layout->generation == generation || g_hash_table_size(sleepers) == 0)
+            break;
+    }
+    g_ptr_array_sort_with_data(snapshot->threads, by_age, GINT_TO_POINTER(snapshot->pid));
+    return true;
 }
 
 static bool fetch_from_core(void *core, uint64_t address, void *out, size_t size)

@@ -1,6 +1,8 @@
 /* The stacks of all of a process's threads at one moment, from the live process or from a core.
  *
  * A live process is stopped only for the walks. Binaries are opened before, and naming comes after.
+ * A thread that sleeps throughout, and whose pc and sp lead to a whole stack, is not stopped at
+ * all.
  */
 #pragma once
 
@@ -43,6 +45,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
 typedef void snapshot_visit_fn(void *context, const struct snapshot_thread *thread,
                                const struct memory *memory);
 
-/* Fills in the threads, once. `visit` may be NULL. */
+/* Fills in the threads, once. `visit` may be NULL; if it is not, every thread is stopped. */
 bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,
                    GError **error);

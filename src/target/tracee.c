@@ -7,17 +7,23 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "target/procfs.h"
+#include "target/tracee_call.h"
+
+enum { PEEK = WEXITED | WNOHANG | WNOWAIT | __WALL, MOST_SEIZE_TRIES = 16 };
 
 static const char *field(const char *text, const char *label)
 {
     const char *found = strstr(text, label);
     return found ? found + strlen(label) : "";
+}
+
+static uint64_t signal_set(const char *text, const char *label)
+{
+    return strtoull(field(text, label), NULL, 16);
 }
 
 bool tracee_status(pid_t tid, struct thread_status *status)
@@ -31,6 +37,10 @@ bool tracee_status(pid_t tid, struct thread_status *status)
         .tracer = atoi(field(text, "\nTracerPid:\t")),
         .sleeps = strtoull(field(text, "\nvoluntary_ctxt_switches:\t"), NULL, 10),
         .preemptions = strtoull(field(text, "\nnonvoluntary_ctxt_switches:\t"), NULL, 10),
+        .pending_signals = (signal_set(text, "\nSigPnd:") | signal_set(text, "\nShdPnd:")) &
+                           ~signal_set(text, "\nSigBlk:"),
+        .caught_signals = signal_set(text, "\nSigCgt:"),
+        .ignored_signals = signal_set(text, "\nSigIgn:"),
     };
     text[strcspn(text, "\n")] = '\0';
     g_autofree char *name = g_strcompress(field(text, "Name:\t"));
@@ -62,42 +72,90 @@ static char *explain_refusal(pid_t tid, const struct thread_status *status, int 
     return g_strdup("ptrace is not permitted; in a container, add --cap-add SYS_PTRACE");
 }
 
-static bool seize_thread(pid_t tid, unsigned options, GArray *seized, GError **error)
+/* An exec holds up PTRACE_SEIZE until the process's other threads are gone, and those that we have
+ * seized already stay until we reap them. So SIGCHLD is handled for the length of that request. */
+static struct {
+    pid_t pid;
+    GHashTable *known;
+    GArray *seized;
+} seizing;
+
+static void reap_if_ended(void *key, G_GNUC_UNUSED void *value, G_GNUC_UNUSED void *context)
 {
-    if (ptrace(PTRACE_SEIZE, tid, NULL, (uintptr_t)options) != 0) {
-        int cause = errno;
-        struct thread_status status;
+    pid_t tid = GPOINTER_TO_INT(key);
+    siginfo_t info = {0};
+    if (tid != seizing.pid && waitid(P_PID, tid, &info, PEEK) == 0 && info.si_pid &&
+        info.si_code != CLD_TRAPPED)
+        tracee_reap(tid);
+}
+
+static void reap_ended(G_GNUC_UNUSED int signal)
+{
+    int cause = errno;
+    g_hash_table_foreach(seizing.known, reap_if_ended, NULL);
+    for (size_t i = 0; i < seizing.seized->len; i++)
+        reap_if_ended(GINT_TO_POINTER(g_array_index(seizing.seized, pid_t, i)), NULL, NULL);
+    errno = cause;
+}
+
+/* Returns 0 or an errno. */
+static int request_seize(pid_t tid, unsigned options)
+{
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    pthread_sigmask(SIG_UNBLOCK, &child, NULL);
+    int cause = ptrace(PTRACE_SEIZE, tid, NULL, (uintptr_t)options) == 0 ? 0 : errno;
+    pthread_sigmask(SIG_BLOCK, &child, NULL);
+    return cause;
+}
+
+static bool seize_thread(pid_t tid, unsigned options, GError **error)
+{
+    struct thread_status status;
+    for (int cause, tries = 1; (cause = request_seize(tid, options)) != 0; tries++) {
         if (cause == ESRCH || !tracee_status(tid, &status) || strchr("ZX", status.state))
             return true;
         /* With PTRACE_O_TRACECLONE, the thread that started it may have brought it along. */
-        if (status.tracer != gettid()) {
+        if (status.tracer == gettid())
+            break;
+        /* An exec may have handed the id on, from a thread that was dying when we asked. */
+        if (tries == MOST_SEIZE_TRIES) {
             g_autofree char *why = explain_refusal(tid, &status, cause);
             g_set_error_literal(error, TARGET_ERROR, cause, why);
             return false;
         }
     }
-    g_array_append_val(seized, tid);
+    g_array_append_val(seizing.seized, tid);
     return true;
 }
 
 bool tracee_seize(pid_t pid, unsigned options, GHashTable *known, GArray *seized, GError **error)
 {
+    seizing.pid = pid;
+    seizing.known = known;
+    seizing.seized = seized;
+    signal(SIGCHLD, reap_ended);
+    raise(SIGCHLD); /* for any end whose notice was taken before */
     g_autoptr(GArray) tids = procfs_tasks(pid);
-    for (size_t i = 0; i < tids->len; i++) {
+    bool permitted = true;
+    for (size_t i = 0; permitted && i < tids->len; i++) {
         pid_t tid = g_array_index(tids, pid_t, i);
-        if (!g_hash_table_contains(known, GINT_TO_POINTER(tid)) &&
-            !seize_thread(tid, options, seized, error))
-            return false;
+        permitted =
+            g_hash_table_contains(known, GINT_TO_POINTER(tid)) || seize_thread(tid, options, error);
     }
-    if (seized->len == 0 && g_hash_table_size(known) == 0) {
+    signal(SIGCHLD, SIG_DFL);
+    raise(SIGCHLD); /* for any stop whose notice the handler took */
+    if (permitted && seized->len == 0 && g_hash_table_size(known) == 0) {
         g_set_error(error, TARGET_ERROR, ESRCH, "it has exited");
         return false;
     }
-    return true;
+    return permitted;
 }
 
 void tracee_interrupt(pid_t tid)
 {
+    tracee_call_before_stop(tid);
     ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
 }
 
@@ -117,14 +175,15 @@ static void classify_stop(struct tracee_event *event, int code)
         ptrace(PTRACE_GETEVENTMSG, event->tid, NULL, &other);
         event->kind = cause == PTRACE_EVENT_EXEC ? TRACEE_EXECUTED : TRACEE_CLONED;
         event->other = (pid_t)other;
+        return;
     }
+    tracee_call_after_stop(event->tid);
 }
 
 bool tracee_poll(pid_t tid, struct tracee_event *event)
 {
     siginfo_t info = {0};
-    int flags = WEXITED | WNOHANG | WNOWAIT | __WALL;
-    if (waitid(tid == TRACEE_ANY ? P_ALL : P_PID, tid, &info, flags) != 0 || info.si_pid == 0)
+    if (waitid(tid == TRACEE_ANY ? P_ALL : P_PID, tid, &info, PEEK) != 0 || info.si_pid == 0)
         return false;
     *event = (struct tracee_event){.kind = TRACEE_ENDED, .tid = info.si_pid};
     if (info.si_code == CLD_TRAPPED)
@@ -139,43 +198,30 @@ int tracee_reap(pid_t tid)
     return status;
 }
 
-/* The kernel restarts most calls that a stop interrupts, but fails these with EINTR (signal(7)).
- * They have done nothing by then, so ask for a restart unless a handler runs. That takes the
- * call's first argument, which AArch64 has overwritten with the result. */
-static void hide_interruption(const struct tracee_event *stop)
+/* The kernel drops an ignored signal when it is sent, unless the thread is traced. */
+static bool is_ignored(pid_t tid, int signal)
 {
-#ifdef __x86_64__
-    enum { ERESTARTNOHAND = 514, CODE_SEGMENT_64 = 0x33 };
-    static const unsigned calls[] = {
-        SYS_epoll_wait,   SYS_epoll_pwait,    SYS_epoll_pwait2,    SYS_semop,   SYS_semtimedop,
-        SYS_io_getevents, SYS_io_uring_enter, SYS_rt_sigtimedwait, SYS_accept,  SYS_accept4,
-        SYS_read,         SYS_readv,          SYS_recvfrom,        SYS_recvmsg, SYS_recvmmsg,
-        SYS_write,        SYS_writev,         SYS_sendto,          SYS_sendmsg, SYS_sendmmsg,
-        SYS_connect,
-    };
-    struct user_regs_struct registers;
-    if ((stop->kind != TRACEE_INTERRUPTED && stop->kind != TRACEE_SIGNALLED) ||
-        ptrace(PTRACE_GETREGS, stop->tid, NULL, &registers) != 0 ||
-        (int64_t)registers.rax != -EINTR || registers.cs != CODE_SEGMENT_64)
-        return;
-    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
-        if (registers.orig_rax == calls[i])
-            ptrace(PTRACE_POKEUSER, stop->tid, offsetof(struct user, regs.rax),
-                   (intptr_t)-ERESTARTNOHAND);
-#else
-    (void)stop;
-#endif
+    struct thread_status status;
+    uint64_t bit = UINT64_C(1) << (signal - 1);
+    bool by_default =
+        signal == SIGCHLD || signal == SIGCONT || signal == SIGURG || signal == SIGWINCH;
+    return tracee_status(tid, &status) &&
+           ((status.ignored_signals & bit) || (by_default && !(status.caught_signals & bit)));
+}
+
+static void go_on(const struct tracee_event *stop, int request)
+{
+    tracee_call_before_resume(stop->tid, stop->kind == TRACEE_INTERRUPTED ||
+                                             (stop->signal && is_ignored(stop->tid, stop->signal)));
+    ptrace(request, stop->tid, NULL, (intptr_t)stop->signal);
 }
 
 void tracee_resume(const struct tracee_event *stop)
 {
-    hide_interruption(stop);
-    ptrace(stop->kind == TRACEE_JOB_STOPPED ? PTRACE_LISTEN : PTRACE_CONT, stop->tid, NULL,
-           (intptr_t)stop->signal);
+    go_on(stop, stop->kind == TRACEE_JOB_STOPPED ? PTRACE_LISTEN : PTRACE_CONT);
 }
 
 void tracee_release(const struct tracee_event *stop)
 {
-    hide_interruption(stop);
-    ptrace(PTRACE_DETACH, stop->tid, NULL, (intptr_t)stop->signal);
+    go_on(stop, PTRACE_DETACH);
 }

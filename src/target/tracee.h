@@ -4,7 +4,8 @@
  *    caused it. If we die at any point, the threads run on and lose nothing.
  * 2. ptrace answers only the thread that seized, so one thread makes all of these calls.
  * 3. A thread can be killed at any time. A call on it then fails or does nothing, and its end is
- *    reported as an event.
+ *    reported as an event, unless that is during tracee_seize().
+ * 4. Every thread of ours keeps SIGCHLD blocked.
  */
 #pragma once
 
@@ -21,6 +22,7 @@ struct thread_status {
     char state; /* as in ps: R, S, D, T, t, Z */
     pid_t pid, tracer;
     uint64_t sleeps, preemptions; /* how often it has left a CPU, for either reason */
+    uint64_t pending_signals, caught_signals, ignored_signals; /* bit N - 1 for signal N */
 };
 
 /* False if the thread is gone. */

@@ -9,17 +9,21 @@
 #include <signal.h>
 
 #include "target/clock.h"
+#include "target/tracee_state.h"
 
 #define SLEEPER_PATIENCE_NS (20 * NS_PER_MS) /* enough for a read from a disk */
 #define RUNNER_PATIENCE_NS  (2 * NS_PER_SECOND)
+
+enum { MOST_LOOKS_AT_SLEEPERS = 4 };
 
 struct freeze {
     pid_t pid;
     frozen_fn *use;
     void *context;
     GError *error;
-    GArray *threads;   /* struct frozen_thread */
-    GHashTable *known; /* their ids */
+    GArray *threads; /* struct frozen_thread */
+    GHashTable *sleepers;
+    GHashTable *known; /* the ids of both */
     uint64_t start_ns, end_ns;
 };
 
@@ -72,9 +76,10 @@ static void wait_for_stop(struct frozen_thread *thread, uint64_t asked_ns)
 }
 
 /* A thread can start another until it has stopped, so this goes on until a listing adds none. */
-static void stop_all(struct freeze *freeze)
+static void stop_unknown_threads(struct freeze *freeze)
 {
-    for (size_t done = 0; seize_new_threads(freeze); done = freeze->threads->len) {
+    for (size_t done = freeze->threads->len; seize_new_threads(freeze);
+         done = freeze->threads->len) {
         uint64_t asked_ns = monotonic_ns();
         if (done == 0)
             freeze->start_ns = asked_ns;
@@ -83,6 +88,31 @@ static void stop_all(struct freeze *freeze)
         for (size_t i = done; i < freeze->threads->len; i++)
             wait_for_stop(thread_at(freeze, i), asked_ns);
     }
+}
+
+/* Forgets the sleepers that have run, or with `all` every one. Returns false if there were none. */
+static bool forget_woken(struct freeze *freeze, bool all)
+{
+    unsigned before = g_hash_table_size(freeze->sleepers);
+    GHashTableIter sleepers;
+    g_hash_table_iter_init(&sleepers, freeze->sleepers);
+    for (void *tid, *turns; g_hash_table_iter_next(&sleepers, &tid, &turns);) {
+        if (all || tracee_turns(GPOINTER_TO_INT(tid)) != GPOINTER_TO_SIZE(turns)) {
+            g_hash_table_remove(freeze->known, tid);
+            g_hash_table_iter_remove(&sleepers);
+        }
+    }
+    return g_hash_table_size(freeze->sleepers) < before;
+}
+
+/* A sleeper that has run must be stopped, which moves the moment on, so the rest need another look.
+ * Among very many, some may wake each time. */
+static void stop_all(struct freeze *freeze)
+{
+    unsigned looks = 0;
+    do
+        stop_unknown_threads(freeze);
+    while (!freeze->error && forget_woken(freeze, ++looks > MOST_LOOKS_AT_SLEEPERS));
     /* One that we gave up on may have stopped while we waited for others. */
     for (size_t i = 0; i < freeze->threads->len; i++)
         has_answered(thread_at(freeze, i));
@@ -101,16 +131,26 @@ static void *trace(void *argument)
             if (thread->is_stopped && (thread->status.state == 'R') == running)
                 tracee_release(&thread->stop);
         }
-    freeze->end_ns = monotonic_ns();
+    freeze->end_ns = freeze->start_ns ? monotonic_ns() : 0;
     return NULL;
 }
 
-bool tracee_freeze(pid_t pid, frozen_fn *use, void *context, uint64_t *stopped_ns, GError **error)
+bool tracee_freeze(pid_t pid, GHashTable *sleepers, frozen_fn *use, void *context,
+                   uint64_t *stopped_ns, GError **error)
 {
     g_autoptr(GArray) threads = g_array_new(false, false, sizeof(struct frozen_thread));
     g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
-    struct freeze freeze = {
-        .pid = pid, .use = use, .context = context, .threads = threads, .known = known};
+    struct freeze freeze = {.pid = pid,
+                            .use = use,
+                            .context = context,
+                            .threads = threads,
+                            .sleepers = sleepers,
+                            .known = known};
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, sleepers);
+    for (void *tid; g_hash_table_iter_next(&each, &tid, NULL);)
+        g_hash_table_add(known, tid);
+
     sigset_t most, before;
     sigfillset(&most);
     sigdelset(&most, SIGBUS); /* a binary that shrinks is handled there */

@@ -13,5 +13,10 @@ struct frozen_thread {
 typedef void frozen_fn(void *context, const struct frozen_thread *threads, size_t count);
 
 /* Calls `use` on a thread of its own, which is the tracer. `stopped_ns` gets the time from the
- * first request to stop until the last release. */
-bool tracee_freeze(pid_t pid, frozen_fn *use, void *context, uint64_t *stopped_ns, GError **error);
+ * first request to stop until the last release.
+ *
+ * `sleepers` maps the ids of threads that were asleep to their tracee_turns() at the time. Those
+ * that have not run by the moment when all others stand still are not touched. The rest are removed
+ * from it, and stopped. */
+bool tracee_freeze(pid_t pid, GHashTable *sleepers, frozen_fn *use, void *context,
+                   uint64_t *stopped_ns, GError **error);

@@ -2,10 +2,14 @@
 #include "target/tracee_state.h"
 
 #include <elf.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/user.h>
+#include <unistd.h>
 
 #include "arch/native.h"
 #include "target/procfs.h"
@@ -46,19 +50,56 @@ enum state_result tracee_stopped_state(pid_t tid, struct thread_state *state)
     return STATE_READ;
 }
 
-enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state)
+bool tracee_blocked(pid_t tid, struct blocked_thread *blocked)
 {
     /* "running", or "NUMBER [ARGUMENT...] SP PC" */
     g_autofree char *text = procfs_read(tid, "syscall");
-    g_auto(GStrv) words = g_strsplit(text ? text : "", " ", -1);
-    unsigned count = g_strv_length(words);
-    uint64_t pc = count >= 3 ? strtoull(words[count - 1], NULL, 16) : 0;
-    if (pc == 0)
+    if (!text)
+        return false;
+    char *next;
+    *blocked = (struct blocked_thread){.call.number = strtoll(text, &next, 10)};
+    for (size_t i = 0; blocked->call.number >= 0 && i < G_N_ELEMENTS(blocked->call.arguments); i++)
+        blocked->call.arguments[i] = strtoull(next, &next, 16);
+    blocked->sp = strtoull(next, &next, 16);
+    blocked->pc = strtoull(next, &next, 16);
+    return blocked->pc != 0;
+}
+
+enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state)
+{
+    struct blocked_thread blocked;
+    if (!tracee_blocked(tid, &blocked))
         return STATE_UNAVAILABLE;
     *state = (struct thread_state){0};
-    register_set(&state->registers, NATIVE_ARCH->pc, pc);
-    register_set(&state->registers, NATIVE_ARCH->sp, strtoull(words[count - 2], NULL, 16));
+    register_set(&state->registers, NATIVE_ARCH->pc, blocked.pc);
+    register_set(&state->registers, NATIVE_ARCH->sp, blocked.sp);
     return STATE_READ;
+}
+
+int tracee_open_schedule(pid_t tid)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/schedstat", tid);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+bool tracee_read_schedule(int fd, struct schedule *schedule)
+{
+    char text[96] = "";
+    return pread(fd, text, sizeof text - 1, 0) > 0 &&
+           sscanf(text, "%" SCNu64 " %*u %" SCNu64, &schedule->cpu_ns, &schedule->turns) == 2 &&
+           schedule->turns > 0;
+}
+
+uint64_t tracee_turns(pid_t tid)
+{
+    struct schedule schedule = {0};
+    int fd = tracee_open_schedule(tid);
+    if (fd >= 0) {
+        tracee_read_schedule(fd, &schedule);
+        close(fd);
+    }
+    return schedule.turns;
 }
 
 static bool fetch_memory(void *tid, uint64_t address, void *out, size_t size)

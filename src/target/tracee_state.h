@@ -21,8 +21,36 @@ enum state_result { STATE_READ, STATE_32_BIT, STATE_UNAVAILABLE };
 
 enum state_result tracee_stopped_state(pid_t tid, struct thread_state *state);
 
-/* The pc and sp alone, of a thread that sleeps in the kernel. It need not be stopped. */
+struct call {
+    int64_t number; /* -1 for none */
+    uint64_t arguments[6];
+};
+
+/* What the kernel shows of a thread that is off the CPU, with no need to stop or even seize it. */
+struct blocked_thread {
+    struct call call;
+    uint64_t sp, pc;
+};
+
+/* False if it is running, or waiting to. */
+bool tracee_blocked(pid_t tid, struct blocked_thread *blocked);
+
+/* The pc and sp alone, of such a thread. */
 enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state);
+
+/* From /proc/TID/schedstat, which costs a tenth of /proc/TID/status. While `turns` stays the same,
+ * a thread that was off the CPU has not run. */
+struct schedule {
+    uint64_t cpu_ns, turns; /* on a CPU */
+};
+
+int tracee_open_schedule(pid_t tid);
+
+/* False if the thread is gone, or the kernel keeps no such account. */
+bool tracee_read_schedule(int fd, struct schedule *schedule);
+
+/* Opens, reads and closes. 0 on failure. */
+uint64_t tracee_turns(pid_t tid);
 
 /* Points `cache` at the thread's memory. */
 void tracee_open_memory(pid_t tid, struct page_cache *cache);

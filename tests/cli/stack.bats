@@ -7,6 +7,7 @@ load ../fixtures/hard/hard
 
 setup_file() {
     build_tracee
+    build_transfers
 }
 
 setup() {
@@ -99,11 +100,49 @@ our_frames() {
     wait "$TARGET" || fail "$(cat target.out)"
 }
 
-@test "a call that stops would fail with EINTR goes on" {
-    [[ $(uname -m) == x86_64 ]] || skip "only x86-64 can restart it"
-    start_target "$TRACEE" epoll
-    "$UNSPOOL" stack "$TARGET" >/dev/null || true
+@test "a thread that sleeps in plain code is not disturbed at all" {
+    start_target "$TRACEE" vfork
+    wait_for_vfork
+    wait_until in_state "$CHILD" S
+    before=$(<"/proc/$CHILD/schedstat")
+    assert_equal "$("$UNSPOOL" stack --json "$CHILD" | jq -c '[.stopped_ns, .stacks[].truncated]')" '[0,null]'
+    assert_equal "$(<"/proc/$CHILD/schedstat")" "$before"
+}
+
+@test "a call that a stop would fail with EINTR goes on" {
+    start_target "$TRACEE" listen
+    wait_until in_state "$TARGET" S
+    run -0 "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" 'listen_for_signal.* main '
+    kill -USR1 "$TARGET"
     wait "$TARGET" || fail "$(cat target.out)"
+}
+
+@test "a blocked transfer is shown as it is, twice, and ends in full once unspool has gone" {
+    need_x86_64 "only x86-64 can finish one"
+    for kind in write writev send sendmsg sendfile; do
+        HOLD=1 start_target "$TRANSFERS" "$kind"
+        for _ in 1 2; do
+            wait_until in_state "$TARGET" S
+            run -0 "$UNSPOOL" stack "$TARGET"
+            assert_matches "$output" "#0 [^#]*${kind}[^#]*(#[^#]*)?#[12] [^#]* by_$kind .* main "
+        done
+        assert_transfers 0
+    done
+}
+
+@test "a transfer that is being finished still fails when its reader goes" {
+    need_x86_64 "only x86-64 can finish one"
+    mkfifo pipe
+    start_target /usr/bin/python3 -uc \
+        'import os; print("ready"); print(os.write(os.open("pipe", os.O_WRONLY), bytes(10 ** 7)))'
+    {
+        head -c 1 >/dev/null
+        wait_until in_state "$TARGET" S
+        assert_true "$("$UNSPOOL" stack --json "$TARGET" | jq .stopped_ns) > 0"
+    } <pipe
+    wait "$TARGET"
+    assert_true "$(tail -1 target.out) > 0 && $(tail -1 target.out) < 10 ^ 7"
 }
 
 @test "a stopped process is dumped, stays stopped, and can be continued" {
@@ -120,12 +159,10 @@ our_frames() {
 
 @test "a thread that can't be stopped is shown, and left as it was" {
     start_target "$TRACEE" vfork
-    wait_until in_state "$TARGET" D
-    child=$(pgrep -P "$TARGET")
-    end_later "$child"
+    wait_for_vfork
     run -0 "$UNSPOOL" stack "$TARGET"
     assert_matches "$output" 'in uninterruptible sleep.*#0 [^#]*vfork'
-    kill "$child"
+    kill "$CHILD"
     wait "$TARGET"
     grep -q woke target.out
 }
@@ -141,6 +178,16 @@ our_frames() {
     wait "$TARGET"
 }
 
+@test "an exec by any thread, in the middle of a dump or of attaching, holds nothing up" {
+    start_target "$TRACEE" exec_forever
+    for _ in {1..15}; do
+        run timeout -s KILL 30 "$UNSPOOL" stack "$TARGET"
+        assert_true "$status <= 1"
+        refute_matches "$output" 'not permitted'
+        run -0 timeout -s KILL 30 "$UNSPOOL" record --sampler ptrace -d 0.01 -o out.folded -p "$TARGET"
+    done
+}
+
 @test "a deleted binary is named, and odd bytes in its path stay text" {
     cp "$TRACEE" $'odd \e[31m\xff'
     strip -g odd*
@@ -153,7 +200,7 @@ our_frames() {
 }
 
 @test "a 32-bit process and its core are named as unsupported" {
-    [[ $(uname -m) == x86_64 ]] || skip "needs an x86-64 kernel"
+    need_x86_64 "needs an x86-64 kernel"
     TRACEE=small build_tracee i686-linux-gnu-gcc -static
     run ./small
     ((status == 2)) || skip "this kernel does not run 32-bit programs"

@@ -7,6 +7,7 @@ load ../fixtures/hard/hard
 
 setup_file() {
     build_tracee
+    build_transfers
 }
 
 setup() {
@@ -35,7 +36,8 @@ assert_near() {
     gcc -O2 -o no_perf "$FIXTURES/stopped/no_perf.c"
     install -m 755 no_perf "$UNSPOOL" "$TRACEE" "$PUBLIC"
     cd "$PUBLIC"
-    XDG_CACHE_HOME=$PUBLIC run -0 ./no_perf ./unspool record -o out.folded -o out.html -- ./tracee executed
+    XDG_CACHE_HOME=$PUBLIC run -0 ./no_perf ./unspool record -o out.folded -o out.html -- \
+        sh -c "./tracee executed; ./tracee executed"
     assert_matches "$output" ptrace
     assert_true "$(samples '_start;.*main;.*after_exec;burn') >= 8"
     assert_equal "$(samples truncated)" 0
@@ -54,19 +56,58 @@ assert_near() {
 }
 
 @test "--wall and --off-cpu show where the time passed" {
-    "${RECORD[@]}" -F 499 --wall -- "$TRACEE" sleep
-    assert_near ';nap;doze' 25 doze
-    assert_true "$(samples in_child) > 190000"
-    "${RECORD[@]}" -F 499 --off-cpu -- "$TRACEE" sleep
-    assert_near ';slumber;doze' 75
+    "${RECORD[@]}" -F 499 --wall -- "$TRACEE" sleep >truth
+    assert_near ';nap;doze' "$(sed -n 's/^nap //p' truth)" doze
+    assert_true "$(samples 'in_child|unsampled') > 190000 && $(samples in_child) > 100000"
+    "${RECORD[@]}" -F 499 --off-cpu -- "$TRACEE" sleep >truth
+    assert_near ';slumber;doze' "(100 - $(sed -n 's/^nap //p' truth))"
 }
 
-@test "processes too short to be caught are counted as lost" {
-    # shellcheck disable=SC2016 # for the inner shell
-    run -0 "${RECORD[@]}" -F 999 -- bash -c 'TIMEFORMAT="used %U %S"; time for _ in {1..300}; do /bin/true; done'
-    read -r taken _ lost _ < <(summary_figures <<<"$output")
-    used_ms=$(awk '/^used/ { print ($2 + $3) * 1000 }' <<<"$output")
-    assert_true "$taken > 0 && $taken + $lost > 0.85 * $used_ms && $taken + $lost < 1.15 * $used_ms + 10"
+@test "programs that run for less than a period get their true shares" {
+    "${RECORD[@]}" -F 499 -- "$TRACEE" brief >truth
+    assert_near '^briefer;' "$(sed -n 's/^briefer //p' truth)" '^brief(er)?;'
+    assert_true "($(samples '^brief(er)?;') / $(sed -n 's/^total //p' truth) / 499 - 1) ^ 2 < 0.1 ^ 2"
+    assert_true "$(samples '^brief;.*burn') > $(samples '^brief;') / 3"
+}
+
+@test "no stop cuts a transfer short" {
+    need_x86_64 "only x86-64 can finish one"
+    for kind in $("$TRANSFERS" list); do
+        run -0 "${RECORD[@]}" -F 4999 --wall -- "$TRANSFERS" "$kind" 20
+        assert_matches "$kind: $output" '20 calls, 0 short, 0 wrong bytes'
+        assert_equal "$kind $(samples truncated)" "$kind 0"
+    done
+}
+
+@test "nothing is sent twice or left out when the sampler is killed" {
+    need_attach
+    start_target "$TRANSFERS" sendmsg
+    for _ in {1..10}; do
+        "${RECORD[@]}" -F 4999 --wall -p "$TARGET" 3>&- &
+        wait_until is_traced "$TARGET"
+        kill -KILL $!
+        wait $! || true
+    done
+    assert_transfers '[0-9]+'
+}
+
+@test "a signal cuts a transfer short only if it has a handler" {
+    need_x86_64 "only x86-64 can finish one"
+    need_attach
+    HOLD=1 start_target "$TRANSFERS" write
+    wait_until in_state "$TARGET" S
+    "${RECORD[@]}" -p "$TARGET" 3>&- &
+    recorder=$!
+    end_later "$recorder"
+    wait_until is_traced "$TARGET"
+    for signal in WINCH CHLD USR2; do
+        kill "-$signal" "$TARGET"
+        wait_until grep -q '^ShdPnd:.0*$' "/proc/$TARGET/status"
+        wait_until in_state "$TARGET" S
+    done
+    wait_until grep -q 'took signal' target.out
+    assert_transfers 1
+    wait "$recorder"
 }
 
 @test "the hard cases are exact" {
@@ -117,7 +158,6 @@ assert_near() {
 
 @test "a timeout expires as usual, with no EINTR" {
     run -0 timeout 20 "${RECORD[@]}" -- "$TRACEE" epoll
-    [[ $(uname -m) == x86_64 ]] || return 0
     run -0 timeout 20 "${RECORD[@]}" --wall -- "$TRACEE" epoll
     assert_true "$(samples 'wait_for_events;epoll_wait') > 400000"
 }
@@ -135,12 +175,10 @@ assert_near() {
 @test "a thread that can't be stopped is sampled all the same" {
     need_attach
     start_target "$TRACEE" vfork
-    wait_until in_state "$TARGET" D
-    child=$(pgrep -P "$TARGET")
-    end_later "$child"
+    wait_for_vfork
     "${RECORD[@]}" --wall -d 0.2 -p "$TARGET"
     assert_true "$(samples vfork) > 50000"
-    kill "$child"
+    kill "$CHILD"
     wait "$TARGET"
 }
 

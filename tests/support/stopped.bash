@@ -5,11 +5,22 @@
 source "$UNSPOOL_SOURCE/tests/sampler/record.bash"
 
 TRACEE=$BATS_FILE_TMPDIR/tracee
+TRANSFERS=$BATS_FILE_TMPDIR/transfers
 STARTED=()
 
 # build_tracee [COMPILER [ARGUMENT...]]
 build_tracee() {
     "${1:-gcc}" -O2 -g -D_GNU_SOURCE -pthread -o "$TRACEE" "$FIXTURES/stopped/tracee.c" "${@:2}"
+}
+
+# With frame pointers, a blocked call can't be walked without a stop.
+build_transfers() {
+    "${1:-gcc}" -O2 -g -D_GNU_SOURCE -fno-omit-frame-pointer -fno-optimize-sibling-calls -pthread \
+        -o "$TRANSFERS" "$FIXTURES/stopped/transfers.c"
+}
+
+need_x86_64() {
+    [[ $(uname -m) == x86_64 ]] || skip "$1"
 }
 
 need_attach() {
@@ -31,6 +42,13 @@ in_state() {
     ! grep -hs '^State:' /proc/"$1"/task/*/status | grep -qv "^State:.[$2]"
 }
 
+# wait_for_vfork: leaves the child of TARGET in CHILD.
+wait_for_vfork() {
+    CHILD=$(wait_until pgrep -P "$TARGET")
+    end_later "$CHILD"
+    wait_until in_state "$TARGET" D
+}
+
 is_traced() {
     [[ $(grep -hs '^TracerPid:' /proc/"$1"/task/*/status) == *[1-9]* ]]
 }
@@ -42,6 +60,14 @@ start_target() {
     TARGET=$!
     end_later "$TARGET"
     wait_until grep -qE '^(ready|skipped)' target.out
+}
+
+# assert_transfers REGEX: ends TARGET, a run of TRANSFERS, and checks its count of short calls.
+assert_transfers() {
+    kill -USR1 "$TARGET"
+    kill "$TARGET"
+    wait "$TARGET"
+    assert_matches "$(tail -1 target.out)" "^[0-9]+ calls, $1 short, 0 wrong bytes$"
 }
 
 # end_later PID

@@ -1,0 +1,196 @@
+/* Mends a call on x86-64.
+ *
+ * The rest of a transfer is made by the thread itself, in a detour that adds up the results and
+ * returns to where the call would have. So it ends rightly whether or not we are still there.
+ *
+ * 1. The detour's code goes into the unused end of the vDSO, in a page that becomes the process's
+ *    own. Its data goes below the red zone, as a signal's frame would.
+ * 2. A thread that stops in the detour is taken out again, as if the program's call had
+ *    just returned the total so far. So walks and signal handlers see the program's own stack.
+ */
+#include "target/tracee_call.h"
+
+#ifdef __x86_64__
+
+#include <errno.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+
+#include "target/procfs.h"
+
+enum {
+    ERESTARTSYS = 512, /* the kernel's own results, which ask it to restart the call */
+    ERESTARTNOHAND = 514,
+    CODE_SEGMENT_64 = 0x33,
+    RED_ZONE_BYTES = 128,
+    CODE_BYTES = 128,
+};
+
+/* What sp points to during a detour. */
+struct detour {
+    uint64_t pc, total;
+    struct call call; /* the program's */
+    struct call_rest rest;
+};
+
+#define DETOUR_STACK_BYTES (sizeof(struct detour) + RED_ZONE_BYTES)
+
+#pragma GCC visibility push(hidden)
+extern const uint64_t detour_code[CODE_BYTES / 8];
+extern const char detour_adding[], detour_leaving[]; /* instructions in it */
+#pragma GCC visibility pop
+
+/* Only inside a function can assembly be given offsets. Like a system call, the code keeps every
+ * register but rax, rcx and r11. */
+__attribute__((used)) static void assemble_detour_code(void)
+{
+    __asm__(".pushsection .rodata\n"
+            ".balign 8\n"
+            "detour_code:\n"
+            "1: syscall\n"
+            "   test %%rax, %%rax\n"
+            "   jle 2f\n"
+            "detour_adding:\n"
+            "   add %%rax, %c[total](%%rsp)\n"
+            "   mov %c[total](%%rsp), %%rax\n"
+            "   cmp %c[second_at](%%rsp), %%rax\n"
+            "   jne 2f\n"
+            "   mov %c[number](%%rsp), %%rax\n"
+            "   mov %c[second](%%rsp), %%rsi\n"
+            "   mov %c[second]+8(%%rsp), %%rdx\n"
+            "   jmp 1b\n"
+            "2: mov %c[total](%%rsp), %%rax\n"
+            "   mov %c[arguments](%%rsp), %%rdi\n"
+            "   mov %c[arguments]+8(%%rsp), %%rsi\n"
+            "   mov %c[arguments]+16(%%rsp), %%rdx\n"
+            "   mov %c[arguments]+24(%%rsp), %%r10\n"
+            "   mov %c[arguments]+32(%%rsp), %%r8\n"
+            "   mov (%%rsp), %%rcx\n"
+            "   add %[stack], %%rsp\n"
+            "detour_leaving:\n"
+            "   notrack jmp *%%rcx\n"
+            ".org detour_code + %c[size]\n"
+            ".popsection"
+            :
+            : [total] "i"(offsetof(struct detour, total)),
+              [number] "i"(offsetof(struct detour, call.number)),
+              [arguments] "i"(offsetof(struct detour, call.arguments)),
+              [second_at] "i"(offsetof(struct detour, rest.second_at)),
+              [second] "i"(offsetof(struct detour, rest.second_arguments)),
+              [stack] "i"(DETOUR_STACK_BYTES), [size] "i"(CODE_BYTES));
+}
+
+static bool get_registers(pid_t tid, struct user_regs_struct *registers)
+{
+    return ptrace(PTRACE_GETREGS, tid, NULL, registers) == 0 && registers->cs == CODE_SEGMENT_64;
+}
+
+/* No rest changes the sixth. */
+static void set_arguments(struct user_regs_struct *registers, const struct call *call)
+{
+    registers->rdi = call->arguments[0];
+    registers->rsi = call->arguments[1];
+    registers->rdx = call->arguments[2];
+    registers->r10 = call->arguments[3];
+    registers->r8 = call->arguments[4];
+}
+
+static uint64_t find_vdso_end(pid_t tid)
+{
+    g_autofree char *maps = procfs_read(tid, "maps");
+    struct mapped_file file;
+    bool executable;
+    for (char *rest = maps; procfs_next_mapping(&rest, &file, &executable);)
+        if (executable && strcmp(file.path, "[vdso]") == 0)
+            return file.end;
+    return 0;
+}
+
+/* Returns the code's address, or 0 if there is no room for it. */
+static uint64_t install_code(pid_t tid)
+{
+    uint64_t address = find_vdso_end(tid) - CODE_BYTES, found[G_N_ELEMENTS(detour_code)];
+    if (!process_read(tid, address, found, sizeof found))
+        return 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(found); i++)
+        if (found[i] && found[i] != detour_code[i])
+            return 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(found); i++)
+        if (found[i] != detour_code[i] &&
+            ptrace(PTRACE_POKETEXT, tid, address + 8 * i, detour_code[i]) != 0)
+            return 0;
+    return address;
+}
+
+static bool begin_detour(pid_t tid, const struct call *call, struct user_regs_struct *registers)
+{
+    struct detour detour = {.pc = registers->rip, .total = registers->rax, .call = *call};
+    uint64_t sp = registers->rsp - DETOUR_STACK_BYTES;
+    if (!call_find_rest(tid, call, detour.total, sp + offsetof(struct detour, rest), &detour.rest))
+        return false;
+    set_arguments(registers, &detour.rest.first);
+    registers->rax = call->number;
+    registers->orig_rax = -1;
+    registers->rsp = sp;
+    registers->rip = install_code(tid);
+    struct iovec ours = {&detour, sizeof detour}, theirs = {(void *)sp, sizeof detour};
+    return registers->rip && process_vm_writev(tid, &ours, 1, &theirs, 1, 0) == sizeof detour;
+}
+
+void tracee_call_before_resume(pid_t tid, bool mend)
+{
+    struct user_regs_struct r;
+    if (!mend || !get_registers(tid, &r))
+        return;
+    struct call call = {(int64_t)r.orig_rax, {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}};
+    if ((int64_t)r.rax == -EINTR && call_can_repeat(&call))
+        r.rax = -ERESTARTNOHAND; /* which is EINTR again, should a handler run first */
+    else if ((int64_t)r.rax <= 0 || !begin_detour(tid, &call, &r))
+        return;
+    ptrace(PTRACE_SETREGS, tid, NULL, &r);
+}
+
+/* `at` is the next instruction, in our own copy of the code. */
+static bool leave_detour(pid_t tid, const char *at, struct user_regs_struct *registers)
+{
+    struct detour detour;
+    if (at == detour_leaving) {
+        registers->rip = registers->rcx;
+        return true;
+    }
+    if (!process_read(tid, registers->rsp, &detour, sizeof detour))
+        return false;
+    bool has_result = at > (const char *)detour_code && at <= detour_adding;
+    int64_t result = has_result ? (int64_t)registers->rax : -EINTR;
+    bool has_ended = result <= 0 && result != -EINTR && result > -ERESTARTSYS;
+    set_arguments(registers, &detour.call);
+    registers->orig_rax = has_ended ? -1 : detour.call.number;
+    registers->rax = detour.total + MAX(result, 0);
+    registers->rip = detour.pc;
+    registers->rsp += DETOUR_STACK_BYTES;
+    return true;
+}
+
+void tracee_call_after_stop(pid_t tid)
+{
+    struct user_regs_struct r;
+    if (!get_registers(tid, &r))
+        return;
+    uint64_t offset = (r.rip + CODE_BYTES) % PAGE_SIZE, code[G_N_ELEMENTS(detour_code)];
+    if (offset < CODE_BYTES && process_read(tid, r.rip - offset, code, sizeof code) &&
+        memcmp(code, detour_code, sizeof code) == 0 &&
+        leave_detour(tid, (const char *)detour_code + offset, &r))
+        ptrace(PTRACE_SETREGS, tid, NULL, &r);
+}
+
+void tracee_call_before_stop(G_GNUC_UNUSED pid_t tid)
+{
+}
+
+bool tracee_call_is_fragile(G_GNUC_UNUSED pid_t tid)
+{
+    return false;
+}
+
+#endif
