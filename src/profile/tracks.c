@@ -106,9 +106,9 @@ static void find_keys(struct stack_tree *tree, const struct track *tracks, size_
     for (guint i = 0; i < tree->keys->len; i++)
         tree->leaves[g_array_index(tree->keys, uint32_t, i)] = 0;
     g_array_set_size(tree->keys, 0);
-    for (const struct track *track = tracks; track < tracks + count; track++) {
-        for (guint i = 0; i < track->samples->len; i++) {
-            uint32_t key = key_of(track->samples->pdata[i]);
+    for (size_t track = 0; track < count; track++) {
+        for (guint i = 0; i < tracks[track].samples->len; i++) {
+            uint32_t key = key_of(tracks[track].samples->pdata[i]);
             if (!tree->leaves[key])
                 g_array_append_val(tree->keys, key);
             tree->leaves[key] = NO_NODE + LEAF_BIAS;
