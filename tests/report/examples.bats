@@ -53,3 +53,23 @@ line_of() {
     "$UNSPOOL" report trace -o trace.json
     assert_equal "$(jq -j '.traceEvents[] | select(.name == "total") | .ph' trace.json)" BE
 }
+
+@test "the commands on the pages about tracing, logging and crashes run" {
+    build gcc server.c -D_GNU_SOURCE
+    ./example server.trace
+    run_page_commands tracing
+    [[ -s server.json && -s events.html && -s time.html ]]
+
+    build gcc logger.c
+    ./example >app.log
+    cp example libcore.so
+    objcopy --only-keep-debug example app.debug
+    run_page_commands logging 's|/builds/1.4.2|.|'
+    assert_equal "$(grep -c "load_settings at .*$(line_of logger.c 'no settings')" <<<"$output")" 3
+
+    build gcc crash.c
+    mv example server
+    # shellcheck disable=SC2016 # for the page's shell
+    run_page_commands crashes 's/$/ || (($? == 139))/'
+    assert_matches "$output" 'end of crash report'
+}

@@ -86,3 +86,9 @@ setup() {
     run --separate-stderr "$UNSPOOL" symbolize "$BATS_TEST_DIRNAME/saved/crash-v1.json"
     assert_equal "$(jq -r '.threads[0].frames[0].source[0].function' <<<"$output")" 'shop::total(int)'
 }
+
+@test "a saved stack in text is still read" {
+    local saved=$BATS_TEST_DIRNAME/saved/stack-v1.txt
+    run -0 --separate-stderr "$UNSPOOL" symbolize "$saved"
+    assert_equal "$output" "$(sed 's/_ZN4shop5totalEi/shop::total(int)/' "$saved")"
+}

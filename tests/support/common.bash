@@ -48,3 +48,16 @@ need_conda() {
     command -v micromamba >/dev/null || skip "needs micromamba, to install ${*:2}"
     CONDA_PREFIX_DIR=$(conda_prefix "$@")
 }
+
+# page_commands PAGE: the `unspool` commands that docs/PAGE.md sets apart as code, one a line.
+page_commands() {
+    sed -nE 's/^( {4})?(\$ )?((sudo )?unspool [a-z].*)/\3/p' "$UNSPOOL_SOURCE/docs/$1.md" | grep .
+}
+
+# run_page_commands PAGE [SED_SCRIPT]: runs them in the current folder, and fails at the first that
+# does. The script puts real things in place of the page's examples, and deletes what can't run here.
+run_page_commands() {
+    local commands
+    commands=$(page_commands "$1" | sed -E -e 's/^sudo //' -e "${2:-}")
+    PATH=$UNSPOOL_BUILD:$PATH run -0 bash -exc "$commands"
+}
