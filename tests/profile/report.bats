@@ -149,3 +149,15 @@ noise 0.00% 0.00% +0.00% 100.00% 100.00% +0.00% main'
     run -0 "$UNSPOOL" diff --format tree old.folded new.folded
     assert_equal "$(rows | cut -d ' ' -f 3- | xargs)" '+0.00% old → new +0.00% f +0.00% g(int) +0.00% i +0.00% m::h'
 }
+
+@test "the commands in the manual run, and its table is what diff prints" {
+    ln -s /bin/true server
+    cp ../a.folded before.folded
+    printf '%s\n' 'p;main;walk;walk;visit 7000' 'p;main;walk 1010' 'p;main;cache 1990' >after.folded
+    "$UNSPOOL" report "$BATS_TEST_DIRNAME/saved/v1.pb.gz" --output={before,after,a,b}.html --output={a,heap}.pb.gz
+    run_page_commands viewing 's/alloc_space/samples/'
+    [[ -s both.svg ]]
+    local shown
+    shown=$(sed -nE 's/^    ((new|grew|gone|noise) .*)/\1/p' "$UNSPOOL_SOURCE/docs/viewing.md")
+    assert_equal "$(grep -xFf <(echo "$shown") <<<"$output")" "$shown"
+}
