@@ -96,8 +96,8 @@ void usp_reader_save_sections(const struct dwarf_reader *reader, uint32_t slot_c
             size += section->bytes.size;
         }
     }
-    /* Indexes save more time for their size, so leave room for them. */
-    if (size <= reader->cache->limit / 2)
+    /* Indexes save more time for their size, so leave room for them: a third as much again. */
+    if (size <= reader->cache->limit / 4 * 3)
         usp_cache_put(reader->cache, slot_count, blocks, count);
 }
 
