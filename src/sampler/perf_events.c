@@ -19,6 +19,7 @@ enum {
     SMALLEST_RING = 128 << 10,
     ALL_RINGS = 64 << 20,
     ATTEMPTS_AT_THREADS = 5,
+    MOST_FINE_CLOCKS = 4096, /* more would take too long to open, and to switch */
 };
 
 /* The fine clock takes a few percent of the CPU. With the stream, a ring has to hold its ticks for
@@ -283,6 +284,7 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
     for (unsigned attempts = 0;;) {
         g_autoptr(GArray) tids = threads_of(setup);
         request.ring_refused = false;
+        request.with_fine_clock &= tids->len * cpus->len <= MOST_FINE_CLOCKS;
         int cause = open_on_threads(events, &request, tids);
         if (!cause && !has_new_threads(setup, tids))
             break;

@@ -78,6 +78,7 @@ static const struct examined_binary *examine(struct binary *binary)
         return examined;
     examined = g_new0(struct examined_binary, 1);
     examined->support = usp_python_open(&examined->python, &binary->elf);
+    binary_release_pages(binary);
     examined->python.process.hash_seed = hash_seed();
     if (examined->support == PYTHON_UNSUPPORTED)
         examined->problem = g_strdup_printf("%s shows native frames only, since its Python is %s",

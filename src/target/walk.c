@@ -84,6 +84,7 @@ static struct unwinder *unwinder_of(struct binary *binary)
     unwinder->debug_frame_index = ensure_index(&info->debug_frame);
     if (!info->runtime && usp_v8_runtime_open(&unwinder->v8, info))
         info->runtime = &unwinder->v8.runtime;
+    binary_release_pages(binary);
     unwinder->lookups_until_table =
         (info->eh_frame.section.size + info->debug_frame.section.size) / CFI_BYTES_PER_LOOKUP + 100;
     g_datalist_id_set_data_full(&binary->attachments, unwinder_quark(), unwinder, free_unwinder);
