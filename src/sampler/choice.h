@@ -1,5 +1,4 @@
-/* Which sampler a session gets. Each is tried for real: no sysctl or capability
- * is taken as proof. */
+/* Which sampler a session gets. Each is tried: no sysctl or capability is taken as proof. */
 #pragma once
 
 #include "sampler/sampler.h"

@@ -1,5 +1,4 @@
-/* Which kernels the eBPF sampler must keep off. No probe can tell: the symptom
- * is a hung machine. */
+/* Which kernels the eBPF sampler must keep off. No probe can tell: the machine would hang. */
 #pragma once
 
 /* From uname's two strings. NULL if there is none. */

@@ -307,26 +307,12 @@ void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid
 
 void recorder_exec(struct recorder *recorder, pid_t pid, const char *name)
 {
-    struct thread *thread = tasks_get(&recorder->tasks, pid, pid);
-    /* When another thread calls exec, the first exits and hands it its id. */
-    thread->exit_ns = 0;
-    thread->has_stack = false;
-    thread->process->in_exec = true;
-    thread->process->cgroup_is_own = false;
-    process_set_layout(thread->process, layout_new(pid, 0));
-    g_free(thread->process->name);
-    thread->process->name = g_strdup(name);
-    tasks_rename(thread, name);
+    tasks_exec(tasks_get(&recorder->tasks, pid, pid), name);
 }
 
 void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name)
 {
-    struct thread *thread = tasks_get(&recorder->tasks, pid, tid);
-    tasks_rename(thread, name);
-    if (tid == pid) {
-        g_free(thread->process->name);
-        thread->process->name = g_strdup(name);
-    }
+    tasks_rename(tasks_get(&recorder->tasks, pid, tid), name);
 }
 
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file)

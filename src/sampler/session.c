@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
@@ -52,8 +51,7 @@ static int open_cgroup(const char *path)
 static pid_t process_of(pid_t tid)
 {
     g_autofree char *status = procfs_read(tid, "status");
-    const char *line = status ? strstr(status, "\nTgid:") : NULL;
-    return line ? (pid_t)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
+    return (pid_t)procfs_number(status, "\nTgid:", 0);
 }
 
 static bool find_target(struct session *session, GError **error)

@@ -121,6 +121,21 @@ void tasks_rename(struct thread *thread, const char *name)
     g_free(thread->name);
     thread->name = g_strdup(name);
     thread->origin = 0;
+    if (thread->tid == thread->process->pid) {
+        g_free(thread->process->name);
+        thread->process->name = g_strdup(name);
+    }
+}
+
+void tasks_exec(struct thread *thread, const char *name)
+{
+    /* When another thread calls exec, the first exits and hands it its id. */
+    thread->exit_ns = 0;
+    thread->has_stack = false;
+    thread->process->in_exec = true;
+    thread->process->cgroup_is_own = false;
+    process_set_layout(thread->process, layout_new(thread->process->pid, 0));
+    tasks_rename(thread, name);
 }
 
 static void forget_ended(struct tasks *tasks, uint64_t time_ns)
@@ -167,13 +182,8 @@ void tasks_reread(struct tasks *tasks)
     struct thread *thread;
     for (g_hash_table_iter_init(&iterator, tasks->threads);
          g_hash_table_iter_next(&iterator, NULL, (void **)&thread);) {
-        struct process *process = thread->process;
-        process_set_layout(process, NULL);
+        process_set_layout(thread->process, NULL);
         g_autofree char *name = read_name(thread->tid, thread->name);
         tasks_rename(thread, name);
-        if (thread->tid == process->pid) {
-            g_free(process->name);
-            process->name = g_steal_pointer(&name);
-        }
     }
 }

@@ -53,7 +53,10 @@ struct thread *tasks_get(struct tasks *tasks, pid_t pid, pid_t tid);
 
 /* A new process starts with no layout. */
 struct thread *tasks_fork(struct tasks *tasks, const struct thread *parent, pid_t pid, pid_t tid);
+/* A process has the name of its first thread. */
 void tasks_rename(struct thread *thread, const char *name);
+/* Of the first thread, whichever called it. Empties the process's layout. */
+void tasks_exec(struct thread *thread, const char *name);
 void tasks_exit(struct tasks *tasks, struct thread *thread, uint64_t time_ns);
 
 /* Forgets threads that have ended unreported, as one does that has left the cgroup. */

@@ -36,6 +36,13 @@ char *procfs_line(pid_t tid, const char *name)
     return text;
 }
 
+uint64_t procfs_number(const char *status, const char *label, uint64_t otherwise)
+{
+    const char *line = status ? strstr(status, label) : NULL;
+    const char *tab = line ? memrchr(line, '\t', strchrnul(line + 1, '\n') - line) : NULL;
+    return tab ? strtoull(tab, NULL, 10) : otherwise;
+}
+
 GArray *procfs_tasks(pid_t pid)
 {
     GArray *ids = g_array_new(false, false, sizeof(pid_t));

@@ -9,6 +9,10 @@ char *procfs_read(pid_t tid, const char *name);
 /* The same, without its last newline. */
 char *procfs_line(pid_t tid, const char *name);
 
+/* From the text of a status file: the last number on the line of a `label` such as "\nTgid:".
+ * `status` may be NULL. */
+uint64_t procfs_number(const char *status, const char *label, uint64_t otherwise);
+
 /* The ids of a process's threads, or of all processes for pid 0, as pid_t. Empty if it has gone. */
 GArray *procfs_tasks(pid_t pid);
 

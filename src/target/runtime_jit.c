@@ -48,17 +48,6 @@ static int compare_ranges(const void *left, const void *right, void *unused)
     return (a->start >= b->end) - (a->end <= b->start);
 }
 
-/* The last number on the line that starts with `label`. */
-static uint64_t last_number(const char *status, const char *label, uint64_t otherwise)
-{
-    const char *line = status ? strstr(status, label) : NULL;
-    if (!line)
-        return otherwise;
-    const char *end = strchrnul(line + 1, '\n');
-    const char *tab = memrchr(line, '\t', end - line);
-    return tab ? strtoull(tab, NULL, 10) : otherwise;
-}
-
 static time_t start_time(pid_t pid)
 {
     enum { FIELDS_FROM_NAME_TO_START = 20 };
@@ -79,9 +68,10 @@ struct jit_names *jit_names_new(pid_t pid)
     struct jit_names *names = g_new(struct jit_names, 1);
     *names = (struct jit_names){
         .root = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC),
-        .owner = last_number(status, "\nUid:", getuid()),
+        .owner = procfs_number(status, "\nUid:", getuid()),
         .started = start_time(pid),
-        .map.path = g_strdup_printf("/tmp/perf-%d.map", (int)last_number(status, "\nNSpid:", pid)),
+        .map.path =
+            g_strdup_printf("/tmp/perf-%d.map", (int)procfs_number(status, "\nNSpid:", pid)),
         .live = g_tree_new_full(compare_ranges, NULL, g_free, NULL),
         .text = g_string_chunk_new(4096),
     };

@@ -3,7 +3,6 @@
  */
 #include <bpf/bpf.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "sampler/bpf/abi.h"
@@ -24,19 +23,13 @@ static GArray *list_sleepers(struct bpf_object *object)
     return sleepers;
 }
 
-static uint64_t status_number(const char *status, const char *key)
-{
-    const char *line = strstr(status, key);
-    return line ? strtoull(line + strlen(key), NULL, 10) : 0;
-}
-
 /* If so, what we read of its stack belongs with the registers. */
 static bool has_not_run(const struct bpf_sleeper *sleeper)
 {
     g_autofree char *status = procfs_read((pid_t)sleeper->tid, "status");
     return status && !strstr(status, "\nState:\tR") && !strstr(status, "\nState:\tZ") &&
-           status_number(status, "\nvoluntary_ctxt_switches:") +
-                   status_number(status, "\nnonvoluntary_ctxt_switches:") ==
+           procfs_number(status, "\nvoluntary_ctxt_switches:", 0) +
+                   procfs_number(status, "\nnonvoluntary_ctxt_switches:", 0) ==
                sleeper->switches;
 }
 
