@@ -209,6 +209,10 @@ static void push_user(struct recorder *recorder, struct layout *layout, const st
             python_walk_stopped(recorder->python, layout, sample->memory, sample->thread_pointer);
     if (!python && python_problem(layout))
         recorder_note(recorder, "%s", python_problem(layout));
+    else if (sample->is_blind_to_python && python_process_of(layout))
+        recorder_note(recorder,
+                      "the stream sampler can't see Python's own frames; to get them, run "
+                      "as root, or with --sampler ptrace");
 
     const struct python_merged_frame *merged = NULL;
     size_t depth =

@@ -41,6 +41,7 @@ struct sample {
     /* Python's frames at that moment, or else what finds them if `memory` can read anything. */
     const struct python_stack *python;
     uint64_t thread_pointer;
+    bool is_blind_to_python;
 };
 
 struct recorder *recorder_new(const struct session_options *options);

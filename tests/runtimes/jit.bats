@@ -15,7 +15,7 @@ setup() {
 
 teardown() {
     end_server
-    [[ ! -s pid ]] || rm -f "/tmp/perf-$(<pid).map"
+    [[ ! -s pid ]] || sed 's|.*|/tmp/perf-&.map|' pid | xargs rm -f
 }
 
 # record_jit COMMAND...: leaves the command's pid in a file, so that its map can be removed.
@@ -49,6 +49,15 @@ assert_node_is_named() {
 @test "a JVM's code is named from the map that it writes as it exits" {
     record_jit java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Work 4
     assert_share out.folded ';start_thread;.*JavaCalls::call_helper.*;int Work.fibonacci' 'Work.fibonacci' 99
+}
+
+@test "the commands of docs/runtimes.md run" {
+    # shellcheck disable=SC2016 # for the inner shell
+    echo 'echo $$ >>pid; exec "$@"' >tidy
+    run_page_commands runtimes "s|-- python3 train.py|-- /usr/bin/python3 '$FIXTURES/python/matrices.py' 0.1|
+        s|-- (node.*) server.js|-- sh tidy \\1 '$FIXTURES/jit/work.js' 0.01|; s|-- (java.*) Main|-- sh tidy \\1 Work 0.01|"
+    assert_equal "$(find . -name 'unspool-*.html' | wc -l)" 2
+    assert_true "$(weight profile.folded '<module>;multiply;') > 0"
 }
 
 has_compiled_frames() {

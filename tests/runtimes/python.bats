@@ -142,6 +142,12 @@ deep(5000)'
     assert_true "$(weight out.folded _PyEval_EvalFrameDefault) > 0"
 }
 
+@test "the stream says that it lacks Python's frames" {
+    need_sampler stream
+    run -0 "$UNSPOOL" record --sampler stream -o out.folded -- /usr/bin/python3 "$SCRIPTS/places.py" 0.05 methods
+    assert_matches "$output" "can't see Python's own frames.*--sampler ptrace"
+}
+
 @test "without eBPF, auto takes ptrace for Python, which can read its frames" {
     run without_bpf "$UNSPOOL" record -o out.folded -- /usr/bin/python3 "$SCRIPTS/places.py" 0.2 methods
     assert_matches "$output" 'ptrace sampler'

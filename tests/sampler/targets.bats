@@ -192,6 +192,16 @@ cpu_ticks() {
     assert_true "$(weight p.folded stays_blocked) >= 300000"
 }
 
+@test "the commands of docs/profiling.md run" {
+    make_cgroup
+    # shellcheck disable=SC2016
+    start_server sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$CGROUP"
+    printf 'all:\n\t./server\n' >Makefile
+    ln -s /bin/true server
+    run_page_commands profiling "/ -a /d; s|4121 -d 30|$SERVER -d 0.1|; s|system.slice[^ ]*|$CGROUP -d 0.1|"
+    assert_equal "$(find . -name 'unspool-*.html' | wc -l)" 4
+}
+
 @test "a process in a container is read through its own root" {
     need_root
     unshare --mount --pid --fork true || skip "cannot make namespaces"
