@@ -50,13 +50,14 @@ static bool describes(const struct module_record *record, const struct module *m
            (build_id.size || strcmp(record->path, module->path) == 0);
 }
 
-static Elf64_Phdr first_code_segment(const struct elf *elf)
+static Elf64_Phdr largest_code_segment(const struct elf *elf)
 {
-    Elf64_Phdr segment;
+    Elf64_Phdr segment, largest = {0};
     for (size_t i = 0; usp_elf_segment(elf, i, &segment); i++)
-        if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X))
-            return segment;
-    return (Elf64_Phdr){0};
+        if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) &&
+            segment.p_memsz > largest.p_memsz)
+            largest = segment;
+    return largest;
 }
 
 static uint32_t add_record(const struct module *module, struct bytes build_id)
@@ -75,7 +76,7 @@ static uint32_t add_record(const struct module *module, struct bytes build_id)
     uint8_t *text = &records.text[at];
     usp_memory_peek((uintptr_t)build_id.data, text, build_id.size);
     usp_memory_peek((uintptr_t)module->path, text + build_id.size, path_size);
-    Elf64_Phdr code = first_code_segment(&module->elf);
+    Elf64_Phdr code = largest_code_segment(&module->elf);
     bool has_keys = !module->permanent && build_id.size;
     records.slots[number].record = (struct module_record){
         .number = number,

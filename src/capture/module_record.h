@@ -10,7 +10,7 @@
 struct module_record {
     uint32_t number;
     uint64_t start, end; /* run-time addresses */
-    /* One executable segment. Other code may lie in a module's holes. */
+    /* The largest executable segment. Other code may lie in a module's holes. */
     uint64_t code_start, code_end;
     uint64_t bias;
     struct bytes build_id;     /* may be empty */
