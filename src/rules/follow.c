@@ -210,8 +210,11 @@ static enum progress advance(struct search *search)
         return DEAD_END;
     search->next += jumps ? (size_t)instruction->target : instruction->length;
 
-    if (((flow == FLOW_CALL || flow == FLOW_RETURN) && !aligned_like_last_call(search)) ||
-        saves_lost_link(search))
+    /* V8's code aligns nothing. Up to its first call, a frame pointer is proof enough. */
+    bool must_align = flow == FLOW_RETURN ||
+                      (flow == FLOW_CALL &&
+                       (search->calls || !usp_follow_has_fp(&search->state, search->isa->arch)));
+    if ((must_align && !aligned_like_last_call(search)) || saves_lost_link(search))
         return BREAKS_ABI;
     if (flow == FLOW_CALL)
         note_call(search);
@@ -349,11 +352,19 @@ static bool follow_from_start(struct search *search, const struct code_point *po
     size_t starts[START_CANDIDATES];
     memset(starts, 0xff, sizeof starts);
     find_starts(search, point->offset, reach, starts);
-    for (size_t i = 0; i < START_CANDIDATES && starts[i] != SIZE_MAX; i++)
-        if (try_start(search, starts[i], false, point, row) ||
-            try_start(search, starts[i], true, point, row))
-            return true;
-    return false;
+    /* A block within a function can pass for a start. An earlier one that gets to the point too
+     * shows that up, unless it crosses a call on the way, which may be one that never returns. */
+    bool found = false;
+    for (size_t i = 0; i < START_CANDIDATES && starts[i] != SIZE_MAX; i++) {
+        struct row its;
+        if ((try_start(search, starts[i], false, point, &its) ||
+             try_start(search, starts[i], true, point, &its)) &&
+            (!found || search->calls <= 1)) {
+            *row = its;
+            found = true;
+        }
+    }
+    return found;
 }
 
 bool usp_follow(const struct code_point *point, struct row *row)

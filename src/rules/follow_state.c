@@ -121,6 +121,12 @@ bool usp_follow_keeps_abi(const struct follow_state *state, const struct arch *a
     return sp.kind != ORIGIN_SUM || sp.base != arch->sp || sp.offset <= 0;
 }
 
+bool usp_follow_has_fp(const struct follow_state *state, const struct arch *arch)
+{
+    const struct follow_slot *save = find_save(state, arch->fp);
+    return save && origin_equal(save->address, state->registers[arch->fp]);
+}
+
 static bool within_reach(int32_t offset)
 {
     return offset > -MAX_FRAME_SIZE && offset < MAX_FRAME_SIZE;
@@ -164,8 +170,7 @@ bool usp_follow_row_at_end(const struct follow_state *state, const struct instru
 {
     const struct arch *arch = isa->arch;
     /* On another path, alloca may have moved sp. */
-    const struct follow_slot *fp_save = find_save(state, arch->fp);
-    bool has_fp = fp_save && origin_equal(fp_save->address, state->registers[arch->fp]);
+    bool has_fp = usp_follow_has_fp(state, arch);
     unsigned base = has_fp ? arch->fp : arch->sp;
     struct origin at = state->registers[base];
     if (at.kind != ORIGIN_SUM || at.base != arch->sp || !within_reach(at.offset))

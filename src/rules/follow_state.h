@@ -52,6 +52,9 @@ bool usp_follow_apply(struct follow_state *state, const struct arch *arch,
 /* For a path from a function's start: whether it has kept all that it must give back. */
 bool usp_follow_keeps_abi(const struct follow_state *state, const struct arch *arch);
 
+/* For such a path too: whether it has set up a frame pointer. */
+bool usp_follow_has_fp(const struct follow_state *state, const struct arch *arch);
+
 /* The row at the start of a path that has just returned. */
 bool usp_follow_row_at_start(const struct follow_state *state, const struct arch *arch,
                              struct row *row);

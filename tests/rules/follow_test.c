@@ -72,6 +72,21 @@ static void a_return_is_found_beyond_a_thousand_branches(void **state)
                 by_sp(32, 0));
 }
 
+static void a_frame_pointer_excuses_a_misaligned_first_call(void **state)
+{
+    (void)state;
+    expect_rule(usp_follow, RETURNING_TO(PUSH_RBP SET_RBP SUB_24 CALL ADD_24 POP_RBP RET, 13),
+                FRAME_POINTER_RULE);
+}
+
+static void a_block_that_is_jumped_to_is_no_start(void **state)
+{
+    (void)state;
+    /* je 1f; ud2; 1: sub $24, %rsp; a call that never returns */
+    expect_rule(usp_follow, RETURNING_TO(PUSH_RBP SET_RBP "\x74\x02\x0f\x0b" SUB_24 CALL, 17),
+                FRAME_POINTER_RULE);
+}
+
 static void a_loop_that_probes_the_stack_proves_nothing(void **state)
 {
     (void)state;
@@ -143,6 +158,8 @@ int main(void)
         cmocka_unit_test(a_dead_end_is_left_by_the_other_branch),
         cmocka_unit_test(a_jump_through_a_register_is_a_tail_call_only_after_fp_is_popped),
         cmocka_unit_test(a_return_is_found_beyond_a_thousand_branches),
+        cmocka_unit_test(a_frame_pointer_excuses_a_misaligned_first_call),
+        cmocka_unit_test(a_block_that_is_jumped_to_is_no_start),
         cmocka_unit_test(a_loop_that_probes_the_stack_proves_nothing),
         cmocka_unit_test(vfork_holds_its_return_address_in_a_register),
         cmocka_unit_test(a_lazy_plt_pushes_two_words),
