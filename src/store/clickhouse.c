@@ -10,10 +10,10 @@ enum { SCHEMA_VERSION = 1 };
 #define CLUSTER "unspool"
 
 /* The server must finish before it answers, so that the status tells of a late failure, and may
- * leave out no shard. Rows of samples are large, so few make a block that fits the CPU's cache. */
+ * leave out no shard. */
 #define SETTINGS                                                              \
     "wait_end_of_query=1&insert_distributed_sync=1&skip_unavailable_shards=0" \
-    "&default_format=RowBinary&max_block_size=256"
+    "&default_format=RowBinary"
 
 static const struct table {
     const char *name, *columns, *engine, *shard_by;

@@ -1,6 +1,8 @@
 /* Answers queries from ClickHouse. The server does the summing. */
 #include "store/clickhouse.h"
 
+#include <inttypes.h>
+
 #include "store/wire.h"
 
 /* A string literal of "key=value". Every byte that could mean something is spelled in hex. */
@@ -78,6 +80,40 @@ static GString *rows_of_keys(GHashTable *keys)
     return rows;
 }
 
+/* Rows of samples are large, so far fewer than usual make a block that fits the CPU's cache. */
+static bool sum_at_rate(struct clickhouse *clickhouse, const struct cover *cover, GString *wanted,
+                        const char *group_key, uint64_t period_ns, GArray *sums, GError **error)
+{
+    g_autoptr(GString) group = g_string_new(NULL);
+    if (group_key) {
+        g_string_append(group, ", ");
+        append_label_of(group, group_key);
+        g_string_append(group, " AS label");
+    }
+    g_autoptr(GString) answer = clickhouse_run(
+        clickhouse, (struct given){wanted, cover->pending}, error,
+        "SELECT " ROW_MARK ", stack, sum(n)%s FROM samples FINAL"
+        " ARRAY JOIN stacks AS stack, counts AS n PREWHERE %s AND period_ns = %" PRIu64 "%s"
+        " GROUP BY stack%s SETTINGS max_block_size = 256",
+        group->str, cover->condition->str, period_ns, wanted ? " WHERE stack IN wanted" : "",
+        group_key ? ", label" : "");
+    if (!answer)
+        return false;
+    struct reader rows = reader_over(bytes_of(answer));
+    while (clickhouse_next_row(&rows)) {
+        struct stack_sum sum;
+        sum.stack = read_unsigned(&rows, 8);
+        sum.count = read_unsigned(&rows, 8);
+        sum.cpu_ns = sum.count * period_ns;
+        g_autofree char *text = group_key ? read_text(&rows) : NULL;
+        const char *value = text ? label_value(text, group_key) : NULL;
+        sum.group = g_intern_string(value ? value : "");
+        g_array_append_val(sums, sum);
+    }
+    return clickhouse_check_end(clickhouse, &rows, error);
+}
+
+/* There is nearly always one rate, and weighing each count by its own takes half as long again. */
 bool clickhouse_sum(struct store *store, const struct selection *selection, const char *group_key,
                     GArray *sums, GError **error)
 {
@@ -88,32 +124,18 @@ bool clickhouse_sum(struct store *store, const struct selection *selection, cons
     g_auto(Cover) cover = {0};
     if (!select_rows(clickhouse, selection, &cover, error))
         return false;
-    g_autoptr(GString) group = g_string_new(NULL);
-    if (group_key) {
-        g_string_append(group, ", ");
-        append_label_of(group, group_key);
-        g_string_append(group, " AS label");
-    }
     g_autoptr(GString) answer =
-        clickhouse_run(clickhouse, (struct given){wanted, cover.pending}, error,
-                       "SELECT " ROW_MARK ", stack, sum(n), sum(n * period_ns)%s FROM samples FINAL"
-                       " ARRAY JOIN stacks AS stack, counts AS n PREWHERE %s%s GROUP BY stack%s",
-                       group->str, cover.condition->str, wanted ? " WHERE stack IN wanted" : "",
-                       group_key ? ", label" : "");
+        clickhouse_run(clickhouse, (struct given){.pending = cover.pending}, error,
+                       "SELECT " ROW_MARK ", period_ns FROM samples WHERE %s GROUP BY period_ns",
+                       cover.condition->str);
     if (!answer)
         return false;
-    struct reader rows = reader_over(bytes_of(answer));
-    while (clickhouse_next_row(&rows)) {
-        struct stack_sum sum;
-        sum.stack = read_unsigned(&rows, 8);
-        sum.count = read_unsigned(&rows, 8);
-        sum.cpu_ns = read_unsigned(&rows, 8);
-        g_autofree char *text = group_key ? read_text(&rows) : NULL;
-        const char *value = text ? label_value(text, group_key) : NULL;
-        sum.group = g_intern_string(value ? value : "");
-        g_array_append_val(sums, sum);
-    }
-    return clickhouse_check_end(clickhouse, &rows, error);
+    struct reader rates = reader_over(bytes_of(answer));
+    while (clickhouse_next_row(&rates))
+        if (!sum_at_rate(clickhouse, &cover, wanted, group_key, read_unsigned(&rates, 8), sums,
+                         error))
+            return false;
+    return clickhouse_check_end(clickhouse, &rates, error);
 }
 
 bool clickhouse_total(struct store *store, const struct selection *selection, GArray *totals,

@@ -176,10 +176,18 @@ samples_where() {
 }
 
 @test "agents at different rates add up by time" {
-    printf 'sample\tapp\t/\t%d\tmain\nbatch\t%d\t%d\t%d\t0\t%d\t0\thost=a\n' \
-        10 1 $START $START 100000000 100 2 $START $START 20000000 | "$FEED" "$BATS_TEST_TMPDIR/rates.db"
-    run -0 "$UNSPOOL" query --store "$BATS_TEST_TMPDIR/rates.db" "${ALL[@]}" --by host
-    assert_matches "${lines[1]}" '^ *3\.00 s .* 110  a$'
+    local stores=("$BATS_TEST_TMPDIR/rates.db") store
+    if has_clickhouse; then
+        create_database rates
+        stores+=("$SERVER/rates")
+    fi
+    for store in "${stores[@]}"; do
+        printf 'sample\tapp\t/\t%d\tmain\nbatch\t%d\t%d\t%d\t0\t%d\t0\thost=a\n' \
+            10 1 $START $START 100000000 100 2 $START $START 20000000 | "$FEED" "$store"
+        run -0 "$UNSPOOL" query --store "$store" "${ALL[@]}" --by host
+        assert_matches "${lines[1]}" '^ *3\.00 s .* 110  a$'
+        assert_equal "$("$UNSPOOL" query --store "$store" "${ALL[@]}" -o -)" 'app;main 3000000'
+    done
 }
 
 @test "a store of schema version 1 opens, and its keys are still ours" {
@@ -272,7 +280,7 @@ mock() {
         )
         assert_matches "$output" 'failed midway: Code: 241'
     done
-    for statement in 'FROM rollups' 'GROUP BY stack'; do
+    for statement in 'FROM rollups' 'FROM samples'; do
         mock "$statement"
         run -1 "$UNSPOOL" query --store "http://127.0.0.1:$port" "${ALL[@]}"
         assert_matches "$output" 'failed midway: Code: 241'
