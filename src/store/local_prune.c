@@ -81,12 +81,12 @@ static void delete_oldest(struct database *database, int64_t before, int64_t lim
                      (int64_t)sqlite3_column_int64(rows, 0));
 }
 
-/* Frees a tenth more than it must, so that sweeps stay rare. */
+/* Aims a tenth below the limit, and settles for half of that, so that sweeps stay rare. */
 static void shrink(struct database *database, uint64_t limit, int64_t now)
 {
-    uint64_t goal = limit - limit / 10, used, batches;
+    uint64_t goal = limit - limit / 10, enough = limit - limit / 20, used, batches;
     sweep(database, now);
-    while ((used = used_bytes(database)) > goal && (batches = count_batches(database)) > 1) {
+    while ((used = used_bytes(database)) > enough && (batches = count_batches(database)) > 1) {
         int64_t excess = (int64_t)((double)batches * (double)(used - goal) / (double)used);
         delete_oldest(database, INT64_MAX, MAX(excess, 1));
         sweep(database, now);
