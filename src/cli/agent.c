@@ -155,7 +155,8 @@ static void sample(struct session *session, struct keeper *keeper, int64_t inter
         struct profile *profile = session_take_profile(session);
         header.period_ns = profile->period;
         say_new_notes(profile, said);
-        keeper_add(keeper, header, profile);
+        keeper_add(keeper,
+                   (struct delivery){header, profile, session_progress(session).in_kernel_ns});
         /* If the clock was set back, this run's times would come round again. */
         if (!header.next)
             header = (struct batch_header){.run = new_run(), .end = now};

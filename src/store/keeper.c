@@ -9,15 +9,9 @@
 
 enum { WAITING_BYTES_LIMIT = 32 << 20, LAST_UPLOAD_TIMEOUT_S = 10 };
 
-/* One with no profile ends the writer. */
-struct delivery {
-    struct batch_header header;
-    struct profile *profile;
-};
-
 struct keeper {
     const struct keeper_options *options;
-    GAsyncQueue *deliveries;
+    GAsyncQueue *deliveries; /* one with no profile ends the writer */
     GThread *writer, *uploader;
 
     /* The writer's. */
@@ -104,6 +98,7 @@ static void take_in(struct keeper *keeper, const struct delivery *delivery)
     keeper->metrics.cut_short += totals.count - totals.whole;
     keeper->metrics.lost += delivery->profile->lost;
     keeper->metrics.dropped += !has_room;
+    keeper->metrics.in_kernel_ns = delivery->in_kernel_ns;
     g_mutex_unlock(&keeper->lock);
 }
 
@@ -288,9 +283,8 @@ void keeper_start(struct keeper *keeper)
         keeper->uploader = g_thread_new("uploader", run_uploader, keeper);
 }
 
-void keeper_add(struct keeper *keeper, struct batch_header header, struct profile *profile)
+void keeper_add(struct keeper *keeper, struct delivery delivery)
 {
-    struct delivery delivery = {header, profile};
     g_async_queue_push(keeper->deliveries, g_memdup2(&delivery, sizeof delivery));
 }
 
@@ -312,7 +306,7 @@ static void finish_uploader(struct keeper *keeper)
 bool keeper_finish(struct keeper *keeper, GError **error)
 {
     if (keeper->writer) {
-        keeper_add(keeper, (struct batch_header){0}, NULL);
+        keeper_add(keeper, (struct delivery){0});
         g_thread_join(keeper->writer);
     }
     if (keeper->uploader)

@@ -25,8 +25,14 @@ struct keeper *keeper_new(const struct keeper_options *options, GError **error);
 
 void keeper_start(struct keeper *keeper);
 
+struct delivery {
+    struct batch_header header;
+    struct profile *profile;
+    uint64_t in_kernel_ns; /* how long the eBPF program has run, in all */
+};
+
 /* Takes the profile, and returns at once. */
-void keeper_add(struct keeper *keeper, struct batch_header header, struct profile *profile);
+void keeper_add(struct keeper *keeper, struct delivery delivery);
 
 /* Stores what is left, gives a server some seconds to take it, and frees the keeper. Fails if any
  * profile never reached the disk. */

@@ -56,6 +56,8 @@ bool metrics_write(const struct metrics *metrics, const char *path, GError **err
     g_autoptr(GString) out = g_string_new(NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
         append_metric(out, all[i].name, all[i].help, (double)all[i].value);
+    append_metric(out, "ebpf_seconds_total", "CPU time that the agent's eBPF program has used.",
+                  (double)metrics->in_kernel_ns / 1e9);
     append_own_costs(out);
     return g_file_set_contents_full(path, out->str, (gssize)out->len,
                                     G_FILE_SET_CONTENTS_CONSISTENT, 0644, error);

@@ -12,6 +12,7 @@ struct metrics {
     uint64_t store_errors, upload_errors;
     uint64_t waiting, on_disk, disk_bytes;
     uint64_t last_stored, last_uploaded;
+    uint64_t in_kernel_ns;
 };
 
 /* Replaces the file, whole. It holds nothing private, so an exporter may read it as another user.

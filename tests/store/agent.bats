@@ -245,6 +245,15 @@ filling_holds_back() {
     refute_matches "$(<log)" "${UNSPOOL_CREDENTIALS#*:}"
 }
 
+@test "the metrics are in Prometheus's text format, and count the eBPF program's time" {
+    run -0 "$UNSPOOL" agent --store store.db -F 999 --metrics metrics -- "$BUSY" 300
+    local sampler=$output name='unspool_agent_[a-z_]+'
+    run -1 grep -Ev "^(# HELP $name [^\\]+|# TYPE $name (counter|gauge)|$name [0-9.]+(e[-+][0-9]+)?)$" metrics
+    assert_equal "$(grep -v '^#' metrics | cut -d' ' -f1)" "$(awk '$2 == "TYPE" && !seen[$3]++ { print $3 }' metrics)"
+    [[ $sampler == *'eBPF sampler'* ]] || skip "needs eBPF"
+    assert_true "$(metric ebpf_seconds_total) > 0"
+}
+
 @test "a command that the agent starts does not get its credentials" {
     UNSPOOL_CREDENTIALS=user:hunter2 run -0 "$UNSPOOL" agent --store store.db -- env
     refute_matches "$output" hunter2
