@@ -61,19 +61,19 @@ static bool has_label(const GPtrArray *labels, const char *key)
     return false;
 }
 
-static void add_label(struct argp_state *state, GPtrArray *labels, const char *label)
+static void add_label(struct argp_state *state, GPtrArray *labels, const char *text)
 {
-    size_t key_length = strcspn(label, "=");
-    g_autofree char *key = g_strndup(label, key_length);
-    if (!is_label_key(label, key_length) || !label[key_length] || !label[key_length + 1])
+    struct matcher label;
+    if (!parse_label(text, &label) || label.negated || !*label.value)
         argp_error(state,
                    "--label takes KEY=VALUE, with a KEY of letters, digits and _.-/, not '%s'",
-                   label);
-    if (label_is_per_process(key))
-        argp_error(state, "the agent sets the label '%s' itself; choose another key", key);
-    if (has_label(labels, key))
-        argp_error(state, "the label '%s' is given twice", key);
-    g_ptr_array_add(labels, g_strdup(label));
+                   text);
+    else if (label_is_per_process(label.key))
+        argp_error(state, "the agent sets the label '%s' itself; choose another key", label.key);
+    else if (has_label(labels, label.key))
+        argp_error(state, "the label '%s' is given twice", label.key);
+    else
+        g_ptr_array_add(labels, g_strconcat(label.key, "=", label.value, NULL));
 }
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)

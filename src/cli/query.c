@@ -54,12 +54,9 @@ static const struct argp_option options[] = {
 
 static void add_matcher(struct argp_state *state, GArray *matchers, const char *text)
 {
-    size_t key_length = strcspn(text, "!=");
-    bool negated = text[key_length] == '!';
-    if (!is_label_key(text, key_length) || text[key_length + negated] != '=')
+    struct matcher matcher;
+    if (!parse_label(text, &matcher))
         argp_error(state, "--label takes KEY=VALUE or KEY!=VALUE, not '%s'", text);
-    g_autofree char *key = g_strndup(text, key_length);
-    struct matcher matcher = {g_intern_string(key), text + key_length + negated + 1, negated};
     g_array_append_val(matchers, matcher);
 }
 
@@ -108,7 +105,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         arguments->focus = g_regex_new(argument, G_REGEX_OPTIMIZE, 0, &error);
         break;
     case OPTION_BY:
-        if (arguments->question.group_key || !is_label_key(argument, strlen(argument)))
+        if (arguments->question.group_key || !is_label_key(argument))
             argp_error(state, "--by takes the key of one label, such as host");
         arguments->question.group_key = argument;
         break;

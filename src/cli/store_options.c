@@ -98,7 +98,20 @@ void store_arguments_clear(struct store_arguments *arguments)
     g_clear_pointer(&arguments->credentials, g_free);
 }
 
-bool is_label_key(const char *text, size_t length)
+bool is_label_key(const char *text)
 {
-    return length > 0 && strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-/") >= length;
+    return *text && !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-/")];
+}
+
+bool parse_label(const char *text, struct matcher *label)
+{
+    g_auto(GStrv) sides = g_strsplit(text, "=", 2);
+    if (g_strv_length(sides) != 2)
+        return false;
+    char *key = sides[0];
+    label->negated = g_str_has_suffix(key, "!");
+    key[strlen(key) - label->negated] = '\0';
+    label->key = g_intern_string(g_strstrip(key));
+    label->value = g_intern_string(g_strstrip(sides[1]));
+    return is_label_key(key);
 }

@@ -23,5 +23,7 @@ void store_arguments_clear(struct store_arguments *arguments);
 /* Where a file of this name is kept by default. The caller frees it. */
 char *state_path(const char *name);
 
-/* Whether this many bytes of the text make a label's key. */
-bool is_label_key(const char *text, size_t length);
+bool is_label_key(const char *text);
+
+/* KEY=VALUE or KEY!=VALUE, less any white space around either. The strings last for good. */
+bool parse_label(const char *text, struct matcher *label);

@@ -83,10 +83,12 @@ static char *container_of(const char *cgroup)
     return g_strndup(id, SHORT_CONTAINER_ID_LENGTH);
 }
 
+/* A value has no white space around it, so that it can be selected as it is shown. */
 static void add_label(GPtrArray *labels, const char *key, const char *value)
 {
-    if (value && *value)
-        g_ptr_array_add(labels, g_strconcat(key, "=", value, NULL));
+    g_autofree char *trimmed = g_strstrip(g_strdup(value ? value : ""));
+    if (*trimmed)
+        g_ptr_array_add(labels, g_strconcat(key, "=", trimmed, NULL));
 }
 
 static int compare_labels(const void *a, const void *b)

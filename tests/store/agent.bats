@@ -97,7 +97,7 @@ samples_in() {
 
 @test "profiles outlive their program, with whole stacks and labels, in a private file" {
     cp "$BUSY" app
-    run -0 "$UNSPOOL" agent --store new/store.db -F 199 --label role=api --metrics metrics -- ./app 300
+    run -0 "$UNSPOOL" agent --store new/store.db -F 199 --label $'role=api\r' --metrics metrics -- ./app 300
     local build_id
     build_id=$(readelf -n app | awk '/Build ID/ { print $3 }')
     rm app

@@ -59,6 +59,7 @@ folded() {
         "$(truth 'host != "b" && process == "db"')"
     assert_equal "$(folded "${ALL[@]}" -l host!=a -l cgroup!=/db)" \
         "$(truth 'host != "a" && process == "web"')"
+    assert_equal "$(folded "${ALL[@]}" -l $' host != a \r\n')" "$(truth 'host != "a"')"
     assert_equal "$(folded "${ALL[@]}" -l zone=)" "$(truth 'host != "a"')"
     assert_equal "$(folded "${ALL[@]}" -l zone!=)" "$(truth 'host == "a"')"
     assert_equal "$(folded "${ALL[@]}" --focus '^(step1|db)$')" "$(truth 'stack ~ /step1|^db/')"
@@ -167,6 +168,24 @@ samples_where() {
         assert_equal "${#lines[@]}" 3
         assert_equal "${lines[2]##* 3  }" "${value/$'\n'/\\x0a}"
     done
+}
+
+@test "the manual's commands find what got slower since last week" {
+    cd "$BATS_TEST_TMPDIR"
+    local ago=60 count to_cluster='/--store https/d'
+    for count in 900 100; do
+        printf 'sample\tapp\t/\t%d\t%s\n' $count parse_request 500 render
+        printf 'batch\t1\t%d\t%d\t0\t1000000\t0\thost=web1\n' $((EPOCHSECONDS - ago)) $((EPOCHSECONDS - ago + 60))
+        ago=$((ago + 7 * 86400))
+    done | "$FEED" "$XDG_STATE_HOME/unspool/profiles.db"
+    if has_clickhouse; then
+        create_database unspool
+        to_cluster="s|--store https[^ ]*|--store $SERVER|; s|/etc/unspool|$CLUSTER|"
+    fi
+    run_page_commands continuous "$to_cluster; s/ *[&#].*//; s/agent -a(.*)/agent\\1 -- true/"
+    assert_matches "$output" $'\\+[^\n]* parse_request'
+    assert_matches "$output" $'\\+800\\.0%[^\n]* web1'
+    [[ -s flame.html ]]
 }
 
 @test "the manual's own SQL adds up" {
