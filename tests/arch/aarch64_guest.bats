@@ -25,8 +25,9 @@ setup_file() {
     hard_build "$PWD/signed" "$compiler" -mbranch-protection=standard
     install -D -m 755 -t "guest/root$PWD" ./*.so
     build_tracee "$compiler" -mbranch-protection=standard
+    build_transfers "$compiler"
     GOARCH=arm64 CGO_ENABLED=0 go_build /usr/bin/go "$PWD/calls" "$FIXTURES/go/calls"
-    guest_add calls plain signed "$TRACEE" "$build/unspool" "$sysroot/lib/aarch64-linux-gnu/libgcc_s.so.1"
+    guest_add calls plain signed "$TRACEE" "$TRANSFERS" "$build/unspool" "$sysroot/lib/aarch64-linux-gnu/libgcc_s.so.1"
     mv guest/root/bin/libgcc_s.so.1 guest/root/lib
     cp -r "$build/preload" guest/root/bin
     GUEST_TIMEOUT=1200 guest_run <"$BATS_TEST_DIRNAME/aarch64_guest.sh"
@@ -99,6 +100,12 @@ assert_exact() {
     for core in plain*.core signed*.core; do
         diff <(folded_stacks <"$core.json") <("$UNSPOOL" stack --json --sysroot ../root "$core" | folded_stacks)
     done
+}
+
+@test "a blocked call is neither failed nor cut short" {
+    assert_matches "$(folded_stacks <listen.json)" '^1;_start;.*;listen_for_signal;'
+    assert_equal "$(tail -1 listen.out)" heard
+    assert_equal "$(tail -1 write.out)" '1 calls, 0 short, 0 wrong bytes'
 }
 
 @test "the crash handler reports every thread, with lines" {

@@ -44,5 +44,20 @@ done
 
 LD_BIND_NOT=1 unspool record --sampler ptrace -o resolver.folded -- tracee resolve
 
+# undisturbed NAME COMMAND...: dumps and samples a command that waits for SIGUSR1.
+undisturbed() {
+    name=$1
+    shift
+    "$@" >"$name.out" &
+    until grep -q ^ready "$name.out" && grep -q '^State:.S' "/proc/$!/status"; do sleep 0.01; done
+    unspool stack --json $! >"$name.json"
+    unspool record --sampler ptrace --wall -d 0.5 -p $! -o "$name.folded"
+    kill -USR1 $!
+    wait
+}
+
+undisturbed listen tracee listen
+undisturbed write env HOLD=1 transfers write 1
+
 ulimit -c 0
 unspool run --threads -- tracee crash 2>crash.report
