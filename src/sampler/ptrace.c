@@ -67,16 +67,18 @@ static void end_program(struct ptrace_sampler *sampler, pid_t tid, pid_t account
     forget(sampler, tid);
 }
 
-/* Whichever thread called exec now has the process's id. */
+/* Whichever thread called exec now has the process's id. What no stop caught of its time went
+ * mostly into the exec, so that is reported under the new program's name. */
 static void on_exec(struct ptrace_sampler *sampler, const struct tracee_event *event)
 {
+    struct recorder *recorder = sampler->context.setup->recorder;
     struct thread_status status;
+    if (tracee_status(event->tid, &status))
+        recorder_exec(recorder, event->tid, status.name);
     end_program(sampler, event->other, sampler->has_started ? event->tid : 0);
     end_program(sampler, event->tid, 0);
     if (event->other != event->tid)
-        recorder_exit(sampler->context.setup->recorder, event->other, monotonic_ns());
-    if (tracee_status(event->tid, &status))
-        recorder_exec(sampler->context.setup->recorder, event->tid, status.name);
+        recorder_exit(recorder, event->other, monotonic_ns());
     sampler->has_started = true;
 }
 

@@ -72,8 +72,10 @@ void ptrace_thread_move_account(struct ptrace_thread *thread, pid_t tid)
     if (thread->schedstat >= 0)
         close(thread->schedstat);
     thread->schedstat = tid ? tracee_open_schedule(tid) : -1;
-    if (!tid)
+    if (!tid) {
         thread->balance_ns = 0;
+        thread->tick_ns = monotonic_ns();
+    }
 }
 
 /* Pays off the balance with the stack of the sampled sleep, if there is one. */
@@ -83,6 +85,16 @@ static void charge_sleep(struct ptrace_thread *thread)
         recorder_repeat(thread->context->setup->recorder, thread->tid,
                         thread->tick_ns - thread->balance_ns, thread->balance_ns, true))
         thread->balance_ns = 0;
+}
+
+static bool report_unsampled(const struct ptrace_thread *thread, uint64_t now_ns)
+{
+    const struct sampler_setup *setup = thread->context->setup;
+    if (recorder_unsampled(setup->recorder, thread->tid, now_ns, setup->period_ns))
+        return true;
+    /* The recorder hears of a thread only with its first sample. */
+    recorder_rename(setup->recorder, thread->status.pid, thread->tid, thread->status.name);
+    return recorder_unsampled(setup->recorder, thread->tid, now_ns, setup->period_ns);
 }
 
 static void settle(struct ptrace_thread *thread, uint64_t now_ns)
@@ -97,12 +109,9 @@ static void settle(struct ptrace_thread *thread, uint64_t now_ns)
         thread->balance_ns += (int64_t)(now_ns - thread->tick_ns);
 
     int64_t *pool = pool_of(thread), period_ns = (int64_t)setup->period_ns;
-    for (*pool += thread->balance_ns; *pool >= period_ns / 2; *pool -= period_ns) {
-        recorder_rename(setup->recorder, thread->status.pid, thread->tid, thread->status.name);
-        if (measure == MEASURE_OFF_CPU ||
-            !recorder_unsampled(setup->recorder, thread->tid, now_ns, period_ns))
+    for (*pool += thread->balance_ns; *pool >= period_ns / 2; *pool -= period_ns)
+        if (measure == MEASURE_OFF_CPU || !report_unsampled(thread, now_ns))
             recorder_lose(setup->recorder, 1);
-    }
 }
 
 void ptrace_thread_free(struct ptrace_thread *thread)

@@ -49,7 +49,7 @@ undisturbed() {
     name=$1
     shift
     "$@" >"$name.out" &
-    until grep -q ^ready "$name.out" && grep -q '^State:.S' "/proc/$!/status"; do sleep 0.01; done
+    until grep -qs ^ready "$name.out" && grep -q '^State:.S' "/proc/$!/status"; do sleep 0.01; done
     unspool stack --json $! >"$name.json"
     unspool record --sampler ptrace --wall -d 0.5 -p $! -o "$name.folded"
     kill -USR1 $!
