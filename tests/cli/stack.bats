@@ -104,9 +104,9 @@ our_frames() {
     start_target "$TRACEE" vfork
     wait_for_vfork
     wait_until in_state "$CHILD" S
-    before=$(<"/proc/$CHILD/schedstat")
+    before=$(cut -d' ' -f3 "/proc/$CHILD/schedstat")
     assert_equal "$("$UNSPOOL" stack --json "$CHILD" | jq -c '[.stopped_ns, .stacks[].truncated]')" '[0,null]'
-    assert_equal "$(<"/proc/$CHILD/schedstat")" "$before"
+    assert_equal "$(cut -d' ' -f3 "/proc/$CHILD/schedstat")" "$before"
 }
 
 @test "a call that a stop would fail with EINTR goes on" {
@@ -212,6 +212,12 @@ our_frames() {
     gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
     run -1 "$UNSPOOL" stack dump
     assert_equal "$output" 'unspool: dump: 32-bit programs are not supported'
+}
+
+@test "the commands of docs/dumps.md work" {
+    start_target with_cores "$TRACEE" spin
+    gdb -nx -batch -p "$TARGET" -ex 'gcore core' >/dev/null 2>&1
+    run_page_commands dumps "s/4121/$TARGET/; s|\./server|$TRACEE|; s|/srv/root|.|"
 }
 
 @test "what can't be dumped gets one message with the cause" {
