@@ -1,7 +1,8 @@
 // Fits names into the room that there is.
 
 /** A folder, a C++ scope or a package, but not the `f.` of `f.cold` or `f.part.0`. */
-const OUTER_SCOPE = /^(?:[\w.-]+\/|[\w<…>]+::|[\w$]+\.(?![a-z_]+\.\d|cold$)(?=[^\d\s]\S*$))/;
+const OUTER_SCOPE =
+  /^(?:[\w.-]+\/|[\w<…>]+::(?!<…>$)|[\w$]+\.(?![a-z_]+\.\d|cold$)(?=[^\d\s]\S*$))/;
 
 /**
  * Fits a name into `room` characters, giving up its outer scopes before its end. A function with no
