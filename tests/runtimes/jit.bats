@@ -47,7 +47,7 @@ assert_node_is_named() {
 
 # The stream sampler cuts short a few samples of a JVM's start-up, so the run must outlast that.
 @test "a JVM's code is named from the map that it writes as it exits" {
-    record_jit java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Work 4
+    record_jit java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Work 2
     assert_share out.folded ';start_thread;.*JavaCalls::call_helper.*;int Work.fibonacci' 'Work.fibonacci' 99
 }
 

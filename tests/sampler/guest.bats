@@ -78,7 +78,7 @@ assert_recorded() {
 
 @test "the whole system is sampled while a CPU is offline" {
     assert_matches "$(<kernel.log)" 'CPU 1 is now offline'
-    assert_share offline.folded '^workload;.*_lived;spin' '_lived;spin' 100
+    assert_share offline.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100
 }
 
 @test "a storm of forks, execs, mappings and reused pids leaves stacks whole and right" {

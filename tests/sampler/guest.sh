@@ -70,7 +70,7 @@ server=$!
 whole_system all 'workload spin 0.1' --wall
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
-step offline -a -d 0.2
+whole_system offline 'workload spin 0.1'
 echo 1 >/sys/devices/system/cpu/cpu1/online
 
 maps() {

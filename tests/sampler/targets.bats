@@ -251,7 +251,8 @@ check_short_threads() {
     "$UNSPOOL" record --sampler stream -F 99 -o p.folded -- sh -c "'$WORKLOAD' threads 500 400; ./steady spin 0.1" 2>said
     # That is 200 ms, or 20 periods.
     assert_true "$(weight p.folded '^workload;') >= 14 && $(weight p.folded '^workload;') <= 45" || fail "$(<p.folded)"
-    assert_share p.folded '^workload;.unsampled. ' 'unsampled' 100
+    # The other process may end up to a period past its last sample, on each of two CPUs.
+    assert_true "$(weight p.folded '^workload;.unsampled. ') > 3 && $(weight p.folded '^steady;.unsampled. ') <= 3"
 }
 
 # While we are stopped, the rings overflow.
