@@ -58,13 +58,11 @@ assert_dump_is_as_reported() {
 assert_samples_cross_stacks() {
     # Until eBPF has the program's table, it can only copy the one stack. So start on one.
     "$UNSPOOL" record -F 999 --sampler "$1" -o all.folded -- \
-        ./calls inline 15000000 clock 1000000 toC 1000000 andBack 20000 fromThread 1500 trace 200000
+        ./calls inline 15000000 clock 1000000 toC 1000000 andBack 20000 fromThread 500 trace 200000
     local root='^calls;runtime.goexit;main.[a-zA-Z0-9.]+;main.repeat'
     local to_c='main._Cfunc_c_[a-z_]+;runtime.cgocall;(runtime.asmcgocall;)+'
     assert_whole all.folded 95
     grep -vF '[truncated]' all.folded >out.folded
-    # Starting a thread passes through code with no CFI.
-    [[ $1 != bpf ]] || assert_share all.folded "$root;main.fromThread;" 'clone3?;.*_.k.;(kernel_clone|copy_process)' 50
     assert_share out.folded "$root;main.clock;time.Now;" 'time.now' 100
     assert_share out.folded "$root;main.trace;runtime.Callers;runtime.callers;" 'systemstack;runtime.callers' 100
     assert_share out.folded "$root;main.roundTrip;$to_c.*crosscall2;runtime.cgocallback" \
@@ -107,6 +105,9 @@ assert_samples_cross_stacks() {
         build "$version" calls
         assert_samples_cross_stacks bpf
     done
+    # The return from clone3 has no CFI.
+    "$UNSPOOL" record -F 9999 --sampler bpf -o threads.folded -- ./calls inline 5000000 fromThread 1500
+    assert_share threads.folded '^calls;runtime.goexit;.*;main.fromThread;' 'kernel_clone' 50
 }
 
 @test "ptrace follows Go onto the system stack, into C and back" {
