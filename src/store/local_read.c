@@ -1,4 +1,8 @@
-/* Answers queries from the embedded store. */
+/* Answers queries from the embedded store.
+ *
+ * A window may hold millions of small rows, so they are summed here as they pass. SQLite would sort
+ * them all first.
+ */
 #include "store/local.h"
 
 #include "store/database.h"
@@ -9,6 +13,11 @@
 /* An array by row id, of zeroed cells. Ids are dense where they are in use, but retention leaves
  * wide gaps, so it is a list of pages. */
 enum { CELLS_PER_PAGE = 1024 };
+
+static GPtrArray *cells_new(void)
+{
+    return g_ptr_array_new_with_free_func(g_free);
+}
 
 static inline void *cell_at(GPtrArray *pages, uint32_t id, size_t cell_size)
 {
@@ -27,16 +36,16 @@ struct tally {
     GPtrArray *counts; /* uint64_t cells, by stack id */
 };
 
-/* False if the counts are malformed. */
-static bool tally_add(struct tally *tally, struct bytes packed)
+static void tally_add(struct tally *tally, struct database *database, struct bytes packed)
 {
     struct reader counts = reader_over(packed);
     for (struct stack_count entry = {0}; counts.left;) {
-        if (!local_next_count(&counts, &entry) || entry.stack > UINT32_MAX)
-            return false;
+        if (!local_next_count(&counts, &entry) || entry.stack > UINT32_MAX) {
+            database_fail(database, "a row of its samples is corrupt");
+            return;
+        }
         *(uint64_t *)cell_at(tally->counts, entry.stack, sizeof(uint64_t)) += entry.count;
     }
-    return true;
 }
 
 static void tally_drain(struct tally *tally, GHashTable *only_stacks, GArray *sums)
@@ -54,20 +63,57 @@ static void tally_drain(struct tally *tally, GHashTable *only_stacks, GArray *su
     g_ptr_array_set_size(tally->counts, 0);
 }
 
-/* The group of each selected series, by its id. */
-static GHashTable *group_series(struct database *database, const struct selection *selection,
-                                const char *group_key)
+/* Cells by series id, with the group of each that is selected, and NULL for the rest. */
+static GPtrArray *group_series(struct database *database, const struct selection *selection,
+                               const char *group_key)
 {
-    GHashTable *groups = g_hash_table_new(NULL, NULL);
+    GPtrArray *groups = cells_new();
     sqlite3_stmt *rows = database_query(database, "SELECT id, labels FROM series", "");
     while (database_next(database, rows)) {
         struct bytes labels = column_bytes(rows, 1);
-        if (!selection_matches(selection, labels))
-            continue;
-        const char *group = g_intern_string(group_key ? labels_value(labels, group_key) : "");
-        g_hash_table_insert(groups, KEY(sqlite3_column_int64(rows, 0)), (void *)group);
+        if (selection_matches(selection, labels))
+            *(const char **)cell_at(groups, sqlite3_column_int(rows, 0), sizeof(char *)) =
+                g_intern_string(group_key ? labels_value(labels, group_key) : "");
     }
     return groups;
+}
+
+/* A row of samples that belongs to another tally than the one in hand. */
+struct later_row {
+    const char *group;
+    uint64_t period_ns;
+    int64_t id;
+};
+
+static int compare_later_rows(const void *left, const void *right)
+{
+    return memcmp(left, right, offsetof(struct later_row, id));
+}
+
+/* Tallies the first group and rate that it meets, which is mostly the only one. Returns the rest.
+ */
+static GArray *tally_first(struct tally *tally, struct database *database,
+                           const struct selection *selection, const char *group_key)
+{
+    g_autoptr(GPtrArray) groups = group_series(database, selection, group_key);
+    GArray *later = g_array_new(false, false, sizeof(struct later_row));
+    sqlite3_stmt *rows =
+        database_query(database, "SELECT series, period_ns, samples.rowid, counts" IN_WINDOW, "ii",
+                       selection->since, selection->until);
+    while (database_next(database, rows)) {
+        const char **group = cell_at(groups, sqlite3_column_int(rows, 0), sizeof *group);
+        if (!*group)
+            continue;
+        struct later_row row = {*group, sqlite3_column_int64(rows, 1),
+                                sqlite3_column_int64(rows, 2)};
+        if (!tally->group)
+            *tally = (struct tally){row.group, row.period_ns, tally->counts};
+        if (row.group == tally->group && row.period_ns == tally->period_ns)
+            tally_add(tally, database, column_bytes(rows, 3));
+        else
+            g_array_append_val(later, row);
+    }
+    return later;
 }
 
 bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
@@ -75,58 +121,63 @@ bool local_sum(struct store *store, const struct selection *selection, const cha
 {
     struct database *database = ((struct local *)store)->database;
     database_begin(database, false);
-    g_autoptr(GHashTable) groups = group_series(database, selection, group_key);
-    g_autoptr(GPtrArray) pages = g_ptr_array_new_with_free_func(g_free);
-    struct tally tally = {.counts = pages};
-    sqlite3_stmt *rows = database_query(database,
-                                        "SELECT series, period_ns, samples.rowid" IN_WINDOW
-                                        " ORDER BY period_ns, series, samples.rowid",
-                                        "ii", selection->since, selection->until);
-    while (database_next(database, rows)) {
-        const char *group = g_hash_table_lookup(groups, KEY(sqlite3_column_int64(rows, 0)));
-        if (!group)
-            continue;
-        uint64_t period_ns = sqlite3_column_int64(rows, 1);
-        if (group != tally.group || period_ns != tally.period_ns)
+    g_autoptr(GPtrArray) counts = cells_new();
+    struct tally tally = {.counts = counts};
+    g_autoptr(GArray) later = tally_first(&tally, database, selection, group_key);
+    g_array_sort(later, compare_later_rows);
+    for (size_t i = 0; i < later->len; i++) {
+        struct later_row row = g_array_index(later, struct later_row, i);
+        if (row.group != tally.group || row.period_ns != tally.period_ns)
             tally_drain(&tally, selection->stacks, sums);
-        tally = (struct tally){group, period_ns, pages};
-        /* Fetched apart, so that the counts are neither sorted nor read unless selected. */
-        sqlite3_stmt *row = database_query(database, "SELECT counts FROM samples WHERE rowid = ?",
-                                           "i", (int64_t)sqlite3_column_int64(rows, 2));
-        if (database_next(database, row) && !tally_add(&tally, column_bytes(row, 0)))
-            database_fail(database, "a row of its samples is corrupt");
+        tally = (struct tally){row.group, row.period_ns, counts};
+        sqlite3_stmt *found =
+            database_query(database, "SELECT counts FROM samples WHERE rowid = ?", "i", row.id);
+        if (database_next(database, found))
+            tally_add(&tally, database, column_bytes(found, 0));
     }
     tally_drain(&tally, selection->stacks, sums);
     return database_end(database, error);
+}
+
+/* Cells of struct label_total by series id. One whose label is NULL has nothing in the window. */
+static GPtrArray *total_series(struct database *database, const struct selection *selection)
+{
+    GPtrArray *totals = cells_new();
+    sqlite3_stmt *rows = database_query(
+        database, "SELECT series, total, period_ns, seconds, lost, time, end" IN_WINDOW, "ii",
+        selection->since, selection->until);
+    while (database_next(database, rows)) {
+        uint64_t count = sqlite3_column_int64(rows, 1);
+        struct label_total part = {
+            .label = "",
+            .count = count,
+            .cpu_ns = count * sqlite3_column_int64(rows, 2),
+            .seconds = sqlite3_column_int64(rows, 3),
+            .lost = sqlite3_column_int64(rows, 4),
+            .first = sqlite3_column_int64(rows, 5),
+            .last = sqlite3_column_int64(rows, 6),
+        };
+        label_total_add(cell_at(totals, sqlite3_column_int(rows, 0), sizeof part), &part);
+    }
+    return totals;
 }
 
 bool local_total(struct store *store, const struct selection *selection, GArray *totals,
                  GError **error)
 {
     struct database *database = ((struct local *)store)->database;
-    g_autoptr(GHashTable) indexes = g_hash_table_new(NULL, NULL);
     database_begin(database, false);
-    sqlite3_stmt *rows = database_query(
-        database,
-        "SELECT (SELECT labels FROM series WHERE id = samples.series), sum(total),"
-        " sum(total * period_ns), sum(seconds), sum(lost), min(time), max(end)" IN_WINDOW
-        " GROUP BY series",
-        "ii", selection->since, selection->until);
+    g_autoptr(GPtrArray) parts = total_series(database, selection);
+    g_autoptr(GHashTable) indexes = g_hash_table_new(NULL, NULL);
+    sqlite3_stmt *rows = database_query(database, "SELECT id, labels FROM series", "");
     while (database_next(database, rows)) {
-        struct bytes labels = column_bytes(rows, 0);
-        if (!selection_matches(selection, labels))
+        const struct label_total *part = cell_at(parts, sqlite3_column_int(rows, 0), sizeof *part);
+        struct bytes labels = column_bytes(rows, 1);
+        if (!part->label || !selection_matches(selection, labels))
             continue;
-        struct label_total part = {
-            .count = sqlite3_column_int64(rows, 1),
-            .cpu_ns = sqlite3_column_int64(rows, 2),
-            .seconds = sqlite3_column_int64(rows, 3),
-            .lost = sqlite3_column_int64(rows, 4),
-            .first = sqlite3_column_int64(rows, 5),
-            .last = sqlite3_column_int64(rows, 6),
-        };
-        label_totals_add(totals, indexes, "", part);
+        label_totals_add(totals, indexes, "", *part);
         for (const char *label = NULL; (label = labels_next(labels, label));)
-            label_totals_add(totals, indexes, label, part);
+            label_totals_add(totals, indexes, label, *part);
     }
     return database_end(database, error);
 }
@@ -198,7 +249,7 @@ bool local_name(struct store *store, GHashTable *stacks, struct name_sink *sink,
     for (void *id; g_hash_table_iter_next(&each, &id, NULL);)
         id_set_add(wanted, GPOINTER_TO_SIZE(id));
 
-    g_autoptr(GPtrArray) frame_numbers = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) frame_numbers = cells_new();
     g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
     struct database *database = ((struct local *)store)->database;
     struct stack_reader reader = {database, sink, NULL, 0, frame_numbers, frames};

@@ -45,21 +45,29 @@ bool selection_matches(const struct selection *selection, struct bytes labels)
     return true;
 }
 
+void label_total_add(struct label_total *total, const struct label_total *part)
+{
+    if (!total->label) {
+        *total = *part;
+        return;
+    }
+    total->count += part->count;
+    total->cpu_ns += part->cpu_ns;
+    total->seconds += part->seconds;
+    total->lost += part->lost;
+    total->first = MIN(total->first, part->first);
+    total->last = MAX(total->last, part->last);
+}
+
 void label_totals_add(GArray *totals, GHashTable *indexes, const char *label,
                       struct label_total part)
 {
     part.label = g_intern_string(label);
     void *index;
-    if (!g_hash_table_lookup_extended(indexes, part.label, NULL, &index)) {
+    if (g_hash_table_lookup_extended(indexes, part.label, NULL, &index)) {
+        label_total_add(&g_array_index(totals, struct label_total, GPOINTER_TO_UINT(index)), &part);
+    } else {
         g_hash_table_insert(indexes, (void *)part.label, GUINT_TO_POINTER(totals->len));
         g_array_append_val(totals, part);
-        return;
     }
-    struct label_total *total = &g_array_index(totals, struct label_total, GPOINTER_TO_UINT(index));
-    total->count += part.count;
-    total->cpu_ns += part.cpu_ns;
-    total->seconds += part.seconds;
-    total->lost += part.lost;
-    total->first = MIN(total->first, part.first);
-    total->last = MAX(total->last, part.last);
 }

@@ -81,6 +81,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_close)
 
 bool selection_matches(const struct selection *selection, struct bytes labels);
 
+/* A total starts as all zeros. */
+void label_total_add(struct label_total *total, const struct label_total *part);
+
 /* Adds `part` to the label's total, which it finds through `indexes`: at first an empty table. */
 void label_totals_add(GArray *totals, GHashTable *indexes, const char *label,
                       struct label_total part);
