@@ -4,6 +4,7 @@
 #include "arch/step.h"
 #include "image/build_id.h"
 #include "sampler/kernel_names.h"
+#include "symbols/parallel.h"
 #include "target/clock.h"
 #include "target/names.h"
 
@@ -196,17 +197,67 @@ static void name_without_binary(struct naming *naming, uint32_t id)
               (struct profile_frame){.line = place->line});
 }
 
-static void name_in_binary(struct naming *naming, struct binary *binary, const GArray *places)
+/* The places that lie in one binary. */
+struct batch {
+    struct binary *binary;
+    struct unspool_symbols *symbols; /* NULL if it has none, or has been overwritten */
+    GArray *ids, *addresses;
+};
+
+static void free_batch(void *data)
 {
-    const uint32_t *ids = (const uint32_t *)places->data;
-    g_autofree uint64_t *addresses = g_new(uint64_t, places->len);
-    for (size_t i = 0; i < places->len; i++)
-        addresses[i] = place_at(naming->stacks, ids[i])->address;
+    struct batch *batch = data;
+    g_array_unref(batch->ids);
+    g_array_unref(batch->addresses);
+    g_free(batch);
+}
+
+static GPtrArray *make_batches(const struct stacks *stacks)
+{
+    GPtrArray *batches = g_ptr_array_new_with_free_func(free_batch);
+    g_autoptr(GHashTable) by_binary = g_hash_table_new(NULL, NULL);
+    for (uint32_t id = 0; id < interner_count(stacks->places); id++) {
+        const struct place *place = place_at(stacks, id);
+        if (!place->owner || place->kind == FRAME_JIT)
+            continue;
+        struct binary *binary = place->owner;
+        struct batch *batch = g_hash_table_lookup(by_binary, binary);
+        if (!batch) {
+            binary->symbol_flags = stacks->symbol_flags;
+            batch = g_new(struct batch, 1);
+            *batch =
+                (struct batch){binary, binary_is_intact(binary) ? binary_symbols(binary) : NULL,
+                               g_array_new(false, false, sizeof id),
+                               g_array_new(false, false, sizeof place->address)};
+            g_hash_table_insert(by_binary, binary, batch);
+            g_ptr_array_add(batches, batch);
+        }
+        g_array_append_val(batch->ids, id);
+        g_array_append_val(batch->addresses, place->address);
+    }
+    return batches;
+}
+
+/* Most of the time goes into inflating one section of each debug file, so they go side by side. */
+static void prepare_batch(void *batches, size_t index, unsigned worker)
+{
+    (void)worker;
+    const struct batch *batch = g_ptr_array_index((GPtrArray *)batches, index);
+    if (batch->symbols)
+        unspool_symbols_prepare(batch->symbols, (const uint64_t *)batch->addresses->data,
+                                batch->addresses->len);
+}
+
+static void name_batch(struct naming *naming, const struct batch *batch)
+{
+    struct binary *binary = batch->binary;
+    const uint32_t *ids = (const uint32_t *)batch->ids->data;
+    const uint64_t *addresses = (const uint64_t *)batch->addresses->data;
     if (!binary_is_intact(binary)) {
         profile_note(naming->profile,
                      "%s was overwritten while we recorded, so its frames have no names",
                      binary->path);
-        for (size_t i = 0; i < places->len; i++) {
+        for (size_t i = 0; i < batch->ids->len; i++) {
             g_autofree char *name = name_by_address(binary->path, addresses[i]);
             add_frame(naming, ids[i], name, NULL, (struct profile_frame){0});
         }
@@ -216,11 +267,7 @@ static void name_in_binary(struct naming *naming, struct binary *binary, const G
     char build_id[BUILD_ID_TEXT_SIZE];
     usp_build_id_format(binary->build_id, build_id);
     uint32_t module = profile_intern_module(naming->profile, binary->path, build_id);
-    binary->symbol_flags = naming->stacks->symbol_flags;
-    struct unspool_symbols *symbols = binary_symbols(binary);
-    if (symbols)
-        unspool_symbols_prepare(symbols, addresses, places->len);
-    for (size_t i = 0; i < places->len; i++) {
+    for (size_t i = 0; i < batch->ids->len; i++) {
         struct unspool_location chain[SYMBOLS_MAX_CHAIN];
         size_t length = binary_name(binary, addresses[i], chain);
         for (size_t link = 0; link < length; link++)
@@ -229,31 +276,18 @@ static void name_in_binary(struct naming *naming, struct binary *binary, const G
                                              .module = module,
                                              .inlined = link + 1 < length});
     }
-    if (symbols && unspool_symbols_problem(symbols))
-        profile_note(naming->profile, "%s", unspool_symbols_problem(symbols));
+    if (batch->symbols && unspool_symbols_problem(batch->symbols))
+        profile_note(naming->profile, "%s", unspool_symbols_problem(batch->symbols));
     binary_release_pages(binary);
 }
 
 static void name_places(struct naming *naming)
 {
-    g_autoptr(GHashTable) by_binary =
-        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-    for (uint32_t id = 0; id < interner_count(naming->stacks->places); id++) {
-        const struct place *place = place_at(naming->stacks, id);
-        if (!place->owner || place->kind == FRAME_JIT)
-            continue;
-        GArray *ids = g_hash_table_lookup(by_binary, place->owner);
-        if (!ids) {
-            ids = g_array_new(false, false, sizeof id);
-            g_hash_table_insert(by_binary, place->owner, ids);
-        }
-        g_array_append_val(ids, id);
-    }
-    GHashTableIter iterator;
-    void *binary, *ids;
-    for (g_hash_table_iter_init(&iterator, by_binary);
-         g_hash_table_iter_next(&iterator, &binary, &ids);)
-        name_in_binary(naming, binary, ids);
+    g_autoptr(GPtrArray) batches = make_batches(naming->stacks);
+    bool reads_dwarf = !(naming->stacks->symbol_flags & UNSPOOL_SYMBOLS_TABLES_ONLY);
+    usp_parallel(batches->len, reads_dwarf ? MAX_WORKERS : 1, prepare_batch, batches);
+    for (size_t i = 0; i < batches->len; i++)
+        name_batch(naming, batches->pdata[i]);
     /* These come last, to give the kernel's names time to arrive. */
     for (uint32_t id = 0; id < interner_count(naming->stacks->places); id++)
         if (!naming->spans[id].count)
