@@ -5,10 +5,12 @@
  * 2. Ticks are uneven, so that a program with a period of its own can't keep step with them.
  */
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/ptrace.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -20,6 +22,7 @@ enum {
         PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC,
     EVENTS_PER_DRAIN = 256, /* so that a storm of signals leaves time for ticks */
     DORMANT_LOOKS_PER_TICK = 256,
+    SHORTEST_SLICE_NS = 100000,
     RELEASE_POLL_US = 500,
     RELEASE_PATIENCE_MS = 1000,
 };
@@ -199,10 +202,28 @@ static void release_all(struct ptrace_sampler *sampler)
     }
 }
 
+/* From Linux 6.12, a short slice lets us take a busy CPU as soon as a tick is due. Otherwise a
+ * process that runs for less than its own slice is never caught there. 0 is the usual slice. */
+static void set_own_slice(uint64_t slice_ns)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } own = {0}; /* a struct sched_attr, which glibc declares only from 2.41 */
+    if (syscall(SYS_sched_getattr, 0, &own, sizeof own, 0) == 0 && own.policy == SCHED_OTHER) {
+        own.runtime = slice_ns;
+        syscall(SYS_sched_setattr, 0, &own, 0);
+    }
+}
+
 static void finish(struct sampler *base)
 {
     struct ptrace_sampler *sampler = (struct ptrace_sampler *)base;
     release_all(sampler);
+    set_own_slice(0);
     g_hash_table_unref(sampler->threads);
     g_hash_table_unref(sampler->context.faults);
     g_hash_table_unref(sampler->context.fresh);
@@ -272,6 +293,7 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
         finish(&sampler->base);
         return NULL;
     }
+    set_own_slice(SHORTEST_SLICE_NS);
     set_timer(sampler);
     return &sampler->base;
 }

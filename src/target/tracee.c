@@ -72,29 +72,22 @@ static char *explain_refusal(pid_t tid, const struct thread_status *status, int 
     return g_strdup("ptrace is not permitted; in a container, add --cap-add SYS_PTRACE");
 }
 
-/* An exec holds up PTRACE_SEIZE until the process's other threads are gone, and those that we have
- * seized already stay until we reap them. So SIGCHLD is handled for the length of that request. */
-static struct {
-    pid_t pid;
-    GHashTable *known;
-    GArray *seized;
-} seizing;
+static pid_t seizing_pid;
 
-static void reap_if_ended(void *key, G_GNUC_UNUSED void *value, G_GNUC_UNUSED void *context)
-{
-    pid_t tid = GPOINTER_TO_INT(key);
-    siginfo_t info = {0};
-    if (tid != seizing.pid && waitid(P_PID, tid, &info, PEEK) == 0 && info.si_pid &&
-        info.si_code != CLD_TRAPPED)
-        tracee_reap(tid);
-}
-
+/* An exec holds up PTRACE_SEIZE until the process's other threads are gone, and those that we trace
+ * already stay until we reap them. This handles SIGCHLD during that one request, and so may
+ * allocate. */
 static void reap_ended(G_GNUC_UNUSED int signal)
 {
     int cause = errno;
-    g_hash_table_foreach(seizing.known, reap_if_ended, NULL);
-    for (size_t i = 0; i < seizing.seized->len; i++)
-        reap_if_ended(GINT_TO_POINTER(g_array_index(seizing.seized, pid_t, i)), NULL, NULL);
+    g_autoptr(GArray) tids = procfs_tasks(seizing_pid);
+    for (size_t i = 0; i < tids->len; i++) {
+        pid_t tid = g_array_index(tids, pid_t, i);
+        siginfo_t info = {0};
+        if (tid != seizing_pid && waitid(P_PID, tid, &info, PEEK) == 0 && info.si_pid &&
+            info.si_code != CLD_TRAPPED)
+            tracee_reap(tid);
+    }
     errno = cause;
 }
 
@@ -110,7 +103,7 @@ static int request_seize(pid_t tid, unsigned options)
     return cause;
 }
 
-static bool seize_thread(pid_t tid, unsigned options, GError **error)
+static bool seize_thread(pid_t tid, unsigned options, GArray *seized, GError **error)
 {
     struct thread_status status;
     for (int cause, tries = 1; (cause = request_seize(tid, options)) != 0; tries++) {
@@ -126,23 +119,21 @@ static bool seize_thread(pid_t tid, unsigned options, GError **error)
             return false;
         }
     }
-    g_array_append_val(seizing.seized, tid);
+    g_array_append_val(seized, tid);
     return true;
 }
 
 bool tracee_seize(pid_t pid, unsigned options, GHashTable *known, GArray *seized, GError **error)
 {
-    seizing.pid = pid;
-    seizing.known = known;
-    seizing.seized = seized;
+    seizing_pid = pid;
     signal(SIGCHLD, reap_ended);
     raise(SIGCHLD); /* for any end whose notice was taken before */
     g_autoptr(GArray) tids = procfs_tasks(pid);
     bool permitted = true;
     for (size_t i = 0; permitted && i < tids->len; i++) {
         pid_t tid = g_array_index(tids, pid_t, i);
-        permitted =
-            g_hash_table_contains(known, GINT_TO_POINTER(tid)) || seize_thread(tid, options, error);
+        permitted = g_hash_table_contains(known, GINT_TO_POINTER(tid)) ||
+                    seize_thread(tid, options, seized, error);
     }
     signal(SIGCHLD, SIG_DFL);
     raise(SIGCHLD); /* for any stop whose notice the handler took */

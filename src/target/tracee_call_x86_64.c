@@ -13,16 +13,19 @@
 #ifdef __x86_64__
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 
 #include "target/procfs.h"
+#include "target/tracee.h"
 
 enum {
     ERESTARTSYS = 512, /* the kernel's own results, which ask it to restart the call */
     ERESTARTNOHAND = 514,
     CODE_SEGMENT_64 = 0x33,
+    SYSCALL_INSTRUCTION = 0x050f,
     RED_ZONE_BYTES = 128,
     CODE_BYTES = 128,
 };
@@ -123,11 +126,25 @@ static uint64_t install_code(pid_t tid)
     return address;
 }
 
+/* rax may also be the call's number again: the kernel puts that back when it is about to restart
+ * the call, with the pc on its instruction, and when a seccomp filter traps it. */
+static bool holds_result(pid_t tid, const struct user_regs_struct *registers)
+{
+    uint16_t around[2];
+    struct thread_status status;
+    return process_read(tid, registers->rip - sizeof *around, around, sizeof around) &&
+           around[0] == SYSCALL_INSTRUCTION && around[1] != SYSCALL_INSTRUCTION &&
+           (registers->rax != registers->orig_rax ||
+            (tracee_status(tid, &status) && !(status.pending_signals >> (SIGSYS - 1) & 1)));
+}
+
 static bool begin_detour(pid_t tid, const struct call *call, struct user_regs_struct *registers)
 {
     struct detour detour = {.pc = registers->rip, .total = registers->rax, .call = *call};
     uint64_t sp = registers->rsp - DETOUR_STACK_BYTES;
-    if (!call_find_rest(tid, call, detour.total, sp + offsetof(struct detour, rest), &detour.rest))
+    if (!call_find_rest(tid, call, detour.total, sp + offsetof(struct detour, rest),
+                        &detour.rest) ||
+        !holds_result(tid, registers))
         return false;
     set_arguments(registers, &detour.rest.first);
     registers->rax = call->number;
