@@ -145,13 +145,13 @@ check_real_programs() {
 
 check_swapped_plugins() {
     local pace
-    for pace in '0.05 2' '0.002 50'; do
+    for pace in '0.05 10' '0.002 250'; do
         # shellcheck disable=SC2086
         record "$1" -- "$WORKLOAD" swap $pace "$BATS_FILE_TMPDIR"/{first,second}.so
         assert_share p.folded "^workload;(.truncated.|$START;run_first;run_plugin;enter);in_first;spin" ';in_first;spin' 100
         assert_share p.folded "^workload;(.truncated.|$START;run_second;run_plugin;enter);in_second;spin" ';in_second;spin' 100
-        # eBPF cuts stacks short until we have heard of the first swap, however long that takes.
-        assert_true "$(weight p.folded ';main;.*;spin') > 0"
+        # eBPF cuts stacks short until we have heard of the first swap, so the run outlasts a delay.
+        assert_share p.folded ';main;' ';spin' 60
         [[ $1 == bpf ]] || assert_share p.folded ';main;' ';spin' 100
     done
 }
