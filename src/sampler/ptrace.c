@@ -20,7 +20,7 @@
 enum {
     FOLLOW_EVERYTHING =
         PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC,
-    EVENTS_PER_DRAIN = 256, /* so that a storm of signals leaves time for ticks */
+    EVENTS_PER_DRAIN = 16, /* so that a storm of signals leaves time for ticks */
     DORMANT_LOOKS_PER_TICK = 256,
     SHORTEST_SLICE_NS = 100000,
     RELEASE_POLL_US = 500,
@@ -110,23 +110,34 @@ static void on_event(struct ptrace_sampler *sampler, const struct tracee_event *
     tracee_resume(event);
 }
 
+static bool answer(struct ptrace_sampler *sampler, pid_t tid)
+{
+    struct tracee_event event;
+    if (!tracee_poll(tid, &event))
+        return false;
+    on_event(sampler, &event);
+    return true;
+}
+
+/* The kernel offers the newest thread's event first, so a storm would starve the others. */
+static void answer_each(struct ptrace_sampler *sampler)
+{
+    g_autofree void **tids = g_hash_table_get_keys_as_array(sampler->threads, NULL);
+    for (void **tid = tids; *tid; tid++)
+        answer(sampler, GPOINTER_TO_INT(*tid));
+}
+
 /* Returns false if there were none. */
 static bool answer_events(struct ptrace_sampler *sampler)
 {
     struct signalfd_siginfo notices[2] = {0};
     if (read(sampler->stops, notices, sizeof notices) < 0 && !sampler->is_releasing)
         return false;
-    /* Notices merge, so every thread must be asked. That is slow, and the one named need not wait.
-     */
-    struct tracee_event event;
-    int count = tracee_poll((pid_t)notices[0].ssi_pid, &event);
-    if (count)
-        on_event(sampler, &event);
-    for (; count < EVENTS_PER_DRAIN; count++) {
-        if (!tracee_poll(TRACEE_ANY, &event))
+    /* Notices merge, so all threads must be asked. That is slow, so the one named goes first. */
+    for (int count = answer(sampler, (pid_t)notices[0].ssi_pid); count < EVENTS_PER_DRAIN; count++)
+        if (!answer(sampler, TRACEE_ANY))
             return count > 0;
-        on_event(sampler, &event);
-    }
+    answer_each(sampler);
     raise(SIGCHLD);
     return true;
 }

@@ -13,7 +13,7 @@
 #include "target/procfs.h"
 #include "target/tracee_call.h"
 
-enum { PEEK = WEXITED | WNOHANG | WNOWAIT | __WALL, MOST_SEIZE_TRIES = 16 };
+enum { PEEK = WEXITED | WNOHANG | WNOWAIT | __WALL, MOST_SEIZE_TRIES = 16, MOST_LISTINGS = 1000 };
 
 static const char *field(const char *text, const char *label)
 {
@@ -35,6 +35,7 @@ bool tracee_status(pid_t tid, struct thread_status *status)
         .state = *field(text, "\nState:\t"),
         .pid = atoi(field(text, "\nTgid:\t")),
         .tracer = atoi(field(text, "\nTracerPid:\t")),
+        .threads = atoi(field(text, "\nThreads:\t")),
         .sleeps = strtoull(field(text, "\nvoluntary_ctxt_switches:\t"), NULL, 10),
         .preemptions = strtoull(field(text, "\nnonvoluntary_ctxt_switches:\t"), NULL, 10),
         .pending_signals = (signal_set(text, "\nSigPnd:") | signal_set(text, "\nShdPnd:")) &
@@ -123,18 +124,33 @@ static bool seize_thread(pid_t tid, unsigned options, GArray *seized, GError **e
     return true;
 }
 
+/* Sets `is_complete` if the process has no thread but the known ones and perhaps a dead first. A
+ * listing skips threads when others end, and one that ends may have started another. */
+static bool seize_listed(pid_t pid, unsigned options, GHashTable *known, GArray *seized,
+                         bool *is_complete, GError **error)
+{
+    g_autoptr(GArray) tids = procfs_tasks(pid);
+    unsigned accounted = 0;
+    for (size_t i = 0; i < tids->len; i++) {
+        pid_t tid = g_array_index(tids, pid_t, i);
+        bool is_known = g_hash_table_contains(known, GINT_TO_POINTER(tid));
+        if (!is_known && !seize_thread(tid, options, seized, error))
+            return false;
+        accounted += is_known || tid == pid;
+    }
+    struct thread_status status;
+    *is_complete = !tracee_status(pid, &status) || status.threads <= accounted;
+    return true;
+}
+
 bool tracee_seize(pid_t pid, unsigned options, GHashTable *known, GArray *seized, GError **error)
 {
     seizing_pid = pid;
     signal(SIGCHLD, reap_ended);
     raise(SIGCHLD); /* for any end whose notice was taken before */
-    g_autoptr(GArray) tids = procfs_tasks(pid);
-    bool permitted = true;
-    for (size_t i = 0; permitted && i < tids->len; i++) {
-        pid_t tid = g_array_index(tids, pid_t, i);
-        permitted = g_hash_table_contains(known, GINT_TO_POINTER(tid)) ||
-                    seize_thread(tid, options, seized, error);
-    }
+    bool permitted = true, is_complete = false;
+    for (int i = 0; permitted && !is_complete && seized->len == 0 && i < MOST_LISTINGS; i++)
+        permitted = seize_listed(pid, options, known, seized, &is_complete, error);
     signal(SIGCHLD, SIG_DFL);
     raise(SIGCHLD); /* for any stop whose notice the handler took */
     if (permitted && seized->len == 0 && g_hash_table_size(known) == 0) {

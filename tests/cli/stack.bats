@@ -169,11 +169,14 @@ our_frames() {
 
 @test "threads that start and end all the time are caught, and run on" {
     start_target "$TRACEE" churn
+    wait_until grep -q churning target.out
     for _ in {1..15}; do
         "$UNSPOOL" stack --json "$TARGET"
     done | folded_stacks >stacks
     assert_equal "$(grep -c ';main;' stacks)" 15
     run -1 grep truncated stacks
+    # Each of its two chains has a thread at all times.
+    assert_true "$(awk '{ n[$1 + 0] += $NF } END { for (i in n) print n[i] }' stacks | sort -n | head -1) >= 3"
     kill "$TARGET"
     wait "$TARGET"
 }

@@ -174,6 +174,7 @@ assert_near() {
 @test "-p takes present and future threads, and leaves them running" {
     need_attach
     start_target "$TRACEE" churn
+    wait_until grep -q churning target.out
     "${RECORD[@]}" -F 999 --wall -d 0.3 -p "$TARGET"
     assert_true "$(samples ';main;') > 0 && $(samples 'start_thread|clone') > 0"
     run -1 is_traced "$TARGET"
