@@ -181,9 +181,58 @@ static void charge(struct ptrace_thread *thread, struct sample sample)
         thread->balance_ns -= (int64_t)sample.weight_ns;
 }
 
+static struct layout *layout_of(const struct ptrace_thread *thread)
+{
+    return recorder_layout(thread->context->setup->recorder, thread->status.pid, thread->tid);
+}
+
+/* A sample of native frames alone, by the mappings that we know. */
+static struct sample walk_natively(struct ptrace_thread *thread, const struct thread_state *state)
+{
+    struct ptrace_context *context = thread->context;
+    const struct layout *layout = layout_of(thread);
+    struct memory memory = open_memory(thread, state);
+    struct sample sample = {
+        .user = USER_STACK_WALKED,
+        .walked = {.frames = context->frames, .stack_pointers = context->stack_pointers},
+        .generation = layout->generation};
+    layout_walk(layout, &state->registers, &memory,
+                context->setup->options->frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST,
+                &sample.walked, USER_STACK_MAX_DEPTH);
+    return sample;
+}
+
+/* Reading the mappings takes most of a stop. But a whole stack whose binaries are all still in
+ * their places is right, whatever else has been mapped. */
+static bool sample_by_known_mappings(struct ptrace_thread *thread, const struct thread_state *state)
+{
+    struct layout *layout = layout_of(thread);
+    const struct mapping *checked = layout_find(layout, state->registers.value[NATIVE_ARCH->pc]);
+    const struct mapping *checked_before = checked; /* stacks go to and fro between binaries */
+    if (layout->jit || python_process_of(layout) || !mapping_is_in_place(checked, thread->tid))
+        return false;
+    struct sample sample = walk_natively(thread, state);
+    if (sample.walked.end != UNSPOOL_END_WHOLE)
+        return false;
+    for (size_t i = 0; i < sample.walked.depth; i++) {
+        const struct mapping *mapping =
+            layout_find(layout, frame_word_lookup_pc(sample.walked.frames[i]));
+        if (mapping == checked)
+            continue;
+        if (mapping != checked_before && !mapping_is_in_place(mapping, thread->tid))
+            return false;
+        checked_before = checked;
+        checked = mapping;
+    }
+    charge(thread, sample);
+    return true;
+}
+
 static void sample_stopped(struct ptrace_thread *thread, enum state_result result,
                            const struct thread_state *state)
 {
+    if (result == STATE_READ && sample_by_known_mappings(thread, state))
+        return;
     struct memory memory = open_memory(thread, state);
     if (result == STATE_READ)
         refresh_mappings(thread, state->registers.value[NATIVE_ARCH->pc]);
@@ -249,24 +298,16 @@ static bool sample_asleep(struct ptrace_thread *thread)
     /* The count of faults takes time for each thread, so one check serves all that sleep. */
     if (g_hash_table_add(context->fresh, GINT_TO_POINTER(thread->status.pid)))
         refresh_mappings(thread, state.registers.value[NATIVE_ARCH->pc]);
-    struct layout *layout =
-        recorder_layout(context->setup->recorder, thread->status.pid, thread->tid);
-    struct memory memory = open_memory(thread, &state);
-    struct walked_stack stack = {.frames = context->frames,
-                                 .stack_pointers = context->stack_pointers};
-    bool by_frame_pointers = context->setup->options->frame_pointers;
-    layout_walk(layout, &state.registers, &memory,
-                by_frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST, &stack, USER_STACK_MAX_DEPTH);
+    struct sample sample = walk_natively(thread, &state);
 
-    bool is_complete = stack.end == UNSPOOL_END_WHOLE && !python_process_of(layout);
+    bool is_complete =
+        sample.walked.end == UNSPOOL_END_WHOLE && !python_process_of(layout_of(thread));
     if (!is_complete && thread->status.state == 'S' && !tracee_call_is_fragile(thread->tid))
         return false;
     struct schedule now;
     if (!tracee_read_schedule(thread->schedstat, &now) || now.turns != thread->schedule.turns)
         return false;
-    charge(thread, (struct sample){.user = USER_STACK_WALKED,
-                                   .walked = stack,
-                                   .generation = layout->generation});
+    charge(thread, sample);
     thread->sampled_sleep = sleep_at(thread->status.sleeps, &state);
     return true;
 }

@@ -205,3 +205,20 @@ bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GE
         find_program(layout, tid);
     return true;
 }
+
+bool mapping_is_in_place(const struct mapping *mapping, pid_t tid)
+{
+    const struct binary *binary = mapping ? mapping->binary : NULL;
+    uint8_t found[64];
+    if (!binary || !binary->build_id.size || binary->build_id.size > sizeof found)
+        return false;
+    struct bytes id = binary->build_id;
+    uint64_t offset = id.data - binary->elf.file.data;
+    Elf64_Phdr segment;
+    for (size_t i = 0; usp_elf_segment(&binary->elf, i, &segment); i++)
+        if (segment.p_type == PT_LOAD && offset - segment.p_offset < segment.p_filesz)
+            return process_read(tid, mapping->bias + segment.p_vaddr + offset - segment.p_offset,
+                                found, id.size) &&
+                   bytes_equal(id, (struct bytes){found, id.size});
+    return false;
+}

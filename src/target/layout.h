@@ -46,5 +46,9 @@ void layout_map(struct layout *layout, const struct mapped_file *file, struct bi
 /* Maps what /proc/TID/maps lists. Its generation stays if nothing has changed. */
 bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GError **error);
 
+/* Whether the process still has this mapping's binary in its place, going by the build id in its
+ * memory. False for NULL, for JIT code and for a binary with no id. */
+bool mapping_is_in_place(const struct mapping *mapping, pid_t tid);
+
 /* NULL if no code is mapped there. Valid until the next change. */
 const struct mapping *layout_find(const struct layout *layout, uint64_t address);
