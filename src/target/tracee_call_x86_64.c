@@ -39,6 +39,9 @@ struct detour {
 
 #define DETOUR_STACK_BYTES (sizeof(struct detour) + RED_ZONE_BYTES)
 
+/* Go makes system calls on a goroutine's stack, with 800 bytes left for its wrappers and us. */
+_Static_assert(DETOUR_STACK_BYTES <= 512, "a detour fits on a goroutine's stack");
+
 #pragma GCC visibility push(hidden)
 extern const uint64_t detour_code[CODE_BYTES / 8];
 extern const char detour_adding[], detour_leaving[]; /* instructions in it */
