@@ -187,8 +187,23 @@ export class ProfileBuilder {
     });
   }
 
+  /** Several binaries may have a function of one name. It takes after its heaviest frame. */
+  #settleFunctions() {
+    const { functions, frames, functionOfFrame, records, stacks } = this.profile;
+    const weights = new Float64Array(frames.length);
+    for (const { leaf, root, weight } of records)
+      for (let place = leaf; place < root; place++) weights[stacks[place]] += weight;
+    const heaviest = new Float64Array(functions.length);
+    functionOfFrame.forEach((id, frame) => {
+      if (weights[frame] <= heaviest[id]) return;
+      heaviest[id] = weights[frame];
+      functions[id] = frames[frame];
+    });
+  }
+
   finish() {
     const { profile } = this;
+    this.#settleFunctions();
     // Every time lies before the end, so that a range up to the end includes it.
     for (const record of profile.timed ? profile.records : []) {
       for (let i = 0; i < record.timeCount; i++) {

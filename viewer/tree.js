@@ -16,16 +16,17 @@ export class CallNode {
   records = [];
   /** @type {CallNode[] | undefined} */
   children = undefined;
+  /** Of the frames that it stands for, that of its heaviest record. */
+  frame = -1;
+  frameWeight = -1;
 
   /**
    * @param {CallNode | undefined} parent
    * @param {number} id of its function; -1 for the root
-   * @param {number} frame one of the frames that it stands for
    */
-  constructor(parent, id, frame) {
+  constructor(parent, id) {
     this.parent = parent;
     this.id = id;
-    this.frame = frame;
     /** @type {number} */
     this.level = parent ? parent.level + 1 : 0;
   }
@@ -45,7 +46,7 @@ export class CallNode {
 }
 
 export class CallTree {
-  root = new CallNode(undefined, -1, -1);
+  root = new CallNode(undefined, -1);
 
   /**
    * @param {SampleSelection} selection
@@ -76,8 +77,11 @@ export class CallTree {
       const place = this.inverted ? record.leaf + node.level : record.root - node.level;
       const id = profile.functionAt(place);
       let child = latest[id];
-      if (child?.parent !== node)
-        children.push((latest[id] = child = new CallNode(node, id, profile.stacks[place])));
+      if (child?.parent !== node) children.push((latest[id] = child = new CallNode(node, id)));
+      if (record.weight > child.frameWeight) {
+        child.frame = profile.stacks[place];
+        child.frameWeight = record.weight;
+      }
       child.records.push(record);
       child.tally.add(selection, record);
     }

@@ -42,17 +42,22 @@ static struct sides sides_of(const struct tally *tally)
 static struct tree_node node_at(const struct paths *paths, uint32_t level, uint32_t first,
                                 uint32_t end)
 {
-    const struct path *path = paths_at(paths, first);
-    uint32_t step = path->steps[level];
+    const struct path *heaviest = paths_at(paths, first);
+    uint32_t step = heaviest->steps[level];
     struct tree_node node = {
         .step = paths_step(paths, step), .level = level, .first_path = first, .end_path = first};
-    while (node.end_path < end && paths_at(paths, node.end_path)->steps[level] == step)
-        tally_add(&node.tally, &paths_at(paths, node.end_path++)->tally);
+    while (node.end_path < end && paths_at(paths, node.end_path)->steps[level] == step) {
+        const struct path *path = paths_at(paths, node.end_path++);
+        tally_add(&node.tally, &path->tally);
+        if (path->stack_weight > heaviest->stack_weight)
+            heaviest = path;
+    }
     node.width = box_width(sides_of(&node.tally), sides_of(&paths->total),
                            paths->profile->comparison == PROFILE_COMPARE_SHARE);
+    node.frame = &node.step->frame;
     if (node.step->role == STEP_FUNCTION) {
-        const uint32_t *frames = profile_stack(paths->profile, path->stack).frames;
-        node.inlined = profile_frame(paths->profile, frames[path->length - 1 - level])->inlined;
+        const uint32_t *frames = profile_stack(paths->profile, heaviest->stack).frames;
+        node.frame = profile_frame(paths->profile, frames[heaviest->length - 1 - level]);
     }
     return node;
 }

@@ -14,8 +14,8 @@ GArray *analysis_functions(const struct paths *paths);
 
 struct tree_node {
     const struct step *step;
-    uint32_t level; /* 0 for a process */
-    bool inlined;
+    uint32_t level;                    /* 0 for a process */
+    const struct profile_frame *frame; /* as the heaviest stack here has it */
     double left, width; /* as shares of the whole; in a comparison, of both sides together */
     struct tally tally;
     uint32_t first_path, end_path;

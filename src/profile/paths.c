@@ -82,6 +82,7 @@ static void add_samples(struct builder *builder)
     g_autofree struct last_path {
         uint32_t process, path;
         bool is_known, is_cut;
+        uint64_t weight;
     } *last_paths = g_new0(struct last_path, interner_count(profile->stacks));
 
     for (guint i = 0; i < profile->samples->len; i++) {
@@ -91,9 +92,15 @@ static void add_samples(struct builder *builder)
         struct last_path *last = &last_paths[sample->stack];
         if (!last->is_known || last->process != process || last->is_cut != is_cut)
             *last = (struct last_path){process, add_path(builder, sample->stack, process, is_cut),
-                                       true, is_cut};
+                                       true, is_cut, 0};
 
-        struct tally *tally = &g_array_index(paths->list, struct path, last->path).tally;
+        struct path *path = &g_array_index(paths->list, struct path, last->path);
+        last->weight += sample->weight;
+        if (last->weight > path->stack_weight) {
+            path->stack = sample->stack;
+            path->stack_weight = last->weight;
+        }
+        struct tally *tally = &path->tally;
         tally->count[sample->baseline] += sample->count;
         tally->weight[sample->baseline] += sample->weight;
         tally->variance[sample->baseline] +=

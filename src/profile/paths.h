@@ -29,7 +29,8 @@ struct tally {
 struct path {
     const uint32_t *steps;
     uint32_t length;
-    uint32_t stack; /* one of the stacks that take this path */
+    uint32_t stack; /* the heaviest of the stacks that take this path */
+    uint64_t stack_weight;
     struct tally tally;
 };
 

@@ -41,7 +41,7 @@ static struct colour colour_of(const struct picture *picture, const struct tree_
         return colour_of_change(picture, node);
     if (node->step->role != STEP_FUNCTION)
         return palette[node->step->role == STEP_PROCESS ? COLOUR_PROCESS : COLOUR_TRUNCATED];
-    struct colour colour = palette[node->inlined ? COLOUR_INLINED : node->step->frame.kind];
+    struct colour colour = palette[node->frame->inlined ? COLOUR_INLINED : node->frame->kind];
     colour.lightness += (int)(g_str_hash(node->step->name) % 11) - 5;
     return colour;
 }
@@ -67,7 +67,7 @@ static void append_figures(const struct picture *picture, const struct tree_node
     if (!profile->comparison) {
         g_string_append_printf(picture->out, "%s, %.2f%%%s",
                                text_of_weight(profile, weight[SIDE_AFTER]).text, 100 * node->width,
-                               node->inlined ? ", inlined" : "");
+                               node->frame->inlined ? ", inlined" : "");
         return;
     }
     struct change change = analysis_change(&picture->judge, &node->tally);

@@ -205,6 +205,6 @@ void tree_write(const struct profile *profile, GString *out)
         if (node->level > DEEPEST_INDENT)
             g_string_append_printf(out, "[%u] ", node->level);
         append_name(profile, node->step, out);
-        g_string_append(out, node->inlined ? " [inlined]\n" : "\n");
+        g_string_append(out, node->frame->inlined ? " [inlined]\n" : "\n");
     }
 }

@@ -156,6 +156,12 @@ foreign_pprof() {
     assert_equal "$(xmllint --xpath 'count(//*[local-name()="script" or local-name()="img"])' a.svg)" 1
 }
 
+@test "of several functions of one name, the heaviest gives the colour in the SVG" {
+    printf 'p;%s\n' 'f_[j];g_[i] 1' 'f_[j];g_[j];a 1' 'f;g 49' 'f;g;a 49' | "$UNSPOOL" report - -o namesakes.svg
+    printf 'p;%s\n' 'f;g 50' 'f;g;a 50' | "$UNSPOOL" report - -o plain.svg
+    cmp namesakes.svg plain.svg
+}
+
 @test "Firefox Profiler JSON has each thread's stacks, times and weights" {
     "$UNSPOOL" report example.pb.gz -o a.json.gz
     # shellcheck disable=SC2016 # jq's variables

@@ -12,6 +12,8 @@ load ../support/common
     printf 'p;%s\n' 'slower 3000' 'steady 5000' 'removed 2000' >before.folded
     printf 'p;%s\n' 'slower 9940' 'steady 10060' >after.folded
     "$UNSPOOL" diff before.folded after.folded -o diff.html
+    printf 'p;%s\n' 'f_[i];g_[j] 1' 'f;g 99' | "$UNSPOOL" report - -o namesakes.html
+    printf 'p;f;g 1\n' | "$UNSPOOL" report - -o plain.html
     node "$BATS_TEST_DIRNAME/viewer_test.js"
 }
 

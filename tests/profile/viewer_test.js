@@ -64,6 +64,15 @@ const cases = {
     assert.equal(await section('Binaries, by self'), '42.9% server | 28.6% libc.so.6 | 14.3% [kernel] | 14.3% [jit]');
   },
 
+  async 'of several functions of one name, the heaviest gives the colour'() {
+    const colours = async (file) => {
+      await open(file);
+      const swatch = await page.locator('section .row .swatch').first().getAttribute('style');
+      return [await colourAt(2, 0.5), await colourAt(3, 0.5), swatch];
+    };
+    assert.deepEqual(await colours('namesakes.html'), await colours('plain.html'));
+  },
+
   async 'names stay text, and long ones are whole on hover'() {
     await open('example.html');
     assert.match(await text('#title'), /^<\/script><img src=x onerror=alert\(1\)>a;b "q" 'r' &amp; ]]> \\ \\xff/);
