@@ -252,6 +252,19 @@ static GArray *group_samples(const struct profile *profile, const struct profile
     return groups;
 }
 
+/* Sorted records lie all over memory. Each line fetches what the next will read a record later. */
+static void prefetch_records(const struct group *groups, const struct keyed_stack *next,
+                             size_t left)
+{
+    if (left <= 3)
+        return;
+    __builtin_prefetch(&groups[next[3].key]);
+    __builtin_prefetch(groups[next[2].key].samples);
+    __builtin_prefetch(groups[next[1].key].samples[0]);
+    for (size_t i = 0; i < next[1].stack.depth; i += 16)
+        __builtin_prefetch(&next[1].stack.frames[i]);
+}
+
 static void free_string(void *string)
 {
     g_string_free(string, true);
@@ -277,9 +290,11 @@ static void write_records(struct writer *writer)
         stacks[i] = (struct keyed_stack){profile_stack(profile, stack), .key = i};
     }
     stack_order_sort(stacks, groups->len);
-    for (guint i = 0; i < groups->len; i++)
+    for (guint i = 0; i < groups->len; i++) {
+        prefetch_records((const struct group *)groups->data, stacks + i, groups->len - i);
         write_record(writer, &g_array_index(groups, struct group, stacks[i].key), stacks[i].stack,
                      scratch);
+    }
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         g_array_unref(*numbers[i]);
     interner_free(writer->label_keys);

@@ -25,12 +25,24 @@ static bool goes_first(struct keyed_stack *left, struct keyed_stack *right)
     return is_left;
 }
 
+/* Frames lie all over memory, but a stack's comparisons will start about where `shared` says. */
+static void prefetch_ahead(const struct keyed_stack *head, const struct keyed_stack *end)
+{
+    enum { AHEAD = 8 };
+    if (end - head > AHEAD && head[AHEAD].shared < head[AHEAD].stack.depth)
+        __builtin_prefetch(
+            &head[AHEAD].stack.frames[head[AHEAD].stack.depth - head[AHEAD].shared - 1]);
+}
+
 /* `spare` has room for the first half. */
 static void merge(struct keyed_stack *stacks, size_t half, size_t count, struct keyed_stack *spare)
 {
     struct keyed_stack *left = memcpy(spare, stacks, half * sizeof *stacks), *right = stacks + half;
-    for (struct keyed_stack *out = stacks; left < spare + half; out++)
-        *out = right == stacks + count || goes_first(left, right) ? *left++ : *right++;
+    for (struct keyed_stack *out = stacks; left < spare + half; out++) {
+        bool is_left = right == stacks + count || goes_first(left, right);
+        *out = is_left ? *left++ : *right++;
+        prefetch_ahead(is_left ? left : right, is_left ? spare + half : stacks + count);
+    }
 }
 
 void stack_order_sort(struct keyed_stack *stacks, size_t count)
@@ -38,7 +50,11 @@ void stack_order_sort(struct keyed_stack *stacks, size_t count)
     g_autofree struct keyed_stack *spare = g_new(struct keyed_stack, count);
     for (size_t i = 0; i < count; i++)
         stacks[i].shared = 0;
-    for (size_t half = 1; half < count; half *= 2)
-        for (size_t first = 0; first + half < count; first += 2 * half)
-            merge(stacks + first, half, MIN(2 * half, count - first), spare);
+    /* Two runs are merged as soon as both are complete, while their frames are still cached. */
+    for (size_t end = 2; end <= count; end++)
+        for (size_t half = 1; end == count ? half < count : end % (2 * half) == 0; half *= 2) {
+            size_t first = (end - 1) & ~(2 * half - 1);
+            if (first + half < end)
+                merge(stacks + first, half, end - first, spare);
+        }
 }
