@@ -1,11 +1,16 @@
-/* Reads the functions in /proc/kallsyms into a sorted array. */
+/* Asks the kernel through eBPF, or reads the functions in /proc/kallsyms into a sorted array. */
 #include "sampler/kernel_names.h"
 
 #include <glib.h>
+#include <linux/bpf.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "sampler/bpf/abi.h"
 
 /* The list gives no sizes. Code further than this from a symbol was loaded after we read it. */
 enum { LARGEST_FUNCTION = 256 << 10 };
@@ -20,6 +25,7 @@ struct symbol {
 };
 
 struct kernel_names {
+    int namer;
     GThread *reader; /* NULL once it has been joined */
     GArray *symbols;
     GStringChunk *text;
@@ -82,11 +88,14 @@ static void *read_symbols(void *data)
     return NULL;
 }
 
-struct kernel_names *kernel_names_new(void)
+struct kernel_names *kernel_names_new(int namer)
 {
-    struct kernel_names *names = g_new(struct kernel_names, 1);
+    struct kernel_names *names = g_new0(struct kernel_names, 1);
+    names->namer = namer;
     names->symbols = g_array_new(false, false, sizeof(struct symbol));
     names->text = g_string_chunk_new(1 << 18);
+    if (namer >= 0)
+        return names;
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -103,8 +112,24 @@ void kernel_names_free(struct kernel_names *names)
     g_free(names);
 }
 
+static const char *ask_kernel(struct kernel_names *names, uint64_t address)
+{
+    struct bpf_naming naming = {.address = address};
+    union bpf_attr run;
+    memset(&run, 0, sizeof run);
+    run.test.prog_fd = names->namer;
+    run.test.ctx_in = (uintptr_t)&naming;
+    run.test.ctx_size_in = sizeof naming;
+    if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof run) != 0 || run.test.retval ||
+        g_str_has_prefix(naming.name, "0x"))
+        return NULL;
+    return g_string_chunk_insert_len(names->text, naming.name, (gssize)strcspn(naming.name, " "));
+}
+
 const char *kernel_names_find(struct kernel_names *names, uint64_t address)
 {
+    if (names->namer >= 0)
+        return ask_kernel(names, address);
     g_clear_pointer(&names->reader, g_thread_join);
     const struct symbol *symbols = (const void *)names->symbols->data;
     size_t low = 0, high = names->symbols->len;
@@ -121,5 +146,5 @@ const char *kernel_names_find(struct kernel_names *names, uint64_t address)
 
 bool kernel_names_known(const struct kernel_names *names)
 {
-    return names->symbols->len > 0;
+    return names->namer >= 0 || names->symbols->len > 0;
 }

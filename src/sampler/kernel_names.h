@@ -1,10 +1,15 @@
-/* Names for kernel addresses, from /proc/kallsyms. That takes a while to read, so a thread does. */
+/* Names for kernel addresses, from the kernel's own table of symbols.
+ *
+ * Listing that through /proc/kallsyms takes more CPU than the rest of a short recording, so a
+ * thread does it. With eBPF, the kernel is asked about each address instead.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-struct kernel_names *kernel_names_new(void);
+/* `namer` is a descriptor of the eBPF program name_address, which must outlive this; or -1. */
+struct kernel_names *kernel_names_new(int namer);
 void kernel_names_free(struct kernel_names *names);
 
 /* Waits until they are read. NULL if the kernel hides its addresses, or no function is there. */

@@ -5,6 +5,8 @@
 #include "sampler/recorder.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 #include <unspool/symbols.h>
 
 #include "image/build_id.h"
@@ -24,6 +26,7 @@ struct recorder {
     struct session_progress progress;
     GPtrArray *notes;
     bool distrusts;
+    int kernel_namer;
     struct jit_pages jit;
     struct walked_stack walked;
     uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
@@ -33,6 +36,7 @@ static void begin_profile(struct recorder *recorder, uint64_t time_ns)
 {
     recorder->stacks =
         stacks_new(recorder->options->symbols_only ? UNSPOOL_SYMBOLS_TABLES_ONLY : 0);
+    stacks_use_kernel_namer(recorder->stacks, recorder->kernel_namer);
     recorder->profile = profile_new();
     recorder->profile->timed = true;
     recorder->start_ns = time_ns;
@@ -42,6 +46,7 @@ struct recorder *recorder_new(const struct session_options *options)
 {
     struct recorder *recorder = g_new0(struct recorder, 1);
     recorder->options = options;
+    recorder->kernel_namer = -1;
     recorder->binaries = binaries_new();
     recorder->python = python_new(options->interpreter_frames);
     recorder->notes = g_ptr_array_new_with_free_func(g_free);
@@ -55,6 +60,12 @@ void recorder_begin(struct recorder *recorder, uint64_t time_ns)
     recorder->start_ns = time_ns;
 }
 
+void recorder_use_kernel_namer(struct recorder *recorder, int namer)
+{
+    recorder->kernel_namer = fcntl(namer, F_DUPFD_CLOEXEC, 0);
+    stacks_use_kernel_namer(recorder->stacks, recorder->kernel_namer);
+}
+
 void recorder_free(struct recorder *recorder)
 {
     profile_free(recorder->profile);
@@ -63,6 +74,8 @@ void recorder_free(struct recorder *recorder)
     binaries_free(recorder->binaries);
     python_free(recorder->python);
     g_ptr_array_unref(recorder->notes);
+    if (recorder->kernel_namer >= 0)
+        close(recorder->kernel_namer);
     g_free(recorder);
 }
 

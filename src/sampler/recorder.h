@@ -47,6 +47,10 @@ struct sample {
 struct recorder *recorder_new(const struct session_options *options);
 void recorder_free(struct recorder *recorder);
 
+/* Keeps a copy of the descriptor, for kernel_names_new(), as names are needed after sampling ends.
+ */
+void recorder_use_kernel_namer(struct recorder *recorder, int namer);
+
 /* Sets the moment that the first profile starts at. */
 void recorder_begin(struct recorder *recorder, uint64_t time_ns);
 /* The samples since the last call, named. Threads that are still blocked count up to `time_ns`. */

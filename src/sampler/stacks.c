@@ -44,6 +44,12 @@ struct stacks *stacks_new(unsigned symbol_flags)
     return stacks;
 }
 
+void stacks_use_kernel_namer(struct stacks *stacks, int namer)
+{
+    if (namer >= 0 && !stacks->kernel)
+        stacks->kernel = kernel_names_new(namer);
+}
+
 static const struct place *place_at(const struct stacks *stacks, uint32_t id)
 {
     return interner_value(stacks->places, id);
@@ -78,7 +84,7 @@ static void push(struct stacks *stacks, struct place place)
     else
         binary_ref(place.owner);
     if (place.kind == FRAME_KERNEL && !stacks->kernel)
-        stacks->kernel = kernel_names_new();
+        stacks->kernel = kernel_names_new(-1);
 }
 
 void stacks_push_kernel(struct stacks *stacks, const uint64_t *frames, size_t depth)

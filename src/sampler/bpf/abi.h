@@ -89,3 +89,9 @@ struct bpf_sleeper {
     uint64_t registers[BPF_REGISTER_WORDS];
     uint64_t kernel_frames[BPF_MAX_KERNEL_FRAMES];
 };
+
+/* What name_address is run on. The name is "NAME", "NAME [MODULE]", or "0x..." if there is none. */
+struct bpf_naming {
+    uint64_t address;
+    char name[384];
+};

@@ -215,3 +215,17 @@ int list_sleepers(struct bpf_iter__task *context)
     bpf_seq_write(context->meta->seq, &sleeper, sizeof sleeper);
     return 0;
 }
+
+/* Not every kernel lets a helper write to the context, so the name goes by way of the stack. */
+SEC("syscall")
+int name_address(struct bpf_naming *naming)
+{
+    static const char format[] = "%ps";
+    __u64 address = naming->address, words[sizeof naming->name / 8] = {0};
+    if (bpf_snprintf((char *)words, sizeof words, format, &address, sizeof address) < 0)
+        return 1;
+#pragma unroll
+    for (unsigned i = 0; i < sizeof words / 8; i++)
+        ((volatile __u64 *)naming->name)[i] = words[i];
+    return 0;
+}

@@ -174,6 +174,8 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
         release(self);
         return NULL;
     }
+    recorder_use_kernel_namer(
+        setup->recorder, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
     if (setup->launch)
         expect_command(setup);
     bpf_tables_init(&self->tables, object);
