@@ -47,8 +47,7 @@ struct sample {
 struct recorder *recorder_new(const struct session_options *options);
 void recorder_free(struct recorder *recorder);
 
-/* Keeps a copy of the descriptor, for kernel_names_new(), as names are needed after sampling ends.
- */
+/* For kernel_names_new(). Keeps a copy of the descriptor, since names come after sampling ends. */
 void recorder_use_kernel_namer(struct recorder *recorder, int namer);
 
 /* Sets the moment that the first profile starts at. */

@@ -1,4 +1,5 @@
-/* The eBPF programs: one runs for each perf sample, and one lists the threads that are asleep.
+/* The eBPF programs: one runs for each perf sample, one lists the threads that are asleep, and one
+ * names a kernel address.
  *
  * Every sample reaches the ring, walked or raw, or is counted as lost.
  */
