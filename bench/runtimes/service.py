@@ -1,5 +1,6 @@
 """Usage: service.py ROUNDS. A fixed amount of ordinary work, 20 to 30 frames deep.
-Prints the seconds that it took, start-up aside."""
+Prints the least CPU time of 100 rounds, the time off the CPU for each second on it, start-up aside,
+and all of its CPU time."""
 import dataclasses
 import json
 import re
@@ -26,7 +27,11 @@ def middleware(depth, number):
     return middleware(depth - 1, number) if depth else handle(number)
 
 
-start = time.perf_counter()
-for number in range(int(sys.argv[1])):
-    middleware(20, number)
-print(time.perf_counter() - start)
+laps = []
+began = time.perf_counter()
+for _ in range(int(sys.argv[1]) // 100):
+    start = time.process_time()
+    for number in range(100):
+        middleware(20, number)
+    laps.append(time.process_time() - start)
+print(f"{min(laps):f} {max((time.perf_counter() - began) / sum(laps) - 1, 0):f} {time.process_time():f}")
