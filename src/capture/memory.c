@@ -55,10 +55,29 @@ bool usp_memory_copy(uint64_t address, void *out, size_t size)
     return true;
 }
 
+enum { MAP_FLAGS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
+
+/* TSan must hear of our mappings, or it takes one for the library that last had its address. */
+#ifdef __SANITIZE_THREAD__
+
 void *usp_memory_map(size_t size)
 {
-    long address = QUIET_SYSCALL(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    int saved_errno = errno;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_FLAGS, -1, 0);
+    errno = saved_errno;
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void usp_memory_unmap(void *memory, size_t size)
+{
+    munmap(memory, size);
+}
+
+#else
+
+void *usp_memory_map(size_t size)
+{
+    long address = QUIET_SYSCALL(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_FLAGS, -1, 0);
     return address < 0 ? NULL : (void *)address;
 }
 
@@ -66,6 +85,8 @@ void usp_memory_unmap(void *memory, size_t size)
 {
     QUIET_SYSCALL(SYS_munmap, (long)memory, size);
 }
+
+#endif
 
 void *usp_memory_publish(void *_Atomic *slot, void *memory, size_t size)
 {
