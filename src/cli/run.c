@@ -10,12 +10,12 @@
 #include "cli/cli.h"
 #include "image/elf.h"
 #include "report/crash.h"
+#include "sampler/launch.h"
 
 #define PRELOAD_NAME "libunspool-preload.so"
 #define OWN_PROGRAM  "/proc/self/exe"
 
 enum { OPTION_THREADS = 256, OPTION_JSON, OPTION_NO_HELPER };
-enum { EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127 }; /* as in a shell */
 
 struct run_arguments {
     const char *output;
@@ -179,7 +179,7 @@ static int run_command(int argc, char **argv)
     execvp(name, arguments.command);
     int error = errno;
     cli_say("cannot run %s: %s", name, g_strerror(error));
-    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
+    return error == ENOENT ? LAUNCH_NOT_FOUND : LAUNCH_CANNOT_RUN;
 }
 
 COMMAND(.name = "run", .summary = "Run a command, with a report if it crashes", .run = run_command);

@@ -45,16 +45,21 @@ static void merge(struct keyed_stack *stacks, size_t half, size_t count, struct 
     }
 }
 
+/* Depth first, so that two runs are merged while their frames are still cached. */
+static void sort(struct keyed_stack *stacks, size_t count, struct keyed_stack *spare)
+{
+    if (count < 2)
+        return;
+    size_t half = count / 2;
+    sort(stacks, half, spare);
+    sort(stacks + half, count - half, spare);
+    merge(stacks, half, count, spare);
+}
+
 void stack_order_sort(struct keyed_stack *stacks, size_t count)
 {
-    g_autofree struct keyed_stack *spare = g_new(struct keyed_stack, count);
+    g_autofree struct keyed_stack *spare = g_new(struct keyed_stack, count / 2);
     for (size_t i = 0; i < count; i++)
         stacks[i].shared = 0;
-    /* Two runs are merged as soon as both are complete, while their frames are still cached. */
-    for (size_t end = 2; end <= count; end++)
-        for (size_t half = 1; end == count ? half < count : end % (2 * half) == 0; half *= 2) {
-            size_t first = (end - 1) & ~(2 * half - 1);
-            if (first + half < end)
-                merge(stacks + first, half, end - first, spare);
-        }
+    sort(stacks, count, spare);
 }

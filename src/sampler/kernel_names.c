@@ -112,6 +112,7 @@ void kernel_names_free(struct kernel_names *names)
     g_free(names);
 }
 
+/* By the system call, since this file is also built without libbpf. */
 static const char *ask_kernel(struct kernel_names *names, uint64_t address)
 {
     struct bpf_naming naming = {.address = address};

@@ -12,13 +12,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CANNOT_RUN = 126, NOT_FOUND = 127 };
-
 static bool fail(const char *name, int cause, GError **error)
 {
-    g_set_error(
-        error, LAUNCH_ERROR, cause == ENOENT ? NOT_FOUND : CANNOT_RUN, "cannot run %s: %s", name,
-        cause == ENOENT && !strchr(name, '/') ? "no such command on the PATH" : g_strerror(cause));
+    g_set_error(error, LAUNCH_ERROR, cause == ENOENT ? LAUNCH_NOT_FOUND : LAUNCH_CANNOT_RUN,
+                "cannot run %s: %s", name,
+                cause == ENOENT && !strchr(name, '/') ? "no such command on the PATH"
+                                                      : g_strerror(cause));
     return false;
 }
 
@@ -31,7 +30,7 @@ static _Noreturn void wait_and_exec(int gate, const char *program, char **comman
         int cause = errno;
         send(gate, &cause, sizeof cause, MSG_NOSIGNAL);
     }
-    _exit(CANNOT_RUN);
+    _exit(LAUNCH_CANNOT_RUN);
 }
 
 bool launch_prepare(struct launch *launch, char **command, GError **error)
@@ -98,7 +97,7 @@ bool launch_check(struct launch *launch, GError **error)
         return true;
     if (cause != ENOENT)
         return fail(launch->program, cause, error);
-    g_set_error(error, LAUNCH_ERROR, NOT_FOUND,
+    g_set_error(error, LAUNCH_ERROR, LAUNCH_NOT_FOUND,
                 "cannot run %s: its interpreter or loader is missing", launch->program);
     return false;
 }

@@ -8,8 +8,9 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Its codes are the exit statuses that a shell would give: 126 and 127. */
+/* Its codes are the exit statuses that a shell would give. */
 #define LAUNCH_ERROR g_quark_from_static_string("unspool-launch")
+enum { LAUNCH_CANNOT_RUN = 126, LAUNCH_NOT_FOUND = 127 };
 
 struct launch {
     char *program; /* as found on the PATH */

@@ -141,6 +141,11 @@ static uint64_t count_page_faults(pid_t tid)
     return minor + major;
 }
 
+static struct layout *layout_of(const struct ptrace_thread *thread)
+{
+    return recorder_layout(thread->context->setup->recorder, thread->status.pid, thread->tid);
+}
+
 /* Nothing tells a tracer of an mmap. But a newly mapped file can't have run without a page fault,
  * and memory that was only made executable shows as a pc that we don't know. */
 static void refresh_mappings(struct ptrace_thread *thread, uint64_t pc)
@@ -149,7 +154,7 @@ static void refresh_mappings(struct ptrace_thread *thread, uint64_t pc)
     pid_t pid = thread->status.pid;
     void *faults = GSIZE_TO_POINTER(count_page_faults(thread->tid));
     if (faults && faults == g_hash_table_lookup(context->faults, GINT_TO_POINTER(pid)) &&
-        layout_find(recorder_layout(context->setup->recorder, pid, thread->tid), pc))
+        layout_find(layout_of(thread), pc))
         return;
     recorder_reload(context->setup->recorder, pid, thread->tid);
     g_hash_table_insert(context->faults, GINT_TO_POINTER(pid), faults);
@@ -179,11 +184,6 @@ static void charge(struct ptrace_thread *thread, struct sample sample)
     while (!sample.off_cpu && thread->balance_ns >= (int64_t)sample.weight_ns / 2 &&
            recorder_repeat(setup->recorder, sample.tid, sample.time_ns, sample.weight_ns, false))
         thread->balance_ns -= (int64_t)sample.weight_ns;
-}
-
-static struct layout *layout_of(const struct ptrace_thread *thread)
-{
-    return recorder_layout(thread->context->setup->recorder, thread->status.pid, thread->tid);
 }
 
 /* A sample of native frames alone, by the mappings that we know. */

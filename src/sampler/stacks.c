@@ -26,8 +26,9 @@ enum { RECENT_PLACES = 4096 };
 
 struct stacks {
     struct interner *strings, *places, *lists;
-    GArray *pushed; /* place ids */
-    struct kernel_names *kernel;
+    GArray *pushed;              /* place ids */
+    struct kernel_names *kernel; /* NULL until the first kernel frame */
+    int kernel_namer;
     unsigned symbol_flags;
     struct recent_place recent[RECENT_PLACES];
 };
@@ -39,6 +40,7 @@ struct stacks *stacks_new(unsigned symbol_flags)
     stacks->places = interner_new();
     stacks->lists = interner_new();
     stacks->pushed = g_array_new(false, false, sizeof(uint32_t));
+    stacks->kernel_namer = -1;
     stacks->symbol_flags = symbol_flags;
     interner_add(stacks->strings, "", 0);
     return stacks;
@@ -46,8 +48,7 @@ struct stacks *stacks_new(unsigned symbol_flags)
 
 void stacks_use_kernel_namer(struct stacks *stacks, int namer)
 {
-    if (namer >= 0 && !stacks->kernel)
-        stacks->kernel = kernel_names_new(namer);
+    stacks->kernel_namer = namer;
 }
 
 static const struct place *place_at(const struct stacks *stacks, uint32_t id)
@@ -84,7 +85,7 @@ static void push(struct stacks *stacks, struct place place)
     else
         binary_ref(place.owner);
     if (place.kind == FRAME_KERNEL && !stacks->kernel)
-        stacks->kernel = kernel_names_new(-1);
+        stacks->kernel = kernel_names_new(stacks->kernel_namer);
 }
 
 void stacks_push_kernel(struct stacks *stacks, const uint64_t *frames, size_t depth)

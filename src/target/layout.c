@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "arch/native.h"
+#include "image/build_id.h"
 #include "target/procfs.h"
 #include "target/runtime_jit.h"
 
@@ -209,7 +210,7 @@ bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GE
 bool mapping_is_in_place(const struct mapping *mapping, pid_t tid)
 {
     const struct binary *binary = mapping ? mapping->binary : NULL;
-    uint8_t found[64];
+    uint8_t found[BUILD_ID_MAX];
     if (!binary || !binary->build_id.size || binary->build_id.size > sizeof found)
         return false;
     struct bytes id = binary->build_id;
