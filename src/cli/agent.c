@@ -269,4 +269,5 @@ static int run(int argc, char **argv)
     return status;
 }
 
-COMMAND(.name = "agent", .summary = "Profile continuously, into a store", .run = run);
+COMMAND(.name = "agent", .summary = "Profile continuously, into a store", .survives_sigpipe = true,
+        .run = run);

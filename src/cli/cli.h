@@ -3,6 +3,7 @@
 
 #include <argp.h>
 #include <glib.h>
+#include <stdbool.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -10,6 +11,8 @@ struct command {
     const char *name;
     const char *summary; /* one line for `unspool --help` */
     const char *alias;   /* a program name that also runs it, through a link; may be NULL */
+    /* It holds samples that dying of SIGPIPE would lose, so a write fails with EPIPE instead. */
+    bool survives_sigpipe;
     /* argv[0] is "unspool NAME", for argp's messages. Returns the exit status. */
     int (*run)(int argc, char **argv);
 };

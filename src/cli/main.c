@@ -1,5 +1,6 @@
 /* Picks the subcommand and runs it. */
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,11 +46,27 @@ static void print_usage(FILE *out)
     fputs("\n`unspool COMMAND --help` lists a command's options.\n", out);
 }
 
+static void do_nothing(G_GNUC_UNUSED int number)
+{
+}
+
+/* Makes a write fail where this signal would have killed us. Unlike SIG_IGN, a handler is not
+ * inherited by the commands that we execute. */
+static void survive(int number)
+{
+    struct sigaction inherited, handled = {.sa_handler = do_nothing, .sa_flags = SA_RESTART};
+    if (sigaction(number, NULL, &inherited) == 0 && inherited.sa_handler == SIG_DFL)
+        sigaction(number, &handled, NULL);
+}
+
 static int run(const struct command *command, int argc, char **argv)
 {
     g_autofree char *title = g_strconcat("unspool ", command->name, NULL);
     argv[0] = title;
     argp_err_exit_status = EXIT_USAGE;
+    survive(SIGXFSZ);
+    if (command->survives_sigpipe)
+        survive(SIGPIPE);
     int status = command->run(argc, argv);
     if (status == EXIT_SUCCESS && (fflush(stdout) != 0 || ferror(stdout))) {
         cli_say("cannot write to standard output: %s", g_strerror(errno));

@@ -11,7 +11,7 @@
 #include "profile/format.h"
 #include "profile/source.h"
 
-enum { OPTION_FORMAT = 0x1000, OPTION_TOP, OPTION_SOURCE };
+enum { OPTION_FORMAT = 0x1000, OPTION_TOP, OPTION_TITLE, OPTION_SOURCE };
 enum { DEFAULT_ROWS = 30 };
 
 static const struct argp_option options[] = {
@@ -25,6 +25,7 @@ static const struct argp_option options[] = {
      "firefox, chrome, table or tree",
      0},
     {"top", OPTION_TOP, "N", 0, "List N functions in a table (default 30; 0 for all)", 0},
+    {"title", OPTION_TITLE, "TEXT", 0, "Give the profile this title", 0},
     {"source", OPTION_SOURCE, NULL, 0, "Put the text of the sampled source lines in the profile",
      0},
     {0},
@@ -53,6 +54,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         if (!g_ascii_string_to_unsigned(argument, 10, 0, G_MAXUINT, NULL, NULL))
             argp_error(state, "--top takes a whole number, not '%s'", argument);
         outputs->top = argument;
+        return 0;
+    case OPTION_TITLE:
+        outputs->title = argument;
         return 0;
     case OPTION_SOURCE:
         outputs->with_source = true;
@@ -238,9 +242,14 @@ bool outputs_write(struct outputs *outputs, struct profile *profile, GError **er
 {
     if (outputs->with_source)
         source_add_lines(profile);
+    if (outputs->title)
+        profile->title = profile_intern(profile, outputs->title);
     bool ok = true;
-    for (guint i = 0; i < outputs->paths->len; i++)
-        ok &= write_output(outputs, (char **)&outputs->paths->pdata[i], profile, ok ? error : NULL);
+    char **paths = (char **)outputs->paths->pdata;
+    for (int to_stdout = false; to_stdout <= true; to_stdout++)
+        for (guint i = 0; i < outputs->paths->len; i++)
+            if (g_str_equal(paths[i], "-") == to_stdout)
+                ok &= write_output(outputs, &paths[i], profile, ok ? error : NULL);
     return ok;
 }
 

@@ -1,4 +1,4 @@
-/* Where a command writes its profile: -o FILE (repeatable), --format, --top and --source.
+/* Where a command writes its profile: -o FILE (repeatable), --format, --top, --title, --source.
  *
  * 1. Whatever can be checked is checked before the command starts its work.
  * 2. A file is written whole or not at all, and only its owner may read it.
@@ -15,6 +15,7 @@ struct outputs {
     GPtrArray *paths;   /* as given; after outputs_write(), as written; "-" is standard output */
     const char *format; /* --format: for a sole output, "-" and names with no known ending */
     const char *top;    /* --top, as given */
+    const char *title;  /* --title, or NULL */
     bool with_source;
     bool named_by_us;
 };
@@ -32,7 +33,8 @@ enum outputs_flags {
 /* Fills in the default, and fails if an output has no known format or cannot be created. */
 bool outputs_check(struct outputs *outputs, enum outputs_flags flags, GError **error);
 
-/* Writes every output, even after one fails, and reports the first failure. */
+/* Writes every output, even after one fails, and reports the first failure. Files come first, since
+ * the reader of standard output may stall or go away. */
 bool outputs_write(struct outputs *outputs, struct profile *profile, GError **error);
 
 /* "a.html, b.svg", for a closing message. The caller frees it. */

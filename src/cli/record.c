@@ -152,4 +152,4 @@ static int run(int argc, char **argv)
 }
 
 COMMAND(.name = "record", .summary = "Profile a command, a process, a cgroup or the whole system",
-        .run = run);
+        .survives_sigpipe = true, .run = run);

@@ -25,10 +25,24 @@ struct session {
     uint64_t start_ns, end_ns;
 };
 
+/* Profiles are shared, and an argument may be a secret. So only those that name a file are kept. */
+static char *describe_command(char **command)
+{
+    GString *title = g_string_new(command[0]);
+    bool elided = false;
+    for (char **argument = command + 1; *argument; argument++) {
+        bool is_file = access(*argument, F_OK) == 0;
+        if (is_file || !elided)
+            g_string_append_printf(title, " %s", is_file ? *argument : "...");
+        elided = !is_file;
+    }
+    return g_string_free(title, false);
+}
+
 static char *describe(const struct session_options *options)
 {
     if (options->command)
-        return g_strjoinv(" ", options->command);
+        return describe_command(options->command);
     if (options->pid)
         return g_strdup_printf("pid %d", options->pid);
     return options->cgroup ? g_strconcat("cgroup ", options->cgroup, NULL)
