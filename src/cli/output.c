@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/cli.h"
 #include "profile/format.h"
 #include "profile/source.h"
 
@@ -238,10 +239,18 @@ static bool write_output(struct outputs *outputs, char **path, const struct prof
     return !draft.failure || refuse(*path, g_strerror(draft.failure), error);
 }
 
+static void add_source(const struct outputs *outputs, struct profile *profile)
+{
+    size_t said = profile->notes->len;
+    source_add_lines(profile, outputs->source_roots);
+    for (; said < profile->notes->len; said++)
+        cli_say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, said)));
+}
+
 bool outputs_write(struct outputs *outputs, struct profile *profile, GError **error)
 {
     if (outputs->with_source)
-        source_add_lines(profile);
+        add_source(outputs, profile);
     if (outputs->title)
         profile->title = profile_intern(profile, outputs->title);
     bool ok = true;

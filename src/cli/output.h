@@ -17,6 +17,7 @@ struct outputs {
     const char *top;    /* --top, as given */
     const char *title;  /* --title, or NULL */
     bool with_source;
+    const struct source_roots *source_roots; /* a recording's; NULL for a saved profile */
     bool named_by_us;
 };
 

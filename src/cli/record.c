@@ -9,6 +9,7 @@
 #include "cli/cli.h"
 #include "cli/output.h"
 #include "cli/targets.h"
+#include "profile/source_files.h"
 #include "target/clock.h"
 
 #define PROGRESS_NS (250 * NS_PER_MS)
@@ -99,8 +100,9 @@ static void say_why_cut_short(const struct profile *profile)
 static bool write_profile(struct session *session, struct outputs *outputs, GError **error)
 {
     g_autoptr(Profile) profile = session_take_profile(session);
+    size_t notes = profile->notes->len; /* outputs_write() says those that it adds */
     bool written = outputs_write(outputs, profile, error);
-    for (size_t i = 0; i < profile->notes->len; i++)
+    for (size_t i = 0; i < notes; i++)
         cli_say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
     say_why_cut_short(profile);
     g_autofree char *summary = describe(session_progress(session));
@@ -146,7 +148,10 @@ static int run(int argc, char **argv)
 {
     struct arguments arguments = {0};
     argp_parse(&record_argp, argc, argv, ARGP_IN_ORDER, NULL, &arguments);
+    if (arguments.outputs.with_source)
+        arguments.outputs.source_roots = arguments.options.source_roots = source_roots_new();
     int status = record(&arguments.options, &arguments.outputs);
+    g_clear_pointer(&arguments.options.source_roots, source_roots_free);
     outputs_clear(&arguments.outputs);
     return status;
 }

@@ -2,7 +2,10 @@
 #pragma once
 
 #include "profile/profile.h"
+#include "profile/source_files.h"
 
-/* Adds the text of each line that a frame is on, from the files as they are on this machine now.
- * Notes how many files could not be read. */
-void source_add_lines(struct profile *profile);
+/* Adds the text of each line that a sampled frame is on and that has none yet, from the files as
+ * they are now. `roots` is NULL for a saved profile, whose paths are then taken as ours.
+ *
+ * Notes name the files that are left out, and those that may not be what was compiled. */
+void source_add_lines(struct profile *profile, const struct source_roots *roots);

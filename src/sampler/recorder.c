@@ -10,6 +10,7 @@
 #include <unspool/symbols.h>
 
 #include "image/build_id.h"
+#include "profile/source_files.h"
 #include "sampler/stacks.h"
 #include "sampler/tasks.h"
 #include "sampler/user_stack.h"
@@ -148,8 +149,10 @@ static void add_sample(struct recorder *recorder, struct thread *thread,
                        bool off_cpu)
 {
     /* In an exec, the program is not known yet. */
-    if (!thread->origin || thread->process->in_exec)
+    if (!thread->origin || thread->process->in_exec) {
         thread->origin = origin_of(recorder->profile, thread);
+        source_roots_add(recorder->options->source_roots, thread->origin, thread->tid);
+    }
     profile_add(recorder->profile,
                 (struct profile_sample){
                     .time_ns = MAX(time_ns, recorder->start_ns) - recorder->start_ns,

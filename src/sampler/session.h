@@ -30,6 +30,7 @@ struct session_options {
     bool interpreter_frames; /* keep the C frames of an interpreter's own loop */
     bool summed;             /* profiles keep no sample times */
     bool symbols_only;       /* names come from symbol tables: no lines, inlines or debug files */
+    struct source_roots *source_roots; /* if not NULL, is told of each origin */
 };
 
 /* Starts to sample, and lets the command run. The options must outlive the session. */
