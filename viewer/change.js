@@ -1,6 +1,6 @@
 // Turns sums into shares and, in a comparison, judges changes.
 
-import { after_base, box_width, is_candidate, noise, noise_threshold, ratio } from './measures.js';
+import { isTestable, noiseStatistic, noiseThreshold, ratio } from './noise.js';
 
 /** @import { SampleSelection, Tally } from './selection.js' */
 
@@ -15,13 +15,17 @@ export class Judge {
     this.total = selection.total;
     this.comparison = comparison;
     if (!comparison) return;
-    const candidates = selection.costs().filter((cost) => is_candidate(cost.total.count));
-    this.#threshold = noise_threshold(candidates.length);
+    this.#threshold = noiseThreshold(selection.costs().filter(({ total }) => isTestable(total)).length);
   }
 
-  /** @param {Tally} tally */
-  width(tally) {
-    return box_width(tally, this.total, this.comparison === 'share');
+  /**
+   * As a share of the whole. Both sides take up room, so that what vanished is still drawn.
+   * @param {Tally} tally
+   */
+  width({ after, before }) {
+    const { total } = this;
+    if (this.comparison !== 'share') return ratio(after + before, total.after + total.before);
+    return (ratio(after, total.after) + ratio(before, total.before)) / 2;
   }
 
   /** @param {Tally} tally */
@@ -29,9 +33,9 @@ export class Judge {
     const { total } = this;
     const byShare = this.comparison === 'share';
     const before = ratio(tally.before, total.before);
-    const after = ratio(tally.after, after_base(total, byShare));
+    const after = ratio(tally.after, byShare ? total.after : total.before);
     const growth = after - before;
-    const isReal = Math.abs(growth) > this.#threshold * noise(tally, total, byShare);
+    const isReal = noiseStatistic(tally, total, byShare) > this.#threshold;
     return { before, after, growth, isReal };
   }
 

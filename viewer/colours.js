@@ -1,11 +1,16 @@
 // The palette's colours, for each theme.
 
-import { change_fade } from './measures.js';
-import { PALETTE } from './palette.js';
+import { byId } from './dom.js';
 
 /** @import { Frame } from './profile.js' */
 /** @import { Judge } from './change.js' */
 /** @import { Tally } from './selection.js' */
+
+/**
+ * The rows of src/profile/palette.h, which the command writes into the page.
+ * @type {Record<string, [meaning: string, hue: number, saturation: number, lightness: number]>}
+ */
+export const PALETTE = JSON.parse(byId('palette').textContent ?? '');
 
 /**
  * @param {string} meaning a key of the palette
@@ -37,5 +42,6 @@ export function changeColour(judge, tally, isDark) {
   const { before, after, growth, isReal } = judge.change(tally);
   if (!isReal) return colour('noise', isDark);
   const meaning = after === 0 ? 'vanished' : growth > 0 ? 'grew' : 'shrank';
-  return colour(meaning, isDark, change_fade(before, after));
+  // A slight change is paler.
+  return colour(meaning, isDark, 16 * (1 - Math.sqrt(Math.abs(growth) / Math.max(after, before))));
 }

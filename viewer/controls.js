@@ -1,9 +1,9 @@
 // Everything around the views: the summary, the toolbar, the legend and the keys.
 
 import { amountOf, swatch } from './cells.js';
+import { PALETTE } from './colours.js';
 import { byId, element } from './dom.js';
 import { formatCount, formatMs, formatShare, formatWeight, samplesWord } from './figures.js';
-import { PALETTE } from './palette.js';
 import { Memo } from './scene.js';
 import { passes } from './selection.js';
 

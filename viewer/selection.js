@@ -2,13 +2,14 @@
 
 /** @import { Profile, Origin, SampleRecord } from './profile.js' */
 
-/** A sum of samples. It serves as the `struct sides` of src/profile/measures.h. */
+/** A sum of samples. Only a comparison has any from before. */
 export class Tally {
   count = 0;
+  beforeCount = 0;
   after = 0;
   before = 0;
-  after_variance = 0;
-  before_variance = 0;
+  afterVariance = 0;
+  beforeVariance = 0;
 
   /**
    * @param {SampleSelection} selection
@@ -20,11 +21,12 @@ export class Tally {
     const variance = (weight * weight) / Math.max(count, 1);
     this.count += count;
     if (record.origin.baseline) {
+      this.beforeCount += count;
       this.before += weight;
-      this.before_variance += variance;
+      this.beforeVariance += variance;
     } else {
       this.after += weight;
-      this.after_variance += variance;
+      this.afterVariance += variance;
     }
   }
 }
@@ -112,14 +114,25 @@ export class SampleSelection {
       const end = record.root - (record.origin.cutReason ? 1 : 0);
       const leaf = costs[profile.functionAt(record.leaf < end ? record.leaf : record.root)];
       leaf.self.add(this, record);
-      if (record.leaf === end) leaf.total.add(this, record);
+      costs[profile.functionAt(record.root)].total.add(this, record);
       for (let place = record.leaf; place < end; place++) {
         const id = profile.functionAt(place);
         if (lastSeenIn[id] !== record.index) costs[id].total.add(this, record);
         lastSeenIn[id] = record.index;
       }
     }
-    return (this.#costs = costs.filter((cost) => cost.total.after + cost.total.before > 0));
+    return (this.#costs = costs.filter((cost) => this.#isListed(cost)));
+  }
+
+  /**
+   * A process has a row if it is a leaf, or if a comparison has several.
+   * @param {FunctionCost} cost
+   */
+  #isListed({ id, self, total }) {
+    const { functions, comparison } = this.profile;
+    if (total.after + total.before === 0) return false;
+    if (functions[id].kind !== 'process' || self.after + self.before > 0) return true;
+    return comparison !== '' && (total.after < this.total.after || total.before < this.total.before);
   }
 
   /**

@@ -1,8 +1,9 @@
 // Zoom and search for the SVG flame graph, whose boxes src/profile/svg.c writes.
 
-import { colour } from './colours.js';
 import { fitName } from './names.js';
 import { matcherFor } from './search.js';
+
+const MATCH_FILL = document.getElementById('match')?.getAttribute('fill') ?? '';
 
 const picture = /** @type {SVGSVGElement} */ (document.querySelector('svg'));
 
@@ -72,7 +73,7 @@ function searchPicture(text) {
   // Each box comes before those below it, and after those to its left.
   for (const { name, rect, fill, x, width } of boxes) {
     const isMatch = text !== '' && matches(name);
-    rect.setAttribute('fill', isMatch ? colour('match', false) : fill);
+    rect.setAttribute('fill', isMatch ? MATCH_FILL : fill);
     if (!isMatch || x < coveredTo - SLACK) continue;
     covered += width;
     coveredTo = x + width;

@@ -14,7 +14,7 @@ target_include_directories(layer_profile SYSTEM PRIVATE ${generated})
 file(GLOB viewer_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/viewer/*)
 add_custom_command(OUTPUT page.html svg.js
                    COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/viewer/bundle.cmake
-                   DEPENDS ${viewer_files} measures.h palette.h
+                   DEPENDS ${viewer_files}
                    COMMENT "Bundling the viewer" VERBATIM)
 set_source_files_properties(html.c svg.c PROPERTIES
                             OBJECT_DEPENDS "${generated}/page.html;${generated}/svg.js"

@@ -1,7 +1,21 @@
-/* Function costs, the call tree and the test for noise. Nothing recurses: stacks can be deep. */
+/* Function costs, the call tree and changes. Nothing recurses: stacks can be deep. */
 #include "profile/analysis.h"
 
-#include "profile/measures.h"
+#include "profile/noise.h"
+
+/* A process has a row if it is a leaf, or if a comparison has several. The first field of folded
+ * text is read as the process, but is often a function. */
+static bool is_listed(const struct paths *paths, const struct function_cost *cost)
+{
+    const uint64_t *total = cost->total.weight, *self = cost->self.weight;
+    const uint64_t *all = paths->total.weight;
+    if (!total[SIDE_AFTER] && !total[SIDE_BEFORE])
+        return false;
+    if (cost->step->role != STEP_PROCESS || self[SIDE_AFTER] || self[SIDE_BEFORE])
+        return true;
+    return paths->profile->comparison &&
+           (total[SIDE_AFTER] < all[SIDE_AFTER] || total[SIDE_BEFORE] < all[SIDE_BEFORE]);
+}
 
 GArray *analysis_functions(const struct paths *paths)
 {
@@ -19,23 +33,31 @@ GArray *analysis_functions(const struct paths *paths)
         }
         uint32_t leaf = path->steps[has_frames ? path->length - 1 : 0];
         tally_add(&costs[leaf].self, &path->tally);
-        if (!has_frames)
-            tally_add(&costs[leaf].total, &path->tally);
+        tally_add(&costs[path->steps[0]].total, &path->tally);
     }
 
     GArray *functions = g_array_new(false, false, sizeof(struct function_cost));
     for (guint step = 0; step < paths->steps->len; step++) {
         costs[step].step = paths_step(paths, step);
-        if (costs[step].total.weight[SIDE_AFTER] || costs[step].total.weight[SIDE_BEFORE])
+        if (is_listed(paths, &costs[step]))
             g_array_append_val(functions, costs[step]);
     }
     return functions;
 }
 
-static struct sides sides_of(const struct tally *tally)
+static double ratio(double part, double whole)
 {
-    return (struct sides){tally->weight[SIDE_AFTER], tally->weight[SIDE_BEFORE],
-                          tally->variance[SIDE_AFTER], tally->variance[SIDE_BEFORE]};
+    return whole > 0 ? part / whole : 0;
+}
+
+/* As a share of the whole. Both sides take up room, so that what vanished is still drawn. */
+static double box_width(const struct paths *paths, const uint64_t weight[2])
+{
+    double after = weight[SIDE_AFTER], all_after = paths->total.weight[SIDE_AFTER];
+    double before = weight[SIDE_BEFORE], all_before = paths->total.weight[SIDE_BEFORE];
+    if (paths->profile->comparison == PROFILE_COMPARE_SHARE)
+        return (ratio(after, all_after) + ratio(before, all_before)) / 2;
+    return ratio(after + before, all_after + all_before);
 }
 
 /* The node for the run of paths from `first` that take the same step at `level`. */
@@ -52,8 +74,7 @@ static struct tree_node node_at(const struct paths *paths, uint32_t level, uint3
         if (path->stack_weight > heaviest->stack_weight)
             heaviest = path;
     }
-    node.width = box_width(sides_of(&node.tally), sides_of(&paths->total),
-                           paths->profile->comparison == PROFILE_COMPARE_SHARE);
+    node.width = box_width(paths, node.tally.weight);
     node.frame = &node.step->frame;
     if (node.step->role == STEP_FUNCTION) {
         const uint32_t *frames = profile_stack(paths->profile, heaviest->stack).frames;
@@ -108,22 +129,20 @@ GArray *analysis_tree(struct paths *paths, enum tree_order order, double least_w
 
 struct judge analysis_judge(const struct paths *paths, const GArray *functions)
 {
-    double candidates = 0;
-    for (guint i = 0; i < functions->len; i++) {
-        const uint64_t *count = g_array_index(functions, struct function_cost, i).total.count;
-        candidates += is_candidate(count[SIDE_AFTER] + count[SIDE_BEFORE]);
-    }
+    size_t tests = 0;
+    for (guint i = 0; i < functions->len; i++)
+        tests += noise_is_testable(&g_array_index(functions, struct function_cost, i).total);
     return (struct judge){paths->total, paths->profile->comparison == PROFILE_COMPARE_SHARE,
-                          noise_threshold(candidates)};
+                          noise_threshold(tests)};
 }
 
 struct change analysis_change(const struct judge *judge, const struct tally *tally)
 {
-    struct sides part = sides_of(tally), whole = sides_of(&judge->total);
-    double before = ratio(part.before, whole.before);
-    double after = ratio(part.after, after_base(whole, judge->by_share));
-    double limit = judge->threshold * noise(part, whole, judge->by_share);
-    return (struct change){before, after, fabs(after - before) > limit};
+    const uint64_t *all = judge->total.weight;
+    return (struct change){
+        ratio(tally->weight[SIDE_BEFORE], all[SIDE_BEFORE]),
+        ratio(tally->weight[SIDE_AFTER], all[judge->by_share ? SIDE_AFTER : SIDE_BEFORE]),
+        noise_statistic(tally, &judge->total, judge->by_share) > judge->threshold};
 }
 
 double analysis_largest_growth(const struct profile *comparison, const char **name)

@@ -9,7 +9,8 @@ struct function_cost {
     struct tally self, total; /* a recursive function counts once in a sample's total */
 };
 
-/* Every function on a path. A process stands in as the leaf of samples that have no frames. */
+/* Every function on a path. A process stands in as the leaf of samples that have no frames, and
+ * a comparison of several processes lists them too. */
 GArray *analysis_functions(const struct paths *paths);
 
 struct tree_node {
@@ -31,7 +32,7 @@ GArray *analysis_tree(struct paths *paths, enum tree_order order, double least_w
 struct judge {
     struct tally total;
     bool by_share;
-    double threshold; /* in standard deviations */
+    double threshold; /* of noise_statistic() */
 };
 
 struct judge analysis_judge(const struct paths *paths, const GArray *functions);

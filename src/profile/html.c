@@ -6,11 +6,30 @@
 #include "profile/codecs.h"
 #include "profile/embed.h"
 #include "profile/intake.h"
+#include "profile/palette.h"
 
 EMBED_TEXT(html_template, "page.html");
 
 /* Pages of every version have this. */
 static const char DATA_TAG[] = "<script type=\"application/octet-stream\" id=\"profile\">";
+
+static const char PALETTE_TAG[] = "<script type=\"application/json\" id=\"palette\">";
+
+/* Copies the template up to the end of `tag`, and returns the rest. */
+static const char *append_through(GString *out, const char *template, const char *tag)
+{
+    const char *rest = strstr(template, tag) + strlen(tag);
+    g_string_append_len(out, template, rest - template);
+    return rest;
+}
+
+static void append_palette(GString *out)
+{
+    for (const struct colour *c = palette; c < palette + G_N_ELEMENTS(palette); c++)
+        g_string_append_printf(out, "%c\"%s\":[\"%s\",%d,%d,%d]", c == palette ? '{' : ',', c->key,
+                               c->meaning, c->hue, c->saturation, c->lightness);
+    g_string_append_c(out, '}');
+}
 
 void html_write(const struct profile *profile, GString *out)
 {
@@ -18,8 +37,9 @@ void html_write(const struct profile *profile, GString *out)
     pprof_write_for_page(profile, plain);
     g_autoptr(GBytes) pprof = gzip_compress(plain);
     g_autofree char *data = g_base64_encode(g_bytes_get_data(pprof, NULL), g_bytes_get_size(pprof));
-    const char *rest = strstr(html_template, DATA_TAG) + strlen(DATA_TAG);
-    g_string_append_len(out, html_template, rest - html_template);
+    const char *rest = append_through(out, html_template, PALETTE_TAG);
+    append_palette(out);
+    rest = append_through(out, rest, DATA_TAG);
     g_string_append(out, data);
     g_string_append(out, rest);
 }

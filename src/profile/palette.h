@@ -1,4 +1,4 @@
-/* What each colour means, in the SVG and in the page: viewer/bundle.cmake copies the rows. */
+/* What each colour means, in the SVG and in the page. */
 #pragma once
 
 /* The kinds of frame come first, in the order of enum frame_kind. */
@@ -19,22 +19,22 @@ enum colour_name {
 };
 
 struct colour {
-    const char *meaning;            /* for the legend */
+    const char *key, *meaning;      /* for the page's script, and for the legend */
     int hue, saturation, lightness; /* on a light background */
 };
 
 static const struct colour palette[] = {
-    [COLOUR_PROGRAM] = {"program", 28, 92, 72},
-    [COLOUR_LIBRARY] = {"library", 48, 80, 70},
-    [COLOUR_KERNEL] = {"kernel", 208, 70, 76},
-    [COLOUR_INTERPRETED] = {"interpreted", 112, 45, 72},
-    [COLOUR_JIT] = {"JIT", 275, 60, 80},
-    [COLOUR_INLINED] = {"inlined", 178, 45, 74},
-    [COLOUR_TRUNCATED] = {"cut short", 355, 85, 76},
-    [COLOUR_PROCESS] = {"process", 220, 10, 82},
-    [COLOUR_GREW] = {"grew", 5, 90, 68},
-    [COLOUR_SHRANK] = {"shrank", 212, 85, 68},
-    [COLOUR_VANISHED] = {"vanished", 262, 65, 74},
-    [COLOUR_NOISE] = {"within noise", 220, 6, 86},
-    [COLOUR_MATCH] = {"matched", 315, 85, 74},
+    [COLOUR_PROGRAM] = {"program", "program", 28, 92, 72},
+    [COLOUR_LIBRARY] = {"library", "library", 48, 80, 70},
+    [COLOUR_KERNEL] = {"kernel", "kernel", 208, 70, 76},
+    [COLOUR_INTERPRETED] = {"interpreted", "interpreted", 112, 45, 72},
+    [COLOUR_JIT] = {"jit", "JIT", 275, 60, 80},
+    [COLOUR_INLINED] = {"inlined", "inlined", 178, 45, 74},
+    [COLOUR_TRUNCATED] = {"truncated", "cut short", 355, 85, 76},
+    [COLOUR_PROCESS] = {"process", "process", 220, 10, 82},
+    [COLOUR_GREW] = {"grew", "grew", 5, 90, 68},
+    [COLOUR_SHRANK] = {"shrank", "shrank", 212, 85, 68},
+    [COLOUR_VANISHED] = {"vanished", "vanished", 262, 65, 74},
+    [COLOUR_NOISE] = {"noise", "within noise", 220, 6, 86},
+    [COLOUR_MATCH] = {"match", "matched", 315, 85, 74},
 };

@@ -1,10 +1,11 @@
 /* The flame graph as one SVG file, with its root at the top, where one deep stack cannot push the
  * rest out of sight. It is a finished picture without its script, viewer/svg.js, which adds zoom
  * and search by moving the boxes that are written here. */
+#include <math.h>
+
 #include "profile/analysis.h"
 #include "profile/codecs.h"
 #include "profile/embed.h"
-#include "profile/measures.h"
 #include "profile/palette.h"
 #include "profile/short_name.h"
 #include "profile/text.h"
@@ -31,7 +32,9 @@ static struct colour colour_of_change(const struct picture *picture, const struc
     struct colour colour = palette[change.after == 0              ? COLOUR_VANISHED
                                    : change.after > change.before ? COLOUR_GREW
                                                                   : COLOUR_SHRANK];
-    colour.lightness += change_fade(change.before, change.after);
+    /* A slight change is paler. */
+    double size = fabs(change.after - change.before) / fmax(change.after, change.before);
+    colour.lightness += 16 * (1 - sqrt(size));
     return colour;
 }
 
@@ -177,7 +180,8 @@ void svg_write(const struct profile *profile, GString *out)
     picture.height = HEADER + rows * ROW + MARGIN;
 
     append_header(&picture);
-    g_string_append(out, "<g id=\"boxes\">\n");
+    append_fill(palette[COLOUR_MATCH], g_string_append(out, "<g id=\"match\""));
+    g_string_append(out, "/>\n<g id=\"boxes\">\n");
     for (guint i = 0; i < nodes->len; i++)
         append_box(&picture, &g_array_index(nodes, struct tree_node, i));
     g_string_append_printf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", svg_script);
