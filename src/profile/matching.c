@@ -39,7 +39,7 @@ void matching_init(struct matching *matching, const struct profile *before,
     for (uint32_t id = 0; id < interner_count(before->modules); id++)
         g_hash_table_add(earlier, (void *)build_id_of(before, id));
     for (uint32_t id = 0; id < interner_count(after->modules); id++)
-        if (g_hash_table_contains(earlier, build_id_of(after, id)))
+        if (*build_id_of(after, id) && g_hash_table_contains(earlier, build_id_of(after, id)))
             g_hash_table_add(matching->shared_builds, (void *)build_id_of(after, id));
 
     const char *old_name = only_process(before), *new_name = only_process(after);

@@ -13,8 +13,8 @@ void matching_init(struct matching *matching, const struct profile *before,
                    const struct profile *after);
 void matching_clear(struct matching *matching);
 
-/* The frame's function without the compiler's marks. Unnamed functions of a file that was rebuilt
- * have moved, so they are all "file+?". The caller frees it. */
+/* The frame's function without the compiler's marks. Unnamed functions may have moved unless both
+ * sides have their build id, so they are otherwise all "file+?". The caller frees it. */
 char *matching_function(const struct matching *matching, const struct profile *profile,
                         const struct profile_frame *frame);
 
