@@ -11,6 +11,7 @@
 #include "cli/cli.h"
 #include "profile/format.h"
 #include "profile/source.h"
+#include "target/error.h"
 
 enum { OPTION_FORMAT = 0x1000, OPTION_TOP, OPTION_TITLE, OPTION_SOURCE };
 enum { DEFAULT_ROWS = 30 };
@@ -69,11 +70,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 
 const struct argp outputs_argp = {.options = options, .parser = parse_option};
 
-static bool refuse(const char *path, const char *cause, GError **error)
+static bool refuse(const char *path, enum error_code code, const char *cause, GError **error)
 {
-    g_set_error(error, PROFILE_ERROR, 0, "cannot write %s: %s",
-                g_str_equal(path, "-") ? "standard output" : path, cause);
-    return false;
+    return fail_with(error, code, "cannot write %s: %s",
+                     g_str_equal(path, "-") ? "standard output" : path, cause);
 }
 
 static const struct profile_format *format_of(const struct outputs *outputs, const char *path)
@@ -96,14 +96,14 @@ static bool check_creatable(const char *path, GError **error)
 {
     struct stat status;
     if (stat(path, &status) == 0 ? !S_ISREG(status.st_mode) : errno != ENOENT)
-        return refuse(path, access(path, F_OK) ? g_strerror(errno) : "it is not a regular file",
-                      error);
+        return refuse(path, ERROR_IO,
+                      access(path, F_OK) ? g_strerror(errno) : "it is not a regular file", error);
     if (access(path, W_OK) != 0 && errno != ENOENT)
-        return refuse(path, g_strerror(errno), error);
+        return refuse(path, ERROR_IO, g_strerror(errno), error);
     g_autofree char *temporary = NULL;
     int fd = create_beside(path, &temporary);
     if (fd < 0)
-        return refuse(path, g_strerror(errno), error);
+        return refuse(path, ERROR_IO, g_strerror(errno), error);
     close(fd);
     unlink(temporary);
     return true;
@@ -114,15 +114,17 @@ static bool check_format(const struct outputs *outputs, const char *path, bool i
 {
     const struct profile_format *format = format_of(outputs, path);
     if (!format)
-        return refuse(path,
+        return refuse(path, ERROR_INVALID,
                       "its ending names no format; use .html, .svg, .folded, .pb.gz, .json.gz, "
                       ".json or .txt, or give --format",
                       error);
     if (is_comparison && !format->shows_comparisons)
-        return refuse(path, "that format cannot hold a comparison; use .html, .svg, .pb.gz or .txt",
+        return refuse(path, ERROR_INVALID,
+                      "that format cannot hold a comparison; use .html, .svg, .pb.gz or .txt",
                       error);
     if (format->gzipped && g_str_equal(path, "-") && isatty(STDOUT_FILENO))
-        return refuse(path, "it is a terminal, and the format is binary; redirect it", error);
+        return refuse(path, ERROR_INVALID,
+                      "it is a terminal, and the format is binary; redirect it", error);
     return true;
 }
 
@@ -229,14 +231,14 @@ static bool write_output(struct outputs *outputs, char **path, const struct prof
         return false;
     bool is_file = !g_str_equal(*path, "-");
     if (!is_file && fflush(stdout) != 0)
-        return refuse(*path, g_strerror(errno), error);
+        return refuse(*path, ERROR_IO, g_strerror(errno), error);
     struct draft draft = {.path = *path, .fd = is_file ? -1 : STDOUT_FILENO};
     size_t rows = outputs->top ? strtoul(outputs->top, NULL, 10) : DEFAULT_ROWS;
     profile_write(profile, format_of(outputs, *path), rows, add_to_draft, &draft);
     if (is_file)
         finish_draft(&draft, path, !outputs->named_by_us);
     g_free(draft.temporary);
-    return !draft.failure || refuse(*path, g_strerror(draft.failure), error);
+    return !draft.failure || refuse(*path, ERROR_IO, g_strerror(draft.failure), error);
 }
 
 static void add_source(const struct outputs *outputs, struct profile *profile)

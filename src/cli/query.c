@@ -137,10 +137,9 @@ static size_t row_limit(const struct arguments *arguments)
 static bool refuse_empty(const struct selection *selection, GError **error)
 {
     g_autofree char *since = format_time(selection->since), *until = format_time(selection->until);
-    g_set_error(error, STORE_ERROR, 0,
-                "no samples match from %s to %s; `unspool query --list` shows what there is", since,
-                until);
-    return false;
+    return fail_with(error, ERROR_NOT_FOUND,
+                     "no samples match from %s to %s; `unspool query --list` shows what there is",
+                     since, until);
 }
 
 static struct question earlier(const struct arguments *arguments)

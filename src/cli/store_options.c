@@ -72,9 +72,8 @@ static bool read_credentials(struct store_arguments *arguments, GError **error)
     arguments->options.credentials = arguments->credentials = only_line(text);
     if (strchr(arguments->credentials, ':'))
         return true;
-    g_set_error(error, STORE_ERROR, 0, "%s must hold one line, USER:PASSWORD",
-                path ? path : "$" CREDENTIALS_VARIABLE);
-    return false;
+    return fail_with(error, ERROR_INVALID, "%s must hold one line, USER:PASSWORD",
+                     path ? path : "$" CREDENTIALS_VARIABLE);
 }
 
 bool store_arguments_resolve(struct store_arguments *arguments, GError **error)

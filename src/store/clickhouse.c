@@ -45,7 +45,8 @@ static char *url_with(const struct clickhouse *clickhouse, const char *parameter
 static void pass_on(struct clickhouse *clickhouse, GError *failure, GError **error)
 {
     bool lacks_table = g_regex_match_simple("does(n't| not) exist", failure->message, 0, 0);
-    g_set_error(error, STORE_ERROR, 0, "%s: %s%s", clickhouse->server, failure->message,
+    g_set_error(error, COMMAND_ERROR, failure->code, "%s: %s%s", clickhouse->server,
+                failure->message,
                 lacks_table ? " (run `unspool agent --init` for each server of a cluster)" : "");
     g_error_free(failure);
     clickhouse->connected = false;
@@ -101,12 +102,13 @@ bool clickhouse_check_end(struct clickhouse *clickhouse, const struct reader *an
     if (!answer->failed && !answer->left)
         return true;
     g_autofree char *rest = http_quote((struct bytes){answer->next, answer->left});
-    pass_on(clickhouse,
-            strstr(rest, "Exception")
-                ? g_error_new(STORE_ERROR, 0, "the server failed midway: %s", rest)
-                : g_error_new(STORE_ERROR, 0,
-                              "the answer makes no sense; is this ClickHouse's HTTP port?"),
-            error);
+    pass_on(
+        clickhouse,
+        strstr(rest, "Exception")
+            ? g_error_new(COMMAND_ERROR, ERROR_UNAVAILABLE, "the server failed midway: %s", rest)
+            : g_error_new(COMMAND_ERROR, ERROR_INVALID,
+                          "the answer makes no sense; is this ClickHouse's HTTP port?"),
+        error);
     return false;
 }
 
@@ -181,22 +183,20 @@ bool clickhouse_connect(struct clickhouse *clickhouse, GError **error)
         database);
     if (!run_simple(clickhouse, sql, &exists, error))
         return false;
-    if (!exists && clickhouse->access == STORE_READ) {
-        g_set_error(error, STORE_ERROR, 0, "%s: no agent has written to the database '%s' there",
-                    clickhouse->server, database);
-        return false;
-    }
+    if (!exists && clickhouse->access == STORE_READ)
+        return fail_with(error, ERROR_NOT_FOUND,
+                         "%s: no agent has written to the database '%s' there", clickhouse->server,
+                         database);
     if (!exists && !create_schema(clickhouse, error))
         return false;
     sql = g_strdup_printf("SELECT version FROM `%s`.schema_version", database);
     if (!run_simple(clickhouse, sql, &version, error))
         return false;
-    if (version != SCHEMA_VERSION) {
-        g_set_error(error, STORE_ERROR, 0,
-                    "%s: the schema of '%s' is version %d, and this unspool knows %d; upgrade it",
-                    clickhouse->server, database, (int)version, SCHEMA_VERSION);
-        return false;
-    }
+    if (version != SCHEMA_VERSION)
+        return fail_with(
+            error, ERROR_UNSUPPORTED,
+            "%s: the schema of '%s' is version %d, and this unspool knows %d; upgrade it",
+            clickhouse->server, database, (int)version, SCHEMA_VERSION);
     clickhouse->connected = true;
     return true;
 }
@@ -217,7 +217,7 @@ struct clickhouse *clickhouse_open(const struct store_options *options, enum sto
 {
     /* Neither message repeats the URL, which may hold a password. */
     if (strpbrk(options->location, "@?")) {
-        g_set_error(error, STORE_ERROR, 0,
+        g_set_error(error, COMMAND_ERROR, ERROR_INVALID,
                     "the store's URL may hold no user, password or parameters, since anyone can "
                     "see it with ps; use --credentials FILE");
         return NULL;
@@ -226,7 +226,7 @@ struct clickhouse *clickhouse_open(const struct store_options *options, enum sto
         g_regex_new("^(https?://[^/#\\s]+)/?([a-z0-9_]*)/?$", G_REGEX_CASELESS, 0, NULL);
     g_autoptr(GMatchInfo) parts = NULL;
     if (!g_str_is_ascii(options->location) || !g_regex_match(form, options->location, 0, &parts)) {
-        g_set_error(error, STORE_ERROR, 0,
+        g_set_error(error, COMMAND_ERROR, ERROR_INVALID,
                     "the store's URL must be http[s]://HOST:PORT[/DATABASE], where DATABASE is "
                     "letters, digits and underscores");
         return NULL;

@@ -21,13 +21,13 @@ struct database {
     bool lacks_index;
 };
 
-void database_fail(struct database *database, const char *format, ...)
+void database_fail(struct database *database, enum error_code code, const char *format, ...)
 {
     if (database->error)
         return;
     va_list arguments;
     va_start(arguments, format);
-    database->error = g_error_new_valist(STORE_ERROR, 0, format, arguments);
+    database->error = g_error_new_valist(COMMAND_ERROR, code, format, arguments);
     va_end(arguments);
     g_prefix_error(&database->error, "%s: ", database->path);
 }
@@ -45,9 +45,9 @@ static bool check(struct database *database, int status)
     database->lacks_index |= is_lack_of_index(sqlite3_extended_errcode(database->handle));
     int system_error = sqlite3_system_errno(database->handle);
     if (system_error && (status == SQLITE_IOERR || status == SQLITE_CANTOPEN))
-        database_fail(database, "%s", g_strerror(system_error));
+        database_fail(database, ERROR_IO, "%s", g_strerror(system_error));
     else
-        database_fail(database, "%s", sqlite3_errmsg(database->handle));
+        database_fail(database, ERROR_IO, "%s", sqlite3_errmsg(database->handle));
     return false;
 }
 

@@ -9,6 +9,7 @@
 #include <sqlite3.h>
 
 #include "image/bytes.h"
+#include "target/error.h"
 
 /* Opens a file that exists. Sharing one that has a write-ahead log takes room in its folder. With
  * `at_any_rate`, it is opened even where there is none, though then nobody else can open it. */
@@ -28,7 +29,8 @@ void database_begin(struct database *database, bool writing);
 bool database_end(struct database *database, GError **error);
 
 /* Records a failure of our own. The message follows the file's path. */
-void database_fail(struct database *database, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void database_fail(struct database *database, enum error_code code, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
 
 /* Runs statements that take no arguments. */
 void database_script(struct database *database, const char *sql);

@@ -43,17 +43,16 @@ static bool load_libcurl(struct libcurl *lib, GError **error)
         FIND(mime_addpart) && FIND(mime_name) && FIND(mime_filename) && FIND(mime_data) &&
         FIND(mime_free))
         return true;
-    g_set_error(error, STORE_ERROR, 0, "a store on a server needs libcurl 7.56 or later: %s",
-                dlerror());
-    return false;
+    return fail_with(error, ERROR_UNSUPPORTED,
+                     "a store on a server needs libcurl 7.56 or later: %s", dlerror());
 #undef FIND
 }
 
 static void check(struct http *http, const char *setting, CURLcode result)
 {
     if (result != CURLE_OK && !http->refusal)
-        g_set_error(&http->refusal, STORE_ERROR, 0, "libcurl refused %s: %s", setting,
-                    http->lib.easy_strerror(result));
+        g_set_error(&http->refusal, COMMAND_ERROR, ERROR_UNSUPPORTED, "libcurl refused %s: %s",
+                    setting, http->lib.easy_strerror(result));
 }
 
 #define SET(http, option, value) \
@@ -115,7 +114,7 @@ struct http *http_new(const struct store_options *options, GError **error)
         return NULL;
     http->curl = http->lib.easy_init();
     if (!http->curl) {
-        g_set_error(error, STORE_ERROR, 0, "libcurl could not start");
+        g_set_error(error, COMMAND_ERROR, ERROR_UNSUPPORTED, "libcurl could not start");
         return NULL;
     }
     SET(http, CURLOPT_NOSIGNAL, 1L);
@@ -152,13 +151,13 @@ static bool check_status(struct http *http, const GString *answer, GError **erro
         return true;
     g_autofree char *quote = http_quote(bytes_of(answer));
     if (status == 401 || strstr(quote, "Authentication failed"))
-        g_set_error(error, STORE_ERROR, 0,
-                    "the server wants another user or password; give them with --credentials FILE");
-    else if (status / 100 == 3)
-        g_set_error(error, STORE_ERROR, 0, "the server redirects; give --store its final address");
-    else
-        g_set_error(error, STORE_ERROR, 0, "the server answered %ld: %s", status, quote);
-    return false;
+        return fail_with(
+            error, ERROR_DENIED,
+            "the server wants another user or password; give them with --credentials FILE");
+    if (status / 100 == 3)
+        return fail_with(error, ERROR_INVALID,
+                         "the server redirects; give --store its final address");
+    return fail_with(error, ERROR_UNAVAILABLE, "the server answered %ld: %s", status, quote);
 }
 
 /* With CURLOPT_NOSIGNAL, which threads need, a TLS library may raise it when a server goes away. */
@@ -191,7 +190,7 @@ static GString *send_request(struct http *http, const char *url, const char *typ
     CURLcode result = perform_without_sigpipe(http);
     if (result == CURLE_OK)
         return check_status(http, answer, error) ? g_steal_pointer(&answer) : NULL;
-    g_set_error_literal(error, STORE_ERROR, 0,
+    g_set_error_literal(error, COMMAND_ERROR, ERROR_UNAVAILABLE,
                         result == CURLE_ABORTED_BY_CALLBACK ? "the server did not answer in time"
                         : *http->problem                    ? http->problem
                                                             : http->lib.easy_strerror(result));

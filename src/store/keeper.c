@@ -66,7 +66,8 @@ static void publish_metrics(struct keeper *keeper)
     if (!metrics_write(&metrics, keeper->options->metrics_path, &error)) {
         /* GLib's message names a temporary file, which is new each time. */
         g_clear_error(&error);
-        g_set_error(&error, STORE_ERROR, 0, "cannot write %s", keeper->options->metrics_path);
+        g_set_error(&error, COMMAND_ERROR, ERROR_IO, "cannot write %s",
+                    keeper->options->metrics_path);
     }
     report(keeper, &keeper->metrics_failure, error, "the metrics are stale",
            "the metrics are fresh again");
@@ -313,8 +314,8 @@ bool keeper_finish(struct keeper *keeper, GError **error)
         finish_uploader(keeper);
     uint64_t missing = keeper->metrics.dropped + keeper->waiting->len;
     if (missing)
-        g_set_error(error, STORE_ERROR, 0, "%" PRIu64 " profile%s never reached the disk", missing,
-                    missing == 1 ? "" : "s");
+        g_set_error(error, COMMAND_ERROR, ERROR_IO, "%" PRIu64 " profile%s never reached the disk",
+                    missing, missing == 1 ? "" : "s");
     keeper_free(keeper);
     return missing == 0;
 }

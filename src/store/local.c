@@ -35,10 +35,8 @@ static bool create_privately(const char *path, GError **error)
         fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0)
         close(fd);
-    else if (errno != EEXIST || access(path, W_OK) != 0) {
-        g_set_error(error, STORE_ERROR, 0, "cannot write to %s: %s", path, g_strerror(errno));
-        return false;
-    }
+    else if (errno != EEXIST || access(path, W_OK) != 0)
+        return fail_with(error, ERROR_IO, "cannot write to %s: %s", path, g_strerror(errno));
     return true;
 }
 
@@ -65,9 +63,11 @@ static bool check_schema(struct database *database, GError **error)
     database_begin(database, false);
     int64_t version = database_run(database, "PRAGMA user_version", "");
     if (database_run(database, "PRAGMA application_id", "") != APPLICATION_ID)
-        database_fail(database, "this is some other program's database; give --store another path");
+        database_fail(database, ERROR_INVALID,
+                      "this is some other program's database; give --store another path");
     else if (version != SCHEMA_VERSION)
-        database_fail(database, "its schema is version %d, and this unspool knows %d; upgrade it",
+        database_fail(database, ERROR_UNSUPPORTED,
+                      "its schema is version %d, and this unspool knows %d; upgrade it",
                       (int)version, SCHEMA_VERSION);
     return database_end(database, error);
 }

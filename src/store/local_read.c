@@ -41,7 +41,7 @@ static void tally_add(struct tally *tally, struct database *database, struct byt
     struct reader counts = reader_over(packed);
     for (struct stack_count entry = {0}; counts.left;) {
         if (!local_next_count(&counts, &entry) || entry.stack > UINT32_MAX) {
-            database_fail(database, "a row of its samples is corrupt");
+            database_fail(database, ERROR_INVALID, "a row of its samples is corrupt");
             return;
         }
         *(uint64_t *)cell_at(tally->counts, entry.stack, sizeof(uint64_t)) += entry.count;
@@ -258,6 +258,6 @@ bool local_name(struct store *store, GHashTable *stacks, struct name_sink *sink,
     for (int64_t id = 0; (id = id_set_next(wanted, id)) && seek_stack(&reader, id); missing--)
         read_stack(&reader);
     if (missing)
-        database_fail(database, "a stack is missing, so the file is corrupt");
+        database_fail(database, ERROR_INVALID, "a stack is missing, so the file is corrupt");
     return database_end(database, error);
 }

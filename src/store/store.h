@@ -7,8 +7,7 @@
 #pragma once
 
 #include "store/batch.h"
-
-#define STORE_ERROR g_quark_from_static_string("unspool-store")
+#include "target/error.h"
 
 struct store_options {
     const char *location;    /* a path, or an http:// or https:// URL */

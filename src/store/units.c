@@ -61,12 +61,10 @@ static double duration_of(const char *text)
 bool parse_duration(const char *text, int64_t *seconds, GError **error)
 {
     double duration = duration_of(text);
-    if (!(duration >= 1)) {
-        g_set_error(
-            error, STORE_ERROR, 0,
+    if (!(duration >= 1))
+        return fail_with(
+            error, ERROR_INVALID,
             "'%s' is not a duration of a second or more; write it as 90s, 15m, 2h, 7d or 2w", text);
-        return false;
-    }
     *seconds = llround(MIN(duration, (double)LATEST_TIME));
     return true;
 }
@@ -116,13 +114,12 @@ static double time_of(const char *text, int64_t now)
 bool parse_time(const char *text, int64_t now, int64_t *time, GError **error)
 {
     double value = time_of(text, now);
-    if (isnan(value)) {
-        g_set_error(error, STORE_ERROR, 0,
-                    "'%s' is not a time; write how long ago (15m, 2h, 7d), or a date with the year "
-                    "first (2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00Z)",
-                    text);
-        return false;
-    }
+    if (isnan(value))
+        return fail_with(
+            error, ERROR_INVALID,
+            "'%s' is not a time; write how long ago (15m, 2h, 7d), or a date with the year "
+            "first (2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00Z)",
+            text);
     *time = llround(CLAMP(value, 0, (double)LATEST_TIME));
     return true;
 }
@@ -136,10 +133,8 @@ bool parse_size(const char *text, uint64_t *bytes, GError **error)
         int power = (int)(strchr(prefixes, g_ascii_tolower(*parts[2])) - prefixes) + 1;
         size = ldexp(g_ascii_strtod(parts[1], NULL), 10 * power);
     }
-    if (size < 1) {
-        g_set_error(error, STORE_ERROR, 0, "'%s' is not a size; write it as 500M or 2G", text);
-        return false;
-    }
+    if (size < 1)
+        return fail_with(error, ERROR_INVALID, "'%s' is not a size; write it as 500M or 2G", text);
     *bytes = (uint64_t)MIN(size, 0x1p62);
     return true;
 }
