@@ -13,16 +13,21 @@ const MOST_CHOICES = 1000;
 
 export class Controls {
   #searchBox = /** @type {HTMLInputElement} */ (byId('search'));
+  #measureMenu = /** @type {HTMLSelectElement} */ (byId('measure'));
   #memos = { summary: new Memo(), filters: new Memo(), legend: new Memo(), matched: new Memo() };
 
   /** @param {Scene} scene */
   constructor(scene) {
     this.scene = scene;
-    const { title, startMs } = scene.profile;
+    const { title, startMs, measures } = scene.profile;
     document.title = title ? `${title} · unspool` : 'unspool';
     byId('title').textContent = byId('title').title = title || 'Profile';
     byId('started').textContent = startMs ? new Date(startMs).toLocaleString() : '';
     byId('absolute').hidden = !scene.profile.comparison;
+    const menu = this.#measureMenu;
+    menu.hidden = measures.length < 2;
+    for (const { name } of measures) menu.add(new Option(name, name));
+    menu.onchange = () => scene.update({ measure: menu.value });
 
     const actions = this.#actions();
     for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
@@ -68,8 +73,14 @@ export class Controls {
       this.#stepBack();
     } else if (!event.ctrlKey && !event.metaKey && !event.altKey) {
       const buttons = [...document.querySelectorAll('button')];
+      if (key === 'm') this.#nextMeasure();
       buttons.find((button) => button.dataset.key === key && !button.hidden)?.click();
     }
+  }
+
+  #nextMeasure() {
+    const { options, selectedIndex, length } = this.#measureMenu;
+    if (length > 1) this.scene.update({ measure: options[(selectedIndex + 1) % length].value });
   }
 
   #stepBack() {
@@ -92,6 +103,7 @@ export class Controls {
       byId(view).hidden = view !== this.view;
       byId(`show-${view}`).setAttribute('aria-pressed', String(view === this.view));
     }
+    this.#measureMenu.value = this.scene.profile.measure;
     byId('invert').setAttribute('aria-pressed', String(state.inverted));
     byId('absolute').setAttribute('aria-pressed', String(judge.comparison === 'absolute'));
     const narrowed = state.zoom.length + state.range.length + state.filters.size;

@@ -3,7 +3,7 @@
 import { Wire } from './protobuf.js';
 import { ProfileBuilder } from './profile.js';
 
-/** @import { Profile } from './profile.js' */
+/** @import { Profile, Values } from './profile.js' */
 
 /** @param {string} base64 of a gzipped file */
 export async function unwrap(base64) {
@@ -18,6 +18,7 @@ const TRUNCATED_LOCATION = 1;
 
 class PprofDecoder {
   tickUs = 1;
+  hasCountColumn = true;
 
   /** @param {Uint8Array} bytes */
   constructor(bytes) {
@@ -56,13 +57,16 @@ class PprofDecoder {
   readHeader() {
     const { wire, strings } = this;
     const { profile } = this.builder;
-    const [{ 1: measure, 2: unit }] = this.each(1, (end) => wire.plainFields(end)).slice(-1);
-    profile.measure = strings[measure];
-    profile.unit = strings[unit];
     profile.startMs = (this.values[9]?.[0] ?? 0) / 1e6;
     profile.durationMs = (this.values[10]?.[0] ?? 0) / 1e6;
     profile.notes = this.each(13, (end) => wire.numbers(end)).flat().map((id) => strings[id]);
     this.each(1000, (end) => wire.fields(end, (field, value) => this.readExtra(field, value)));
+    const types = this.each(1, (end) => wire.plainFields(end));
+    if (types.length === 1) this.hasCountColumn = false;
+    const measures = types
+      .slice(Number(this.hasCountColumn))
+      .map(({ 1: name, 2: unit }) => ({ name: strings[name], unit: strings[unit] }));
+    this.builder.declare(measures, strings[this.values[14]?.[0] ?? 0]);
   }
 
   /**
@@ -77,6 +81,7 @@ class PprofDecoder {
     else if (field === 5) profile.endsKnown = false;
     else if (field === 6) profile.comparison = value === 1 ? 'share' : 'absolute';
     else if (field === 8) this.tickUs = value;
+    else if (field === 9) this.hasCountColumn = false;
     else if (field === 7) {
       while (this.wire.at < value) {
         const place = `${strings[this.wire.number()]}:${this.wire.number()}`;
@@ -140,25 +145,25 @@ class PprofDecoder {
   readRecord(end) {
     const { wire, builder } = this;
     const labels = /** @type {number[]} */ ([]);
-    let count = 0;
-    let weight = 0;
-    let counts = /** @type {number[] | undefined} */ (undefined);
-    let weights = counts;
+    /** @type {Values} */
+    const values = { count: [], weight: [], counts: undefined, weights: undefined };
     wire.fields(end, (field, fieldEnd) => {
       if (field === 1) this.readStack(fieldEnd);
       else if (field === 2) {
-        count = wire.magnitude();
-        weight = wire.at < fieldEnd ? wire.magnitude() : count;
+        if (this.hasCountColumn) values.count.push(wire.magnitude());
+        while (wire.at < fieldEnd) values.weight.push(wire.magnitude());
       } else if (field === 3) {
         const label = wire.plainFields(fieldEnd);
         labels.push(label[1], label[2], label[3]);
       } else if (field === 1000) {
         for (let us = 0; wire.at < fieldEnd; )
           builder.pushTime((us += wire.number() * this.tickUs) / 1000);
-      } else if (field === 1001) counts = wire.numbers(fieldEnd);
-      else if (field === 1002) weights = wire.numbers(fieldEnd);
+      } else if (field === 1001) values.counts = wire.numbers(fieldEnd);
+      else if (field === 1002) values.weights = wire.numbers(fieldEnd);
+      else if (field === 1003) values.count = wire.numbers(fieldEnd);
     });
-    builder.endRecord(this.originOf(labels), count, weight, counts, weights);
+    if (!values.count.length) values.count = values.weight;
+    builder.endRecord(this.originOf(labels), values);
   }
 }
 

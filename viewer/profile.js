@@ -16,6 +16,12 @@
  * @property {boolean} offCpu
  * @property {boolean} baseline
  *
+ * @typedef {object} Values a record's, in every measure
+ * @property {number[]} count
+ * @property {number[]} weight
+ * @property {number[] | undefined} counts for each time, one for each measure; unless all times agree
+ * @property {number[] | undefined} weights likewise
+ *
  * @typedef {object} SampleRecord
  * @property {number} index
  * @property {Origin} origin
@@ -23,14 +29,28 @@
  * @property {number} root where it ends: the place of its process
  * @property {number} firstTime
  * @property {number} timeCount
- * @property {number} count
+ * @property {Values} values
+ * @property {number} count this and the rest are in the shown measure
  * @property {number} weight
  * @property {number[] | undefined} counts for each time, unless all are equal
  * @property {number[] | undefined} weights likewise
  */
 
+/**
+ * @param {Values} values
+ * @param {number} index of a measure
+ */
+function valuesIn({ count, weight, counts, weights }, index) {
+  /** @param {number[] | undefined} rows */
+  const column = (rows) => rows?.filter((_, i) => i % weight.length === index);
+  return { count: count[index], weight: weight[index], counts: column(counts), weights: column(weights) };
+}
+
 export class Profile {
   title = '';
+  /** @type {{name: string, unit: string}[]} */
+  measures = [];
+  /** The one that is shown. */
   measure = '';
   unit = '';
   startMs = 0;
@@ -57,6 +77,18 @@ export class Profile {
   stacks = new Int32Array();
   /** In milliseconds from the start. */
   times = new Float64Array();
+
+  /**
+   * The same profile, showing another measure.
+   * @param {string} name
+   * @returns {Profile}
+   */
+  showing(name) {
+    const index = this.measures.findIndex((measure) => measure.name === name);
+    if (index < 0 || name === this.measure) return this;
+    const records = this.records.map((record) => ({ ...record, ...valuesIn(record.values, index) }));
+    return Object.assign(new Profile(), this, { measure: name, unit: this.measures[index].unit, records });
+  }
 
   /** @param {number} place in `stacks` */
   functionAt(place) {
@@ -103,12 +135,23 @@ export class ProfileBuilder {
   profile = new Profile();
   /** @type {Map<string, number>} */
   #functionIds = new Map();
+  #shown = 0;
   #stackSize = 0;
   #timeCount = 0;
 
   /** @param {number} room for frames, at first */
   constructor(room) {
     this.profile.stacks = new Int32Array(room);
+  }
+
+  /**
+   * @param {Profile['measures']} measures
+   * @param {string} shown
+   */
+  declare(measures, shown) {
+    this.#shown = Math.max(0, measures.findIndex(({ name }) => name === shown));
+    const { name: measure, unit } = measures[this.#shown];
+    Object.assign(this.profile, { measures, measure, unit });
   }
 
   /**
@@ -162,13 +205,11 @@ export class ProfileBuilder {
   /**
    * Makes a record of the frames and times pushed since the last.
    * @param {number} originId
-   * @param {number} count
-   * @param {number} weight
-   * @param {number[] | undefined} counts
-   * @param {number[] | undefined} weights
+   * @param {Values} values
    */
-  endRecord(originId, count, weight, counts, weights) {
+  endRecord(originId, values) {
     const { records, origins } = this.profile;
+    const { count, weight, counts, weights } = valuesIn(values, this.#shown);
     const origin = origins[originId];
     this.pushFrame(origin.processFrame);
     const last = records.at(-1);
@@ -180,6 +221,7 @@ export class ProfileBuilder {
       root: this.#stackSize - 1,
       firstTime,
       timeCount: this.#timeCount - firstTime,
+      values,
       count,
       weight,
       counts,

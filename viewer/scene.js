@@ -32,12 +32,13 @@ export class Memo {
 export class Scene {
   state = parseState(location.hash);
   onChange = () => {};
-  #memos = { selection: new Memo(), judge: new Memo(), tree: new Memo(), search: new Memo() };
+  #opened;
+  #memos = { profile: new Memo(), selection: new Memo(), judge: new Memo(), tree: new Memo(), search: new Memo() };
   #darkScheme = matchMedia('(prefers-color-scheme: dark)');
 
   /** @param {Profile} profile */
   constructor(profile) {
-    this.profile = profile;
+    this.#opened = profile;
     addEventListener('popstate', () => {
       this.state = parseState(location.hash);
       this.onChange();
@@ -69,13 +70,19 @@ export class Scene {
     this.update({ filters });
   }
 
+  /** In the chosen measure. */
+  get profile() {
+    const { measure } = this.state;
+    return this.#memos.profile.get([measure], () => this.#opened.showing(measure));
+  }
+
   get isDark() {
     return this.state.theme ? this.state.theme === 'dark' : this.#darkScheme.matches;
   }
 
-  /** Changes when the filters do. */
+  /** Changes when the filters or the measure do. */
   get filterKey() {
-    return JSON.stringify([...this.state.filters]);
+    return JSON.stringify([this.state.measure, ...this.state.filters]);
   }
 
   get selection() {

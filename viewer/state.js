@@ -3,6 +3,8 @@
 
 const DEFAULT_STATE = {
   view: 'flame',
+  /** Empty for the profile's default. */
+  measure: '',
   inverted: false,
   search: '',
   /** @type {number[]} the functions that lead to the box that fills the width */

@@ -16,7 +16,7 @@ static const struct argp_option options[] = {
      0},
     {"ignore", OPTION_IGNORE, "REGEX", 0, "Drop stacks with a function or process that matches", 0},
     {"measure", OPTION_MEASURE, "NAME", 0,
-     "Read this sample type of a pprof file, such as alloc_space", 0},
+     "Show this measure of a profile that has several, such as alloc_space", 0},
     {0},
 };
 

@@ -12,7 +12,7 @@ bool folded_recognize(struct bytes file);
 struct profile *folded_read(struct bytes file, GError **error);
 void folded_write(const struct profile *profile, struct sink *sink);
 
-/* `measure` names a sample type, or is NULL for the file's default. */
+/* Shows `measure` if the file has it, and otherwise the file's default. */
 struct profile *pprof_read(struct bytes file, const char *measure, GError **error);
 void pprof_write(const struct profile *profile, GString *out);
 /* With each function's short name. */

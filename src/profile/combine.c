@@ -17,6 +17,7 @@ struct copier {
     struct profile_filter filter;
     const struct matching *matching; /* NULL, but for a comparison */
     bool baseline;
+    size_t first_measure;                  /* of those that `to` keeps */
     uint32_t *frames, *stacks, *origins;   /* the new ids, or UNSEEN */
     uint8_t *name_matches, *stack_matches; /* what the filter says of each, once TESTED */
     uint8_t cut_matches;
@@ -128,7 +129,9 @@ static void copy_samples(struct copier *copier)
         sample.origin = copy_origin(copier, sample.origin);
         sample.cut_reason = copy_string(copier, sample.cut_reason);
         sample.baseline |= copier->baseline;
-        profile_add(copier->to, sample);
+        profile_add_values(copier->to, sample,
+                           profile_values(copier->from, profile_sample(copier->from, i)) +
+                               copier->first_measure);
     }
 }
 
@@ -194,6 +197,7 @@ static uint32_t *unseen_ids(const struct interner *table)
 static void copy_profile(struct copier copier)
 {
     const struct profile *from = copier.from;
+    copier.first_measure = profile_measure_count(copier.to) == 1 ? from->shown : 0;
     copier.frames = unseen_ids(from->frames);
     copier.stacks = unseen_ids(from->stacks);
     copier.origins = unseen_ids(from->origins);
@@ -229,38 +233,72 @@ static bool is_thread_time(const char *measure)
 /* An empty profile that measures the same. */
 static struct profile *new_like(const struct profile *model)
 {
+    struct profile_measure measures[PROFILE_MAX_MEASURES];
+    for (size_t i = 0; i < profile_measure_count(model); i++)
+        measures[i] = profile_measure(model, i);
     struct profile *profile = profile_new();
-    profile->period = model->period;
-    profile->measure = profile_intern(profile, profile_string(model, model->measure));
-    profile->unit = profile_intern(profile, profile_string(model, model->unit));
+    profile_declare(profile, measures, profile_measure_count(model));
+    profile_show(profile, model->shown);
     return profile;
 }
 
-/* Readies `sum` to take the samples of `other`. On- and off-CPU time add up to wall time, but are
- * not to be compared. */
+static bool is_same_measure(struct profile_measure a, struct profile_measure b)
+{
+    return g_str_equal(a.name, b.name) && g_str_equal(a.unit, b.unit);
+}
+
+static bool have_same_measures(const struct profile *a, const struct profile *b)
+{
+    bool are_same = profile_measure_count(a) == profile_measure_count(b);
+    for (size_t i = 0; are_same && i < profile_measure_count(a); i++)
+        are_same = is_same_measure(profile_measure(a, i), profile_measure(b, i));
+    return are_same;
+}
+
+/* On- and off-CPU time add up to wall time, but are not to be compared. */
+static bool join_measure(struct profile_measure *sum, struct profile_measure other,
+                         bool is_comparison, GError **error)
+{
+    if (!is_same_measure(*sum, other)) {
+        if (is_comparison || !is_thread_time(sum->name) || !is_thread_time(other.name) ||
+            !g_str_equal(sum->unit, other.unit)) {
+            g_autofree char *clash = g_strdup_printf("%s (%s) and %s (%s)", sum->name, sum->unit,
+                                                     other.name, other.unit);
+            g_autofree char *printable = g_strescape(clash, NULL);
+            return intake_refuse(error, "the profiles measure different things, %s", printable);
+        }
+        sum->name = "wall";
+        sum->event = NULL;
+    }
+    if (sum->period != other.period)
+        sum->period = 0;
+    return true;
+}
+
+/* Readies `sum` to take the samples of `other`. Unless both have the same measures, only the shown
+ * ones are kept. */
 static bool admit(struct profile *sum, struct intake *intake, const struct profile *other,
                   GError **error)
 {
-    const char *measure = profile_string(sum, sum->measure), *unit = profile_string(sum, sum->unit);
-    const char *other_measure = profile_string(other, other->measure);
-    const char *other_unit = profile_string(other, other->unit);
-    bool is_same = g_str_equal(measure, other_measure);
-    bool adds_up = !sum->comparison && is_thread_time(measure) && is_thread_time(other_measure);
-    if (!g_str_equal(unit, other_unit) || !(is_same || adds_up)) {
-        g_autofree char *clash =
-            g_strdup_printf("%s (%s) and %s (%s)", measure, unit, other_measure, other_unit);
-        g_autofree char *printable = g_strescape(clash, NULL);
-        return intake_refuse(error,
-                             "the profiles measure different things, %s; convert both to "
-                             ".folded to set their numbers side by side regardless",
-                             printable);
+    if (!have_same_measures(sum, other) &&
+        profile_measure_count(sum) + profile_measure_count(other) > 2) {
+        profile_keep_shown(sum);
+        profile_note(sum, "the profiles have different measures, so only %s is kept",
+                     profile_measure(sum, 0).name);
     }
-    if (!is_same)
-        sum->measure = profile_intern(sum, "wall");
-    if (other->period != sum->period)
-        sum->period = 0;
-    struct profile_totals totals = profile_totals(other, false);
-    return intake_values(intake, totals.count, totals.weight, error);
+    size_t count = profile_measure_count(sum), first = count == 1 ? other->shown : 0;
+    struct profile_measure measures[PROFILE_MAX_MEASURES];
+    for (size_t i = 0; i < count; i++) {
+        measures[i] = profile_measure(sum, i);
+        if (!join_measure(&measures[i], profile_measure(other, first + i), sum->comparison, error))
+            return false;
+    }
+    profile_declare(sum, measures, count);
+    for (guint i = 0; i < other->samples->len; i++)
+        if (!intake_values(intake, profile_values(other, profile_sample(other, i)) + first, count,
+                           error))
+            return false;
+    return true;
 }
 
 static bool check_single(const struct profile *profile, GError **error)

@@ -172,7 +172,7 @@ static bool read_line(struct folded_reader *reader, const char *start, const cha
     reader->lines_with_two_numbers += ends_in_number(start, end);
     struct profile_sample sample = {.count = count, .weight = count};
     if (!intake_samples(&reader->intake, 1, error) ||
-        !intake_values(&reader->intake, count, count, error) ||
+        !intake_values(&reader->intake, &sample.value, 1, error) ||
         !read_path(reader, start, end, &sample, error))
         return false;
     if (count)
@@ -183,9 +183,7 @@ static bool read_line(struct folded_reader *reader, const char *start, const cha
 static struct profile *read_text(const char *text, size_t size, GError **error)
 {
     g_autoptr(Profile) profile = profile_new();
-    profile->measure = profile_intern(profile, "samples");
-    profile->unit = profile_intern(profile, "count");
-    profile->period = 1;
+    profile_declare(profile, &(struct profile_measure){"samples", "count", .period = 1}, 1);
     profile->ends_unknown = true;
 
     g_autoptr(Interner) fields = interner_new();

@@ -118,6 +118,8 @@ struct profile *profile_decode(GBytes *file, const struct profile_read_options *
                                                         : pprof_read(plain, measure, error);
     if (!profile)
         explain_known_formats(plain, error);
+    else if (measure && !profile_show_named(profile, measure, error))
+        g_clear_pointer(&profile, profile_free);
     return profile;
 }
 

@@ -32,7 +32,7 @@ GBytes *profile_encode(const struct profile *profile, const struct profile_forma
                        size_t rows);
 
 struct profile_read_options {
-    const char *measure; /* which of a pprof file's sample types to read; NULL for its default */
+    const char *measure; /* the one to show; NULL for the file's default */
 };
 
 /* Reads any format that we can, told by its content. `options` may be NULL. */

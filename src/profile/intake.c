@@ -26,11 +26,14 @@ bool intake_samples(struct intake *intake, uint64_t samples, GError **error)
            intake_refuse(error, "it is over the limit of %d samples", MAX_SAMPLES);
 }
 
-bool intake_values(struct intake *intake, uint64_t count, uint64_t weight, GError **error)
+bool intake_values(struct intake *intake, const struct profile_value *values, size_t count,
+                   GError **error)
 {
-    if (count > INT64_MAX - intake->count || weight > INT64_MAX - intake->weight)
-        return intake_refuse(error, "its values add up to more than 63 bits can hold");
-    intake->count += count;
-    intake->weight += weight;
+    for (const struct profile_value *value = values; value < values + count; value++) {
+        if (value->count > INT64_MAX - intake->count || value->weight > INT64_MAX - intake->weight)
+            return intake_refuse(error, "its values add up to more than 63 bits can hold");
+        intake->count += value->count;
+        intake->weight += value->weight;
+    }
     return true;
 }

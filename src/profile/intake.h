@@ -19,7 +19,8 @@ struct intake {
 /* Each fails once a limit is passed. Call before spending the memory. */
 bool intake_stack(struct intake *intake, uint64_t depth, GError **error);
 bool intake_samples(struct intake *intake, uint64_t samples, GError **error);
-bool intake_values(struct intake *intake, uint64_t count, uint64_t weight, GError **error);
+bool intake_values(struct intake *intake, const struct profile_value *values, size_t count,
+                   GError **error);
 
 /* Sets a PROFILE_ERROR. Returns false. */
 bool intake_refuse(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);

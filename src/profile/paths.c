@@ -87,6 +87,8 @@ static void add_samples(struct builder *builder)
 
     for (guint i = 0; i < profile->samples->len; i++) {
         const struct profile_sample *sample = profile_sample(profile, i);
+        if (!sample->count && !sample->weight)
+            continue;
         uint32_t process = profile_origin(profile, sample->origin)->process;
         bool is_cut = sample->cut_reason;
         struct last_path *last = &last_paths[sample->stack];

@@ -4,7 +4,7 @@
 #include "pprof.pb-c.h"
 #include "profile/profile.h"
 
-enum { PPROF_VERSION = 1 }; /* of our extras */
+enum { PPROF_VERSION = 2 }; /* of our extras. A file states the lowest that can read it. */
 
 /* The labels that carry a sample's own fields. */
 enum pprof_key {

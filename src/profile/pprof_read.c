@@ -5,7 +5,7 @@
 #include "profile/codecs.h"
 #include "profile/intake.h"
 #include "profile/paths.h"
-#include "profile/pprof_tables.h"
+#include "profile/pprof_values.h"
 #include "profile/text.h"
 
 enum { MAX_LABELS = 100, MAX_NOTES = 1000 };
@@ -15,8 +15,7 @@ struct pprof_reader {
     struct profile *profile;
     struct pprof_tables tables;
     struct intake intake;
-    size_t weight_column, count_column; /* the second is SIZE_MAX if there is none */
-    uint64_t scale;                     /* from the file's unit to ours */
+    struct pprof_columns columns;
     uint32_t default_process;
     struct interner *label_lists;
     GArray *sample_of_labels; /* what each of those lists says, in an otherwise empty sample */
@@ -92,54 +91,41 @@ static bool read_stack(struct pprof_reader *reader, const Pprof__Sample *record,
     return intake_stack(&reader->intake, stack.depth, error);
 }
 
-static bool read_values(struct pprof_reader *reader, const Pprof__Sample *record,
-                        struct profile_sample *sample, GError **error)
+static bool add_sample(struct pprof_reader *reader, struct profile_sample sample,
+                       const struct profile_value *values, GError **error)
 {
-    uint64_t sign = sample->baseline ? -1 : 1, period = reader->profile->period;
-    uint64_t weight = sign * record->values[reader->weight_column];
-    if (weight > INT64_MAX)
-        return intake_refuse(error, "it has negative values, as a difference does; give the two "
-                                    "profiles to `unspool diff`");
-    if (!g_uint64_checked_mul(&sample->weight, weight, reader->scale))
-        sample->weight = UINT64_MAX;
-    if (reader->count_column != SIZE_MAX)
-        sample->count = sign * record->values[reader->count_column];
-    else
-        sample->count = MAX(period ? sample->weight / period : 0, sample->weight > 0);
-    return true;
-}
-
-static bool add_sample(struct pprof_reader *reader, struct profile_sample sample, GError **error)
-{
-    if (!intake_values(&reader->intake, sample.count, sample.weight, error))
+    struct intake before = reader->intake;
+    if (!intake_values(&reader->intake, values, profile_measure_count(reader->profile), error))
         return false;
-    if (sample.count || sample.weight)
-        profile_add(reader->profile, sample);
+    if (reader->intake.count > before.count || reader->intake.weight > before.weight)
+        profile_add_values(reader->profile, sample, values);
     return true;
 }
 
 /* Adds the samples that a record of ours sums. */
 static bool read_timeline(struct pprof_reader *reader, const Pprof__Sample *record,
-                          struct profile_sample sample, GError **error)
+                          struct profile_sample sample, struct profile_value *values,
+                          GError **error)
 {
-    size_t size = record->n_gaps;
-    if (!size || (record->n_counts && record->n_counts != size) ||
-        (record->n_weights && record->n_weights != size)) {
+    size_t size = record->n_gaps, width = profile_measure_count(reader->profile);
+    if (!size || (record->n_counts && record->n_counts != size * width) ||
+        (record->n_weights && record->n_weights != size * width)) {
         reader->tables.fault = "a sample's times do not match its values";
         return true;
     }
-    bool weighs_counts = reader->weight_column == reader->count_column;
-    sample.count /= size;
-    sample.weight /= size;
+    for (size_t measure = 0; measure < width; measure++) {
+        values[measure].count /= size;
+        values[measure].weight /= size;
+    }
     for (size_t i = 0; i < size; i++) {
         sample.time_ns += record->gaps[i] * MAX(reader->file->extras->tick_us, 1) * 1000;
-        if (record->n_counts)
-            sample.count = record->counts[i];
-        if (weighs_counts)
-            sample.weight = sample.count;
-        else if (record->n_weights)
-            sample.weight = record->weights[i];
-        if (!add_sample(reader, sample, error))
+        for (size_t measure = 0; measure < width; measure++) {
+            if (record->n_counts)
+                values[measure].count = record->counts[i * width + measure];
+            if (record->n_weights)
+                values[measure].weight = record->weights[i * width + measure];
+        }
+        if (!add_sample(reader, sample, values, error))
             return false;
     }
     return true;
@@ -166,71 +152,20 @@ static bool read_record(struct pprof_reader *reader, ProtobufCBinaryData packed,
     struct profile_sample sample = read_labels(reader, record);
     if (sample.baseline && !reader->profile->comparison)
         reader->profile->comparison = PROFILE_COMPARE_ABSOLUTE;
-    return intake_samples(&reader->intake, MAX(record->n_gaps, 1), error) &&
+    struct profile_value values[PROFILE_MAX_MEASURES];
+    size_t rows = MAX(record->n_gaps, 1) * profile_measure_count(reader->profile);
+    return intake_samples(&reader->intake, rows, error) &&
            read_stack(reader, record, &sample, error) &&
-           read_values(reader, record, &sample, error) &&
-           (reader->profile->timed ? read_timeline(reader, record, sample, error)
-                                   : add_sample(reader, sample, error)) &&
+           pprof_columns_read(&reader->columns, record, sample.baseline, values, error) &&
+           (reader->profile->timed ? read_timeline(reader, record, sample, values, error)
+                                   : add_sample(reader, sample, values, error)) &&
            check_fault(reader, error);
-}
-
-struct unit {
-    const char *name, *base;
-    uint64_t scale;
-};
-
-/* Times are kept in nanoseconds, and sizes in bytes. */
-static struct unit unit_named(const char *name)
-{
-    static const struct unit units[] = {
-        {"ns", "nanoseconds", 1},         {"microseconds", "nanoseconds", 1000},
-        {"us", "nanoseconds", 1000},      {"milliseconds", "nanoseconds", 1000000},
-        {"ms", "nanoseconds", 1000000},   {"seconds", "nanoseconds", 1000000000},
-        {"s", "nanoseconds", 1000000000}, {"kilobytes", "bytes", 1 << 10},
-        {"megabytes", "bytes", 1 << 20},
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(units); i++)
-        if (g_str_equal(name, units[i].name))
-            return units[i];
-    return (struct unit){name, name, 1};
-}
-
-static bool choose_columns(struct pprof_reader *reader, const char *measure, GError **error)
-{
-    const Pprof__Profile *file = reader->file;
-    const char *wanted = measure ? measure : pprof_text(&reader->tables, file->default_sample_type);
-    g_autoptr(GString) offered = g_string_new(NULL);
-    bool counts_samples =
-        g_str_equal(pprof_text(&reader->tables, file->sample_types[0]->type), "samples");
-    for (size_t i = 0; i < file->n_sample_types; i++) {
-        const char *type = pprof_text(&reader->tables, file->sample_types[i]->type);
-        reader->weight_column = i;
-        /* A count comes before the quantity that it counts, which may be a count too. */
-        if ((i == 0 || !counts_samples) &&
-            g_str_equal(pprof_text(&reader->tables, file->sample_types[i]->unit), "count"))
-            reader->count_column = i;
-        if (g_str_equal(type, wanted))
-            return true;
-        if (measure && offered->len < 1000)
-            text_append_printable(g_string_append(offered, i ? ", " : ""), type);
-    }
-    return !measure ||
-           intake_refuse(error, "it does not measure '%s', but %s", measure, offered->str);
 }
 
 static void read_header(struct pprof_reader *reader)
 {
     const Pprof__Profile *file = reader->file;
     struct profile *profile = reader->profile;
-    const Pprof__ValueType *type = file->sample_types[reader->weight_column];
-    profile->measure = pprof_string(&reader->tables, type->type);
-    struct unit unit = unit_named(pprof_text(&reader->tables, type->unit));
-    reader->scale = unit.scale;
-    profile->unit = profile_intern(profile, unit.base);
-    struct unit of_period =
-        unit_named(pprof_text(&reader->tables, file->period_type ? file->period_type->unit : 0));
-    if (g_str_equal(of_period.base, unit.base))
-        profile->period = file->period * of_period.scale;
     profile->start_ns = file->start_ns;
     profile->duration_ns = file->duration_ns;
     profile->ends_unknown = true;
@@ -264,10 +199,9 @@ static bool read_extras(struct pprof_reader *reader, const Pprof__Extras *extras
 static bool read_file(struct pprof_reader *reader, const char *measure, GError **error)
 {
     const Pprof__Profile *file = reader->file;
-    if (!choose_columns(reader, measure, error))
-        return false;
     read_header(reader);
-    if (file->extras && !read_extras(reader, file->extras, error))
+    if ((file->extras && !read_extras(reader, file->extras, error)) ||
+        !pprof_columns_init(&reader->columns, &reader->tables, measure, error))
         return false;
 
     struct arena arena;
@@ -276,6 +210,9 @@ static bool read_file(struct pprof_reader *reader, const char *measure, GError *
     for (size_t i = 0; ok && i < file->n_samples; i++)
         ok = read_record(reader, file->samples[i], &arena, error);
     arena_destroy(&arena);
+    if (ok && !measure &&
+        g_str_equal(pprof_text(&reader->tables, file->default_sample_type), "samples"))
+        return profile_show_named(reader->profile, "samples", error);
     return ok;
 }
 
@@ -287,7 +224,6 @@ static struct profile *read_unpacked(const Pprof__Profile *file, const char *mea
     g_autoptr(GArray) sample_of_labels = g_array_new(false, false, sizeof(struct profile_sample));
     struct pprof_reader reader = {.file = file,
                                   .profile = profile,
-                                  .count_column = SIZE_MAX,
                                   .label_lists = label_lists,
                                   .sample_of_labels = sample_of_labels};
     pprof_tables_init(&reader.tables, file, profile);

@@ -17,6 +17,7 @@ struct writer {
     struct interner *strings, *functions;
     struct interner *locations;  /* each a run of inlined frames and the one that holds them */
     uint32_t *location_of_frame; /* for runs of one frame; 0 until it is written */
+    size_t width;                /* the number of measures */
     bool has_count_column, has_short_names;
     uint64_t tick_us;
     struct interner *label_keys;
@@ -189,19 +190,43 @@ static void set_timeline(struct writer *writer, Pprof__Sample *record, const str
     qsort(group->samples, group->size, sizeof *group->samples, profile_order_by_time);
     record->n_gaps = group->size;
     record->gaps = (uint64_t *)g_array_set_size(writer->gaps, group->size)->data;
-    record->counts = (uint64_t *)g_array_set_size(writer->counts, group->size)->data;
-    record->weights = (uint64_t *)g_array_set_size(writer->weights, group->size)->data;
+    size_t width = writer->width, size = group->size * width;
+    record->counts = (uint64_t *)g_array_set_size(writer->counts, size)->data;
+    record->weights = (uint64_t *)g_array_set_size(writer->weights, size)->data;
     uint64_t last_tick = 0;
     for (size_t i = 0; i < group->size; i++) {
-        const struct profile_sample *sample = group->samples[i];
-        record->gaps[i] = sample->time_ns / (1000 * writer->tick_us) - last_tick;
+        record->gaps[i] = group->samples[i]->time_ns / (1000 * writer->tick_us) - last_tick;
         last_tick += record->gaps[i];
-        record->counts[i] = sample->count;
-        record->weights[i] = sample->weight;
-        if (sample->count != record->counts[0])
-            record->n_counts = group->size;
-        if (sample->weight != record->weights[0])
-            record->n_weights = group->size;
+        const struct profile_value *values = profile_values(writer->profile, group->samples[i]);
+        for (size_t measure = 0; measure < width; measure++) {
+            record->counts[i * width + measure] = values[measure].count;
+            record->weights[i * width + measure] = values[measure].weight;
+            if (values[measure].count != record->counts[measure])
+                record->n_counts = size;
+            if (values[measure].weight != record->weights[measure])
+                record->n_weights = size;
+        }
+    }
+}
+
+/* The record's `values` and `sample_counts` have room for every measure. */
+static void set_values(struct writer *writer, Pprof__Sample *record, const struct group *group)
+{
+    int64_t sign = group->samples[0]->baseline ? -1 : 1;
+    for (size_t measure = 0; measure < writer->width; measure++) {
+        struct profile_value sum = {0};
+        for (size_t i = 0; i < group->size; i++) {
+            struct profile_value value =
+                profile_values(writer->profile, group->samples[i])[measure];
+            sum.count += value.count;
+            sum.weight += value.weight;
+        }
+        record->sample_counts[measure] = sum.count;
+        if (writer->has_count_column)
+            record->values[record->n_values++] = sign * (int64_t)sum.count;
+        else if (sum.count != sum.weight)
+            record->n_sample_counts = writer->width;
+        record->values[record->n_values++] = sign * (int64_t)sum.weight;
     }
 }
 
@@ -209,14 +234,12 @@ static void write_record(struct writer *writer, const struct group *group,
                          struct profile_stack stack, GString *scratch)
 {
     const struct profile_sample *first = group->samples[0];
-    int64_t values[2] = {0}, sign = first->baseline ? -1 : 1;
-    for (size_t i = 0; i < group->size; i++) {
-        values[0] += sign * (int64_t)group->samples[i]->count;
-        values[1] += sign * (int64_t)group->samples[i]->weight;
-    }
+    int64_t values[PROFILE_MAX_MEASURES];
+    uint64_t sample_counts[PROFILE_MAX_MEASURES];
     Pprof__Sample record = PPROF__SAMPLE__INIT;
-    record.n_values = 1 + writer->has_count_column;
-    record.values = values + !writer->has_count_column;
+    record.values = values;
+    record.sample_counts = sample_counts;
+    set_values(writer, &record, group);
     set_locations(writer, &record, stack, first->cut_reason);
     if (writer->profile->timed)
         set_timeline(writer, &record, group);
@@ -224,8 +247,8 @@ static void write_record(struct writer *writer, const struct group *group,
     /* Asking for the exact size would take as long as packing. */
     enum { LONGEST_NUMBER = 10, OTHER_NUMBERS = 16 };
     const GString *labels = labels_of(writer, first);
-    g_string_set_size(scratch,
-                      LONGEST_NUMBER * (record.n_location_ids + 3 * record.n_gaps + OTHER_NUMBERS));
+    g_string_set_size(scratch, LONGEST_NUMBER * (record.n_location_ids + OTHER_NUMBERS +
+                                                 (1 + 2 * writer->width) * (1 + record.n_gaps)));
     g_string_truncate(scratch, pprof__sample__pack(&record, (uint8_t *)scratch->str));
     g_string_append_len(scratch, labels->str, labels->len);
     ProtobufCBinaryData packed = {scratch->len, (uint8_t *)scratch->str};
@@ -239,7 +262,8 @@ static GArray *group_samples(const struct profile *profile, const struct profile
     g_autoptr(Interner) keys = interner_new();
     g_autofree uint32_t *group_of = g_new(uint32_t, profile->samples->len);
     for (guint i = 0; i < profile->samples->len; i++) {
-        group_of[i] = profile_sample_key(profile, keys, profile_sample(profile, i));
+        const struct profile_sample *sample = profile_sample(profile, i);
+        group_of[i] = profile_sample_key(profile, keys, sample, profile_values(profile, sample));
         if (group_of[i] == groups->len)
             g_array_set_size(groups, groups->len + 1);
         g_array_index(groups, struct group, group_of[i]).size++;
@@ -332,7 +356,16 @@ static void write_extras(struct writer *writer)
 {
     const struct profile *profile = writer->profile;
     Pprof__Extras extras = PPROF__EXTRAS__INIT;
-    extras.version = PPROF_VERSION;
+    extras.version = writer->width > 1 ? 2 : 1;
+    Pprof__Event events[PROFILE_MAX_MEASURES], *event_list[PROFILE_MAX_MEASURES];
+    extras.events = event_list;
+    for (size_t i = 0; writer->width > 1 && i < writer->width; i++) {
+        struct profile_measure measure = profile_measure(profile, i);
+        pprof__event__init(event_list[extras.n_events++] = &events[i]);
+        events[i].name = text_id(writer, measure.event);
+        events[i].unit = text_id(writer, measure.event_unit);
+        events[i].period = measure.period;
+    }
     extras.title = string_id(writer, profile->title);
     extras.tick_us = writer->tick_us;
     extras.lost = profile->lost;
@@ -353,22 +386,36 @@ static void write_extras(struct writer *writer)
     pprof_append_message(writer->out, &part.base);
 }
 
+static Pprof__ValueType value_type(struct writer *writer, const char *name, const char *unit)
+{
+    Pprof__ValueType type = PPROF__VALUE_TYPE__INIT;
+    type.type = text_id(writer, name);
+    type.unit = text_id(writer, unit);
+    return type;
+}
+
+static void write_sample_type(struct writer *writer, const char *name, const char *unit)
+{
+    Pprof__ValueType type = value_type(writer, name, unit);
+    APPEND_ONE(writer, sample_types, &type);
+}
+
 static void write_header(struct writer *writer)
 {
     const struct profile *profile = writer->profile;
-    Pprof__ValueType count = PPROF__VALUE_TYPE__INIT, weight = PPROF__VALUE_TYPE__INIT;
-    count.type = text_id(writer, "samples");
-    count.unit = text_id(writer, "count");
-    weight.type = string_id(writer, profile->measure);
-    weight.unit = string_id(writer, profile->unit);
-    writer->has_count_column = weight.type != count.type;
+    struct profile_measure shown = profile_measure(profile, profile->shown);
+    writer->has_count_column = writer->width == 1 && !g_str_equal(shown.name, "samples");
+    if (writer->has_count_column)
+        write_sample_type(writer, "samples", "count");
+    for (size_t i = 0; i < writer->width; i++)
+        write_sample_type(writer, profile_measure(profile, i).name,
+                          profile_measure(profile, i).unit);
 
-    Pprof__ValueType *types[] = {&count, &weight};
+    Pprof__ValueType event = value_type(writer, shown.event, shown.event_unit);
     Pprof__Profile header = PPROF__PROFILE__INIT;
-    header.n_sample_types = 1 + writer->has_count_column;
-    header.sample_types = types + !writer->has_count_column;
-    header.period_type = &weight;
-    header.period = profile->period;
+    header.default_sample_type = writer->width > 1 ? text_id(writer, shown.name) : 0;
+    header.period_type = &event;
+    header.period = shown.period;
     header.start_ns = profile->start_ns;
     header.duration_ns = profile->duration_ns;
     pprof_append_message(writer->out, &header.base);
@@ -380,7 +427,7 @@ static void write_header(struct writer *writer)
 static uint64_t tick_us_for(const struct profile *profile)
 {
     uint64_t tick_us = 1;
-    if (profile_weighs_time(profile) && profile_weighs_evenly(profile))
+    if (profile_weighs_evenly(profile))
         while (tick_us < 1000 && 100 * tick_us <= profile->period / 1000)
             tick_us *= 10;
     return tick_us;
@@ -394,6 +441,7 @@ static void write_file(const struct profile *profile, bool has_short_names, GStr
     g_autofree uint32_t *location_of_frame = g_new0(uint32_t, interner_count(profile->frames));
     struct writer writer = {.profile = profile,
                             .out = out,
+                            .width = profile_measure_count(profile),
                             .has_short_names = has_short_names,
                             .tick_us = tick_us_for(profile),
                             .strings = strings,

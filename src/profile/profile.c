@@ -29,6 +29,8 @@ struct profile *profile_new(void)
         .label_sets = table_new(0),
         .origins = table_new(sizeof(struct profile_origin)),
         .sums = interner_new(),
+        .measures = g_array_new(false, false, sizeof(struct profile_measure)),
+        .values = g_array_new(false, false, sizeof(struct profile_value)),
     };
     profile->measure = profile_intern(profile, "cpu");
     profile->unit = profile_intern(profile, "nanoseconds");
@@ -50,6 +52,8 @@ void profile_free(struct profile *profile)
     interner_free(profile->label_sets);
     interner_free(profile->origins);
     interner_free(profile->sums);
+    g_array_unref(profile->measures);
+    g_array_unref(profile->values);
     g_free(profile);
 }
 
@@ -110,43 +114,6 @@ uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char
         if (old.items[i].key > added.key)
             items[count++] = old.items[i];
     return interner_add(profile->label_sets, items, count * sizeof *items);
-}
-
-uint32_t profile_sample_key(const struct profile *profile, struct interner *keys,
-                            const struct profile_sample *sample)
-{
-    uint32_t magnitude =
-        profile->comparison ? g_bit_storage(sample->weight / MAX(sample->count, 1)) : 0;
-    uint32_t key[] = {sample->stack, sample->origin, sample->cut_reason,
-                      sample->off_cpu | sample->baseline << 1 | magnitude << 2};
-    return interner_add(keys, key, sizeof key);
-}
-
-void profile_add(struct profile *profile, struct profile_sample sample)
-{
-    if (!profile->timed) {
-        uint32_t index = profile_sample_key(profile, profile->sums, &sample);
-        if (index < profile->samples->len) {
-            struct profile_sample *sum =
-                &g_array_index(profile->samples, struct profile_sample, index);
-            sum->count += sample.count;
-            sum->weight += sample.weight;
-            return;
-        }
-        sample.time_ns = 0;
-    }
-    g_array_append_val(profile->samples, sample);
-}
-
-void profile_drop_times(struct profile *profile)
-{
-    if (!profile->timed)
-        return;
-    g_autoptr(GArray) timed = profile->samples;
-    profile->samples = g_array_new(false, false, sizeof(struct profile_sample));
-    profile->timed = false;
-    for (guint i = 0; i < timed->len; i++)
-        profile_add(profile, g_array_index(timed, struct profile_sample, i));
 }
 
 void profile_note(struct profile *profile, const char *format, ...)
@@ -224,7 +191,7 @@ bool profile_weighs_evenly(const struct profile *profile)
         if (sample->weight != sample->count * profile->period)
             return false;
     }
-    return true;
+    return profile_weighs_time(profile);
 }
 
 struct profile_totals profile_totals(const struct profile *profile, bool baseline)

@@ -4,7 +4,9 @@
  *    ids. Ids count up from 0, which is each table's empty value, and mean nothing in another
  *    profile. Pointers to interned values last as long as the profile.
  * 2. Every string is valid UTF-8 with no NUL: other bytes are spelled \xNN as they come in.
- * 3. Nothing here locks, and nothing fails: GLib aborts when memory runs out.
+ * 3. A profile has one or more measures, of which one is shown. A sample's `count` and `weight` are
+ *    those of the shown measure, so most code need not know that there are others.
+ * 4. Nothing here locks, and nothing fails: GLib aborts when memory runs out.
  */
 #pragma once
 
@@ -62,11 +64,30 @@ struct profile_origin {
     uint32_t labels;          /* label set: "cgroup", "host" and any others */
 };
 
+/* A quantity that samples have a value for, and the event that it was sampled on. */
+struct profile_measure {
+    const char *name, *unit;        /* "cpu" in "nanoseconds", "alloc_objects" as a "count"... */
+    const char *event, *event_unit; /* "space" in "bytes"... NULL: the measure is its own event */
+    uint64_t period;                /* between samples, in the event's unit; 0 if all were kept */
+};
+
+enum { PROFILE_MAX_MEASURES = 64 };
+
+/* In one measure. A sample of another event has zeros. */
+struct profile_value {
+    uint64_t count;  /* samples really taken, never an estimate: the noise test relies on it */
+    uint64_t weight; /* what they stand for, in the measure's unit */
+};
+
 /* One sample, or the sum of several. */
 struct profile_sample {
     uint64_t time_ns; /* since the profile's start_ns; ignored unless the profile is `timed` */
-    uint64_t count;   /* how many samples this stands for */
-    uint64_t weight;  /* of all of them, in the profile's unit: count * period for CPU time */
+    union {
+        struct {
+            uint64_t count, weight;
+        };
+        struct profile_value value; /* the same two */
+    };
     uint32_t stack;
     uint32_t origin;
     uint32_t cut_reason; /* string: why the stack was cut short, in a few words; 0 if it is whole */
@@ -96,15 +117,17 @@ enum profile_comparison { PROFILE_SINGLE, PROFILE_COMPARE_SHARE, PROFILE_COMPARE
 struct profile {
     /* Whoever fills the profile sets these. */
     uint32_t title;       /* string: the command line, the target or the query */
-    uint32_t measure;     /* string: "cpu" at first; "off-cpu", "wall", "events"... */
-    uint32_t unit;        /* string: of weights; "nanoseconds" at first; "count", "bytes"... */
-    uint64_t period;      /* the weight of one sample; 0 if there is no such thing */
     uint64_t start_ns;    /* since the Unix epoch; 0 if unknown */
     uint64_t duration_ns; /* 0 if unknown */
     uint64_t lost;        /* samples that were taken but never arrived */
     bool timed;           /* samples have times; false at first */
     bool ends_unknown;    /* from a tool that does not say whether its stacks are whole */
     enum profile_comparison comparison;
+
+    /* The shown measure: CPU time at first. Set these, or else call profile_declare(). */
+    uint32_t measure, unit; /* strings */
+    uint64_t period;        /* the usual weight of one sample; 0 if there is no such thing */
+    size_t shown;           /* its index */
 
     GArray *samples;      /* struct profile_sample, in any order */
     GArray *events;       /* struct profile_event */
@@ -113,7 +136,11 @@ struct profile {
 
     /* interner_count() of each bounds its ids. */
     struct interner *strings, *modules, *frames, *stacks, *label_sets, *origins;
-    struct interner *sums; /* private to profile_add() */
+
+    /* Private. */
+    struct interner *sums;
+    GArray *measures; /* struct profile_measure; empty until they are declared */
+    GArray *values;   /* struct profile_value: with several measures, a row for each sample */
 };
 
 struct profile *profile_new(void);
@@ -132,14 +159,35 @@ uint32_t profile_intern_origin(struct profile *profile, struct profile_origin or
 uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char *key,
                             const char *value);
 
+/* Declares 1 to PROFILE_MAX_MEASURES measures, and copies their strings. Once there are samples,
+ * their number must not change. */
+void profile_declare(struct profile *profile, const struct profile_measure *measures, size_t count);
+size_t profile_measure_count(const struct profile *profile);
+/* Its event is never NULL. */
+struct profile_measure profile_measure(const struct profile *profile, size_t index);
+
+void profile_show(struct profile *profile, size_t index);
+/* The same by name. "samples" is always there: the shown measure's counts, and nothing else. */
+bool profile_show_named(struct profile *profile, const char *name, GError **error);
+/* Drops every other measure. */
+void profile_keep_shown(struct profile *profile);
+
 /* A timed profile keeps each sample. Any other sums those that differ only in count and weight, so
  * its memory follows the number of distinct stacks. Set `timed` before the first. */
 void profile_add(struct profile *profile, struct profile_sample sample);
+/* For any number of measures: `values` has one for each, in place of the sample's own. */
+void profile_add_values(struct profile *profile, struct profile_sample sample,
+                        const struct profile_value *values);
+/* Of one of the profile's own samples: a value for each measure. */
+const struct profile_value *profile_values(const struct profile *profile,
+                                           const struct profile_sample *sample);
 
-/* An id in `keys` that samples share if they differ only in time, count and weight. In a comparison
- * their weights must also be alike: the noise in a sum of unequal waits cannot be told from it. */
+/* An id in `keys` that samples share if they differ only in time, count and weight. Unequal waits
+ * or allocations must also be within a factor of two, or else their sum would hide their variance.
+ */
 uint32_t profile_sample_key(const struct profile *profile, struct interner *keys,
-                            const struct profile_sample *sample);
+                            const struct profile_sample *sample,
+                            const struct profile_value *values);
 
 /* Makes a timed profile one that is not, and sums its samples. */
 void profile_drop_times(struct profile *profile);
@@ -167,7 +215,7 @@ int profile_order_by_time(const void *left, const void *right);
 /* Whether weights are nanoseconds. */
 bool profile_weighs_time(const struct profile *profile);
 
-/* Whether every sample weighs one period, so that counts say as much as weights. */
+/* Whether weights are time and every sample weighs one period, so that counts say as much. */
 bool profile_weighs_evenly(const struct profile *profile);
 
 struct profile_totals {

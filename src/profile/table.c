@@ -19,6 +19,13 @@ static void append_heading(const struct profile *profile, GString *out)
         g_string_append(out, "\nafter:  ");
     }
     text_append_summary(out, profile, false);
+    const char *before_name = "\n--measure can also show: ";
+    for (size_t i = 0; i < profile_measure_count(profile); i++) {
+        if (i == profile->shown)
+            continue;
+        text_append_printable(g_string_append(out, before_name), profile_measure(profile, i).name);
+        before_name = ", ";
+    }
     for (guint i = 0; i < profile->notes->len; i++)
         text_append_printable(g_string_append(out, "\nnote: "),
                               profile_string(profile, g_array_index(profile->notes, uint32_t, i)));

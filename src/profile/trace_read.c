@@ -120,7 +120,7 @@ static bool add_sample(struct reading *reading, const struct profile_event *even
                                                           .origin = event->origin,
                                                           .cut_reason = event->cut_reason});
     return intake_stack(&reading->intake, 0, error) &&
-           intake_values(&reading->intake, 1, weight, error);
+           intake_values(&reading->intake, &(struct profile_value){1, weight}, 1, error);
 }
 
 static bool close_span(struct reading *reading, GArray *spans, uint64_t time_ns, GError **error)
@@ -239,9 +239,9 @@ static bool read_trace(struct reading *reading, struct reader chunks, GError **e
         return false;
     struct profile *profile = reading->profile;
     profile->timed = true;
-    profile->measure = profile_intern(profile, reading->weighs_time ? "wall" : "events");
-    profile->unit = profile_intern(profile, reading->weighs_time ? "nanoseconds" : "count");
-    profile->period = !reading->weighs_time;
+    static const struct profile_measure measures[] = {{"events", "count", .period = 1},
+                                                      {.name = "wall", .unit = "nanoseconds"}};
+    profile_declare(profile, &measures[reading->weighs_time], 1);
     profile->start_ns = MIN(reading->header.unix_ns, 1ULL << 62);
     profile->duration_ns = nanoseconds_at(reading, reading->last.now.ticks);
     profile->lost = MIN(reading->last.dropped, 1ULL << 48);

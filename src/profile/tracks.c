@@ -32,6 +32,8 @@ GArray *tracks_new(const struct profile *profile)
     g_autofree GPtrArray **by_origin = g_new0(GPtrArray *, interner_count(profile->origins));
     for (guint i = 0; i < profile->samples->len; i++) {
         const struct profile_sample *sample = profile_sample(profile, i);
+        if (!sample->count && !sample->weight)
+            continue;
         if (!by_origin[sample->origin]) {
             uint32_t id = track_of(tracks, keys, profile_origin(profile, sample->origin));
             by_origin[sample->origin] = g_array_index(tracks, struct track, id).samples;

@@ -46,8 +46,10 @@ static uint32_t origin(uint32_t pid, uint32_t tid, const char *process, const ch
 static void run(uint32_t where, uint32_t stack, uint64_t from_ms, uint64_t to_ms, const char *cut)
 {
     for (uint64_t ms = from_ms; ms < to_ms; ms++)
-        profile_add(profile, (struct profile_sample){ms * MS, 1, MS, stack, where,
-                                                     .cut_reason = profile_intern(profile, cut)});
+        profile_add(
+            profile,
+            (struct profile_sample){
+                ms * MS, {{1, MS}}, stack, where, .cut_reason = profile_intern(profile, cut)});
 }
 
 static void add_samples(void)
@@ -70,9 +72,10 @@ static void add_samples(void)
     run(python, STACK(compiled, module), 800, 990, NULL);
     run(python, STACK(nasty), 990, 1000, "no unwind information");
     uint32_t waiting = STACK(in_wait, in_main);
-    profile_add(profile, (struct profile_sample){0, 1, 100 * MS, waiting, idler, .off_cpu = true});
     profile_add(profile,
-                (struct profile_sample){100 * MS, 1, 300 * MS, waiting, idler, .off_cpu = true});
+                (struct profile_sample){0, {{1, 100 * MS}}, waiting, idler, .off_cpu = true});
+    profile_add(profile, (struct profile_sample){
+                             100 * MS, {{1, 300 * MS}}, waiting, idler, .off_cpu = true});
 }
 
 int main(void)

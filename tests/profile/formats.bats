@@ -243,8 +243,8 @@ python3 200 1000000 [truncate </script>'
     refused twice.pb 'have one id'
     refused missing 'No such file'
     refused . 'Is a directory'
-    { gzip -dc example.pb.gz; printf '\xc2\x3e\x02\x08\x02'; } >newer.pb
-    refused newer.pb 'version 2 of the format; upgrade'
+    { gzip -dc example.pb.gz; printf '\xc2\x3e\x02\x08\x03'; } >newer.pb
+    refused newer.pb 'version 3 of the format; upgrade'
 }
 
 @test "input that is too large gets one clear error" {

@@ -41,6 +41,14 @@ static struct profile *random_profile(uint32_t seed)
     struct profile *profile = profile_new();
     profile->timed = seed % 2;
     profile->comparison = seed % 3;
+    static const struct profile_measure measures[] = {
+        {"calls", "count", "syscall:read", "count", 0},
+        {"latency", "nanoseconds", "syscall:read", "count", 0},
+        {"alloc_space", "bytes", "space", "bytes", 4096}};
+    if (seed % 5 > 2) {
+        profile_declare(profile, measures, G_N_ELEMENTS(measures));
+        profile_show(profile, seed % 7 % 3);
+    }
     for (int stacks = 0; stacks < 20; stacks++) {
         struct profile_origin origin = {.pid = g_rand_int(random), .tid = stacks % 3};
         origin.process = random_string(profile, random);
@@ -54,9 +62,13 @@ static struct profile *random_profile(uint32_t seed)
         sample.cut_reason = stacks % 4 ? 0 : random_string(profile, random);
         for (int repeats = stacks % 5; repeats >= 0; repeats--) {
             sample.time_ns = 1000 * (uint64_t)g_rand_int(random);
-            sample.count = g_rand_int_range(random, 1, 3);
-            sample.weight = g_rand_int_range(random, 1, 3) * 5000000000;
-            profile_add(profile, sample);
+            struct profile_value values[G_N_ELEMENTS(measures)];
+            for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
+                values[i].count = g_rand_int_range(random, i == 0, 3);
+                values[i].weight =
+                    values[i].count ? g_rand_int_range(random, 1, 3) * 5000000000 : 0;
+            }
+            profile_add_values(profile, sample, values);
         }
     }
     return profile;
@@ -80,6 +92,13 @@ static char *describe(const struct profile *profile)
                                sample->count, sample->weight, sample->off_cpu, sample->baseline,
                                origin->pid, origin->tid, profile_string(profile, origin->process),
                                profile_string(profile, sample->cut_reason));
+        for (size_t index = 0; index < profile_measure_count(profile); index++) {
+            struct profile_measure measure = profile_measure(profile, index);
+            struct profile_value value = profile_values(profile, sample)[index];
+            g_string_append_printf(line, "|%s %s %s %s %lu %lu %lu", measure.name, measure.unit,
+                                   measure.event, measure.event_unit, measure.period, value.count,
+                                   value.weight);
+        }
         struct profile_stack stack = profile_stack(profile, sample->stack);
         for (size_t level = 0; level < stack.depth; level++) {
             const struct profile_frame *frame = profile_frame(profile, stack.frames[level]);
