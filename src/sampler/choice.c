@@ -1,6 +1,9 @@
 /* Tries the samplers in order of merit, and says why a better one was passed over. */
 #include "sampler/choice.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "runtimes/go.h"
 #include "runtimes/python.h"
 
@@ -26,7 +29,21 @@ static struct sampler *start(struct sampler_setup *setup, enum sampler_kind kind
     *chosen = types[kind];
     unsigned frequency = setup->options->frequency;
     setup->period_ns = NS_PER_SECOND / (frequency ? frequency : (*chosen)->default_frequency);
-    return (*chosen)->start(setup, error);
+    /* These are held back while the sampler takes its own, so that binaries, /proc and the outputs
+     * can still be opened afterwards. */
+    int spares[16];
+    size_t held = 0;
+    while (held < G_N_ELEMENTS(spares) && (spares[held] = open("/", O_PATH | O_CLOEXEC)) >= 0)
+        held++;
+    struct sampler *sampler = NULL;
+    if (held == G_N_ELEMENTS(spares))
+        sampler = (*chosen)->start(setup, error);
+    else
+        g_set_error(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE,
+                    "too few file descriptors are left; raise `ulimit -n`");
+    while (held)
+        close(spares[--held]);
+    return sampler;
 }
 
 /* Python keeps its frames on the heap, and Go some of them on a second stack. */
@@ -66,6 +83,8 @@ struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler
         recorder_note(setup->recorder, "not using perf events: %s", no_stream->message);
         return sampler;
     }
+    if (no_ptrace && g_str_equal(no_ptrace->message, no_stream->message))
+        g_clear_error(&no_ptrace);
     g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "%s%s%s", no_stream->message,
                 no_ptrace ? "; and " : "", no_ptrace ? no_ptrace->message : "");
     return NULL;

@@ -13,8 +13,13 @@ const char *kernel_problem(const char *release, const char *version)
 {
     /* Debian's release is x.y.0, whatever its kernel is. */
     const char *debian = strstr(version, "Debian ");
+    const char *text = debian ? debian + strlen("Debian ") : release;
+    /* A package's version may start with an epoch, as "1:6.12.47" does. */
+    size_t digits = strspn(text, "0123456789");
+    if (text[digits] == ':')
+        text += digits + 1;
     unsigned major = 0, minor = 0, patch = 0;
-    sscanf(debian ? debian + strlen("Debian ") : release, "%u.%u.%u", &major, &minor, &patch);
+    sscanf(text, "%u.%u.%u", &major, &minor, &patch);
     unsigned number = VERSION(major, minor, patch);
     if (number < VERSION(5, 19, 0))
         return "it needs Linux 6.1.36 or later";

@@ -8,9 +8,13 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "target/clock.h"
 
 static bool fail(const char *name, int cause, GError **error)
 {
@@ -84,9 +88,14 @@ void launch_release(struct launch *launch)
 bool launch_poll(struct launch *launch)
 {
     siginfo_t info = {0};
+    struct rusage usage;
     if (!launch->ended && waitid(P_PID, launch->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-        info.si_pid && info.si_code != CLD_TRAPPED && info.si_code != CLD_STOPPED)
-        launch->ended = waitpid(launch->pid, &launch->wait_status, 0) > 0;
+        info.si_pid && info.si_code != CLD_TRAPPED && info.si_code != CLD_STOPPED &&
+        wait4(launch->pid, &launch->wait_status, 0, &usage) > 0) {
+        launch->ended = true;
+        timeradd(&usage.ru_utime, &usage.ru_stime, &usage.ru_utime);
+        launch->cpu_ns = usage.ru_utime.tv_sec * NS_PER_SECOND + usage.ru_utime.tv_usec * 1000;
+    }
     return launch->ended;
 }
 

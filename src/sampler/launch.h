@@ -6,6 +6,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Its codes are the exit statuses that a shell would give. */
@@ -19,6 +20,7 @@ struct launch {
     bool released;
     bool ended; /* whoever reaps the command sets these two */
     int wait_status;
+    uint64_t cpu_ns; /* once it has ended: its own, and that of the children it waited for */
 };
 
 /* Fails before the fork if there is no such program. */

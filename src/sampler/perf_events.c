@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "sampler/cpu.h"
+#include "sampler/tick.h"
 #include "target/procfs.h"
 
 enum {
@@ -30,7 +31,7 @@ enum {
 
 struct request {
     const struct sampler_setup *setup;
-    int program;
+    int program, poll_fd;
     GArray *cpus; /* int: those that are online */
     bool with_kernel, counts_losses, with_fine_clock;
     size_t ring_size; /* for samples */
@@ -55,7 +56,9 @@ static uint64_t fine_period_ns(const struct request *request)
     uint64_t fine_ns = MAX(period_ns / MOST_FINE_TICKS, FINEST_NS);
     if (request->program < 0)
         fine_ns = MAX(fine_ns, RING_LASTS_NS * stack_copy_size(request) / request->ring_size);
-    return request->with_fine_clock && fine_ns <= period_ns / 2 ? fine_ns : 0;
+    /* A draw is shorter than what it is given. */
+    return request->with_fine_clock && fine_ns <= period_ns / 2 ? tick_draw_ns(fine_ns * 11 / 10)
+                                                                : 0;
 }
 
 static struct perf_event_attr software_event(const struct request *request, uint64_t which,
@@ -88,14 +91,15 @@ static struct perf_event_attr tracker_event(const struct request *request)
     return attr;
 }
 
-static struct perf_event_attr sampling_event(const struct request *request, enum event_kind kind)
+static struct perf_event_attr sampling_event(const struct perf_events *events,
+                                             const struct request *request, enum event_kind kind)
 {
     struct perf_event_attr attr = software_event(
         request, kind == EVENT_SWITCH ? PERF_COUNT_SW_CONTEXT_SWITCHES : PERF_COUNT_SW_CPU_CLOCK,
         request->ring_size);
     attr.sample_period = kind == EVENT_SWITCH  ? 1
-                         : kind == EVENT_CLOCK ? request->setup->period_ns
-                                               : fine_period_ns(request);
+                         : kind == EVENT_CLOCK ? events->tick_ns
+                                               : events->fine_ns;
     attr.enable_on_exec &= kind != EVENT_FINE_CLOCK;
     attr.exclude_idle = true;
     if (request->program >= 0)
@@ -113,7 +117,9 @@ static struct perf_event_attr sampling_event(const struct request *request, enum
 static int open_event(const struct request *request, struct perf_event_attr attr, pid_t tid,
                       size_t cpu_index, GArray *fds)
 {
-    int cgroup = request->setup->cgroup, cpu = g_array_index(request->cpus, int, cpu_index);
+    int cpu = g_array_index(request->cpus, int, cpu_index);
+    /* A cgroup's events keep time only while it runs. */
+    int cgroup = attr.read_format & PERF_FORMAT_TOTAL_TIME_ENABLED ? -1 : request->setup->cgroup;
     int fd = (int)syscall(SYS_perf_event_open, &attr, cgroup >= 0 ? cgroup : tid, cpu, -1,
                           PERF_FLAG_FD_CLOEXEC | (cgroup >= 0 ? PERF_FLAG_PID_CGROUP : 0));
     if (fd >= 0)
@@ -121,36 +127,42 @@ static int open_event(const struct request *request, struct perf_event_attr attr
     return fd;
 }
 
-static bool send_to_ring(struct perf_events *events, struct request *request, int fd,
-                         struct perf_ring *ring, size_t size)
+static bool send_to_ring(struct request *request, int fd, struct perf_ring *ring, size_t size)
 {
     if (ring->control)
         return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0;
     request->ring_refused = !perf_ring_map(ring, fd, size);
     /* By edge, because an event whose thread has exited stays readable. */
     struct epoll_event interest = {.events = EPOLLIN | EPOLLET};
-    return !request->ring_refused && epoll_ctl(events->poll_fd, EPOLL_CTL_ADD, fd, &interest) == 0;
+    return !request->ring_refused && epoll_ctl(request->poll_fd, EPOLL_CTL_ADD, fd, &interest) == 0;
 }
 
 static bool open_sampler(struct perf_events *events, struct request *request, enum event_kind kind,
                          pid_t tid, size_t cpu)
 {
-    int fd = open_event(request, sampling_event(request, kind), tid, cpu, events->fds[kind]);
+    int fd =
+        open_event(request, sampling_event(events, request, kind), tid, cpu, events->fds[kind]);
     /* The program takes the samples, but word of throttling still needs a ring. */
     if (fd >= 0 && request->program >= 0)
         return ioctl(fd, PERF_EVENT_IOC_SET_BPF, request->program) == 0 &&
                ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->rings[cpu].fd) == 0;
-    return fd >= 0 && send_to_ring(events, request, fd, &events->rings[events->cpu_count + cpu],
-                                   request->ring_size);
+    return fd >= 0 &&
+           send_to_ring(request, fd, &events->rings[events->cpu_count + cpu], request->ring_size);
+}
+
+static bool open_witness(struct perf_events *events, struct request *request, size_t cpu)
+{
+    struct perf_event_attr attr = software_event(request, PERF_COUNT_SW_DUMMY, 0);
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
+    return open_event(request, attr, -1, cpu, events->fds[EVENT_WITNESS]) >= 0;
 }
 
 static bool open_on_cpu(struct perf_events *events, struct request *request, pid_t tid, size_t cpu)
 {
     enum session_measure measure = request->setup->options->measure;
     int tracker = open_event(request, tracker_event(request), tid, cpu, events->fds[EVENT_TRACKER]);
-    return tracker >= 0 &&
-           send_to_ring(events, request, tracker, &events->rings[cpu],
-                        tracker_ring_size(request)) &&
+    return tracker >= 0 && (request->setup->pid || open_witness(events, request, cpu)) &&
+           send_to_ring(request, tracker, &events->rings[cpu], tracker_ring_size(request)) &&
            (measure == MEASURE_OFF_CPU || open_sampler(events, request, EVENT_CLOCK, tid, cpu)) &&
            (!events->fine_ns || open_sampler(events, request, EVENT_FINE_CLOCK, tid, cpu)) &&
            (measure == MEASURE_CPU || open_sampler(events, request, EVENT_SWITCH, tid, cpu));
@@ -160,8 +172,9 @@ static bool open_on_cpu(struct perf_events *events, struct request *request, pid
 static int open_on_threads(struct perf_events *events, struct request *request, const GArray *tids)
 {
     *events = (struct perf_events){
-        .poll_fd = epoll_create1(EPOLL_CLOEXEC),
         .cpu_count = request->cpus->len,
+        .tick_ns = tick_draw_ns(request->setup->period_ns),
+        .witnessed_ns = g_new0(uint64_t, request->cpus->len),
         .fine_ns = fine_period_ns(request),
         .with_kernel = request->with_kernel,
     };
@@ -267,16 +280,17 @@ static void control_all(const GArray *fds, unsigned long command)
 }
 
 bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup, int program,
-                      GError **error)
+                      int poll_fd, GError **error)
 {
     g_autoptr(GArray) cpus = online_cpus();
     struct request request = {
         .setup = setup,
         .program = program,
+        .poll_fd = poll_fd,
         .cpus = cpus,
         .with_kernel = true,
         .counts_losses = true,
-        .with_fine_clock = setup->pid && setup->options->measure != MEASURE_OFF_CPU,
+        .with_fine_clock = sampler_has_thread_clocks(setup),
         .ring_size = LARGEST_RING,
     };
     while (request.ring_size > LARGEST_RING / 8 && request.ring_size * cpus->len > ALL_RINGS)
@@ -322,7 +336,22 @@ void perf_events_stop(struct perf_events *events)
         control_all(events->fds[kind], PERF_EVENT_IOC_DISABLE);
 }
 
-enum { READ_COUNT, READ_LOST, READ_WORDS };
+/* An event has one of the two figures after its count. */
+enum { READ_COUNT, READ_LOST, READ_TIME_ENABLED = READ_LOST, READ_WORDS };
+
+bool perf_events_miss_a_cpu(struct perf_events *events)
+{
+    g_autoptr(GArray) cpus = online_cpus();
+    bool misses = cpus->len != events->cpu_count;
+    const GArray *fds = events->fds[EVENT_WITNESS];
+    for (size_t i = 0; i < fds->len; i++) {
+        uint64_t words[READ_WORDS] = {0};
+        misses |= read(g_array_index(fds, int, i), words, sizeof words) <= 0 ||
+                  words[READ_TIME_ENABLED] == events->witnessed_ns[i];
+        events->witnessed_ns[i] = words[READ_TIME_ENABLED];
+    }
+    return misses;
+}
 
 /* An event's figures include those of all threads that inherited it. */
 static uint64_t read_all(const GArray *fds, int word)
@@ -359,7 +388,7 @@ void perf_events_close(struct perf_events *events)
     for (size_t i = 0; i < events->ring_count; i++)
         perf_ring_unmap(&events->rings[i]);
     g_free(events->rings);
-    close(events->poll_fd);
+    g_free(events->witnessed_ns);
     for (int kind = EVENT_KINDS; kind-- > 0;)
         close_all(events->fds[kind]);
 }

@@ -4,9 +4,12 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "sampler/cpu.h"
 #include "sampler/thinning.h"
+
+enum { ROUNDS_BETWEEN_CPU_CHECKS = 10 };
 
 static uint64_t read_u64(struct reader *reader)
 {
@@ -60,12 +63,17 @@ static void report_sample(struct perf_feed *feed, struct reader *record)
     if (feed->sample_ns < period_ns &&
         !thinning_keeps(&feed->credit_ns, period, period_ns, g_random_int()))
         return;
+    sample.is_tick = !sample.off_cpu;
     sample.weight_ns = sample.off_cpu ? 0 : period_ns;
     short_threads_count(&feed->short_threads, !sample.off_cpu);
     read_kernel_frames(record, &sample);
     sample.user = read_user_state(record, sample.kernel_depth > 0, &registers, &memory);
-    if (!sample.off_cpu || sample.tid > 0)
-        recorder_sample(feed->setup->recorder, &sample);
+    if (sample.off_cpu && sample.tid <= 0)
+        return;
+    const struct walked_stack *stack = recorder_sample(feed->setup->recorder, &sample);
+    if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE)
+        stack_holes_fill(&feed->holes, sample.tid, sample.time_ns,
+                         memory.stack_address + memory.stack.size);
 }
 
 static void report_mapping(struct recorder *recorder, struct reader *record, uint64_t time_ns)
@@ -92,17 +100,22 @@ static void report_task(struct perf_feed *feed, uint32_t type, struct reader *re
     if (tid <= 0)
         return;
     if (type == PERF_RECORD_EXIT) {
-        recorder_exit(feed->setup->recorder, tid, time_ns);
+        if (pid != tid || !unclocked_adopt(&feed->unclocked, pid, time_ns))
+            recorder_exit(feed->setup->recorder, tid, time_ns);
         short_threads_exit(&feed->short_threads, tid, time_ns);
     } else {
+        unclocked_disown(&feed->unclocked, tid);
         recorder_fork(feed->setup->recorder, parent_pid, parent_tid, pid, tid);
         short_threads_fork(&feed->short_threads, tid, time_ns);
     }
 }
 
-static void report_name(struct recorder *recorder, bool is_exec, struct reader *record)
+static void report_name(struct perf_feed *feed, bool is_exec, struct reader *record)
 {
     pid_t pid = read_id(record), tid = read_id(record);
+    struct recorder *recorder = feed->setup->recorder;
+    if (is_exec)
+        unclocked_disown(&feed->unclocked, pid);
     if (pid > 0 && is_exec)
         recorder_exec(recorder, pid, (const char *)record->next);
     else if (pid > 0)
@@ -121,7 +134,7 @@ static void report_switch(const struct sampler_setup *setup, uint16_t flags, str
         recorder_forget_block(setup->recorder, tid); /* it is only waiting for a CPU */
 }
 
-/* Losses are counted in whole periods, though the fine clock's stand for less. */
+/* Losses are counted in whole periods, though a tick stands for less. */
 static void report_losses(struct perf_feed *feed, uint64_t total_ns)
 {
     uint64_t period_ns = feed->setup->period_ns;
@@ -171,7 +184,7 @@ static void report(struct perf_feed *feed, const struct perf_ring *ring)
         report_task(feed, header->type, &record, ring->next_ns);
         break;
     case PERF_RECORD_COMM:
-        report_name(recorder, header->misc & PERF_RECORD_MISC_COMM_EXEC, &record);
+        report_name(feed, header->misc & PERF_RECORD_MISC_COMM_EXEC, &record);
         break;
     case PERF_RECORD_SWITCH:
     case PERF_RECORD_SWITCH_CPU_WIDE:
@@ -199,9 +212,14 @@ bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, i
                     GError **error)
 {
     feed->setup = setup;
-    feed->sample_ns = setup->period_ns;
-    if (!perf_events_open(&feed->events, setup, program, error))
+    feed->program = program;
+    feed->poll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (!perf_events_open(&feed->events, setup, program, feed->poll_fd, error)) {
+        close(feed->poll_fd);
         return false;
+    }
+    feed->sample_ns = feed->events.tick_ns;
+    unclocked_init(&feed->unclocked, setup);
     short_threads_init(&feed->short_threads, &feed->events, setup);
     return true;
 }
@@ -234,19 +252,64 @@ void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns)
 void perf_feed_begin_round(struct perf_feed *feed)
 {
     struct epoll_event ready[64];
-    epoll_wait(feed->events.poll_fd, ready, G_N_ELEMENTS(ready), 0);
+    epoll_wait(feed->poll_fd, ready, G_N_ELEMENTS(ready), 0);
 }
 
-void perf_feed_end_round(struct perf_feed *feed)
+/* Of events that are stopped. A ring only reports its losses along with its next record. */
+static void drain_last(struct perf_feed *feed)
+{
+    const struct perf_events *events = &feed->events;
+    perf_feed_drain(feed, monotonic_ns());
+    report_losses(feed, perf_events_lost(events, EVENT_SWITCH) * feed->setup->period_ns +
+                            perf_events_lost(events, EVENT_CLOCK) * events->tick_ns +
+                            perf_events_lost(events, EVENT_FINE_CLOCK) * events->fine_ns);
+}
+
+/* Threads' own events outlast a CPU's absence, and can't be replaced: children hold copies. */
+static void follow_cpus(struct perf_feed *feed)
+{
+    struct recorder *recorder = feed->setup->recorder;
+    struct perf_events fresh;
+    g_autoptr(GError) error = NULL;
+    if (feed->setup->pid) {
+        recorder_note(recorder, "the set of CPUs changed, and one that was offline at the start "
+                                "has no samples; --cgroup and -a follow such changes");
+    } else if (!perf_events_open(&fresh, feed->setup, feed->program, feed->poll_fd, &error)) {
+        recorder_note(recorder, "a CPU that came online has no samples: %s", error->message);
+    } else {
+        perf_events_stop(&feed->events);
+        drain_last(feed);
+        perf_events_close(&feed->events);
+        feed->events = fresh;
+        feed->lost_ns = feed->complete_ns = 0;
+        recorder_note(
+            recorder,
+            "a CPU went offline or came online, as in a suspend, and may lack "
+            "up to %d ms of samples from then",
+            (int)(ROUNDS_BETWEEN_CPU_CHECKS * perf_events_round_ns(feed->setup) / NS_PER_MS));
+        /* That CPU's forks and mappings went unreported too. */
+        recorder_start_afresh(recorder);
+    }
+}
+
+void perf_feed_end_round(struct perf_feed *feed, uint64_t drained_ns)
 {
     short_threads_review(&feed->short_threads);
+    unclocked_review(&feed->unclocked, drained_ns);
+    if (drained_ns < feed->check_cpus_ns)
+        return;
+    if (perf_events_miss_a_cpu(&feed->events))
+        follow_cpus(feed);
+    feed->check_cpus_ns =
+        drained_ns + ROUNDS_BETWEEN_CPU_CHECKS * perf_events_round_ns(feed->setup);
 }
 
 /* A thread's clock on each CPU may be most of a period past its last sample. */
-static void note_missing_time(const struct perf_feed *feed)
+static void note_missing_time(struct perf_feed *feed)
 {
     struct session_progress progress = recorder_progress(feed->setup->recorder);
-    uint64_t due = perf_events_cpu_ns(&feed->events) / feed->setup->period_ns;
+    uint64_t used_ns = short_threads_used_ns(&feed->short_threads) + feed->unclocked.reported_ns;
+    uint64_t due = used_ns / feed->setup->period_ns;
     uint64_t taken = progress.samples + progress.lost;
     if (due > taken + taken / 10 + 20)
         recorder_note(feed->setup->recorder,
@@ -259,14 +322,13 @@ static void note_missing_time(const struct perf_feed *feed)
 void perf_feed_finish(struct perf_feed *feed)
 {
     struct perf_events *events = &feed->events;
-    perf_feed_drain(feed, monotonic_ns());
-    /* A ring only reports its losses along with its next record. */
-    uint64_t lost = perf_events_lost(events, EVENT_CLOCK) + perf_events_lost(events, EVENT_SWITCH);
-    report_losses(feed, lost * feed->setup->period_ns +
-                            perf_events_lost(events, EVENT_FINE_CLOCK) * events->fine_ns);
+    drain_last(feed);
     short_threads_settle(&feed->short_threads);
+    unclocked_settle(&feed->unclocked, perf_events_cpu_ns(events), events->with_kernel);
     if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU && !feed->was_throttled)
         note_missing_time(feed);
+    unclocked_clear(&feed->unclocked);
     short_threads_clear(&feed->short_threads);
     perf_events_close(events);
+    close(feed->poll_fd);
 }

@@ -6,13 +6,20 @@
 #pragma once
 
 #include "sampler/short_threads.h"
+#include "sampler/stack_holes.h"
+#include "sampler/unclocked.h"
 
 struct perf_feed {
     struct perf_events events;
     const struct sampler_setup *setup;
-    uint64_t complete_ns; /* the rings' heads were read after this */
-    uint64_t earliest_ns; /* no record that we have seen is older */
+    int program;
+    int poll_fd;            /* readable when a ring is filling up; from epoll */
+    uint64_t check_cpus_ns; /* when to look next for CPUs that have come or gone */
+    uint64_t complete_ns;   /* the rings' heads were read after this */
+    uint64_t earliest_ns;   /* no record that we have seen is older */
     struct short_threads short_threads;
+    struct unclocked unclocked;
+    struct stack_holes holes;
     bool was_throttled;
     uint64_t blind_until_ns; /* reports before this may be missing; 0 if none are */
     int64_t credit_ns;       /* for thinning */
@@ -28,9 +35,9 @@ bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, i
 /* Reports the records up to `time_ns`, which must have passed. */
 void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns);
 
-/* Call them around a round of draining. The first makes the events' `poll_fd` unreadable. */
+/* Call them around a round of draining. The first makes `poll_fd` unreadable. */
 void perf_feed_begin_round(struct perf_feed *feed);
-void perf_feed_end_round(struct perf_feed *feed);
+void perf_feed_end_round(struct perf_feed *feed, uint64_t drained_ns);
 
 /* Reports what is left, once the events are stopped, and closes them. */
 void perf_feed_finish(struct perf_feed *feed);

@@ -173,10 +173,25 @@ static void add_sample(struct recorder *recorder, struct thread *thread,
 
 static void end_block(struct recorder *recorder, struct thread *thread, uint64_t time_ns)
 {
-    if (thread->blocked_ns && time_ns > thread->blocked_ns)
+    if (thread->blocked_ns && time_ns > thread->blocked_ns) {
         add_sample(recorder, thread, &thread->last_stack, thread->blocked_ns,
                    time_ns - thread->blocked_ns, true);
+        thread->weighed_ns += thread->weighed_ns ? time_ns - thread->blocked_ns : 0;
+    }
     thread->blocked_ns = 0;
+}
+
+/* A perf clock also runs through the context switches, which count as time off the CPU. So in a
+ * wall profile, a tick weighs the time since the last that was not spent there. */
+static uint64_t weigh(const struct recorder *recorder, struct thread *thread,
+                      const struct sample *sample)
+{
+    enum { LONGEST_GAP = 8 }; /* in periods; a longer one means that samples were lost */
+    if (!sample->is_tick || recorder->options->measure != MEASURE_WALL)
+        return sample->weight_ns;
+    uint64_t gap_ns = sample->time_ns - thread->weighed_ns;
+    thread->weighed_ns = sample->time_ns;
+    return gap_ns <= LONGEST_GAP * sample->weight_ns ? gap_ns : sample->weight_ns;
 }
 
 /* Leaves the frames in `recorder->walked`, and returns all but the id. */
@@ -249,7 +264,7 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
     struct thread *thread = tasks_get(&recorder->tasks, sample->pid, sample->tid);
     if (thread->blocked_ns) {
         /* We never heard when it woke. */
-        thread->blocked_ns = 0;
+        thread->blocked_ns = thread->weighed_ns = 0;
         recorder_lose(recorder, 1);
     }
     if (recorder->distrusts) {
@@ -266,8 +281,8 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
     thread->last_stack.id = stacks_end(recorder->stacks);
 
     if (!sample->off_cpu || sample->weight_ns)
-        add_sample(recorder, thread, &thread->last_stack, sample->time_ns, sample->weight_ns,
-                   sample->off_cpu);
+        add_sample(recorder, thread, &thread->last_stack, sample->time_ns,
+                   weigh(recorder, thread, sample), sample->off_cpu);
     else if (!thread->exit_ns && sample->tid > 0)
         thread->blocked_ns = MAX(sample->time_ns, recorder->start_ns);
     return stack;

@@ -24,6 +24,7 @@ struct sample {
     uint64_t time_ns, weight_ns;
     pid_t pid, tid;
     bool off_cpu;
+    bool is_tick; /* of a perf clock, with the period as its weight */
 
     const uint64_t *kernel_frames; /* the leaf comes first */
     size_t kernel_depth;

@@ -1,6 +1,8 @@
 /* Chooses between the two clocks, and shares out the CPU time that neither sampled. */
 #include "sampler/short_threads.h"
 
+#include <stdio.h>
+
 /* An exit hides about half a period. So the pressure rises while more than a tenth is hidden. */
 enum { PRESSURE_OF_EXIT = 5, PRESSURE_FOR_FINE_CLOCK = 40, MOST_PRESSURE = 80 };
 
@@ -16,6 +18,33 @@ struct ended_thread {
     uint64_t most_ns; /* that it can have hidden */
 };
 
+static struct machine_times read_machine_times(void)
+{
+    unsigned long user = 0, nice = 0, system = 0, irq = 0, soft_irq = 0, steal = 0;
+    FILE *stat = fopen("/proc/stat", "re");
+    if (stat && fscanf(stat, "cpu %lu %lu %lu %*u %*u %lu %lu %lu", &user, &nice, &system, &irq,
+                       &soft_irq, &steal) != 6)
+        steal = 0;
+    if (stat)
+        fclose(stat);
+    return (struct machine_times){user + nice + system + irq + soft_irq + steal, steal};
+}
+
+/* A clock runs on while its virtual CPU does not, and then ticks only once. */
+uint64_t short_threads_used_ns(struct short_threads *threads)
+{
+    struct machine_times now = read_machine_times(), then = threads->machine;
+    uint64_t count_ns = MAX(perf_events_cpu_ns(threads->events), threads->counted_ns);
+    double stolen =
+        now.busy > then.busy && now.stolen > then.stolen
+            ? MIN(1, (double)(now.stolen - then.stolen) / (double)(now.busy - then.busy))
+            : 0;
+    threads->used_ns += (uint64_t)((1 - stolen) * (double)(count_ns - threads->counted_ns));
+    threads->counted_ns = count_ns;
+    threads->machine = now;
+    return threads->used_ns;
+}
+
 void short_threads_init(struct short_threads *threads, struct perf_events *events,
                         const struct sampler_setup *setup)
 {
@@ -24,6 +53,7 @@ void short_threads_init(struct short_threads *threads, struct perf_events *event
         .setup = setup,
         .births = g_hash_table_new(NULL, NULL),
         .ended = g_array_new(false, false, sizeof(struct ended_thread)),
+        .machine = read_machine_times(),
     };
 }
 
@@ -33,14 +63,9 @@ void short_threads_clear(struct short_threads *threads)
     g_array_unref(threads->ended);
 }
 
-static bool has_own_clocks(const struct short_threads *threads)
-{
-    return threads->setup->pid && threads->setup->options->measure != MEASURE_OFF_CPU;
-}
-
 void short_threads_fork(struct short_threads *threads, pid_t tid, uint64_t time_ns)
 {
-    if (has_own_clocks(threads))
+    if (sampler_has_thread_clocks(threads->setup))
         g_hash_table_insert(threads->births, GINT_TO_POINTER(tid), GSIZE_TO_POINTER(time_ns));
 }
 
@@ -49,7 +74,7 @@ void short_threads_exit(struct short_threads *threads, pid_t tid, uint64_t time_
     void *birth;
     if (!g_hash_table_steal_extended(threads->births, GINT_TO_POINTER(tid), NULL, &birth))
         return;
-    uint64_t tick_ns = threads->is_fine ? threads->events->fine_ns : threads->setup->period_ns;
+    uint64_t tick_ns = threads->is_fine ? threads->events->fine_ns : threads->events->tick_ns;
     /* It has a clock on each CPU, and an exec often moves it. If the kernel's time is left out,
      * the clocks still count it, so their count says little, and the mean has to serve. */
     uint64_t most_ns = threads->events->with_kernel ? 2 * tick_ns : tick_ns / 2;
@@ -69,7 +94,7 @@ void short_threads_settle(struct short_threads *threads)
     if (threads->ended->len < LEAST_ENDED)
         return;
     const struct ended_thread *ended = (const void *)threads->ended->data;
-    uint64_t count_ns = perf_events_cpu_ns(threads->events), most_ns = 1;
+    uint64_t count_ns = short_threads_used_ns(threads), most_ns = 1;
     uint64_t missing_ns = count_ns - MIN(count_ns, threads->accounted_ns);
     for (size_t i = 0; i < threads->ended->len; i++)
         most_ns += ended[i].most_ns;

@@ -20,6 +20,11 @@ struct short_threads {
     GArray *ended;         /* struct ended_thread, since the last settlement */
     uint64_t settled_ns;   /* when that was */
     uint64_t accounted_ns; /* of the clocks' count */
+    uint64_t counted_ns,
+        used_ns; /* that count when it was last read, with and without steal time */
+    struct machine_times {
+        uint64_t busy, stolen; /* in the units of /proc/stat */
+    } machine;                 /* at that moment */
 };
 
 /* Without a command or a process, the clocks belong to the CPUs, and none of this does anything. */
@@ -31,6 +36,9 @@ void short_threads_fork(struct short_threads *threads, pid_t tid, uint64_t time_
 void short_threads_exit(struct short_threads *threads, pid_t tid, uint64_t time_ns);
 /* Samples of CPU time that were taken or lost, after thinning. */
 void short_threads_count(struct short_threads *threads, uint64_t samples);
+
+/* The clocks' count, less its share of the time that a hypervisor gave to other machines. */
+uint64_t short_threads_used_ns(struct short_threads *threads);
 
 /* Call these once the rings are empty: the first after each round, and the second at the end. */
 void short_threads_review(struct short_threads *threads);

@@ -10,8 +10,9 @@ static void drain(struct sampler *sampler)
 {
     struct stream *stream = (struct stream *)sampler;
     perf_feed_begin_round(&stream->feed);
-    perf_feed_drain(&stream->feed, monotonic_ns());
-    perf_feed_end_round(&stream->feed);
+    uint64_t now = monotonic_ns();
+    perf_feed_drain(&stream->feed, now);
+    perf_feed_end_round(&stream->feed, now);
 }
 
 static void finish(struct sampler *sampler)
@@ -33,7 +34,7 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
         recorder_note(setup->recorder, "a thread that was blocked when we attached is missing "
                                        "until it wakes; the eBPF sampler shows it");
     stream->sampler =
-        (struct sampler){stream->feed.events.poll_fd, perf_events_tick_ns(setup), drain, finish};
+        (struct sampler){stream->feed.poll_fd, perf_events_round_ns(setup), drain, finish};
     return &stream->sampler;
 }
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "sampler/cgroup.h"
 #include "target/clock.h"
 #include "target/procfs.h"
 
@@ -23,7 +24,8 @@ void process_set_layout(struct process *process, struct layout *layout)
 
 const char *process_cgroup(struct process *process)
 {
-    char *own = process->cgroup_is_own ? NULL : procfs_cgroup(process->pid);
+    g_autofree char *text = process->cgroup_is_own ? NULL : procfs_read(process->pid, "cgroup");
+    char *own = cgroup_choose(text);
     if (own) {
         g_free(process->cgroup);
         process->cgroup = own;

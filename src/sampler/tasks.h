@@ -36,6 +36,7 @@ struct thread {
     bool has_stack;
     struct kept_stack last_stack;
     uint64_t blocked_ns; /* since when it has been off the CPU with that stack */
+    uint64_t weighed_ns; /* its wall time is accounted for up to here; 0 before its first tick */
 };
 
 struct tasks {

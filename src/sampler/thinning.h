@@ -1,5 +1,5 @@
-/* Picks one in so many ticks of the fine clock, so that every sample stands for a whole period.
- * eBPF compiles this file too.
+/* Picks among a clock's ticks, which come faster than samples are due, so that every sample stands
+ * for a whole period. eBPF compiles this file too.
  */
 #pragma once
 

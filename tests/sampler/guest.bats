@@ -81,6 +81,15 @@ assert_recorded() {
     assert_share offline.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100
 }
 
+@test "a CPU that comes online, or goes and returns, is sampled" {
+    local step
+    for step in online returned returned-cgroup; do
+        assert_true "$(weight "$step.folded" '^workload;_start;.*;descend;spin') > 60" || fail "$step: $(<"$step.said")"
+        assert_matches "$(<"$step.said")" 'a CPU went offline or came online'
+    done
+    refute_matches "$(<all.said)" 'a CPU went offline'
+}
+
 @test "a storm of forks, execs, mappings and reused pids leaves stacks whole and right" {
     local sampler
     for sampler in bpf stream; do

@@ -47,11 +47,13 @@ for sampler in bpf stream; do
 done
 echo "$rate" >/proc/sys/kernel/perf_event_max_sample_rate
 
-# whole_system NAME 'COMMAND' OPTION...: records everything while the command runs.
+# whole_system NAME 'COMMAND' OPTION...: records $target while the command runs.
+target=-a
 whole_system() {
     name=$1 command=$2
     shift 2
-    unspool record -F 199 -a -o "$name.folded" "$@" 2>"$name.said" &
+    # shellcheck disable=SC2086
+    unspool record -F 199 $target -o "$name.folded" "$@" 2>"$name.said" &
     recorder=$!
     until grep -qs poll /proc/$recorder/wchan || ! kill -0 $recorder; do sleep 0.1; done
     eval "$command"
@@ -71,7 +73,17 @@ whole_system all 'workload spin 0.1' --wall
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
 whole_system offline 'workload spin 0.1'
-echo 1 >/sys/devices/system/cpu/cpu1/online
+
+# The workload is still there when the CPU has had time to be noticed.
+# shellcheck disable=SC2034
+cpu1=/sys/devices/system/cpu/cpu1/online
+whole_system online 'echo 1 >$cpu1; taskset 2 workload spin 1.2' --sampler stream
+whole_system returned 'echo 0 >$cpu1; echo 1 >$cpu1; taskset 2 workload spin 1.2' --sampler bpf
+mkdir /sys/fs/cgroup/job
+target='--cgroup job'
+whole_system returned-cgroup 'echo 0 >$cpu1; echo 1 >$cpu1
+    taskset 2 sh -c "echo 0 >/sys/fs/cgroup/job/cgroup.procs; exec workload spin 1.2"' --sampler stream
+target=-a
 
 maps() {
     grep -E '_map_alloc|bpf_map_area' /proc/vmallocinfo

@@ -47,6 +47,7 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         .pid = (pid_t)taken->pid,
         .tid = (pid_t)taken->tid,
         .off_cpu = taken->off_cpu,
+        .is_tick = !taken->off_cpu,
         .kernel_frames = read_words(record, taken->kernel_depth),
         .kernel_depth = taken->kernel_depth,
         .user = taken->kind,
@@ -123,7 +124,7 @@ static void drain(struct sampler *sampler)
         perf_feed_drain(&self->feed, self->round_ns);
     report_losses(self);
     if (!self->is_finishing)
-        perf_feed_end_round(&self->feed);
+        perf_feed_end_round(&self->feed, self->round_ns);
 }
 
 static void release(struct bpf_sampler *self)
@@ -179,10 +180,10 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     if (setup->launch)
         expect_command(setup);
     bpf_tables_init(&self->tables, object);
-    int poll_fd = self->feed.events.poll_fd;
+    int poll_fd = self->feed.poll_fd;
     epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,
               &(struct epoll_event){.events = EPOLLIN | EPOLLET});
-    self->sampler = (struct sampler){poll_fd, perf_events_tick_ns(setup), drain, finish};
+    self->sampler = (struct sampler){poll_fd, perf_events_round_ns(setup), drain, finish};
     return &self->sampler;
 }
 
