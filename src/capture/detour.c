@@ -91,7 +91,7 @@ static bool step_without_walker(struct capture *capture, struct rule rule)
 
 static bool is_framed_jit(const struct frame *frame)
 {
-    return !frame->interrupted && usp_jit_keeps_frame_pointer(frame->pc);
+    return !frame->interrupted && usp_jit_keeps_frame_pointer(frame);
 }
 
 /* Stores JIT frames for as long as their callers are of the same kind, and so need no check. False
@@ -150,10 +150,10 @@ static void keep_finding(struct capture *capture, uint64_t key, const struct fin
         return;
     if (finding->lasting)
         usp_rule_cache_put(key, rule, finding->inferred);
-    else if (is_stated)
+    else if (is_stated && capture->walk.code.info)
         usp_checked_rule_add(frame_lookup_pc(frame), &capture->walk.code, rule);
-    else if (!capture->walk.code.info && shows_frame_pointer(frame, rule))
-        usp_jit_note_frame_pointer(frame->pc);
+    else if (finding->inferred && !capture->walk.code.info && shows_frame_pointer(frame, rule))
+        usp_jit_note_frame_pointer(frame);
 }
 
 bool usp_detour_find_rule(struct capture *capture, struct finding *finding)
@@ -180,7 +180,7 @@ bool usp_detour_find_rule(struct capture *capture, struct finding *finding)
         return false;
     enum rule_origin origin;
     struct rule rule = usp_walk_rule(&capture->walk, &origin);
-    *finding = (struct finding){rule, origin != RULE_FROM_TABLES,
+    *finding = (struct finding){rule, rule_is_inferred(origin),
                                 .lasting = key && origin != RULE_FROM_STATE};
     if (with_cache)
         keep_finding(capture, key, finding);

@@ -32,23 +32,30 @@ void usp_jit_memory_note(struct address_range range)
                      range.start / MEMORY_PAGE_SIZE << PAGE_COUNT_BITS | pages);
 }
 
-static _Atomic uint64_t *framed_slot(uint64_t return_address)
+/* | size:16 | return address:48 |, or 0 for a frame that is too large. */
+static uint64_t framed_key(const struct frame *frame)
+{
+    uint64_t size = frame->fp - frame->sp;
+    return size <= UINT16_MAX && frame->pc < MEMORY_END ? size * MEMORY_END | frame->pc : 0;
+}
+
+static _Atomic uint64_t *framed_slot(uint64_t key)
 {
     static _Atomic uint64_t framed[1 << FRAMED_BITS];
-    return &framed[return_address * 0x9e3779b97f4a7c15 >> (64 - FRAMED_BITS)];
+    return &framed[key * 0x9e3779b97f4a7c15 >> (64 - FRAMED_BITS)];
 }
 
-bool usp_jit_keeps_frame_pointer(uint64_t return_address)
+bool usp_jit_keeps_frame_pointer(const struct frame *frame)
 {
-    return return_address &&
-           atomic_load_explicit(framed_slot(return_address), memory_order_relaxed) ==
-               return_address &&
-           usp_module_none_at(return_address - 1);
+    uint64_t key = framed_key(frame);
+    return key && atomic_load_explicit(framed_slot(key), memory_order_relaxed) == key &&
+           usp_module_none_at(frame->pc - 1);
 }
 
-void usp_jit_note_frame_pointer(uint64_t return_address)
+void usp_jit_note_frame_pointer(const struct frame *frame)
 {
-    atomic_store_explicit(framed_slot(return_address), return_address, memory_order_relaxed);
+    uint64_t key = framed_key(frame);
+    atomic_store_explicit(framed_slot(key), key, memory_order_relaxed);
 }
 
 /* "START-END rwxp ...", a character at a time, since a line may be longer than the buffer. */

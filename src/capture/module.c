@@ -190,6 +190,32 @@ bool usp_module_find(uint64_t address, struct module *module)
                        : usp_module_find_in_list(address, module);
 }
 
+/* Reads only through the kernel, and no further than the page that the path ends in. */
+static bool path_has_name(uint64_t path, const char *name)
+{
+    char text[256];
+    size_t size = sizeof text - 1, to_page_end = MEMORY_PAGE_SIZE - path % MEMORY_PAGE_SIZE;
+    if (!usp_memory_copy(path, text, size) &&
+        (to_page_end > size || !usp_memory_copy(path, text, size = to_page_end)))
+        return false;
+    text[size] = '\0';
+    const char *slash = strrchr(text, '/');
+    return strcmp(slash ? slash + 1 : text, name) == 0;
+}
+
+bool usp_module_find_named(const char *name, struct module *module)
+{
+    const struct r_debug *state = loader_state();
+    struct link_map map = {.l_next = state ? state->r_map : NULL};
+    for (int i = 0; map.l_next && i < MAX_LISTED_MODULES; i++) {
+        if (!usp_memory_copy((uintptr_t)map.l_next, &map, sizeof map))
+            break;
+        if (path_has_name((uintptr_t)map.l_name, name))
+            return usp_module_find((uintptr_t)map.l_ld, module);
+    }
+    return false;
+}
+
 bool usp_module_is_at(uint64_t address)
 {
     struct found_object found;

@@ -21,6 +21,9 @@ bool usp_module_none_at(uint64_t address);
 /* Also finds a module that the loader is still relocating, at the cost of some system calls. */
 bool usp_module_find_in_list(uint64_t address, struct module *module);
 
+/* The first library with this file name. It must not be in the middle of being unloaded. */
+bool usp_module_find_named(const char *name, struct module *module);
+
 /* Whether the module that was once found at `start`, with this build id at `id_address`, is loaded
  * now. Much cheaper than finding it again. */
 bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t id_address,

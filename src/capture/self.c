@@ -7,12 +7,14 @@
 #include "capture/memory.h"
 #include "capture/module_record.h"
 #include "capture/own_stack.h"
+#include "capture/self_registry.h"
+#include "walk/generated.h"
 
 uint64_t usp_self_readable_end(const struct self *self, uint64_t sp)
 {
     if (own_stack_holds(sp))
         return usp_own_stack.top;
-    return self->readable.start <= sp && sp < self->readable.end ? self->readable.end : sp;
+    return range_holds(self->readable, sp) ? self->readable.end : sp;
 }
 
 static bool read_self(struct space *space, uint64_t address, void *out, size_t size)
@@ -78,26 +80,48 @@ static bool enter_module(struct self *self, const struct module *module, uint64_
     return true;
 }
 
+/* Reading the list of mappings is slow, and a frame's words point into the same few again and
+ * again. */
+static bool find_executable(struct self *self, uint64_t address, struct address_range *mapping)
+{
+    for (size_t i = 0; i < SELF_DATA_RANGES; i++)
+        if (range_holds(self->data[i], address))
+            return false;
+    if (own_stack_holds(address) || !usp_memory_readable(address, 1))
+        return false;
+    if (usp_find_executable_mapping(address, mapping))
+        return true;
+    memmove(self->data + 1, self->data, sizeof self->data - sizeof *self->data);
+    self->data[0] = *mapping;
+    return false;
+}
+
+static bool enter_generated_code(struct space *space)
+{
+    static void *_Atomic rules;
+    space->generated_rules = usp_memory_map_once(&rules, sizeof *space->generated_rules);
+    return true;
+}
+
 static bool find_code_in_self(struct space *space, uint64_t address, struct code *code)
 {
     struct self *self = (struct self *)space;
-    bool found = self->segment.start <= address && address < self->segment.end;
+    bool found = range_holds(self->segment, address);
     struct module module;
     *code = (struct code){0};
     if (!found && !usp_module_find(address, &module)) {
-        /* A module that can't be read must not pass for JIT code, which keeps frame pointers. */
+        /* A module that can't be read must not pass for generated code. */
         if (usp_module_is_at(address))
             return false;
         if (usp_jit_memory_known(address))
-            return true;
+            return enter_generated_code(space);
         struct address_range mapping;
-        if (own_stack_holds(address) || !usp_memory_readable(address, 1) ||
-            !usp_find_executable_mapping(address, &mapping))
+        if (!find_executable(self, address, &mapping))
             return false;
         /* An IFUNC resolver runs before _dl_find_object knows of its module. */
         if (!usp_module_find_in_list(address, &module)) {
             usp_jit_memory_note(mapping);
-            return true;
+            return enter_generated_code(space);
         }
     }
     if (!found && !enter_module(self, &module, address))
@@ -111,6 +135,8 @@ void usp_self_open(struct self *self)
     self->space = (struct space){.arch = NATIVE_ARCH,
                                  .pc_mask = native_pc_mask(),
                                  .read = read_self,
-                                 .find_code = find_code_in_self};
+                                 .find_code = find_code_in_self,
+                                 .find_generated_row = usp_self_generated_row};
+    memset(self->data, 0, sizeof self->data);
     self->readable = self->segment = (struct address_range){0};
 }

@@ -90,7 +90,8 @@ static bool stands_for(const struct node *node, uint64_t frame)
     if (node->frame != frame || node->is_permanent)
         return node->frame == frame;
     const struct module_record *record = usp_module_record(node->module);
-    return (record ? module_record_is_loaded(record) : usp_jit_keeps_frame_pointer(frame)) ||
+    return (record ? module_record_is_loaded(record)
+                   : usp_module_none_at(frame_word_lookup_pc(frame))) ||
            node->module == usp_module_number(frame_word_lookup_pc(frame));
 }
 

@@ -19,9 +19,34 @@ struct code_point {
 /* False if the code proves nothing. */
 bool usp_follow(const struct code_point *point, struct row *row);
 
-/* For JIT code, of which `code` may be a small part: follows as far as the next call, and takes a
- * frame pointer to be set up by then. */
-bool usp_follow_jit(const struct code_point *point, struct row *row);
+/* Code that is not all at hand. Embed this. */
+struct code_reader {
+    /* The bytes from `address` on, good until the next call. Empty if it is not code. */
+    struct bytes (*read)(struct code_reader *reader, uint64_t address);
+};
+
+/* What generated code shows of its frame, from the strongest down. */
+enum evidence {
+    EVIDENCE_CFI,
+    EVIDENCE_PATH,      /* a path to a return, or through the rest of a prologue, gives the row */
+    EVIDENCE_OWNS_FP,   /* it sets fp, addresses its locals from it, or leaves by it */
+    EVIDENCE_TAIL_JUMP, /* the row holds if the jump that ends a path leaves the function */
+    EVIDENCE_NONE,
+    EVIDENCE_FP_UNSAFE, /* none, and the return address may be off the stack */
+};
+
+struct follow_finding {
+    enum evidence evidence;
+    uint64_t witness; /* where the instructions that show it lie */
+    /* With weak evidence: CFA - sp, if the nearest prologue is this function's and sets fp. Or 0.
+     */
+    uint32_t frame_size;
+};
+
+/* Always fills in `row`: as for a frame pointer, if the evidence gives no other. */
+struct follow_finding usp_follow_generated(const struct instruction_set *isa,
+                                           struct code_reader *reader, uint64_t pc,
+                                           bool interrupted, struct row *row);
 
 /* Whether the bytes before the point can be a call. */
 bool usp_follows_call(const struct code_point *point);

@@ -10,6 +10,7 @@ void usp_unwind_info_open(struct unwind_info *info, const struct arch *arch)
     usp_sframe_open(&info->sframe, arch, &info->elf);
     usp_cfi_open_debug_frame(&info->debug_frame, arch, (struct bytes){0});
     info->runtime = NULL;
+    info->generated_size = info->generated_start = 0;
     info->table = NULL;
 }
 

@@ -28,7 +28,8 @@ struct unwind_info {
     /* The owner may add these: */
     struct cfi debug_frame;
     const struct runtime *runtime;
-    const uint32_t *table; /* gives the same rules as the sources, faster */
+    uint64_t generated_start, generated_size; /* code that a JIT compiler wrote ahead of time */
+    const uint32_t *table;                    /* gives the same rules as the sources, faster */
 };
 
 /* Finds .eh_frame and .sframe in `info->elf`, which the caller has opened, and sets all else. */

@@ -50,7 +50,8 @@ bool usp_perf_map_next(struct reader *text, struct jit_code *code)
 
 #define JITDUMP_MAGIC 0x4a695444
 
-enum { JITDUMP_LOAD, JITDUMP_MOVE };
+enum { JITDUMP_LOAD, JITDUMP_MOVE, JITDUMP_UNWINDING = 4 };
+enum { LARGEST_UNWINDING = 64 << 10 };
 enum { JITDUMP_ARCH_TIMESTAMP = 1 };
 
 struct jitdump_header {
@@ -74,11 +75,23 @@ struct jitdump_move {
     uint64_t address, old_start, start, size, index;
 };
 
+/* An .eh_frame and then its .eh_frame_hdr follow. */
+struct jitdump_unwinding {
+    uint64_t size, header_size, mapped_size;
+};
+
 /* False if the part of the record that we need has not all arrived. */
 static bool read_code(struct jitdump *dump, const struct jitdump_record *record, struct bytes body,
                       struct jit_code *code)
 {
     *code = (struct jit_code){.time_ns = dump->has_own_clock ? 0 : record->time};
+    if (record->type == JITDUMP_UNWINDING) {
+        struct jitdump_unwinding unwinding;
+        if (bytes_copy(body, 0, &unwinding, sizeof unwinding))
+            code->eh_frame =
+                bytes_slice(body, sizeof unwinding, unwinding.size - unwinding.header_size);
+        return code->eh_frame.size;
+    }
     if (record->type == JITDUMP_MOVE) {
         struct jitdump_move move;
         if (!bytes_copy(body, 0, &move, sizeof move))
@@ -119,7 +132,9 @@ bool usp_jitdump_next(struct jitdump *dump, struct reader *file, struct jit_code
         if (!bytes_copy(rest, 0, &record, sizeof record))
             return false;
         dump->is_damaged = record.size < sizeof record;
-        bool is_whole = record.size <= rest.size, is_wanted = record.type <= JITDUMP_MOVE;
+        bool is_whole = record.size <= rest.size;
+        bool is_wanted = record.type <= JITDUMP_MOVE ||
+                         (record.type == JITDUMP_UNWINDING && record.size <= LARGEST_UNWINDING);
         if (is_whole)
             rest.size = record.size;
         bool found = is_wanted && read_code(dump, &record, bytes_from(rest, sizeof record), code);

@@ -35,12 +35,12 @@ static bool refresh(struct jit_page *page, uint8_t *bytes, struct jit_page fresh
     return true;
 }
 
-static enum jit_reading read_in_page(struct jit_pages *kept, const struct layout *layout,
-                                     uint64_t time_ns, uint64_t address, void *out, size_t size)
+static enum code_reading read_in_page(struct jit_pages *kept, const struct layout *layout,
+                                      uint64_t time_ns, uint64_t address, void *out, size_t size)
 {
     const struct mapping *mapping = layout_find(layout, address);
     if (!mapping)
-        return JIT_UNREAD;
+        return CODE_UNREAD;
     size_t within = address % JIT_PAGE_BYTES;
     size_t slot = (address / JIT_PAGE_BYTES + mapping->generation * 37) % JIT_PAGES;
     struct jit_page *page = &kept->pages[slot];
@@ -51,21 +51,21 @@ static enum jit_reading read_in_page(struct jit_pages *kept, const struct layout
     bool is_later = (is_kept && page->read_ns >= time_ns) || refresh(page, bytes, fresh, is_kept);
     if (!is_later && (!is_kept || time_ns - page->read_ns > OLDEST_COPY_NS ||
                       is_filler(bytes + within, JIT_PAGE_BYTES - within)))
-        return JIT_UNREAD;
+        return CODE_UNREAD;
     memcpy(out, bytes + within, size);
     bool is_certain = is_later;
     for (size_t part = within / PART_BYTES; part * PART_BYTES < within + size; part++)
         is_certain &= page->unchanged >> part & 1;
-    return is_certain ? JIT_CERTAIN : JIT_LIKELY;
+    return is_certain ? CODE_CERTAIN : CODE_LIKELY;
 }
 
-enum jit_reading jit_pages_read(struct jit_pages *kept, const struct layout *layout,
-                                uint64_t time_ns, uint64_t address, void *out, size_t size)
+enum code_reading jit_pages_read(struct jit_pages *kept, const struct layout *layout,
+                                 uint64_t time_ns, uint64_t address, void *out, size_t size)
 {
-    enum jit_reading worst = JIT_CERTAIN;
-    for (size_t done = 0, part; done < size && worst != JIT_UNREAD; done += part) {
+    enum code_reading worst = CODE_CERTAIN;
+    for (size_t done = 0, part; done < size && worst != CODE_UNREAD; done += part) {
         part = MIN(size - done, JIT_PAGE_BYTES - (address + done) % JIT_PAGE_BYTES);
-        enum jit_reading reading =
+        enum code_reading reading =
             read_in_page(kept, layout, time_ns, address + done, (uint8_t *)out + done, part);
         worst = MIN(worst, reading);
     }

@@ -8,8 +8,9 @@
 #pragma once
 
 #include "target/layout.h"
+#include "walk/space.h"
 
-enum { JIT_PAGE_BYTES = 4096, JIT_PAGES = 256 };
+enum { JIT_PAGE_BYTES = 4096, JIT_PAGES = 512 };
 
 struct jit_page {
     pid_t pid;
@@ -24,8 +25,6 @@ struct jit_pages {
     uint8_t bytes[JIT_PAGES][JIT_PAGE_BYTES];
 };
 
-enum jit_reading { JIT_UNREAD, JIT_LIKELY, JIT_CERTAIN };
-
 /* Reads the instructions that a thread was about to run at `time_ns`, which never goes back. */
-enum jit_reading jit_pages_read(struct jit_pages *kept, const struct layout *layout,
-                                uint64_t time_ns, uint64_t address, void *out, size_t size);
+enum code_reading jit_pages_read(struct jit_pages *kept, const struct layout *layout,
+                                 uint64_t time_ns, uint64_t address, void *out, size_t size);

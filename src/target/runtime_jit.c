@@ -20,6 +20,7 @@ struct code_range {
     uint64_t start, end;
     const char *name;
     uint64_t moved_from, time_ns;
+    struct bytes eh_frame;
 };
 
 struct jit_file {
@@ -38,6 +39,7 @@ struct jit_names {
     GQueue pending; /* struct code_range, read but from after the last sample */
     GTree *live;    /* struct code_range, as keys */
     GStringChunk *text;
+    struct bytes next_eh_frame;
 };
 
 /* Ranges that overlap are equal. */
@@ -108,6 +110,15 @@ void jit_names_add_dump(struct jit_names *names, const char *mapped_path)
 
 static void add_pending(struct jit_names *names, const struct jit_code *code)
 {
+    struct bytes eh_frame = code->eh_frame;
+    if (eh_frame.size) {
+        eh_frame.data = (const uint8_t *)g_string_chunk_insert_len(
+            names->text, (const char *)eh_frame.data, (gssize)eh_frame.size);
+        names->next_eh_frame = eh_frame;
+    } else if (code->name.size) {
+        eh_frame = names->next_eh_frame;
+        names->next_eh_frame.size = 0;
+    }
     if (code->start + code->size <= code->start)
         return;
     g_autofree char *name = g_strndup((const char *)code->name.data, code->name.size);
@@ -116,6 +127,7 @@ static void add_pending(struct jit_names *names, const struct jit_code *code)
         .end = code->start + code->size,
         .name = code->name.size ? g_string_chunk_insert_const(names->text, name) : NULL,
         .moved_from = code->moved_from,
+        .eh_frame = eh_frame,
         /* A time in the future is by some other clock. */
         .time_ns = code->time_ns <= monotonic_ns() ? code->time_ns : 0,
     };
@@ -181,6 +193,7 @@ static void make_live(struct jit_names *names, struct code_range *range)
     struct code_range *old = range->name ? NULL : live_at(names, range->moved_from);
     if (old) {
         range->name = old->name;
+        range->eh_frame = old->eh_frame;
         g_tree_remove(names->live, old);
     }
     while (g_tree_remove(names->live, range))
@@ -188,7 +201,7 @@ static void make_live(struct jit_names *names, struct code_range *range)
     g_tree_insert(names->live, range, range);
 }
 
-const char *jit_names_find(struct jit_names *names, uint64_t address, uint64_t time_ns)
+static const struct code_range *code_at(struct jit_names *names, uint64_t address, uint64_t time_ns)
 {
     if (time_ns >= names->read_ns) {
         names->read_ns = monotonic_ns();
@@ -198,6 +211,23 @@ const char *jit_names_find(struct jit_names *names, uint64_t address, uint64_t t
     struct code_range *next;
     while ((next = g_queue_peek_head(&names->pending)) && next->time_ns <= time_ns)
         make_live(names, g_queue_pop_head(&names->pending));
-    const struct code_range *found = live_at(names, address);
-    return found ? found->name : NULL;
+    return live_at(names, address);
+}
+
+const char *jit_names_find(struct jit_names *names, uint64_t address, uint64_t time_ns)
+{
+    const struct code_range *code = code_at(names, address, time_ns);
+    return code ? code->name : NULL;
+}
+
+bool jit_names_find_cfi(struct jit_names *names, uint64_t address, uint64_t time_ns,
+                        struct cfi *cfi)
+{
+    const struct code_range *code =
+        names->dump.path ? code_at(names, address, time_ns ? time_ns : monotonic_ns()) : NULL;
+    if (!code)
+        return false;
+    cfi->section = code->eh_frame;
+    cfi->address = jitdump_eh_frame_address(code->start, code->end - code->start);
+    return cfi->section.size;
 }

@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <sys/types.h>
+
+#include "rules/cfi.h"
 
 struct jit_names;
 
@@ -23,3 +23,7 @@ void jit_names_add_dump(struct jit_names *names, const char *mapped_path);
 /* The name of the code that was at `address` at that time, valid until jit_names_free(). Ask when
  * the sample arrives. After NULL, ask again when the recording ends. */
 const char *jit_names_find(struct jit_names *names, uint64_t address, uint64_t time_ns);
+
+/* Points `cfi` at the .eh_frame that the jitdump gives for that code. A time of 0 means now. */
+bool jit_names_find_cfi(struct jit_names *names, uint64_t address, uint64_t time_ns,
+                        struct cfi *cfi);

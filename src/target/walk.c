@@ -6,7 +6,9 @@
 #include "arch/native.h"
 #include "runtimes/go_rules.h"
 #include "runtimes/v8.h"
+#include "target/jit_frames.h"
 #include "target/names.h"
+#include "walk/generated.h"
 
 enum {
     /* Compiling this many bytes of CFI into a table takes as long as one look-up without it. */
@@ -26,7 +28,6 @@ struct unwinder {
     struct unwind_info info;
     struct inferred_rule *inferred; /* direct-mapped; NULL until there is one */
     struct go_runtime go;
-    struct v8_runtime v8;
     struct cfi_index_entry *eh_frame_index, *debug_frame_index;
     size_t lookups_until_table;
 };
@@ -82,8 +83,7 @@ static struct unwinder *unwinder_of(struct binary *binary)
                                  usp_symbols_debug_frame(binary_symbols(binary)));
     unwinder->eh_frame_index = ensure_index(&info->eh_frame);
     unwinder->debug_frame_index = ensure_index(&info->debug_frame);
-    if (!info->runtime && usp_v8_runtime_open(&unwinder->v8, info))
-        info->runtime = &unwinder->v8.runtime;
+    usp_v8_find_built_ins(info);
     binary_release_pages(binary);
     unwinder->lookups_until_table =
         (info->eh_frame.section.size + info->debug_frame.section.size) / CFI_BYTES_PER_LOOKUP + 100;
@@ -112,6 +112,20 @@ static bool read_memory(struct space *space, uint64_t address, void *out, size_t
     return memory->read(memory->context, address, out, size);
 }
 
+static enum code_reading read_generated(struct space *space, uint64_t address, void *out,
+                                        size_t size)
+{
+    const struct memory *memory = ((struct layout_space *)space)->memory;
+    return memory->read_generated(memory->context, address, out, size);
+}
+
+static bool find_generated_row(struct space *space, uint64_t address, struct row *row,
+                               uint64_t *function)
+{
+    const struct layout_space *view = (struct layout_space *)space;
+    return jit_frames_row(view->layout, view->memory, address, row, function);
+}
+
 static bool find_code(struct space *space, uint64_t address, struct code *code)
 {
     struct layout_space *view = (struct layout_space *)space;
@@ -125,7 +139,7 @@ static bool find_code(struct space *space, uint64_t address, struct code *code)
     }
     struct unwinder *unwinder = view->last_unwinder;
     if (!unwinder) {
-        /* A file that we could not read must not pass for JIT code, which keeps frame pointers. */
+        /* A file that we could not read must not pass for generated code. */
         *code = (struct code){.info = mapping->path ? &view->no_information : NULL};
         return true;
     }
@@ -165,13 +179,15 @@ static bool step(const struct layout_space *view, struct walk *walk)
             unwinder->inferred = g_new0(struct inferred_rule, INFERRED_RULES);
         unwinder->inferred[slot] = (struct inferred_rule){word, rule};
     }
-    return usp_walk_next_by(walk, rule, origin != RULE_FROM_TABLES);
+    return usp_walk_next_by(walk, rule, rule_is_inferred(origin));
 }
 
 void layout_walk(const struct layout *layout, const struct registers *registers,
                  const struct memory *memory, enum walk_path path, struct walked_stack *stack,
                  size_t capacity)
 {
+    /* Entries are checked against the code, so one cache serves every process. */
+    static struct generated_rules generated_rules;
     const struct arch *arch = usp_arch_for(layout->machine);
     struct layout_space view = {
         .space = {.arch = arch,
@@ -179,7 +195,10 @@ void layout_walk(const struct layout *layout, const struct registers *registers,
                   .stack = memory->stack,
                   .stack_address = memory->stack_address,
                   .read = memory->read ? read_memory : NULL,
-                  .find_code = find_code},
+                  .find_code = find_code,
+                  .read_generated = memory->read_generated ? read_generated : NULL,
+                  .find_generated_row = find_generated_row,
+                  .generated_rules = &generated_rules},
         .layout = layout,
         .memory = memory,
         .no_information = {.arch = arch},

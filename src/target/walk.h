@@ -9,7 +9,10 @@ struct memory {
     struct bytes stack; /* a copy */
     uint64_t stack_address;
     bool (*read)(void *context, uint64_t address, void *out, size_t size); /* anything else */
+    /* For a copy, which holds no generated code. NULL if `read` serves. */
+    enum code_reading (*read_generated)(void *context, uint64_t address, void *out, size_t size);
     void *context;
+    uint64_t time_ns;        /* of a copy; 0 for memory as it is now */
     uint64_t signature_mask; /* the bits of a return address that sign it; 0 for the usual ones */
 };
 

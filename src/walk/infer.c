@@ -2,9 +2,7 @@
 #include "walk/infer.h"
 
 #include "rules/follow.h"
-
-/* How much JIT code is read. After a call, only an epilogue that comes at once is of interest. */
-enum { JIT_WINDOW = 128, JIT_WINDOW_AFTER_CALL = 16, PAGE = 4096 };
+#include "walk/generated.h"
 
 /* The executable segment around `pc`. Its link-time address goes in `start`. */
 static bool locate(const struct code *code, uint64_t pc, bool interrupted, struct code_point *point,
@@ -29,26 +27,6 @@ static void set_row_after_call(const struct arch *arch, struct row *row)
     *row = row_with_cfa(arch, arch->sp, pushed);
     if (pushed)
         row->columns[arch->ra] = (struct location){LOCATION_OFFSET, -pushed};
-}
-
-/* Not inlined, so that the window is not on the stack under a longer search. */
-static __attribute__((noinline)) bool infer_jit(struct walk *walk, struct row *row)
-{
-    uint8_t window[JIT_WINDOW];
-    uint64_t pc = walk->frame.pc;
-    size_t size = walk->frame.interrupted ? JIT_WINDOW : JIT_WINDOW_AFTER_CALL;
-    if (!space_read(walk->space, pc, window, size)) {
-        size_t to_page_end = PAGE - pc % PAGE;
-        size = to_page_end < size && space_read(walk->space, pc, window, to_page_end) ? to_page_end
-                                                                                      : 0;
-    }
-    /* Without its instructions, a prologue would pass for the body, and skip a caller. */
-    if (!size && walk->frame.interrupted)
-        return false;
-    struct code_point point = {.isa = instruction_set_of(walk->space->arch),
-                               .code = {window, size},
-                               .interrupted = walk->frame.interrupted};
-    return usp_follow_jit(&point, row);
 }
 
 static bool is_cloned_child(struct walk *walk)
@@ -83,15 +61,15 @@ enum inference usp_infer_row(struct walk *walk, struct row *row)
         set_row_after_call(walk->space->arch, row);
         return walk->frame.interrupted ? INFERRED_FROM_STATE : INFERRED_NOTHING;
     }
-    if (!walk->code.info)
-        return infer_jit(walk, row) ? INFERRED_FROM_STATE : INFERRED_NOTHING;
+    if (code_is_generated(&walk->code, frame_lookup_pc(&walk->frame)))
+        return usp_infer_generated(walk, row);
     return infer_in_binary(walk, row);
 }
 
 bool usp_infer_believes(const struct code *code, uint64_t return_address)
 {
     /* JITs and language runtimes push return addresses that no call made. */
-    if (!code->info)
+    if (code_is_generated(code, return_address))
         return true;
     const struct runtime *runtime = code->info->runtime;
     if (runtime && runtime->rule_at(runtime, return_address - 1 - code->bias).kind != RULE_NONE)

@@ -7,6 +7,7 @@ enum inference {
     INFERRED_NOTHING,
     INFERRED_FROM_CODE,  /* the row holds whenever this binary is at this pc, so it may be cached */
     INFERRED_FROM_STATE, /* it holds for this frame only */
+    STATED_AT_RUN_TIME,  /* likewise, but it comes from CFI that generated code has registered */
 };
 
 /* Makes a row for the walk's current frame, which is not a signal trampoline. An entry routine

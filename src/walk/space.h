@@ -9,6 +9,15 @@ struct code {
     uint64_t bias;                  /* run-time address - link-time address */
 };
 
+static inline bool code_is_generated(const struct code *code, uint64_t address)
+{
+    return !code->info ||
+           address - code->bias - code->info->generated_start < code->info->generated_size;
+}
+
+/* How sure it is that bytes of generated code are those that ran. */
+enum code_reading { CODE_UNREAD, CODE_LIKELY, CODE_CERTAIN };
+
 /* Embed this in the state that its functions need. */
 struct space {
     const struct arch *arch;
@@ -23,6 +32,13 @@ struct space {
 
     /* False unless `address` is executable. `code->info` is good until the next call. */
     bool (*find_code)(struct space *space, uint64_t address, struct code *code);
+
+    /* For code that no binary backs. Each may be NULL, and then `read` serves for the first. */
+    enum code_reading (*read_generated)(struct space *space, uint64_t address, void *out,
+                                        size_t size);
+    bool (*find_generated_row)(struct space *space, uint64_t address, struct row *row,
+                               uint64_t *function);
+    struct generated_rules *generated_rules;
 };
 
 /* Every read of a walk goes through here. */

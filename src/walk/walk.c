@@ -92,6 +92,12 @@ static bool is_signal_trampoline(struct space *space, const struct code *code,
             has_sigreturn_at(space, code, frame->pc - space->arch->sigreturn_call_offset));
 }
 
+bool usp_walk_is_signal_trampoline(struct space *space, const struct frame *frame)
+{
+    struct code code;
+    return find_code(space, frame, &code) && is_signal_trampoline(space, &code, frame);
+}
+
 static uint64_t link_time_pc(const struct walk *walk)
 {
     return frame_lookup_pc(&walk->frame) - walk->code.bias;
@@ -108,7 +114,7 @@ static struct rule stated_rule(struct walk *walk)
     return rule;
 }
 
-/* Fills in `row` only if it has to infer one. */
+/* Fills in `row` unless the rule is from the tables. */
 static struct rule find_rule(struct walk *walk, struct row *row, enum rule_origin *origin)
 {
     *origin = RULE_FROM_TABLES;
@@ -117,9 +123,11 @@ static struct rule find_rule(struct walk *walk, struct row *row, enum rule_origi
         return rule;
     enum inference inference = usp_infer_row(walk, row);
     /* Failing to follow a binary's code from a return address is slow, and will fail again. */
-    bool fails_for_good =
-        inference == INFERRED_NOTHING && walk->code.info && !walk->frame.interrupted;
-    *origin = inference == INFERRED_FROM_CODE || fails_for_good ? RULE_FROM_CODE : RULE_FROM_STATE;
+    bool fails_for_good = inference == INFERRED_NOTHING && !walk->frame.interrupted &&
+                          !code_is_generated(&walk->code, frame_lookup_pc(&walk->frame));
+    *origin = inference == STATED_AT_RUN_TIME                     ? RULE_REGISTERED
+              : inference == INFERRED_FROM_CODE || fails_for_good ? RULE_FROM_CODE
+                                                                  : RULE_FROM_STATE;
     return inference == INFERRED_NOTHING ? rule : usp_row_pack(walk->space->arch, row);
 }
 
@@ -182,14 +190,14 @@ static void take_rule(struct walk *walk, struct rule rule, struct move *move)
         registers_of(arch, &move->caller, registers);
 }
 
-static bool needs_row(const struct walk *walk, struct rule rule, bool inferred)
+static bool needs_row(const struct walk *walk, struct rule rule, bool has_row)
 {
     if (rule.kind == RULE_COMPLEX)
         return true;
     if (walk->path == WALK_FAST ||
         (rule.kind != RULE_SP && rule.kind != RULE_FP && rule.kind != RULE_PLT))
         return false;
-    return inferred ||
+    return has_row ||
            unwind_info_runtime_rule(walk->code.info, link_time_pc(walk)).kind == RULE_NONE;
 }
 
@@ -206,10 +214,11 @@ static void move_by_tables(struct walk *walk, struct move *move)
     struct row row;
     enum rule_origin origin;
     struct rule rule = find_rule(walk, &row, &origin);
-    move->inferred = origin != RULE_FROM_TABLES;
-    if (!needs_row(walk, rule, move->inferred))
+    bool has_row = origin != RULE_FROM_TABLES;
+    move->inferred = rule_is_inferred(origin);
+    if (!needs_row(walk, rule, has_row))
         take_rule(walk, rule, move);
-    else if (move->inferred || find_row(walk, &row, move))
+    else if (has_row || find_row(walk, &row, move))
         take_row(walk, &row, move);
     else
         move->end = UNSPOOL_END_BAD_RULE;

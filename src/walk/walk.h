@@ -55,13 +55,22 @@ enum rule_origin {
     RULE_FROM_TABLES, /* holds whenever this binary is at this pc */
     RULE_FROM_CODE,   /* likewise, but inferred, so its result must be checked */
     RULE_FROM_STATE,  /* inferred, for this frame only */
+    RULE_REGISTERED,  /* stated by generated code, which may be replaced */
 };
+
+static inline bool rule_is_inferred(enum rule_origin origin)
+{
+    return origin == RULE_FROM_CODE || origin == RULE_FROM_STATE;
+}
 
 /* The rule for the current frame. */
 struct rule usp_walk_rule(struct walk *walk, enum rule_origin *origin);
 
 /* A register as it was when the current run of frames was last interrupted. */
 bool usp_walk_interrupted_register(struct walk *walk, unsigned number, uint64_t *value);
+
+/* Whether the frame is a signal handler's way back, going by its instructions. */
+bool usp_walk_is_signal_trampoline(struct space *space, const struct frame *frame);
 
 /* Moves to the caller. At the last frame, stays there, sets `end` and returns false. */
 bool usp_walk_next(struct walk *walk);

@@ -115,15 +115,51 @@ static void a_lazy_plt_pushes_two_words(void **state)
     expect_rule(usp_follow, AT(PLT, 6), by_sp(24, 0));
 }
 
-static void jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue(void **state)
+struct string_reader {
+    struct code_reader reader;
+    struct bytes code;
+};
+
+static struct bytes read_string(struct code_reader *reader, uint64_t address)
+{
+    return bytes_from(((struct string_reader *)reader)->code, address);
+}
+
+static struct follow_finding finding_at(const struct code_point *point, struct row *row)
+{
+    struct string_reader reader = {{read_string}, point->code};
+    return usp_follow_generated(point->isa, &reader.reader, point->offset, point->interrupted, row);
+}
+
+static bool follow_generated(const struct code_point *point, struct row *row)
+{
+    return finding_at(point, row).evidence <= EVIDENCE_OWNS_FP;
+}
+
+static void generated_code_has_no_frame_pointer_in_its_prologue_or_epilogue(void **state)
 {
     (void)state;
-#define JIT PUSH_RBP SET_RBP CALL CALL POP_RBP RET
-    expect_rule(usp_follow_jit, AT(JIT, 0), by_sp(8, 0));
-    expect_rule(usp_follow_jit, AT(JIT, 1), by_sp(16, 16));
-    expect_rule(usp_follow_jit, AT(JIT, 4), FRAME_POINTER_RULE);
-    expect_rule(usp_follow_jit, RETURNING_TO(JIT, 9), FRAME_POINTER_RULE);
-    expect_rule(usp_follow_jit, AT(JIT, 15), by_sp(8, 0));
+#define JIT PUSH_RBP SET_RBP CALL CALL "\xc9" RET
+    expect_rule(follow_generated, AT(JIT, 0), by_sp(8, 0));
+    expect_rule(follow_generated, AT(JIT, 1), by_sp(16, 16));
+    expect_rule(follow_generated, AT(JIT, 4), FRAME_POINTER_RULE);
+    expect_rule(follow_generated, RETURNING_TO(JIT, 9), FRAME_POINTER_RULE);
+    expect_rule(follow_generated, AT(JIT, 15), by_sp(8, 0));
+}
+
+static void generated_code_is_not_taken_to_keep_a_frame_pointer(void **state)
+{
+    (void)state;
+    struct row row;
+    expect_rule(follow_generated, RETURNING_TO(SUB_24 CALL CALL ADD_24 RET, 9), by_sp(32, 0));
+    assert_int_equal(finding_at(RETURNING_TO(SUB_24 CALL JMP_RAX, 9), &row).evidence,
+                     EVIDENCE_NONE);
+    assert_int_equal(finding_at(RETURNING_TO(PUSH_RBP SUB_24 CALL JMP_RAX, 10), &row).frame_size,
+                     0);
+#define FRAMED PUSH_RBP SET_RBP SUB_24 CALL JMP_RAX
+    assert_int_equal(finding_at(RETURNING_TO(FRAMED, 13), &row).frame_size, 40);
+    /* Nor is the prologue of the function before taken for its own. */
+    assert_int_equal(finding_at(RETURNING_TO(FRAMED SUB_24 CALL JMP_RAX, 24), &row).frame_size, 0);
 }
 
 static void a_frame_pointer_is_believed_only_where_the_code_uses_it(void **state)
@@ -163,7 +199,8 @@ int main(void)
         cmocka_unit_test(a_loop_that_probes_the_stack_proves_nothing),
         cmocka_unit_test(vfork_holds_its_return_address_in_a_register),
         cmocka_unit_test(a_lazy_plt_pushes_two_words),
-        cmocka_unit_test(jit_code_has_no_frame_pointer_in_its_prologue_or_epilogue),
+        cmocka_unit_test(generated_code_has_no_frame_pointer_in_its_prologue_or_epilogue),
+        cmocka_unit_test(generated_code_is_not_taken_to_keep_a_frame_pointer),
         cmocka_unit_test(a_frame_pointer_is_believed_only_where_the_code_uses_it),
         cmocka_unit_test(an_entry_stub_does_not_take_in_the_next_function),
     };

@@ -23,7 +23,7 @@ static void a_recent_copy_serves_where_it_held_code(void **state)
 
     char found[8];
     const char *versions[] = {"earlier", "current", "current"};
-    const enum jit_reading readings[] = {JIT_LIKELY, JIT_LIKELY, JIT_CERTAIN};
+    const enum code_reading readings[] = {CODE_LIKELY, CODE_LIKELY, CODE_CERTAIN};
     uint64_t time_ns = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(versions); i++) {
         memcpy(code, versions[i], sizeof found);
@@ -38,7 +38,7 @@ static void a_recent_copy_serves_where_it_held_code(void **state)
         kept.pages[i].read_ns = time_ns - 200 * NS_PER_MS; /* however long the read took */
     memset(found, 0, sizeof found);
     assert_int_equal(jit_pages_read(&kept, layout, time_ns, start, found, sizeof found),
-                     JIT_LIKELY);
+                     CODE_LIKELY);
     assert_string_equal(found, "current");
 
     assert_false(jit_pages_read(&kept, layout, time_ns, start + 64, found, sizeof found));

@@ -3,7 +3,7 @@
 #include "arch/x86_64/clone.h"
 #include "arch/x86_64/decode_fields.h"
 
-enum { RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R11 = 11, R12, R13, R14, R15, LINK };
+enum { RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R11 = 11, R12, R13, R14, R15, LINK, SCRATCH };
 
 #define BIT(reg) (UINT32_C(1) << (reg))
 
@@ -207,7 +207,12 @@ static bool describe_stack_use(const struct x86_fields *fields, struct instructi
     case 0xff:
         if ((fields->reg & 7) != 6)
             return false;
-        push(instruction, fields->rm_is_register ? dwarf_number(fields->rm) : NO_REGISTER);
+        /* Generated code moves its return address this way, to make room for arguments. */
+        if (fields->rm_is_base && dwarf_number(fields->rm) == RSP)
+            instruction_add_move(instruction, MOVE_LOAD, SCRATCH, RSP, fields->displacement);
+        push(instruction, fields->rm_is_register    ? dwarf_number(fields->rm)
+                          : instruction->move_count ? SCRATCH
+                                                    : NO_REGISTER);
         break;
     case 0x68:
     case 0x6a:
