@@ -167,16 +167,25 @@ static bool no_return_address_below(struct walk *walk, uint64_t end)
     return true;
 }
 
-/* A template interpreter puts its locals between its caller's frame and the return address. So the
- * caller's sp is not the CFA: it is saved just below the frame record, and below that comes the
- * top of the frame's operand stack, as an address or an offset, or 0. */
+/* A template interpreter puts its locals between its caller's frame and the return address, so the
+ * caller's sp is not the CFA. Only generated code calls one, and its frame is known by these words,
+ * from the frame record down. */
 static bool saves_callers_sp(struct walk *walk)
 {
-    uint64_t fp = walk->frame.fp, callers_sp, top;
-    return space_read_word(walk->space, fp - 8, &callers_sp) &&
-           callers_sp - (fp + FRAME_POINTER_RULE.cfa_offset) - 1 < MAX_SP_EXTENSION &&
-           space_read_word(walk->space, fp - 16, &top) &&
-           (-top < MAX_SCANNED_BYTES || fp - top < MAX_SCANNED_BYTES);
+    struct {
+        uint64_t method;        /* off the stack */
+        uint64_t operand_stack; /* its top, as an address or a negative offset, or 0 */
+        uint64_t callers_sp, callers_fp, return_address;
+    } words;
+    struct space *space = walk->space;
+    struct code caller;
+    uint64_t fp = walk->frame.fp, cfa = fp + FRAME_POINTER_RULE.cfa_offset;
+    return space_read(space, cfa - sizeof words, &words, sizeof words) &&
+           words.callers_sp - cfa - 1 < MAX_SP_EXTENSION &&
+           (-words.operand_stack < MAX_SCANNED_BYTES ||
+            fp - words.operand_stack < MAX_SCANNED_BYTES) &&
+           words.method > PAGE && words.method - walk->frame.sp > MAX_SCANNED_BYTES &&
+           space->find_code(space, words.return_address & space->pc_mask, &caller) && !caller.info;
 }
 
 static void set_row_by_fp(struct walk *walk, struct row *row)

@@ -234,6 +234,9 @@ static const struct landmark landmarks[] = {
     /* glibc's __startcontext: nop or bti c; mov x0, x19; cbnz x0, setcontext; b exit */
     {LANDMARK_OUTERMOST, 0, 0, LANDMARK_CODE("..\x03\xd5\xe0\x03\x13\xaa...\xb5"),
      .ignored = 0x703},
+    /* Where a Boost.Context fiber returns to: ret; mov x0, #0; bl _exit */
+    {LANDMARK_OUTERMOST, 4, 4, LANDMARK_CODE("\xc0\x03\x5f\xd6\x00\x00\x80\xd2...\x97"),
+     .ignored = 0x700},
     {.kind = LANDMARK_NONE},
 };
 

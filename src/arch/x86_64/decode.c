@@ -363,6 +363,10 @@ static const struct landmark landmarks[] = {
     /* glibc's __start_context: [endbr64;] mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi; je */
     {LANDMARK_OUTERMOST, 0, 17, LANDMARK_CODE("\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff\x74")},
     {LANDMARK_OUTERMOST, 0, 0, LANDMARK_CODE("\xf3\x0f\x1e\xfa\x48\x89\xdc\x48\x8b\x3c\x24")},
+    /* Boost.Context's trampoline, and where a fiber returns to: push %rbp; jmp *%rbx;
+     * [endbr64;] xor %rdi, %rdi; call _exit */
+    {LANDMARK_OUTERMOST, 0, 3, LANDMARK_CODE("\x55\xff\xe3\x48\x31\xff\xe8")},
+    {LANDMARK_OUTERMOST, 0, 3, LANDMARK_CODE("\x55\xff\xe3\xf3\x0f\x1e\xfa\x48\x31\xff\xe8")},
     {.kind = LANDMARK_NONE},
 };
 
