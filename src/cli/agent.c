@@ -9,15 +9,11 @@
 #include "cli/cli.h"
 #include "cli/store_options.h"
 #include "cli/targets.h"
-#include "store/clickhouse.h"
 #include "store/keeper.h"
+#include "store/units.h"
 
 /* A prime, so that it keeps step with no timer in the target. */
 enum { DEFAULT_FREQUENCY = 19 };
-
-#define DEFAULT_KEEP_S      (30 * DAY)
-#define DEFAULT_STORE_BYTES (UINT64_C(2) << 30)
-#define DEFAULT_SPOOL_BYTES (UINT64_C(256) << 20)
 
 enum {
     OPTION_INTERVAL = 0x100,
@@ -44,9 +40,10 @@ static const struct argp_option options[] = {
     {"debug-info", OPTION_DEBUG_INFO, NULL, 0,
      "Read debug information too, for inlined calls and stripped programs. It takes more memory",
      0},
-    {"keep", OPTION_KEEP, "DURATION", 0, "Delete older profiles from the file (default 30d)", 0},
+    {"keep", OPTION_KEEP, "DURATION", 0,
+     "Set how long the file keeps profiles, for all its agents (at first 30d)", 0},
     {"max-size", OPTION_MAX_SIZE, "SIZE", 0,
-     "Delete the oldest when the file is larger (default 2G, or 256M for a spool)", 0},
+     "Set the size past which the file's oldest are deleted (at first 2G; 256M for a spool)", 0},
     {"spool", OPTION_SPOOL, "PATH", 0, "The file where profiles wait for the server", 0},
     {"metrics", OPTION_METRICS, "FILE", 0, "Keep Prometheus metrics about the agent in FILE", 0},
     {"init", OPTION_INIT, NULL, 0, "Only create the store. Do so for each server of a cluster", 0},
@@ -207,24 +204,19 @@ static int keep_sampling(const struct arguments *arguments)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-static int create_store(const struct store_options *store_options)
-{
-    g_autoptr(GError) error = NULL;
-    g_autoptr(Store) store = store_open(store_options, STORE_WRITE, &error);
-    if (!store || (store_is_remote(store_options->location) &&
-                   !clickhouse_connect((struct clickhouse *)store, &error)))
-        return cli_fail(error);
-    cli_say("%s is ready", store_options->location);
-    return EXIT_SUCCESS;
-}
-
 static int agent(struct arguments *arguments)
 {
     g_autoptr(GError) error = NULL;
     if (!store_arguments_resolve(&arguments->store, &error))
         return cli_fail(error);
-    if (arguments->init)
-        return create_store(&arguments->store.options);
+    struct keeper_options *keeper = &arguments->keeper;
+    keeper->store = arguments->store.options;
+    if (arguments->init) {
+        if (!keeper_create_store(keeper, &error))
+            return cli_fail(error);
+        cli_say("%s is ready", keeper->store.location);
+        return EXIT_SUCCESS;
+    }
 
     /* Each server has its own spool, so that none is sent what was meant for another. */
     const char *location = arguments->store.location;
@@ -235,13 +227,8 @@ static int agent(struct arguments *arguments)
         g_ptr_array_add(arguments->labels, g_strconcat("host=", g_get_host_name(), NULL));
     g_ptr_array_add(arguments->labels, NULL);
 
-    struct keeper_options *keeper = &arguments->keeper;
-    keeper->store = arguments->store.options;
     keeper->labels = (char **)arguments->labels->pdata;
     keeper->spool = keeper->spool ? keeper->spool : spool;
-    if (!keeper->retention.bytes)
-        keeper->retention.bytes =
-            store_is_remote(location) ? DEFAULT_SPOOL_BYTES : DEFAULT_STORE_BYTES;
     return keep_sampling(arguments);
 }
 
@@ -260,7 +247,7 @@ static int run(int argc, char **argv)
     g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
     struct arguments arguments = {
         .session = {.frequency = DEFAULT_FREQUENCY, .summed = true, .symbols_only = true},
-        .keeper = {.retention.seconds = DEFAULT_KEEP_S, .interval_s = MINUTE, .say = cli_say},
+        .keeper = {.interval_s = MINUTE, .say = cli_say},
         .labels = labels,
     };
     argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &arguments);

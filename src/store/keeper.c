@@ -9,6 +9,9 @@
 
 enum { WAITING_BYTES_LIMIT = 32 << 20, LAST_UPLOAD_TIMEOUT_S = 10 };
 
+static const struct retention store_defaults = {30 * DAY, UINT64_C(2) << 30};
+static const struct retention spool_defaults = {30 * DAY, UINT64_C(256) << 20};
+
 struct keeper {
     const struct keeper_options *options;
     GAsyncQueue *deliveries; /* one with no profile ends the writer */
@@ -19,6 +22,7 @@ struct keeper {
     GPtrArray *waiting;  /* batches */
     struct names *names; /* of their stacks */
     size_t waiting_bytes;
+    struct retention retention; /* as last read from the file; zeros until then */
     char *store_failure, *metrics_failure;
 
     /* The uploader's. */
@@ -120,18 +124,42 @@ static uint64_t write_waiting(struct keeper *keeper, GError **error)
     return stored;
 }
 
+/* The options change the file's retention once. After that the last agent to change it has its way.
+ */
+static bool update_retention(struct keeper *keeper, GError **error)
+{
+    struct retention before = keeper->retention, *after = &keeper->retention;
+    if (!local_retention(keeper->local,
+                         before.bytes ? (struct retention){0} : keeper->options->retention,
+                         keeper->remote ? spool_defaults : store_defaults, now_s(), after, error))
+        return false;
+    if (before.seconds == after->seconds && before.bytes == after->bytes)
+        return true;
+    g_autofree char *age = format_duration(after->seconds);
+    g_autofree char *size = g_format_size_full(after->bytes, G_FORMAT_SIZE_IEC_UNITS);
+    keeper->options->say("the %s keeps profiles for %s, up to %s",
+                         keeper->remote ? "spool" : "store",
+                         after->seconds == LATEST_TIME ? "ever" : age, size);
+    return true;
+}
+
 static void update_store(struct keeper *keeper)
 {
     g_autoptr(GError) error = NULL;
     uint64_t stored = write_waiting(keeper, &error);
     struct local_usage usage = {0};
-    bool pruned = local_prune(keeper->local, keeper->options->retention, now_s(), &usage,
-                              error ? NULL : &error);
+    bool pruned =
+        update_retention(keeper, error ? NULL : &error) &&
+        local_prune(keeper->local, keeper->retention, now_s(), &usage, error ? NULL : &error);
     report(keeper, &keeper->store_failure, error, "profiles wait in memory",
            "profiles reach the disk again");
     if (usage.pruned && keeper->remote)
         keeper->options->say("the spool is past --keep or --max-size, so its oldest %" PRIu64
                              " profiles are lost",
+                             usage.pruned);
+    else if (usage.was_full)
+        keeper->options->say("the store reached --max-size, so its oldest %" PRIu64
+                             " profiles are deleted",
                              usage.pruned);
 
     g_mutex_lock(&keeper->lock);
@@ -151,6 +179,8 @@ static void update_store(struct keeper *keeper)
 static void *run_writer(void *data)
 {
     struct keeper *keeper = data;
+    /* Now, before another agent prunes by the old limits. A failure is reported at the next try. */
+    update_retention(keeper, NULL);
     for (;;) {
         g_autofree struct delivery *delivery = g_async_queue_pop(keeper->deliveries);
         if (!delivery->profile)
@@ -275,6 +305,16 @@ struct keeper *keeper_new(const struct keeper_options *options, GError **error)
         return keeper;
     keeper_free(keeper);
     return NULL;
+}
+
+bool keeper_create_store(const struct keeper_options *options, GError **error)
+{
+    g_autoptr(Store) store = store_open(&options->store, STORE_WRITE, error);
+    struct retention kept;
+    return store && (store_is_remote(options->store.location)
+                         ? clickhouse_connect((struct clickhouse *)store, error)
+                         : local_retention((struct local *)store, options->retention,
+                                           store_defaults, now_s(), &kept, error));
 }
 
 void keeper_start(struct keeper *keeper)

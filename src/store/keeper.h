@@ -12,7 +12,7 @@
 struct keeper_options {
     struct store_options store;
     const char *spool;          /* its path, if the store is remote */
-    struct retention retention; /* of the embedded store, or of the spool */
+    struct retention retention; /* to give the file or spool; a part that is 0 stays as it is */
     char **labels;              /* "key=value", for every series */
     const char *metrics_path;   /* may be NULL */
     int64_t interval_s;
@@ -22,6 +22,9 @@ struct keeper_options {
 
 /* Opens the stores, and starts no thread yet. The options must outlive the keeper. */
 struct keeper *keeper_new(const struct keeper_options *options, GError **error);
+
+/* Creates the store and sets its retention, without a keeper. */
+bool keeper_create_store(const struct keeper_options *options, GError **error);
 
 void keeper_start(struct keeper *keeper);
 

@@ -20,13 +20,20 @@ struct local {
 struct local *local_open(const char *path, enum store_access access, GError **error);
 
 struct retention {
-    int64_t seconds;
+    int64_t seconds; /* LATEST_TIME for no limit */
     uint64_t bytes;
 };
+
+/* Retention belongs to the file, so that all its agents prune alike. This reads it into `kept`,
+ * having changed each part of it that is not 0 in `asked`. A file that has none yet takes
+ * `defaults`, widened where it holds more than they would have left in it. */
+bool local_retention(struct local *local, struct retention asked, struct retention defaults,
+                     int64_t now, struct retention *kept, GError **error);
 
 struct local_usage {
     uint64_t bytes, batches;
     uint64_t pruned; /* batches, by this call */
+    bool was_full;   /* some went for the sake of size, before their time */
 };
 
 /* Deletes the batches that are too old, then the oldest while the file is too large. It always

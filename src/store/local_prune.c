@@ -105,6 +105,40 @@ static void release_pages(struct database *database, uint64_t limit)
     database_script(database, sql);
 }
 
+/* Releases up to 0.1.0 did not record their limits, and all that shows of them is what they left.
+ */
+static struct retention first_retention(struct database *database, struct retention defaults,
+                                        int64_t now)
+{
+    int64_t oldest = database_run(database, "SELECT min(time) FROM batches", "");
+    uint64_t used = used_bytes(database);
+    return (struct retention){oldest && oldest < now - defaults.seconds - DAY ? LATEST_TIME
+                                                                              : defaults.seconds,
+                              used > defaults.bytes ? 2 * used : defaults.bytes};
+}
+
+bool local_retention(struct local *local, struct retention asked, struct retention defaults,
+                     int64_t now, struct retention *kept, GError **error)
+{
+    struct database *database = local->database;
+    database_begin(database, true);
+    database_script(database,
+                    "CREATE TABLE IF NOT EXISTS retention (seconds INTEGER, bytes INTEGER)");
+    struct retention stored = {database_run(database, "SELECT seconds FROM retention", ""),
+                               database_run(database, "SELECT bytes FROM retention", "")};
+    struct retention wanted =
+        stored.seconds > 0 && stored.bytes ? stored : first_retention(database, defaults, now);
+    wanted.seconds = asked.seconds ? asked.seconds : wanted.seconds;
+    wanted.bytes = asked.bytes ? asked.bytes : wanted.bytes;
+    if (wanted.seconds != stored.seconds || wanted.bytes != stored.bytes)
+        database_run(database, "REPLACE INTO retention (rowid, seconds, bytes) VALUES (1, ?, ?)",
+                     "ii", wanted.seconds, wanted.bytes);
+    bool ok = database_end(database, error);
+    if (ok)
+        *kept = wanted;
+    return ok;
+}
+
 bool local_prune(struct local *local, struct retention retention, int64_t now,
                  struct local_usage *usage, GError **error)
 {
@@ -112,14 +146,16 @@ bool local_prune(struct local *local, struct retention retention, int64_t now,
     database_begin(database, true);
     uint64_t before = count_batches(database);
     delete_oldest(database, now - retention.seconds, INT64_MAX);
+    uint64_t young = count_batches(database);
     if (used_bytes(database) > retention.bytes)
         shrink(database, retention.bytes, now);
     else if (ABS(now - database_run(database, "SELECT time FROM sweeps", "")) >= DAY)
         sweep(database, now);
     release_pages(database, retention.bytes);
 
-    struct local_usage after = {file_bytes(database), count_batches(database), 0};
+    struct local_usage after = {file_bytes(database), count_batches(database), 0, false};
     after.pruned = before - after.batches;
+    after.was_full = after.batches < young;
     bool ok = database_end(database, error);
     database_empty_log(database);
     if (ok)

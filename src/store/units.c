@@ -144,3 +144,12 @@ char *format_time(int64_t time)
     g_autoptr(GDateTime) date = g_date_time_new_from_unix_local(CLAMP(time, 0, LATEST_TIME));
     return g_date_time_format(date, "%F %T");
 }
+
+char *format_duration(int64_t seconds)
+{
+    static const int lengths[] = {DAY, HOUR, MINUTE, 1};
+    size_t unit = 0;
+    while (seconds % lengths[unit])
+        unit++;
+    return g_strdup_printf("%" G_GINT64_FORMAT "%c", seconds / lengths[unit], "dhms"[unit]);
+}

@@ -22,3 +22,6 @@ bool parse_size(const char *text, uint64_t *bytes, GError **error);
 
 /* In local time, as parse_time() reads it. The caller frees it. */
 char *format_time(int64_t time);
+
+/* In the largest unit that divides it, as parse_duration() reads it. The caller frees it. */
+char *format_duration(int64_t seconds);
