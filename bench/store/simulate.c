@@ -161,7 +161,8 @@ int main(int argc, char **argv)
     }
     GError *error = NULL;
     dice = g_rand_new_with_seed(1);
-    struct store_options options = {argv[1], getenv("UNSPOOL_CREDENTIALS"), NULL, NULL};
+    struct store_options options = {.location = argv[1],
+                                    .credentials = getenv("UNSPOOL_CREDENTIALS")};
     g_autoptr(Store) store = store_open(&options, STORE_WRITE, &error);
     g_autoptr(Profile) real = store ? profile_load(argv[2], NULL, &error) : NULL;
     check(real, &error);

@@ -247,7 +247,8 @@ static int run(int argc, char **argv)
     g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
     struct arguments arguments = {
         .session = {.frequency = DEFAULT_FREQUENCY, .summed = true, .symbols_only = true},
-        .keeper = {.interval_s = MINUTE, .say = cli_say},
+        .store.options.say = cli_say,
+        .keeper = {.interval_s = MINUTE},
         .labels = labels,
     };
     argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &arguments);

@@ -6,6 +6,12 @@
 
 enum { SCHEMA_VERSION = 1 };
 
+/* Well under the 1 MiB that nginx takes by default. */
+enum { FIRST_INSERT_LIMIT = 512 << 10 };
+
+/* Servers from this major version on can sync each insert to their disk before they answer. */
+enum { FIRST_SYNCING_VERSION = 21 };
+
 /* A server that has a cluster of this name gets tables that are sharded over it. */
 #define CLUSTER "unspool"
 
@@ -16,23 +22,25 @@ enum { SCHEMA_VERSION = 1 };
     "&default_format=RowBinary"
 
 static const struct table {
-    const char *name, *columns, *engine, *shard_by;
+    const char *name, *columns, *engine;
+    int granularity;
+    const char *shard_by;
 } tables[] = {
     {"frames",
      "key UInt64, day UInt32, function String, file String, module String, kind UInt8,"
      " inlined UInt8",
-     "ReplacingMergeTree(day) ORDER BY key SETTINGS index_granularity = 256", "key"},
+     "ReplacingMergeTree(day) ORDER BY key", 256, "key"},
     {"stacks", "key UInt64, day UInt32, process String, cut_reason String, frames Array(UInt64)",
-     "ReplacingMergeTree(day) ORDER BY key SETTINGS index_granularity = 256", "key"},
+     "ReplacingMergeTree(day) ORDER BY key", 256, "key"},
     {"samples",
      "span UInt32, parent UInt32, run UInt64, time UInt32, series UInt64, labels Array(String),"
      " first UInt32, last UInt32, period_ns UInt64, total UInt64, seconds UInt64, lost UInt64,"
      " stacks Array(UInt64), counts Array(UInt64)",
      "ReplacingMergeTree PARTITION BY (span, intDiv(time, 86400))"
-     " ORDER BY (span, parent, run, time, series) SETTINGS index_granularity = 64",
-     "run"},
+     " ORDER BY (span, parent, run, time, series)",
+     64, "run"},
     {"rollups", "span UInt32, time UInt32, run UInt64, done UInt8",
-     "ReplacingMergeTree(done) ORDER BY (time, span, run)", "run"},
+     "ReplacingMergeTree(done) ORDER BY (time, span, run)", 8192, "run"},
 };
 
 static char *url_with(const struct clickhouse *clickhouse, const char *parameters)
@@ -45,11 +53,12 @@ static char *url_with(const struct clickhouse *clickhouse, const char *parameter
 static void pass_on(struct clickhouse *clickhouse, GError *failure, GError **error)
 {
     bool lacks_table = g_regex_match_simple("does(n't| not) exist", failure->message, 0, 0);
-    g_set_error(error, COMMAND_ERROR, failure->code, "%s: %s%s", clickhouse->server,
-                failure->message,
+    bool lacks_grant = strstr(failure->message, "Code: 497.") != NULL; /* ACCESS_DENIED */
+    g_set_error(error, COMMAND_ERROR, lacks_grant ? ERROR_DENIED : failure->code, "%s: %s%s",
+                clickhouse->server, failure->message,
                 lacks_table ? " (run `unspool agent --init` for each server of a cluster)" : "");
+    clickhouse->connected &= failure->code == ERROR_TOO_LARGE;
     g_error_free(failure);
-    clickhouse->connected = false;
 }
 
 GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GError **error,
@@ -77,20 +86,22 @@ GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GErro
     GError *failure = NULL;
     GString *answer = count > 1 ? http_post_form(clickhouse->http, url, fields, count, &failure)
                                 : http_post(clickhouse->http, url, bytes_of(sql), &failure);
-    if (!answer)
-        pass_on(clickhouse, failure, error);
-    return answer;
+    if (answer)
+        return answer;
+    /* A statement cannot shrink, and its size is no fault of the batch that is being written. */
+    if (failure->code == ERROR_TOO_LARGE)
+        failure->code = ERROR_UNAVAILABLE;
+    pass_on(clickhouse, failure, error);
+    return NULL;
 }
 
-bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const GString *rows,
+bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, struct bytes rows,
                        GError **error)
 {
-    if (rows->len == 0)
-        return true;
     g_autofree char *statement = g_strdup_printf("&query=INSERT+INTO+%s+FORMAT+RowBinary", table);
     g_autofree char *url = url_with(clickhouse, statement);
     GError *failure = NULL;
-    GString *answer = http_post(clickhouse->http, url, bytes_of(rows), &failure);
+    GString *answer = http_post(clickhouse->http, url, rows, &failure);
     if (!answer)
         pass_on(clickhouse, failure, error);
     return clickhouse_check_written(clickhouse, answer, error);
@@ -135,12 +146,14 @@ static bool run_simple(struct clickhouse *clickhouse, char *sql, uint64_t *numbe
 }
 
 static bool create_table(struct clickhouse *clickhouse, const struct table *table, bool sharded,
-                         GError **error)
+                         bool syncs, GError **error)
 {
     const char *database = clickhouse->database;
-    char *sql =
-        g_strdup_printf("CREATE TABLE IF NOT EXISTS `%s`.%s%s (%s) ENGINE = %s", database,
-                        table->name, sharded ? "_shard" : "", table->columns, table->engine);
+    char *sql = g_strdup_printf("CREATE TABLE IF NOT EXISTS `%s`.%s%s (%s) ENGINE = %s"
+                                " SETTINGS index_granularity = %d%s",
+                                database, table->name, sharded ? "_shard" : "", table->columns,
+                                table->engine, table->granularity,
+                                syncs ? ", fsync_after_insert = 1, fsync_part_directory = 1" : "");
     if (!run_simple(clickhouse, sql, NULL, error))
         return false;
     if (!sharded)
@@ -152,19 +165,39 @@ static bool create_table(struct clickhouse *clickhouse, const struct table *tabl
     return run_simple(clickhouse, sql, NULL, error);
 }
 
+/* Reading system.clusters takes a grant that owning a database does not bring. Nor does the owner
+ * have the one to create Distributed tables, so an administrator must set up any cluster. */
+static bool count_shards(struct clickhouse *clickhouse, uint64_t *shards, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    char *sql = g_strdup("SELECT count() FROM system.clusters WHERE cluster = '" CLUSTER "'");
+    if (run_simple(clickhouse, sql, shards, &failure))
+        return true;
+    if (failure->code != ERROR_DENIED) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return false;
+    }
+    if (clickhouse->say)
+        clickhouse->say("%s: this user may not read system.clusters, so the tables will be for "
+                        "one server; for shards, run --init as a user who may",
+                        clickhouse->server);
+    return true;
+}
+
 /* The version comes last, so that it vouches for the rest. */
 static bool create_schema(struct clickhouse *clickhouse, GError **error)
 {
     const char *database = clickhouse->database;
-    uint64_t servers = 0;
-    char *sql = g_strdup("SELECT count() FROM system.clusters WHERE cluster = '" CLUSTER "'");
-    if (!run_simple(clickhouse, sql, &servers, error))
+    uint64_t shards = 0, major = 0;
+    char *sql = g_strdup("SELECT toUInt64(splitByChar('.', version())[1])");
+    if (!run_simple(clickhouse, sql, &major, error) || !count_shards(clickhouse, &shards, error))
         return false;
     sql = g_strdup_printf("CREATE DATABASE IF NOT EXISTS `%s`", database);
     if (!run_simple(clickhouse, sql, NULL, error))
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
-        if (!create_table(clickhouse, &tables[i], servers > 0, error))
+        if (!create_table(clickhouse, &tables[i], shards > 0, major >= FIRST_SYNCING_VERSION,
+                          error))
             return false;
     sql = g_strdup_printf(
         "CREATE VIEW IF NOT EXISTS `%s`.schema_version AS SELECT toUInt64(%d) AS version", database,
@@ -243,6 +276,8 @@ struct clickhouse *clickhouse_open(const struct store_options *options, enum sto
         .server = g_match_info_fetch(parts, 1),
         .database = g_strdup(*database ? database : "unspool"),
         .access = access,
+        .insert_limit = FIRST_INSERT_LIMIT,
+        .say = options->say,
         .sent_frames = g_hash_table_new(NULL, NULL),
         .sent_stacks = g_hash_table_new(NULL, NULL),
     };

@@ -6,7 +6,8 @@
  * 3. A row's *span* is MINUTE if an agent sent it. One of HOUR or DAY is a *roll-up*: the sum of a
  *    run's rows for that time. Before a run writes to an hour or a day, it notes in `rollups` that
  *    the roll-up is pending. Until it notes that it is done, queries read the finer rows instead.
- * 4. Frames are written before the stacks that use them, and stacks before samples.
+ * 4. A long series takes several rows. Where it is split never depends on the size of requests.
+ * 5. Frames are written before the stacks that use them, and stacks before samples.
  */
 #pragma once
 
@@ -20,6 +21,8 @@ struct clickhouse {
     char *database;
     enum store_access access;
     bool connected;
+    size_t insert_limit; /* in bytes; it shrinks when a request is refused as too large */
+    void (*say)(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
     /* What the server has been sent of this run and day. */
     uint64_t run;
@@ -44,8 +47,8 @@ struct given {
 GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GError **error,
                         const char *format, ...) G_GNUC_PRINTF(4, 5);
 
-/* Returns once every shard has its rows. */
-bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, const GString *rows,
+/* One request, which returns once every shard has its rows. */
+bool clickhouse_insert(struct clickhouse *clickhouse, const char *table, struct bytes rows,
                        GError **error);
 
 /* An error can follow the status 200, even after some rows. So each SELECT starts with ROW_MARK,

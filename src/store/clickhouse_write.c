@@ -6,6 +6,66 @@
 
 #include "store/wire.h"
 
+/* Keeps a row of `samples` to about 16 KiB. Changing it would make a batch that one release sent
+ * and the next sends again count twice. */
+enum { STACKS_PER_ROW = 1000 };
+
+/* The rows for one table, in RowBinary. */
+struct rows {
+    GString *data;
+    GArray *starts; /* size_t: where each begins */
+};
+
+static struct rows rows_new(void)
+{
+    return (struct rows){g_string_new(NULL), g_array_new(false, false, sizeof(size_t))};
+}
+
+static void rows_clear(struct rows *rows)
+{
+    g_string_free(rows->data, true);
+    g_array_unref(rows->starts);
+}
+
+typedef struct rows Rows; /* for g_auto */
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Rows, rows_clear)
+
+/* Returns where to write it. */
+static GString *begin_row(struct rows *rows)
+{
+    g_array_append_val(rows->starts, rows->data->len);
+    return rows->data;
+}
+
+static size_t row_start(const struct rows *rows, size_t row)
+{
+    return row < rows->starts->len ? g_array_index(rows->starts, size_t, row) : rows->data->len;
+}
+
+/* Sends the rows in requests of bounded size, and halves the bound when one is refused for it. */
+static bool insert_rows(struct clickhouse *clickhouse, const char *table, const struct rows *rows,
+                        GError **error)
+{
+    for (size_t first = 0; first < rows->starts->len;) {
+        size_t start = row_start(rows, first), end = first + 1;
+        while (end < rows->starts->len &&
+               row_start(rows, end + 1) - start <= clickhouse->insert_limit)
+            end++;
+        struct bytes body = {(const uint8_t *)rows->data->str + start,
+                             row_start(rows, end) - start};
+        g_autoptr(GError) failure = NULL;
+        if (clickhouse_insert(clickhouse, table, body, &failure)) {
+            first = end;
+        } else if (failure->code == ERROR_TOO_LARGE && end > first + 1) {
+            clickhouse->insert_limit = body.size / 2;
+        } else {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return false;
+        }
+    }
+    return true;
+}
+
 static void put_frame(GString *rows, const struct named_frame *frame, int64_t day)
 {
     put_unsigned(rows, frame->key, 8);
@@ -30,7 +90,7 @@ static void put_stack(GString *rows, const struct named_stack *stack, const stru
 }
 
 /* Each is sent once a day, so that `day` tells the server which are still in use. */
-static void put_names(struct clickhouse *clickhouse, GString *frames, GString *stacks,
+static void put_names(struct clickhouse *clickhouse, struct rows *frames, struct rows *stacks,
                       const struct batch *batch, const struct names *names)
 {
     for (size_t i = 0; i < batch->series->len; i++) {
@@ -40,45 +100,57 @@ static void put_names(struct clickhouse *clickhouse, GString *frames, GString *s
             if (!g_hash_table_add(clickhouse->sent_stacks, KEY(key)))
                 continue;
             const struct named_stack *stack = names_stack(names, key);
-            put_stack(stacks, stack, names, clickhouse->day);
+            put_stack(begin_row(stacks), stack, names, clickhouse->day);
             for (size_t level = 0; level < stack->depth; level++) {
                 const struct named_frame *frame = names_frame(names, stack->frames[level]);
                 if (g_hash_table_add(clickhouse->sent_frames, KEY(frame->key)))
-                    put_frame(frames, frame, clickhouse->day);
+                    put_frame(begin_row(frames), frame, clickhouse->day);
             }
         }
     }
 }
 
-static void put_samples(GString *rows, const struct batch *batch)
+/* The `part`th row of a series. Each has its own key, and the first has what the host sampled. */
+static void put_series(GString *rows, const struct batch_header *header,
+                       const struct series *series, size_t part)
 {
-    const struct batch_header *header = &batch->header;
+    size_t first = part * STACKS_PER_ROW, count = MIN(series->counts->len - first, STACKS_PER_ROW);
+    const struct stack_count *counts = (const struct stack_count *)series->counts->data;
+    uint64_t total = 0;
+    for (size_t i = first; i < first + count; i++)
+        total += counts[i].count;
+    struct bytes labels = bytes_of(series->labels);
+    put_unsigned(rows, MINUTE, 4);
+    put_unsigned(rows, span_parent(MINUTE, header->time), 4);
+    put_unsigned(rows, header->run, 8);
+    put_unsigned(rows, header->time, 4);
+    put_unsigned(rows, XXH3_64bits(labels.data, labels.size) + part, 8);
+    size_t label_count = 0;
+    for (const char *label = NULL; (label = labels_next(labels, label));)
+        label_count++;
+    put_uleb128(rows, label_count);
+    for (const char *label = NULL; (label = labels_next(labels, label));)
+        put_text(rows, label);
+    put_unsigned(rows, header->time, 4);
+    put_unsigned(rows, header->end, 4);
+    put_unsigned(rows, header->period_ns, 8);
+    put_unsigned(rows, total, 8);
+    put_unsigned(rows, part ? 0 : series->seconds, 8);
+    put_unsigned(rows, part ? 0 : series->lost, 8);
+    put_uleb128(rows, count);
+    for (size_t i = first; i < first + count; i++)
+        put_unsigned(rows, counts[i].stack, 8);
+    put_uleb128(rows, count);
+    for (size_t i = first; i < first + count; i++)
+        put_unsigned(rows, counts[i].count, 8);
+}
+
+static void put_samples(struct rows *rows, const struct batch *batch)
+{
     for (size_t i = 0; i < batch->series->len; i++) {
         const struct series *series = batch->series->pdata[i];
-        struct bytes labels = bytes_of(series->labels);
-        put_unsigned(rows, MINUTE, 4);
-        put_unsigned(rows, span_parent(MINUTE, header->time), 4);
-        put_unsigned(rows, header->run, 8);
-        put_unsigned(rows, header->time, 4);
-        put_unsigned(rows, XXH3_64bits(labels.data, labels.size), 8);
-        size_t label_count = 0;
-        for (const char *label = NULL; (label = labels_next(labels, label));)
-            label_count++;
-        put_uleb128(rows, label_count);
-        for (const char *label = NULL; (label = labels_next(labels, label));)
-            put_text(rows, label);
-        put_unsigned(rows, header->time, 4);
-        put_unsigned(rows, header->end, 4);
-        put_unsigned(rows, header->period_ns, 8);
-        put_unsigned(rows, series->total, 8);
-        put_unsigned(rows, series->seconds, 8);
-        put_unsigned(rows, series->lost, 8);
-        put_uleb128(rows, series->counts->len);
-        for (size_t j = 0; j < series->counts->len; j++)
-            put_unsigned(rows, g_array_index(series->counts, struct stack_count, j).stack, 8);
-        put_uleb128(rows, series->counts->len);
-        for (size_t j = 0; j < series->counts->len; j++)
-            put_unsigned(rows, g_array_index(series->counts, struct stack_count, j).count, 8);
+        for (size_t part = 0; !part || part * STACKS_PER_ROW < series->counts->len; part++)
+            put_series(begin_row(rows), &batch->header, series, part);
     }
 }
 
@@ -104,15 +176,15 @@ static bool roll_up(struct clickhouse *clickhouse, int span, const struct batch_
     GString *answer = clickhouse_run(
         clickhouse, (struct given){.pending = cover.pending}, error,
         "INSERT INTO samples SELECT toUInt32(%d), toUInt32(%" PRId64 "), run, toUInt32(%" PRId64
-        "), series, a, b, c, d, e, f, g, sums.1, sums.2 FROM ("
-        "SELECT run, series, any(labels) AS a, min(first) AS b, max(last) AS c,"
+        "), id, labels, b, c, d, e, f, g, sums.1, sums.2 FROM ("
+        "SELECT run, min(series) AS id, labels, min(first) AS b, max(last) AS c,"
         " any(period_ns) AS d, sum(total) AS e, sum(seconds) AS f, sum(lost) AS g,"
-        " sumMap(stacks, counts) AS sums FROM samples FINAL PREWHERE %s GROUP BY run, series)",
+        " sumMap(stacks, counts) AS sums FROM samples FINAL PREWHERE %s GROUP BY run, labels)",
         span, span_parent(span, time), time, cover.condition->str);
     g_autoptr(GString) done = g_string_new(NULL);
     put_rollup(done, span, time, header->run, true);
     return clickhouse_check_written(clickhouse, answer, error) &&
-           clickhouse_insert(clickhouse, "rollups", done, error);
+           clickhouse_insert(clickhouse, "rollups", bytes_of(done), error);
 }
 
 static void forget_sent(struct clickhouse *clickhouse)
@@ -122,14 +194,14 @@ static void forget_sent(struct clickhouse *clickhouse)
 }
 
 /* Notes as pending the roll-ups that this batch is the first to be part of. */
-static void enter_hour(struct clickhouse *clickhouse, GString *rollups,
+static void enter_hour(struct clickhouse *clickhouse, struct rows *rollups,
                        const struct batch_header *header)
 {
     int64_t hour = span_parent(MINUTE, header->time), day = span_parent(HOUR, hour);
     if (header->run != clickhouse->run || day != clickhouse->day)
-        put_rollup(rollups, DAY, day, header->run, false);
+        put_rollup(begin_row(rollups), DAY, day, header->run, false);
     if (header->run != clickhouse->run || hour != clickhouse->hour)
-        put_rollup(rollups, HOUR, hour, header->run, false);
+        put_rollup(begin_row(rollups), HOUR, hour, header->run, false);
     if (day != clickhouse->day || g_hash_table_size(clickhouse->sent_stacks) > KNOWN_KEYS_LIMIT)
         forget_sent(clickhouse);
     clickhouse->run = header->run;
@@ -140,18 +212,18 @@ static void enter_hour(struct clickhouse *clickhouse, GString *rollups,
 static bool insert_batches(struct clickhouse *clickhouse, const GPtrArray *batches,
                            const struct names *names, GError **error)
 {
-    g_autoptr(GString) rollups = g_string_new(NULL), frames = g_string_new(NULL),
-                       stacks = g_string_new(NULL), samples = g_string_new(NULL);
+    g_auto(Rows) rollups = rows_new(), frames = rows_new(), stacks = rows_new(),
+                 samples = rows_new();
     for (size_t i = 0; i < batches->len; i++) {
         const struct batch *batch = batches->pdata[i];
-        enter_hour(clickhouse, rollups, &batch->header);
-        put_names(clickhouse, frames, stacks, batch, names);
-        put_samples(samples, batch);
+        enter_hour(clickhouse, &rollups, &batch->header);
+        put_names(clickhouse, &frames, &stacks, batch, names);
+        put_samples(&samples, batch);
     }
-    return clickhouse_insert(clickhouse, "rollups", rollups, error) &&
-           clickhouse_insert(clickhouse, "frames", frames, error) &&
-           clickhouse_insert(clickhouse, "stacks", stacks, error) &&
-           clickhouse_insert(clickhouse, "samples", samples, error);
+    return insert_rows(clickhouse, "rollups", &rollups, error) &&
+           insert_rows(clickhouse, "frames", &frames, error) &&
+           insert_rows(clickhouse, "stacks", &stacks, error) &&
+           insert_rows(clickhouse, "samples", &samples, error);
 }
 
 bool clickhouse_write(struct store *store, const GPtrArray *batches, const struct names *names,

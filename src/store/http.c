@@ -143,10 +143,8 @@ char *http_quote(struct bytes answer)
     return g_strstrip(g_string_free(quote, false));
 }
 
-static bool check_status(struct http *http, const GString *answer, GError **error)
+static bool check_status(long status, const GString *answer, GError **error)
 {
-    long status = 0;
-    http->lib.easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &status);
     if (status == 200)
         return true;
     g_autofree char *quote = http_quote(bytes_of(answer));
@@ -154,6 +152,9 @@ static bool check_status(struct http *http, const GString *answer, GError **erro
         return fail_with(
             error, ERROR_DENIED,
             "the server wants another user or password; give them with --credentials FILE");
+    if (status == 413)
+        return fail_with(error, ERROR_TOO_LARGE,
+                         "the server or a proxy finds the request too large");
     if (status / 100 == 3)
         return fail_with(error, ERROR_INVALID,
                          "the server redirects; give --store its final address");
@@ -188,8 +189,11 @@ static GString *send_request(struct http *http, const char *url, const char *typ
         return NULL;
     *http->problem = '\0';
     CURLcode result = perform_without_sigpipe(http);
-    if (result == CURLE_OK)
-        return check_status(http, answer, error) ? g_steal_pointer(&answer) : NULL;
+    long status = 0;
+    http->lib.easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &status);
+    /* A proxy may refuse a body and hang up while we are still sending it. */
+    if (result == CURLE_OK || status == 413)
+        return check_status(status, answer, error) ? g_steal_pointer(&answer) : NULL;
     g_set_error_literal(error, COMMAND_ERROR, ERROR_UNAVAILABLE,
                         result == CURLE_ABORTED_BY_CALLBACK ? "the server did not answer in time"
                         : *http->problem                    ? http->problem

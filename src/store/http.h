@@ -12,7 +12,7 @@
 struct http *http_new(const struct store_options *options, GError **error);
 void http_free(struct http *http);
 
-/* Returns the answer's body if its status is 200. */
+/* Returns the answer's body if its status is 200. Status 413 is ERROR_TOO_LARGE. */
 GString *http_post(struct http *http, const char *url, struct bytes body, GError **error);
 
 struct http_field {

@@ -51,9 +51,9 @@ static void report(struct keeper *keeper, char **last_failure, const GError *err
     g_auto(GStrv) words = error ? g_strsplit_set(error->message, "0123456789", -1) : NULL;
     char *failure = error ? g_strjoinv("", words) : NULL;
     if (error && g_strcmp0(failure, *last_failure) != 0)
-        keeper->options->say("%s; %s", error->message, consequence);
+        keeper->options->store.say("%s; %s", error->message, consequence);
     else if (!error && *last_failure)
-        keeper->options->say("%s", recovery);
+        keeper->options->store.say("%s", recovery);
     g_free(*last_failure);
     *last_failure = failure;
 }
@@ -137,9 +137,9 @@ static bool update_retention(struct keeper *keeper, GError **error)
         return true;
     g_autofree char *age = format_duration(after->seconds);
     g_autofree char *size = g_format_size_full(after->bytes, G_FORMAT_SIZE_IEC_UNITS);
-    keeper->options->say("the %s keeps profiles for %s, up to %s",
-                         keeper->remote ? "spool" : "store",
-                         after->seconds == LATEST_TIME ? "ever" : age, size);
+    keeper->options->store.say("the %s keeps profiles for %s, up to %s",
+                               keeper->remote ? "spool" : "store",
+                               after->seconds == LATEST_TIME ? "ever" : age, size);
     return true;
 }
 
@@ -154,13 +154,13 @@ static void update_store(struct keeper *keeper)
     report(keeper, &keeper->store_failure, error, "profiles wait in memory",
            "profiles reach the disk again");
     if (usage.pruned && keeper->remote)
-        keeper->options->say("the spool is past --keep or --max-size, so its oldest %" PRIu64
-                             " profiles are lost",
-                             usage.pruned);
+        keeper->options->store.say("the spool is past --keep or --max-size, so its oldest %" PRIu64
+                                   " profiles are lost",
+                                   usage.pruned);
     else if (usage.was_full)
-        keeper->options->say("the store reached --max-size, so its oldest %" PRIu64
-                             " profiles are deleted",
-                             usage.pruned);
+        keeper->options->store.say("the store reached --max-size, so its oldest %" PRIu64
+                                   " profiles are deleted",
+                                   usage.pruned);
 
     g_mutex_lock(&keeper->lock);
     struct metrics *metrics = &keeper->metrics;
@@ -194,19 +194,34 @@ static void *run_writer(void *data)
     }
 }
 
-/* Returns whether there may be more to send. */
+/* Returns whether there may be more to send. A batch that is too large on its own is dropped, or
+ * it would hold up all the rest. */
 static bool upload_oldest(struct keeper *keeper, GError **error)
 {
     g_autoptr(Names) names = names_new();
     g_autoptr(GPtrArray) batches = batches_new();
-    if (!local_read_oldest(keeper->spool, batches, names, error) || batches->len == 0 ||
-        !keeper->remote->write(keeper->remote, batches, names, error) ||
-        !local_remove(keeper->spool, batches, error))
+    if (!local_read_oldest(keeper->spool, batches, names, error) || batches->len == 0)
         return false;
+    g_autoptr(GError) failure = NULL;
+    while (!keeper->remote->write(keeper->remote, batches, names, &failure)) {
+        if (failure->code != ERROR_TOO_LARGE) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return false;
+        }
+        if (batches->len == 1)
+            break;
+        g_ptr_array_set_size(batches, (int)batches->len / 2);
+        g_clear_error(&failure);
+    }
+    if (!local_remove(keeper->spool, batches, error))
+        return false;
+    if (failure)
+        keeper->options->store.say("%s; one profile is lost", failure->message);
     g_mutex_lock(&keeper->lock);
-    keeper->metrics.uploaded += batches->len;
+    keeper->metrics.refused += failure != NULL;
+    keeper->metrics.uploaded += failure ? 0 : batches->len;
     keeper->metrics.on_disk -= MIN(keeper->metrics.on_disk, batches->len);
-    keeper->metrics.last_uploaded = now_s();
+    keeper->metrics.last_uploaded = failure ? keeper->metrics.last_uploaded : (uint64_t)now_s();
     g_mutex_unlock(&keeper->lock);
     return true;
 }
@@ -341,7 +356,8 @@ static void finish_uploader(struct keeper *keeper)
     g_atomic_int_set(&keeper->cancelled, true);
     g_thread_join(keeper->uploader);
     if (keeper->upload_failure)
-        keeper->options->say("the next agent will send what waits in %s", keeper->options->spool);
+        keeper->options->store.say("the next agent will send what waits in %s",
+                                   keeper->options->spool);
 }
 
 bool keeper_finish(struct keeper *keeper, GError **error)

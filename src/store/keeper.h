@@ -1,7 +1,8 @@
 /* Sees an agent's profiles safely stored, on threads of its own, so that sampling never waits.
  *
  * 1. Every profile goes to an embedded store first. If the real store is on a server, that one is
- *    the *spool*, and a batch leaves it only once the server has it.
+ *    the *spool*. A batch leaves it once the server has it, or has refused it for good, which is
+ *    counted.
  * 2. While the disk fails, batches wait in memory, up to a limit. Past that the newest are dropped,
  *    and counted.
  */
@@ -16,8 +17,6 @@ struct keeper_options {
     char **labels;              /* "key=value", for every series */
     const char *metrics_path;   /* may be NULL */
     int64_t interval_s;
-    /* Called from any thread when something starts or stops failing. */
-    void (*say)(const char *format, ...) G_GNUC_PRINTF(1, 2);
 };
 
 /* Opens the stores, and starts no thread yet. The options must outlive the keeper. */

@@ -3,6 +3,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "store/database.h"
@@ -37,6 +39,26 @@ static bool create_privately(const char *path, GError **error)
         close(fd);
     else if (errno != EEXIST || access(path, W_OK) != 0)
         return fail_with(error, ERROR_IO, "cannot write to %s: %s", path, g_strerror(errno));
+    return true;
+}
+
+/* The write-ahead log's index is shared memory, so hosts that share a file would corrupt it. A file
+ * that has no log is not in use, and is safe to read anywhere. */
+static bool check_file_system(const char *path, enum store_access how, GError **error)
+{
+    static const uint32_t networked[] = {NFS_SUPER_MAGIC,       SMB_SUPER_MAGIC,
+                                         AFS_FS_MAGIC,          0xff534d42 /* CIFS */,
+                                         0xfe534d42 /* SMB2 */, 0x00c36400 /* Ceph */};
+    g_autofree char *log = g_strconcat(path, "-wal", NULL);
+    struct statfs status;
+    if ((how == STORE_READ && access(log, F_OK) != 0) || statfs(path, &status) != 0)
+        return true;
+    for (size_t i = 0; i < G_N_ELEMENTS(networked); i++)
+        if ((uint32_t)status.f_type == networked[i])
+            return fail_with(error, ERROR_UNSUPPORTED,
+                             "%s is on a network file system, where SQLite's log is unsafe; give "
+                             "--store or --spool a path on a local disk",
+                             path);
     return true;
 }
 
@@ -107,7 +129,8 @@ static void local_close(struct store *store)
 
 struct local *local_open(const char *path, enum store_access access, GError **error)
 {
-    if (access == STORE_WRITE && !create_privately(path, error))
+    if ((access == STORE_WRITE && !create_privately(path, error)) ||
+        !check_file_system(path, access, error))
         return NULL;
     struct database *database = open_database(path, access, error);
     if (!database)

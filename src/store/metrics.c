@@ -43,6 +43,7 @@ bool metrics_write(const struct metrics *metrics, const char *path, GError **err
         {"profiles_uploaded_total", "Profiles that the server has taken.", metrics->uploaded},
         {"profiles_pruned_total", "Profiles deleted by age or size.", metrics->pruned},
         {"profiles_dropped_total", "Profiles that never reached the disk.", metrics->dropped},
+        {"profiles_refused_total", "Profiles too large for the server.", metrics->refused},
         {"store_errors_total", "Failures to write to the disk.", metrics->store_errors},
         {"upload_errors_total", "Failures to write to the server.", metrics->upload_errors},
         {"profiles_in_memory", "Profiles that wait for the disk.", metrics->waiting},

@@ -8,7 +8,7 @@
 /* metrics.c says what each one means. */
 struct metrics {
     uint64_t samples, cut_short, lost;
-    uint64_t stored, uploaded, pruned, dropped;
+    uint64_t stored, uploaded, pruned, dropped, refused;
     uint64_t store_errors, upload_errors;
     uint64_t waiting, on_disk, disk_bytes;
     uint64_t last_stored, last_uploaded;

@@ -15,6 +15,8 @@ struct store_options {
     const char *ca_file;     /* or NULL, for the system's */
     /* An agent's; else NULL. Once the int is set, from any thread, requests to a server fail. */
     const int *cancelled;
+    /* Tells the user something, from any thread. May be NULL. */
+    void (*say)(const char *format, ...) G_GNUC_PRINTF(1, 2);
 };
 
 enum store_access { STORE_READ, STORE_WRITE };
@@ -54,7 +56,8 @@ struct name_sink {
 };
 
 struct store {
-    /* Stores the batches, whose stacks are in `names`. After a failure it is safe to try again. */
+    /* Stores the batches, whose stacks are in `names`. After a failure it is safe to try again,
+     * but after ERROR_TOO_LARGE it is of use only with fewer batches. */
     bool (*write)(struct store *store, const GPtrArray *batches, const struct names *names,
                   GError **error);
     /* Appends struct stack_sums, grouped by the value of the label `group_key` unless that is NULL.

@@ -52,7 +52,8 @@ static bool write_batch(struct store *store, struct profile *profile, char **fie
 int main(int argc, char **argv)
 {
     g_autoptr(GError) error = NULL;
-    struct store_options options = {argv[argc - 1], getenv("UNSPOOL_CREDENTIALS"), NULL, NULL};
+    struct store_options options = {.location = argv[argc - 1],
+                                    .credentials = getenv("UNSPOOL_CREDENTIALS")};
     g_autoptr(Store) store = store_open(&options, STORE_WRITE, &error);
     g_autoptr(Profile) profile = profile_new();
     g_autofree char *line = NULL;

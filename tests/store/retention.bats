@@ -79,3 +79,15 @@ ages() {
     run -0 "$UNSPOOL" agent --store store.db --max-size 1K -- true
     assert_matches "$output" 'reached --max-size, so its oldest 3 profiles are deleted'
 }
+
+@test "a store on a network file system is only read, and only while it is not in use" {
+    add_profiles store.db 0
+    printf '%s\n' '#include <sys/vfs.h>' \
+        'int statfs(const char *path, struct statfs *status) { status->f_type = 0x6969; return 0; }' |
+        cc -shared -fPIC -o nfs.so -xc -
+    LD_PRELOAD=./nfs.so run -1 "$UNSPOOL" agent --store store.db -- true
+    assert_matches "$output" 'store.db is on a network file system'
+    LD_PRELOAD=./nfs.so run -0 "$UNSPOOL" query --store store.db
+    touch store.db-wal
+    LD_PRELOAD=./nfs.so run -1 "$UNSPOOL" query --store store.db
+}
