@@ -2,6 +2,8 @@
  * files state it. In others it is worked out from the event and period that they declare. */
 #include "profile/pprof_values.h"
 
+#include <math.h>
+
 #include "profile/intake.h"
 
 struct unit {
@@ -82,6 +84,10 @@ static struct pprof_column column_of(struct pprof_tables *tables, size_t index,
         return column;
     if (g_str_equal(name_at(tables, column.count), measure.event))
         column.count_step = measure.period;
+    else if (measure.period > 1 && g_str_equal(measure.event_unit, "bytes") &&
+             column.count + 1 < tables->file->n_sample_types &&
+             g_str_equal(unit_at(tables, column.count + 1).name, "bytes"))
+        column.heap_period = measure.period;
     return column;
 }
 
@@ -117,7 +123,11 @@ static uint64_t samples_behind(const struct pprof_column *column, const Pprof__S
     if (column->count == SIZE_MAX)
         return MAX(column->period ? weight / column->period : 0, weight > 0);
     uint64_t count = sign * record->values[column->count];
-    return MAX(count / column->count_step, count > 0);
+    if (!count || !column->heap_period)
+        return MAX(count / column->count_step, count > 0);
+    /* Heap profilers divide what they saw by the chance that an object of that size is sampled. */
+    double size = (double)(sign * record->values[column->count + 1]) / count;
+    return CLAMP(round(count * -expm1(-size / column->heap_period)), 1, 0x1p62);
 }
 
 bool pprof_columns_read(struct pprof_columns *columns, const Pprof__Sample *record, bool baseline,

@@ -11,6 +11,7 @@ struct pprof_columns {
         uint64_t scale;       /* from the file's unit to ours */
         uint64_t period;      /* in our unit; 0 if the event has another unit */
         uint64_t count_step;  /* how much of the count column is one sample */
+        uint64_t heap_period; /* if not 0, the count column estimates objects; bytes come next */
     } of[PROFILE_MAX_MEASURES];
 };
 

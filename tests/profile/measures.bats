@@ -74,3 +74,21 @@ go_top() {
     for measure in "${MEASURES[@]}"; do go_top "$measure" heap.pb.gz >"$measure.top"; done
     node "$BATS_TEST_DIRNAME/measures_test.js"
 }
+
+@test "a heap profile's estimated objects are not taken for samples" {
+    # 256 MiB were allocated, and one sample stands for 512 KiB.
+    run -0 "$UNSPOOL" report --measure alloc_objects heap.pb.gz
+    assert_matches "$output" $'\n[3-6][0-9][0-9] samples, [0-9]{6,7} of alloc_objects'
+    local starred=0
+    for _ in {1..5}; do
+        ./allocator 1 >same.pb.gz
+        for measure in "${MEASURES[@]}"; do
+            "$UNSPOOL" diff --absolute --measure "$measure" heap.pb.gz same.pb.gz | grep -q 'No function changed' ||
+                starred=$((starred + 1))
+        done
+    done
+    ((starred <= 8)) # one unlucky run stars four tables
+    ./allocator 3 >more.pb.gz
+    run -3 "$UNSPOOL" diff --absolute --fail-above 50 heap.pb.gz more.pb.gz
+    assert_matches "$output" 'main.keep grew'
+}
