@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "profile/matching.h"
-#include "profile/paths.h"
+#include "profile/noise.h"
 
 static const uint32_t UNSEEN = UINT32_MAX;
 enum { FOCUSED = 1, IGNORED = 2, TESTED = 4 };
@@ -364,6 +364,26 @@ struct profile *merger_finish(struct merger *merger)
     return sum;
 }
 
+/* Folded text does not say what its numbers are. Tools write samples, microseconds or cycles. */
+static void allow_for_no_unit(struct profile *both)
+{
+    if (both->comparison == PROFILE_COMPARE_ABSOLUTE)
+        profile_note(both, "these numbers have no unit: they compare time only if both profiles "
+                           "were sampled at the same rate");
+    g_autoptr(Paths) paths = paths_new(both, PATHS_BY_NAME);
+    double each = noise_overdispersion(paths);
+    if (each <= 1)
+        return;
+    profile_note(both,
+                 "these numbers vary too much to be sample counts, so each %.0f is taken "
+                 "for one sample",
+                 each);
+    for (guint i = 0; i < both->samples->len; i++) {
+        struct profile_sample *sample = &g_array_index(both->samples, struct profile_sample, i);
+        sample->count = MAX(sample->weight / each + 0.5, 1);
+    }
+}
+
 struct profile *profile_compare(const struct profile *before, const struct profile *after,
                                 enum profile_comparison how, GError **error)
 {
@@ -395,5 +415,7 @@ struct profile *profile_compare(const struct profile *before, const struct profi
             profile_note(both, "%" PRIu64 " samples were lost %s", sides[i]->lost, names[i]);
     }
     matching_clear(&matching);
+    if (profile_measure_count(both) == 1 && g_str_equal(profile_measure(both, 0).name, "samples"))
+        allow_for_no_unit(both);
     return g_steal_pointer(&both);
 }

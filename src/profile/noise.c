@@ -8,6 +8,7 @@
 #include "profile/noise.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { FEWEST_SAMPLES = 10 };
 static const double FALSE_ALARM_RATE = 0.01; /* for a whole table */
@@ -76,4 +77,51 @@ double noise_statistic(const struct tally *part, const struct tally *whole, bool
     double rest_before = effective_count(&rest, whole, SIDE_BEFORE);
     double share = (after + rest_after) / (after + before + rest_after + rest_before);
     return deviance(after, before, share) + deviance(rest_after, rest_before, share);
+}
+
+static int compare_numbers(const void *left, const void *right)
+{
+    return (*(double *)left > *(double *)right) - (*(double *)left < *(double *)right);
+}
+
+static int compare_heaviest_first(const void *left, const void *right)
+{
+    const uint64_t *a = ((const struct tally *)left)->weight;
+    const uint64_t *b = ((const struct tally *)right)->weight;
+    return (a[0] + a[1] < b[0] + b[1]) - (a[0] + a[1] > b[0] + b[1]);
+}
+
+/* As in quasi-Poisson regression, but by medians, so that real changes to a few stacks do not move
+ * the estimate. */
+double noise_overdispersion(const struct paths *paths)
+{
+    enum { FEWEST_PATHS = 16, MOST_PATHS = 64, SMALL_NUMBER = 20 };
+    const double CHI_SQUARED_MEDIAN = 0.455;
+    g_autoptr(GArray) shared = g_array_new(false, false, sizeof(struct tally));
+    size_t small = 0;
+    for (guint i = 0; i < paths->list->len; i++) {
+        const struct tally *tally = &paths_at(paths, i)->tally;
+        small += tally->weight[SIDE_AFTER] + tally->weight[SIDE_BEFORE] < SMALL_NUMBER;
+        if (tally->weight[SIDE_AFTER] && tally->weight[SIDE_BEFORE])
+            g_array_append_val(shared, *tally);
+    }
+    if (shared->len < FEWEST_PATHS || small > paths->list->len / 10)
+        return 1;
+    g_array_sort(shared, compare_heaviest_first);
+    const struct tally *heaviest = (const struct tally *)shared->data;
+    size_t count = MIN(shared->len, MOST_PATHS), margin = sqrt(count);
+    double figures[MOST_PATHS];
+    for (size_t i = 0; i < count; i++)
+        figures[i] = heaviest[i].weight[SIDE_AFTER] /
+                     (double)(heaviest[i].weight[SIDE_AFTER] + heaviest[i].weight[SIDE_BEFORE]);
+    qsort(figures, count, sizeof *figures, compare_numbers);
+    double share = figures[count / 2];
+    for (size_t i = 0; i < count; i++)
+        figures[i] =
+            deviance(heaviest[i].weight[SIDE_AFTER], heaviest[i].weight[SIDE_BEFORE], share);
+    qsort(figures, count, sizeof *figures, compare_numbers);
+    /* The ends of the median's confidence interval: the lower decides, and the upper is used. */
+    if (!(figures[count / 2 - margin] > 2 * CHI_SQUARED_MEDIAN))
+        return 1;
+    return figures[count / 2 + margin] / CHI_SQUARED_MEDIAN;
 }

@@ -104,7 +104,10 @@ void text_append_summary(GString *out, const struct profile *profile, bool basel
 {
     struct profile_totals totals = profile_totals(profile, baseline);
     g_string_append_printf(out, "%" PRIu64 " sample%s", totals.count, totals.count == 1 ? "" : "s");
-    if (totals.weight != totals.count || profile_measure_count(profile) > 1) {
+    if (totals.weight != totals.count &&
+        g_str_equal(profile_string(profile, profile->measure), "samples")) {
+        g_string_append_printf(out, ", %" PRIu64 " in all", totals.weight);
+    } else if (totals.weight != totals.count || profile_measure_count(profile) > 1) {
         g_string_append_printf(out, ", %s of ", text_of_weight(profile, totals.weight).text);
         text_append_printable(out, profile_string(profile, profile->measure));
     }

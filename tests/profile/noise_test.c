@@ -36,6 +36,7 @@ struct run {
     uint64_t
         period; /* 0 for waits, whose lengths are exponential around a mean for each function */
     double slowdown; /* of f0 */
+    bool is_folded;  /* written as numbers with no unit: counts times the period */
 };
 
 /* f0 takes 30% of the samples, and the other functions share the rest by Zipf's law. */
@@ -59,7 +60,12 @@ static struct profile *simulate(GRand *random, struct run run)
             profile_add(profile, sample);
         }
     }
-    return profile;
+    if (!run.is_folded)
+        return profile;
+    g_autoptr(Profile) drawn = profile;
+    profile_declare(drawn, &(struct profile_measure){"cycles", "count", .period = 1}, 1);
+    g_autoptr(GBytes) text = profile_encode(drawn, profile_format_named("folded"), 0);
+    return profile_decode(text, NULL, NULL);
 }
 
 struct stars {
@@ -110,18 +116,18 @@ static void count_stars(int pairs, struct run small, double slowdown, enum profi
 static void at_most_one_table_in_a_hundred_has_a_false_star(G_GNUC_UNUSED void **state)
 {
     int any, on_f0;
-    count_stars(PAIRS, (struct run){1000, MS, 0}, 0, PROFILE_COMPARE_SHARE, &any, &on_f0);
+    count_stars(PAIRS, (struct run){1000, MS, 0, false}, 0, PROFILE_COMPARE_SHARE, &any, &on_f0);
     assert_in_range(any, 0, PAIRS / 100);
-    count_stars(PAIRS, (struct run){100, MS, 0}, 0, PROFILE_COMPARE_SHARE, &any, &on_f0);
+    count_stars(PAIRS, (struct run){100, MS, 0, false}, 0, PROFILE_COMPARE_SHARE, &any, &on_f0);
     assert_in_range(any, 0, PAIRS / 100);
-    count_stars(PAIRS, (struct run){300, MS, 0}, 0, PROFILE_COMPARE_ABSOLUTE, &any, &on_f0);
+    count_stars(PAIRS, (struct run){300, MS, 0, false}, 0, PROFILE_COMPARE_ABSOLUTE, &any, &on_f0);
     assert_in_range(any, 0, PAIRS / 100);
 }
 
 static void waits_of_unequal_length_get_no_more_false_stars(G_GNUC_UNUSED void **state)
 {
     int any, on_f0;
-    count_stars(300, (struct run){200, 0, 0}, 0, PROFILE_COMPARE_SHARE, &any, &on_f0);
+    count_stars(300, (struct run){200, 0, 0, false}, 0, PROFILE_COMPARE_SHARE, &any, &on_f0);
     assert_in_range(any, 0, 3);
 }
 
@@ -129,7 +135,20 @@ static void a_function_that_slows_by_a_tenth_is_found_at_any_ratio(G_GNUC_UNUSED
 {
     for (int how = PROFILE_COMPARE_SHARE; how <= PROFILE_COMPARE_ABSOLUTE; how++) {
         int any, on_f0;
-        count_stars(100, (struct run){30000, MS, 0}, 0.1, how, &any, &on_f0);
+        count_stars(100, (struct run){30000, MS, 0, false}, 0.1, how, &any, &on_f0);
+        assert_in_range(on_f0, 90, 100);
+    }
+}
+
+static void numbers_with_no_unit_are_judged_by_how_they_vary(G_GNUC_UNUSED void **state)
+{
+    for (uint64_t period = 1; period <= MS; period *= 1000) {
+        int any, on_f0;
+        count_stars(300, (struct run){1000, period, 0, true}, 0, PROFILE_COMPARE_SHARE, &any,
+                    &on_f0);
+        assert_in_range(any, 0, 3);
+        count_stars(100, (struct run){30000, period, 0, true}, period > 1 ? 0.2 : 0.1,
+                    PROFILE_COMPARE_SHARE, &any, &on_f0);
         assert_in_range(on_f0, 90, 100);
     }
 }
@@ -139,9 +158,9 @@ static int write_comparison(int seed)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
     uint64_t period = seed % 3 ? MS : 0;
-    g_autoptr(Profile) before = simulate(random, (struct run){3000, period, 0});
-    g_autoptr(Profile) after =
-        simulate(random, (struct run){seed % 2 ? 15000 : 40000, period / MAX(seed % 3, 1), 2});
+    g_autoptr(Profile) before = simulate(random, (struct run){3000, period, 0, false});
+    g_autoptr(Profile) after = simulate(
+        random, (struct run){seed % 2 ? 15000 : 40000, period / MAX(seed % 3, 1), 2, false});
     g_autoptr(Profile) both =
         profile_compare(before, after, PROFILE_COMPARE_SHARE + seed % 2, NULL);
     g_autoptr(GBytes) file = profile_encode(both, profile_format_named("pprof"), 0);
@@ -155,6 +174,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(at_most_one_table_in_a_hundred_has_a_false_star),
         cmocka_unit_test(waits_of_unequal_length_get_no_more_false_stars),
+        cmocka_unit_test(numbers_with_no_unit_are_judged_by_how_they_vary),
         cmocka_unit_test(a_function_that_slows_by_a_tenth_is_found_at_any_ratio),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
