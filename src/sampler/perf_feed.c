@@ -71,9 +71,11 @@ static void report_sample(struct perf_feed *feed, struct reader *record)
     if (sample.off_cpu && sample.tid <= 0)
         return;
     const struct walked_stack *stack = recorder_sample(feed->setup->recorder, &sample);
-    if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE)
-        stack_holes_fill(&feed->holes, sample.tid, sample.time_ns,
-                         memory.stack_address + memory.stack.size);
+    uint64_t copy_end = memory.stack_address + memory.stack.size;
+    /* One that ends inside a page was as large as a copy can be. */
+    if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE &&
+        (!memory.stack.size || copy_end % getpagesize() == 0))
+        stack_holes_fill(&feed->holes, sample.tid, sample.time_ns, copy_end);
 }
 
 static void report_mapping(struct recorder *recorder, struct reader *record, uint64_t time_ns)

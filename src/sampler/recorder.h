@@ -20,6 +20,11 @@ enum user_stack {
     USER_STACK_32_BIT, /* which we don't walk */
 };
 
+struct stack_piece {
+    uint64_t address;
+    struct bytes bytes;
+};
+
 struct sample {
     uint64_t time_ns, weight_ns;
     pid_t pid, tid;
@@ -35,8 +40,8 @@ struct sample {
     bool walked_in_kernel;
     const struct registers *registers;
     const struct memory *memory;
-    struct bytes outer_stack; /* a second piece, if `memory` is only a copy */
-    uint64_t outer_address;
+    const struct stack_piece *pieces; /* the whole copy, if `memory` has only its start */
+    size_t piece_count;
     struct bytes code; /* from the pc on, if that was copied too */
 
     /* Python's frames at that moment, or else what finds them if `memory` can read anything. */

@@ -51,7 +51,8 @@ static char *describe(const struct session_options *options)
 
 static int open_cgroup(const char *path)
 {
-    static const char *const roots[] = {"", "/sys/fs/cgroup/", "/sys/fs/cgroup/unified/"};
+    static const char *const roots[] = {"", "/sys/fs/cgroup/", "/sys/fs/cgroup/perf_event/",
+                                        "/sys/fs/cgroup/unified/"};
     for (size_t i = 0; i < G_N_ELEMENTS(roots); i++) {
         g_autofree char *directory = g_strconcat(roots[i], path, NULL);
         g_autofree char *members = g_strconcat(directory, "/cgroup.procs", NULL);

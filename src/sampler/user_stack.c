@@ -53,7 +53,10 @@ struct copy_reader {
 static bool read_outer_stack(void *context, uint64_t address, void *out, size_t size)
 {
     const struct sample *sample = ((struct copy_reader *)context)->sample;
-    return bytes_copy(sample->outer_stack, address - sample->outer_address, out, size);
+    for (size_t i = 0; i < sample->piece_count; i++)
+        if (bytes_copy(sample->pieces[i].bytes, address - sample->pieces[i].address, out, size))
+            return true;
+    return false;
 }
 
 static enum code_reading read_generated(void *context, uint64_t address, void *out, size_t size)
@@ -78,9 +81,6 @@ static void walk_copy(struct copy_reader *reader, enum walk_path path, struct wa
     memory.context = reader;
     memory.time_ns = sample->time_ns;
     layout_walk(reader->layout, sample->registers, &memory, path, stack, USER_STACK_MAX_DEPTH);
-    /* A page that eBPF could not copy is zeros, and a signal's context there is no frame. */
-    if (stack->depth > 1 && !stack->stack_pointers[stack->depth - 1])
-        stack->depth--;
 }
 
 const char *user_stack_find(const struct sample *sample, const struct layout *layout,

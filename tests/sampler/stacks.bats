@@ -9,6 +9,7 @@ load ../fixtures/hard/hard
 setup_file() {
     build_workload "$BATS_FILE_TMPDIR"
     hard_build "$BATS_FILE_TMPDIR/hard"
+    gcc -O2 -fno-stack-clash-protection -pthread -o "$BATS_FILE_TMPDIR/sparse" "$FIXTURES/record/sparse_stack.c"
 }
 
 setup() {
@@ -55,11 +56,17 @@ judge_hard_cases() {
         echo "cases/$name ${names[name]} spin $seconds >cases/$name.out || [ \$? = 77 ] || exit"
     done >script
     record "$1" -- sh script
+    mv p.folded all.folded
     for name in "${!names[@]}"; do
         grep -q ^skipped "cases/$name.out" && continue
-        read -r exact cut wrong < <(grep -a "^$name;" p.folded | hard_judge "cases/$name.out")
+        read -r exact cut wrong < <(grep -a "^$name;" all.folded | hard_judge "cases/$name.out")
+        # A busy machine may have lost them all, so such a case gets a recording of its own.
+        if ((exact + cut + wrong == 0)); then
+            record "$1" -F 199 -- "cases/$name" "${names[name]}" spin 0.3
+            read -r exact cut wrong < <(hard_judge printed <p.folded)
+        fi
         ((wrong == 0)) || fail "${names[name]}: $wrong wrong stacks"
-        ((exact + cut > 0 || lost > 0)) || fail "${names[name]}: no samples"
+        ((exact + cut > 0)) || fail "${names[name]}: no samples"
         [[ ${names[name]} =~ ^($3)$ ]] || ((cut == 0)) || fail "${names[name]}: $cut cut short, $exact exact"
     done
 }
@@ -69,7 +76,7 @@ judge_hard_cases() {
 }
 
 @test "the stream gets the hard cases right" {
-    # perf copies one stack, for 64 KiB or up to a page that was never touched.
+    # perf copies 64 KiB of one stack. A page that was never touched cuts the first samples short.
     judge_hard_cases stream "$BATS_FILE_TMPDIR/hard" 'deep|stack_overflow|frame_1m|frame_40k|alternate_stack_.*'
 }
 
@@ -105,6 +112,28 @@ check_builds() {
     record bpf -- "$WORKLOAD" spin 0.4 2000
     assert_true "$whole >= 99.5"
     assert_equal "$(awk '/;spin/ { print gsub(/;descend/, "") }' p.folded | sort -u)" 2000
+}
+
+@test "eBPF's first samples of a stack of 400 KB are whole" {
+    # They all come before any table can.
+    record bpf -F 50 -- sh -c "kill -STOP \$PPID; '$BATS_FILE_TMPDIR/sparse' deep; kill -CONT \$PPID"
+    assert_share p.folded "^sparse;$START(;small)+;leaf" ';leaf' 100
+}
+
+@test "stacks are whole across pages that were never touched" {
+    record bpf -- "$BATS_FILE_TMPDIR/sparse" untouched
+    assert_share p.folded "^sparse;$START;large;large;leaf" ';leaf' 100
+    record stream -F 199 -- "$BATS_FILE_TMPDIR/sparse" untouched
+    assert_share p.folded "^sparse;$START;large;large;leaf" ';leaf' 50
+}
+
+@test "a page that is not resident ends a stack as unreadable" {
+    local sampler
+    for sampler in stream bpf; do
+        record "$sampler" -F 199 -- "$BATS_FILE_TMPDIR/sparse" absent
+        assert_share p.folded '^sparse;.truncated.(;small)+;drop_callers;leaf' ';leaf' 100
+        assert_matches "$(<said)" '[0-9]{2} cut short: unreadable stack'
+    done
 }
 
 @test "a stack that is deeper than eBPF's limit is marked" {

@@ -13,7 +13,8 @@ enum {
     BPF_CODE_BYTES = 128, /* as many as a walk reads of JIT code */
     BPF_COPY_PAGE = 4096,
     BPF_MAX_COPY = 256 << 10,
-    BPF_PART_COPY = 64 << 10, /* from each end of a stack that is larger, or in two places */
+    BPF_MAX_FIRST_COPY = 512 << 10, /* while a table is missing, and the ring has room */
+    BPF_PART_COPY = 64 << 10,       /* from each end of a stack that is larger, or in two places */
 };
 
 /* Fixed before the load, so that the verifier sees constants. With the CPU described here, one
@@ -60,6 +61,7 @@ struct bpf_state {
     uint64_t registers[BPF_REGISTER_WORDS];
     uint64_t code_size;
     uint8_t code[BPF_CODE_BYTES]; /* from the pc on: a JIT may overwrite it before we could look */
+    uint8_t unread[BPF_MAX_FIRST_COPY / BPF_COPY_PAGE]; /* not 0 for a page that the copy lacks */
 };
 
 /* Followed by its kernel frames and its walked frames; then, if there is an interpreter's stack,

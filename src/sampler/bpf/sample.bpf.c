@@ -42,7 +42,9 @@ static __always_inline void choose_stack_copy(struct task_struct *task, struct b
     bool is_main = task->pid == task->tgid && tls - start >= BPF_MAX_COPY;
     uint64_t end = ((is_main ? task->mm->start_stack : tls) | page_mask) + 1;
     sample->stack_address = start;
-    if (end - start - 1 < BPF_MAX_COPY) {
+    bool is_first = sample->end == BPF_UNKNOWN_CODE &&
+                    bpf_ringbuf_query(&samples, BPF_RB_AVAIL_DATA) < settings.ring_size / 2;
+    if (end - start - 1 < (is_first ? BPF_MAX_FIRST_COPY : BPF_MAX_COPY)) {
         sample->stack_size = end - start;
     } else {
         sample->stack_size = 2 * BPF_PART_COPY;
@@ -72,12 +74,13 @@ static __always_inline void put(struct bpf_dynptr *record, uint32_t *offset, con
     *offset += size;
 }
 
-/* A page that can't be read is left as zeros, which lead no walk anywhere. A large buffer that was
- * never touched is such a page, and the frames beyond it are good. */
+/* Goes on past a page that can't be read. A large buffer that was never touched is such a page,
+ * and the frames beyond it are good. */
 static __always_inline void put_stack(struct bpf_dynptr *record, uint32_t offset,
-                                      const struct bpf_sample *sample)
+                                      struct scratch *scratch)
 {
-    for (uint32_t done = 0; done < BPF_MAX_COPY && done < sample->stack_size;
+    const struct bpf_sample *sample = &scratch->sample;
+    for (uint32_t done = 0; done < BPF_MAX_FIRST_COPY && done < sample->stack_size;
          done += BPF_COPY_PAGE) {
         void *page = bpf_dynptr_data(record, offset + done, BPF_COPY_PAGE);
         if (!page)
@@ -85,7 +88,8 @@ static __always_inline void put_stack(struct bpf_dynptr *record, uint32_t offset
         uint64_t address = sample->stack_address + done;
         if (done >= BPF_PART_COPY && sample->outer_address)
             address = sample->outer_address + done - BPF_PART_COPY;
-        bpf_probe_read_user(page, BPF_COPY_PAGE, (void *)address);
+        scratch->state.unread[done / BPF_COPY_PAGE] =
+            bpf_probe_read_user(page, BPF_COPY_PAGE, (void *)address);
     }
 }
 
@@ -132,8 +136,8 @@ static __always_inline void send(struct scratch *scratch, const struct python_st
         put(&record, &offset, python, sample->interpreter_size, sizeof *python);
     }
     if (state) {
+        put_stack(&record, size - sample->stack_size, scratch);
         put(&record, &offset, &scratch->state, sizeof scratch->state, sizeof scratch->state);
-        put_stack(&record, size - sample->stack_size, sample);
     }
     uint32_t cost_ns = bpf_ktime_get_ns() - sample->time_ns;
     bpf_dynptr_write(&record, offsetof(struct bpf_sample, cost_ns), &cost_ns, sizeof cost_ns, 0);

@@ -37,10 +37,29 @@ static enum unspool_end walk_end(enum bpf_walk_end end)
     return end == BPF_CHAIN_ENDED ? UNSPOOL_END_NO_FRAME_POINTER : UNSPOOL_END_FULL;
 }
 
+/* Splits the copy at the pages that it lacks. Returns the number of pieces. */
+static size_t split_copy(const struct bpf_sample *taken, const struct bpf_state *state,
+                         struct bytes copy, struct stack_piece *pieces)
+{
+    size_t count = 0;
+    for (size_t offset = 0; offset < copy.size; offset += BPF_COPY_PAGE) {
+        if (state->unread[offset / BPF_COPY_PAGE])
+            continue;
+        uint64_t address = taken->outer_address && offset >= BPF_PART_COPY
+                               ? taken->outer_address + offset - BPF_PART_COPY
+                               : taken->stack_address + offset;
+        if (!count || address != pieces[count - 1].address + pieces[count - 1].bytes.size)
+            pieces[count++] = (struct stack_piece){address, {copy.data + offset, 0}};
+        pieces[count - 1].bytes.size += BPF_COPY_PAGE;
+    }
+    return count;
+}
+
 static void report(struct bpf_sampler *self, const struct bpf_sample *taken, struct reader *record)
 {
     struct registers registers;
-    struct memory memory = {.stack_address = taken->stack_address};
+    struct stack_piece pieces[BPF_MAX_FIRST_COPY / BPF_COPY_PAGE];
+    struct memory memory = {0};
     struct sample sample = {
         .time_ns = taken->time_ns,
         .weight_ns = taken->off_cpu ? 0 : self->setup->period_ns,
@@ -66,9 +85,13 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
     if (state) { /* only a raw sample goes on */
         registers_from_saved(state->registers, &registers);
         sample.code = (struct bytes){state->code, state->code_size};
-        memory.stack = read_bytes(record, taken->outer_address ? BPF_PART_COPY : taken->stack_size);
-        sample.outer_stack = read_bytes(record, taken->stack_size - memory.stack.size);
-        sample.outer_address = taken->outer_address;
+        sample.pieces = pieces;
+        sample.piece_count =
+            split_copy(taken, state, read_bytes(record, taken->stack_size), pieces);
+    }
+    if (sample.piece_count) {
+        memory.stack = pieces[0].bytes;
+        memory.stack_address = pieces[0].address;
     }
     struct recorder *recorder = self->setup->recorder;
     recorder_charge(recorder, taken->cost_ns);
