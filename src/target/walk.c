@@ -16,6 +16,7 @@ enum {
     /* Compilers write a byte of CFI for every 5 to 20 of code. Far less means that it was off. */
     MOST_CODE_PER_CFI_BYTE = 64,
     INFERRED_RULES = 1 << 16,
+    LOOKUPS_BETWEEN_ASKING = 100,
 };
 
 /* Following code takes hundreds of times as long as a look-up, and a browser may have no CFI. */
@@ -30,6 +31,8 @@ struct unwinder {
     struct go_runtime go;
     struct cfi_index_entry *eh_frame_index, *debug_frame_index;
     size_t lookups_until_table;
+    table_copy_fn *copy_table; /* may be NULL */
+    void *copy_context;
 };
 
 static G_DEFINE_QUARK(unwinder, unwinder);
@@ -97,6 +100,21 @@ const struct unwind_info *binary_unwind_info(struct binary *binary)
     return unwinder ? &unwinder->info : NULL;
 }
 
+void binary_share_table(struct binary *binary, table_copy_fn *copy, void *context)
+{
+    unwinder_of(binary)->copy_table = copy;
+    unwinder_of(binary)->copy_context = context;
+}
+
+static void get_table(struct unwinder *unwinder, struct binary *binary)
+{
+    uint32_t *table = NULL;
+    if (unwinder->copy_table && !unwinder->copy_table(unwinder->copy_context, binary, &table))
+        unwinder->lookups_until_table = LOOKUPS_BETWEEN_ASKING;
+    else
+        unwinder->info.table = table ? table : usp_unwind_info_compile(&unwinder->info);
+}
+
 struct layout_space {
     struct space space;
     const struct layout *layout;
@@ -145,7 +163,7 @@ static bool find_code(struct space *space, uint64_t address, struct code *code)
     }
     /* A table is built once look-ups have cost as much as it will, which at most doubles that. */
     if (unwinder->lookups_until_table && --unwinder->lookups_until_table == 0)
-        unwinder->info.table = usp_unwind_info_compile(&unwinder->info);
+        get_table(unwinder, mapping->binary);
     *code = (struct code){.info = &unwinder->info, .bias = mapping->bias};
     return true;
 }

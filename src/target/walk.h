@@ -31,3 +31,11 @@ void layout_walk(const struct layout *layout, const struct registers *registers,
 
 /* From every source that the binary has. Opened at the first call. */
 const struct unwind_info *binary_unwind_info(struct binary *binary);
+
+/* Leaves a copy of the binary's table in `table`, to free, or NULL if it has none. False while it
+ * is compiling one. */
+typedef bool table_copy_fn(void *context, struct binary *binary, uint32_t **table);
+
+/* For someone else who compiles tables, and outlives all walks. The walker then asks for a copy
+ * rather than compile its own, and leaves the unwind information alone while that is refused. */
+void binary_share_table(struct binary *binary, table_copy_fn *copy, void *context);

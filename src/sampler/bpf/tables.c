@@ -24,14 +24,14 @@ enum { LARGE_FILE = 8 << 20 };
 struct build {
     struct binary *binary;
     const struct unwind_info *info;
-    uint32_t *table;
-    int done; /* atomic; until then, `table` is the builder's */
+    uint32_t *table; /* NULL if the walker has one already */
+    int done;        /* atomic; until then, `table` is the builder's */
 };
 
 /* Kept with a binary. */
 struct placement {
     uint32_t epoch;
-    uint32_t table; /* 0 if it has none */
+    uint32_t table, words; /* 0 if it has none */
     bool awaits_room;
 };
 
@@ -52,19 +52,27 @@ static void *attachment(GData **attachments, GQuark key, size_t size)
     return data;
 }
 
-/* Maps only what it writes, and only for the moment, so that the pages are not counted twice. */
+/* Reads into `out`, or else writes from `in`. Maps only those words, and only for the moment, so
+ * that the pages are not counted twice. */
+static bool transfer_words(const struct bpf_tables *tables, uint32_t index, uint32_t *out,
+                           const uint32_t *in, size_t count)
+{
+    size_t offset = index * sizeof *in, skipped = offset % getpagesize();
+    size_t size = skipped + count * sizeof *in;
+    uint32_t *window = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, tables->arena,
+                            (off_t)(offset - skipped));
+    if (window == MAP_FAILED)
+        return false;
+    uint32_t *words = window + skipped / sizeof *window;
+    memcpy(out ? out : words, out ? words : in, count * sizeof *words);
+    munmap(window, size);
+    return true;
+}
+
 static bool write_words(const struct bpf_tables *tables, uint32_t index, const uint32_t *words,
                         size_t count)
 {
-    size_t offset = index * sizeof *words, skipped = offset % getpagesize();
-    size_t size = skipped + count * sizeof *words;
-    uint8_t *window = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, tables->arena,
-                           (off_t)(offset - skipped));
-    if (window == MAP_FAILED)
-        return false;
-    memcpy(window + skipped, words, count * sizeof *words);
-    munmap(window, size);
-    return true;
+    return transfer_words(tables, index, NULL, words, count);
 }
 
 static bool may_empty(const struct bpf_tables *tables)
@@ -90,7 +98,8 @@ static void run_build(void *data, void *unused)
 {
     (void)unused;
     struct build *build = data;
-    build->table = usp_unwind_info_compile(build->info);
+    if (!build->info->table)
+        build->table = usp_unwind_info_compile(build->info);
     g_atomic_int_set(&build->done, true);
 }
 
@@ -110,7 +119,7 @@ static struct placement *placement_of(struct binary *binary)
 
 static void finish_build(struct bpf_tables *tables, struct build *build)
 {
-    const uint32_t *table = build->table;
+    const uint32_t *table = build->table ? build->table : build->info->table;
     struct placement *placement = placement_of(build->binary);
     /* An emptying has a table built again that was still on its way. */
     bool is_wanted = table && table[TABLE_SIZE] <= tables->arena_words - ARENA_FIRST_TABLE &&
@@ -118,11 +127,34 @@ static void finish_build(struct bpf_tables *tables, struct build *build)
     if (is_wanted && !make_room(tables, table[TABLE_SIZE])) {
         *placement = (struct placement){.epoch = tables->epoch, .awaits_room = true};
     } else if (is_wanted && write_words(tables, tables->used_words, table, table[TABLE_SIZE])) {
-        *placement = (struct placement){.epoch = tables->epoch, .table = tables->used_words};
+        *placement = (struct placement){
+            .epoch = tables->epoch, .table = tables->used_words, .words = table[TABLE_SIZE]};
         tables->used_words += table[TABLE_SIZE];
         tables->table_count++;
     }
     free_build(build);
+}
+
+static bool copy_table(void *context, struct binary *binary, uint32_t **table)
+{
+    const struct bpf_tables *tables = context;
+    const struct placement *placement = placement_of(binary);
+    const struct build *finished = NULL;
+    for (const GList *link = tables->builds.head; link; link = link->next) {
+        const struct build *build = link->data;
+        if (build->binary == binary && !g_atomic_int_get(&build->done))
+            return false;
+        if (build->binary == binary && build->table)
+            finished = build;
+    }
+    if (finished) {
+        *table = g_memdup2(finished->table, finished->table[TABLE_SIZE] * sizeof **table);
+    } else if (placement->epoch == tables->epoch && placement->table) {
+        *table = g_new(uint32_t, placement->words);
+        if (!transfer_words(tables, placement->table, *table, NULL, placement->words))
+            g_clear_pointer(table, g_free);
+    }
+    return true;
 }
 
 static void load_table(struct bpf_tables *tables, struct binary *binary)
@@ -133,7 +165,8 @@ static void load_table(struct bpf_tables *tables, struct binary *binary)
     *placement = (struct placement){.epoch = tables->epoch};
     struct build *build = g_new(struct build, 1);
     *build = (struct build){.binary = binary_ref(binary), .info = binary_unwind_info(binary)};
-    if (binary->elf.file.size >= LARGE_FILE) {
+    binary_share_table(binary, copy_table, tables);
+    if (binary->elf.file.size >= LARGE_FILE && !build->info->table) {
         g_queue_push_tail(&tables->builds, build);
         /* Not sooner: the agent gives up privileges once it samples, and a thread keeps its own. */
         if (!tables->builder)
