@@ -31,6 +31,7 @@ struct jit_file {
 };
 
 struct jit_names {
+    int64_t clock_offset_ns; /* of the process's time namespace */
     int root;
     uid_t owner;
     time_t started; /* older files belong to an earlier process with this id */
@@ -69,6 +70,7 @@ struct jit_names *jit_names_new(pid_t pid)
     g_autofree char *status = procfs_read(pid, "status");
     struct jit_names *names = g_new(struct jit_names, 1);
     *names = (struct jit_names){
+        .clock_offset_ns = clock_offset_ns(pid),
         .root = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC),
         .owner = procfs_number(status, "\nUid:", getuid()),
         .started = start_time(pid),
@@ -122,6 +124,7 @@ static void add_pending(struct jit_names *names, const struct jit_code *code)
     if (code->start + code->size <= code->start)
         return;
     g_autofree char *name = g_strndup((const char *)code->name.data, code->name.size);
+    uint64_t time_ns = code->time_ns - names->clock_offset_ns;
     struct code_range range = {
         .start = code->start,
         .end = code->start + code->size,
@@ -129,7 +132,7 @@ static void add_pending(struct jit_names *names, const struct jit_code *code)
         .moved_from = code->moved_from,
         .eh_frame = eh_frame,
         /* A time in the future is by some other clock. */
-        .time_ns = code->time_ns <= monotonic_ns() ? code->time_ns : 0,
+        .time_ns = code->time_ns && time_ns <= monotonic_ns() ? time_ns : 0,
     };
     g_queue_push_tail(&names->pending, g_memdup2(&range, sizeof range));
 }
