@@ -52,7 +52,7 @@ struct debug_offsets {
 };
 
 struct exports {
-    uint64_t runtime, version, code_type;
+    uint64_t runtime, version, code_type, loop_start, loop_size;
     bool has_other_objects; /* a build in which every object has a longer header */
     bool calls_python;
 };
@@ -75,6 +75,8 @@ static struct exports find_exports(const struct elf *elf, uint32_t table)
             found.version = symbol.st_value;
         else if (strcmp(name, "PyCode_Type") == 0)
             found.code_type = symbol.st_value;
+        else if (strcmp(name, "_PyEval_EvalFrameDefault") == 0)
+            found.loop_start = symbol.st_value, found.loop_size = symbol.st_size;
         else if (strcmp(name, "_Py_ForgetReference") == 0)
             found.has_other_objects = true;
     }
@@ -126,9 +128,12 @@ enum python_support usp_python_open(struct python_binary *python, const struct e
     struct exports exports = find_exports(elf, SHT_DYNSYM);
     if (!exports.runtime && may_link_statically(elf))
         exports = find_exports(elf, SHT_SYMTAB);
-    *python = (struct python_binary){0};
-    /* A program that uses libpython's data may hold a copy of it, with nothing in the file. */
-    if (!exports.runtime || !exports.code_type || exports.calls_python)
+    *python = (struct python_binary){.process.code_type = exports.code_type,
+                                     .runtime = exports.runtime,
+                                     .loop_start = exports.loop_start,
+                                     .loop_size = exports.loop_size};
+    /* A copy has nothing in the file. */
+    if (!exports.runtime || !exports.code_type || !usp_elf_bytes_at(elf, exports.code_type).size)
         return PYTHON_ABSENT;
     if (exports.version)
         bytes_copy(usp_elf_bytes_at(elf, exports.version), 0, &python->version,

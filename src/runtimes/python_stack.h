@@ -51,6 +51,12 @@ static inline uint64_t python_program_key(uint64_t code_start, uint64_t code_end
     return (code_end - code_start) << 12 | (code_start & 0xfff);
 }
 
+/* Stands for one process that was running before we attached. No program has such a key. */
+static inline uint64_t python_process_key(uint32_t pid)
+{
+    return (uint64_t)1 << 63 | pid;
+}
+
 #define PYTHON_MAX_FRAMES 1024
 
 struct python_frame {

@@ -38,10 +38,11 @@ struct {
     __uint(max_entries, 1 << 20);
 } python_ring SEC(".maps");
 
-/* Programs that have CPython linked in, by python_program_key. Addresses count from the code. */
+/* Programs that have CPython linked in, by python_program_key. Addresses count from the code.
+ * Also processes that were running before we attached, by python_process_key. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
-    __uint(max_entries, 64);
+    __uint(max_entries, 1024);
     __type(key, uint64_t);
     __type(value, struct python_process);
 } python_programs SEC(".maps");
@@ -83,6 +84,10 @@ static __always_inline const struct python_process *python_guess_process(struct 
         *base = start;
         return program;
     }
+    key = python_process_key(id_in_our_namespace(task->group_leader));
+    program = bpf_map_lookup_elem(&python_programs, &key);
+    if (program)
+        return program;
     if (!(task->group_leader->flags & PF_FORKNOEXEC))
         return NULL;
     uint32_t pid = id_in_our_namespace(task->real_parent->group_leader);

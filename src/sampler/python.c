@@ -9,6 +9,7 @@
 #include "runtimes/python.h"
 #include "runtimes/python_walk.h"
 #include "sampler/python_codes.h"
+#include "target/procfs.h"
 
 struct python {
     bool keep_interpreter;
@@ -26,12 +27,23 @@ struct examined_binary {
     char *problem;
 };
 
-/* Attached to a layout. */
+/* One copy of CPython in a process, with run-time addresses. */
 struct interpreter {
-    uint64_t generation;
     struct python_process process;
-    const struct binary *folded; /* the binary, if all of its code is the interpreter's */
+    const struct binary *binary;
+    bool is_folded; /* all of the binary's code is the interpreter's */
+    uint64_t loop_start, loop_size;
+};
+
+enum { MAX_INTERPRETERS = 8 };
+
+/* Attached to a layout. A process may load several copies, of which as a rule one is started. */
+struct interpreters {
+    uint64_t generation;
+    size_t count;
+    const struct interpreter *started; /* NULL until one has been seen to be */
     const char *problem;
+    struct interpreter each[];
 };
 
 struct python *python_new(bool keep_interpreter)
@@ -104,47 +116,133 @@ void python_expect(struct python *python, struct binary *program)
     python_codes_add_program(python->codes, python_program_key(start, end), &process);
 }
 
-static void find_interpreter(struct interpreter *interpreter, const struct layout *layout)
+static void use_copies(struct interpreter *interpreter, const struct mapping *library,
+                       const struct mapping *host)
 {
-    *interpreter = (struct interpreter){.generation = layout->generation};
+    const struct python_binary *copies = &examine(host->binary)->python;
+    if (copies->process.code_type)
+        interpreter->process.code_type = host->bias + copies->process.code_type;
+    if (copies->runtime)
+        interpreter->process.interpreters +=
+            host->bias + copies->runtime - library->bias - examine(library->binary)->python.runtime;
+}
+
+static struct interpreter interpreter_in(const struct mapping *mapping)
+{
+    const struct python_binary *python = &examine(mapping->binary)->python;
+    /* Any other name is that of a program with CPython linked in, and code of its own. */
+    g_autofree char *name = g_path_get_basename(mapping->binary->path);
+    struct interpreter interpreter = {.process = python->process,
+                                      .binary = mapping->binary,
+                                      .is_folded = g_str_has_prefix(name, "python") ||
+                                                   g_str_has_prefix(name, "libpython"),
+                                      .loop_start = mapping->bias + python->loop_start,
+                                      .loop_size = python->loop_size};
+    python_relocate(&interpreter.process, mapping->bias);
+    return interpreter;
+}
+
+static const struct mapping *mapping_at(const struct layout *layout, size_t index)
+{
+    return &g_array_index(layout->mappings, struct mapping, index);
+}
+
+/* The program, if it holds copies of libpython's data. */
+static const struct mapping *find_host(const struct layout *layout)
+{
     for (size_t i = 0; i < layout->mappings->len; i++) {
-        const struct mapping *mapping = &g_array_index(layout->mappings, struct mapping, i);
+        const struct mapping *mapping = mapping_at(layout, i);
         const struct examined_binary *examined = mapping->binary ? examine(mapping->binary) : NULL;
-        if (!examined || examined->support == PYTHON_ABSENT)
+        if (examined && examined->support == PYTHON_ABSENT &&
+            (examined->python.runtime || examined->python.process.code_type))
+            return mapping;
+    }
+    return NULL;
+}
+
+static void find_interpreters(struct interpreters *found, const struct layout *layout)
+{
+    found->generation = layout->generation;
+    const struct mapping *host = find_host(layout), *last = NULL;
+    uint64_t oldest = UINT64_MAX;
+    for (size_t i = 0; i < layout->mappings->len && found->count < MAX_INTERPRETERS; i++) {
+        const struct mapping *mapping = mapping_at(layout, i);
+        const struct examined_binary *examined = mapping->binary ? examine(mapping->binary) : NULL;
+        if (examined && examined->problem)
+            found->problem = examined->problem;
+        if (!examined || examined->support != PYTHON_SUPPORTED ||
+            (last && last->binary == mapping->binary && last->bias == mapping->bias))
             continue;
-        interpreter->problem = examined->problem;
-        if (examined->support == PYTHON_UNSUPPORTED)
-            return;
-        interpreter->process = examined->python.process;
-        python_relocate(&interpreter->process, mapping->bias);
-        /* Any other name is that of a program with CPython linked in, and code of its own. */
-        g_autofree char *name = g_path_get_basename(mapping->binary->path);
-        if (g_str_has_prefix(name, "python") || g_str_has_prefix(name, "libpython"))
-            interpreter->folded = mapping->binary;
-        return;
+        last = mapping;
+        struct interpreter interpreter = interpreter_in(mapping);
+        if (host)
+            use_copies(&interpreter, mapping, host);
+        /* The one that was loaded first is the best guess, for a process that can't be read. */
+        size_t slot = mapping->generation < oldest ? 0 : found->count;
+        oldest = MIN(oldest, mapping->generation);
+        found->each[found->count++] = found->each[slot];
+        found->each[slot] = interpreter;
     }
 }
 
-static const struct interpreter *interpreter_of(struct layout *layout)
+static struct interpreters *interpreters_of(struct layout *layout)
 {
-    struct interpreter *interpreter = g_datalist_id_get_data(&layout->attachments, python_quark());
-    if (interpreter && interpreter->generation == layout->generation)
-        return interpreter;
-    interpreter = g_new(struct interpreter, 1);
-    find_interpreter(interpreter, layout);
-    g_datalist_id_set_data_full(&layout->attachments, python_quark(), interpreter, g_free);
-    return interpreter;
+    struct interpreters *found = g_datalist_id_get_data(&layout->attachments, python_quark());
+    if (found && found->generation == layout->generation)
+        return found;
+    found = g_malloc0(sizeof *found + MAX_INTERPRETERS * sizeof *found->each);
+    find_interpreters(found, layout);
+    found = g_realloc(found, sizeof *found + found->count * sizeof *found->each);
+    g_datalist_id_set_data_full(&layout->attachments, python_quark(), found, g_free);
+    return found;
+}
+
+static bool has_started(const struct interpreter *interpreter, pid_t tid)
+{
+    uint64_t first;
+    return process_read(tid, interpreter->process.interpreters, &first, sizeof first) && first;
 }
 
 const struct python_process *python_process_of(struct layout *layout)
 {
-    const struct python_process *process = &interpreter_of(layout)->process;
-    return process->interpreters ? process : NULL;
+    struct interpreters *found = interpreters_of(layout);
+    for (size_t i = 0; found->count > 1 && i < found->count && !found->started; i++)
+        if (has_started(&found->each[i], procfs_live_thread(layout->pid)))
+            found->started = &found->each[i];
+    if (found->started)
+        return &found->started->process;
+    return found->count ? &found->each[0].process : NULL;
+}
+
+void python_expect_process(struct python *python, struct layout *layout)
+{
+    if (python_process_of(layout))
+        python_codes_add_program(python->codes, python_process_key(layout->pid),
+                                 python_process_of(layout));
 }
 
 const char *python_problem(struct layout *layout)
 {
-    return interpreter_of(layout)->problem;
+    return interpreters_of(layout)->problem;
+}
+
+const char *python_missing_frames(struct layout *layout, const struct walked_stack *native)
+{
+    const struct interpreters *found = interpreters_of(layout);
+    for (const struct interpreter *each = found->each; each < found->each + found->count; each++)
+        for (size_t i = 0; i < native->depth; i++)
+            if (frame_word_lookup_pc(native->frames[i]) - each->loop_start < each->loop_size)
+                return "some stacks show _PyEval_EvalFrameDefault in place of Python's frames, "
+                       "which could not be read at that moment";
+    return NULL;
+}
+
+static bool is_folded(const struct interpreters *found, const struct mapping *mapping)
+{
+    for (size_t i = 0; mapping && i < found->count; i++)
+        if (found->each[i].binary == mapping->binary)
+            return found->each[i].is_folded;
+    return false;
 }
 
 struct stopped_walk {
@@ -174,15 +272,19 @@ static bool python_share_code(struct python_walker *walker)
 const struct python_stack *python_walk_stopped(struct python *python, struct layout *layout,
                                                const struct memory *memory, uint64_t thread_pointer)
 {
-    const struct python_process *process = python_process_of(layout);
-    if (!process || !memory->read || !thread_pointer)
+    const struct interpreters *found = interpreters_of(layout);
+    if (!memory->read || !thread_pointer)
         return NULL;
-    python->walk.process = *process;
     python->walk.thread_pointer = thread_pointer;
-    python->walk.identity = python_mix(hash_seed(), layout->generation);
     struct stopped_walk stopped = {memory, python->codes};
     struct python_walker walker = {&python->walk, &python->code, &python->hints, &stopped};
-    return python_walk(&walker) ? &python->walk.stack : NULL;
+    for (size_t i = 0; i < found->count; i++) {
+        python->walk.process = found->each[i].process;
+        python->walk.identity = python_mix(hash_seed() + i, layout->generation << 8);
+        if (python_walk(&walker))
+            return &python->walk.stack;
+    }
+    return NULL;
 }
 
 /* The end of the group of frames that starts at `first`; or `first`, if that can't be placed. */
@@ -230,7 +332,7 @@ static size_t explained_depth(const struct python_stack *stack, const struct wal
 size_t python_merge(struct python *python, struct layout *layout, const struct python_stack *stack,
                     const struct walked_stack *native, const struct python_merged_frame **merged)
 {
-    const struct binary *folded = interpreter_of(layout)->folded;
+    const struct interpreters *found = interpreters_of(layout);
     size_t foldable = python->keep_interpreter ? 0 : explained_depth(stack, native);
     python_codes_trim(python->codes);
     g_array_set_size(python->merged, 0);
@@ -246,7 +348,7 @@ size_t python_merge(struct python *python, struct layout *layout, const struct p
         }
         const struct mapping *mapping =
             layout_find(layout, frame_word_lookup_pc(native->frames[i]));
-        if (i >= foldable || !(runs_python || (folded && mapping && mapping->binary == folded)))
+        if (i >= foldable || !(runs_python || is_folded(found, mapping)))
             g_array_append_val(python->merged, ((struct python_merged_frame){.native_index = i}));
     }
     /* The callers of a native stack that is cut short are still known, as far

@@ -20,11 +20,17 @@ bool python_use_bpf(struct python *python, struct bpf_object *object);
 /* If the program has CPython linked in, lets eBPF walk its processes from their first sample. */
 void python_expect(struct python *python, struct binary *program);
 
+/* Lets eBPF walk a process that is running already from its first sample. */
+void python_expect_process(struct python *python, struct layout *layout);
+
 /* What the walk needs to know of a process. NULL unless it has an interpreter that we can read. */
 const struct python_process *python_process_of(struct layout *layout);
 
 /* Why a process's interpreter can't be read, as a note for the user; else NULL. */
 const char *python_problem(struct layout *layout);
+
+/* For a stack that has no Python frames: if it should have, a note for the user; else NULL. */
+const char *python_missing_frames(struct layout *layout, const struct walked_stack *native);
 
 /* Walks a stopped thread, whose thread pointer is its fs_base or tpidr_el0. The result lasts until
  * the next call. NULL if the thread is running no Python. */

@@ -42,6 +42,11 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t size)
 void sleepers_report(struct bpf_object *object, struct sampler *sampler,
                      const struct sampler_setup *setup)
 {
+    /* A wait may be a process's first sample, and then lasts too long to go without Python's
+     * frames. */
+    if (setup->pid)
+        python_expect_process(recorder_python(setup->recorder),
+                              recorder_layout(setup->recorder, setup->pid, setup->pid));
     g_autoptr(GArray) sleepers = list_sleepers(object);
     /* Those that blocked since the start have samples by now. */
     sampler->drain(sampler);
@@ -61,6 +66,9 @@ void sleepers_report(struct bpf_object *object, struct sampler *sampler,
             .memory = &memory,
             .thread_pointer = sleeper->thread_pointer,
         };
+        if (!setup->pid && sample.user == USER_STACK_RAW && sample.pid > 0)
+            python_expect_process(recorder_python(setup->recorder),
+                                  recorder_layout(setup->recorder, sample.pid, sample.tid));
         if (recorder_has_stack(setup->recorder, sample.tid))
             continue;
         recorder_sample(setup->recorder, &sample);

@@ -1,0 +1,64 @@
+#!/usr/bin/env bats
+# CPython in programs that link it in unusual ways.
+
+load ../support/common
+load ../support/stopped
+
+setup_file() {
+    cd "$BATS_FILE_TMPDIR" || return
+    local flags=(-O2 -I/usr/include/python3.11 "$FIXTURES/python/launcher.c" -lpython3.11)
+    gcc "${flags[@]}" -o plain
+    gcc -DCOPIED=PyCode_Type -fno-pic -no-pie "${flags[@]}" -o copies_type
+    gcc -DCOPIED=PyCode_Type -DCOPIES_RUNTIME -fno-pic -no-pie "${flags[@]}" -o copies_both
+    cp "$(gcc -print-file-name=libpython3.11.so.1.0)" libpython_idle.so
+}
+
+setup() {
+    need_attach
+    cd "$BATS_TEST_TMPDIR" || return
+    BUILT=$BATS_FILE_TMPDIR
+}
+
+teardown() {
+    end_targets
+}
+
+# assert_python_frames HOST [LIBRARY]
+assert_python_frames() {
+    start_target "$1" "$FIXTURES/python/stages.py" spin "${@:2}"
+    assert_matches "$("$UNSPOOL" stack --json "$TARGET" | folded_stacks)" '<module>;spin'
+    for sampler in ptrace bpf; do
+        need_sampler "$sampler"
+        "$UNSPOOL" record --sampler "$sampler" -d 0.5 -p "$TARGET" -o out.folded
+        assert_share out.folded '<module>;spin' . 50
+    done
+}
+
+@test "Python's frames are found beside a second, idle libpython" {
+    assert_python_frames "$BUILT/plain" "$BUILT/libpython_idle.so"
+}
+
+@test "Python's frames are found in a host that has its own copy of PyCode_Type" {
+    assert_matches "$(readelf -rW "$BUILT/copies_type")" '_COPY .*PyCode_Type'
+    assert_python_frames "$BUILT/copies_type"
+}
+
+@test "Python's frames are found in a host that has its own copy of _PyRuntime too" {
+    assert_python_frames "$BUILT/copies_both"
+}
+
+@test "the first wait that begins after attaching has Python's frames" {
+    need_sampler bpf --wall
+    for python in /usr/bin/python3.11 "$BUILT/plain"; do
+        rm -f go && mkfifo go
+        start_target "$python" "$FIXTURES/python/stages.py" wait
+        wait_until in_state "$TARGET" S
+        "$UNSPOOL" record --sampler bpf --wall -p "$TARGET" -o out.folded 3>&- &
+        recorder=$!
+        wait_until is_sampling "$recorder"
+        sleep 0.3
+        echo >go
+        wait "$recorder"
+        assert_share out.folded '<module>;wait;second_wait' nanosleep 100
+    done
+}
