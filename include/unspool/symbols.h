@@ -20,7 +20,7 @@ struct unspool_location {
 enum unspool_symbols_flags {
     UNSPOOL_SYMBOLS_MANGLED = 1,      /* leave `function` mangled */
     UNSPOOL_SYMBOLS_NO_CACHE = 2,     /* neither read nor write the index on disk */
-    UNSPOOL_SYMBOLS_NO_NETWORK = 4,   /* ignore DEBUGINFOD_URLS */
+    UNSPOOL_SYMBOLS_NO_NETWORK = 4,   /* ask no debuginfod server */
     UNSPOOL_SYMBOLS_NO_THREADS = 8,   /* do all work on the calling thread */
     UNSPOOL_SYMBOLS_TABLES_ONLY = 16, /* read no DWARF and no debug file: quick, and small */
 };

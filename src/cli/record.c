@@ -11,6 +11,7 @@
 #include "cli/targets.h"
 #include "profile/source_files.h"
 #include "target/clock.h"
+#include "target/downloads.h"
 
 #define PROGRESS_NS (250 * NS_PER_MS)
 
@@ -99,6 +100,7 @@ static void say_why_cut_short(const struct profile *profile)
 
 static bool write_profile(struct session *session, struct outputs *outputs, GError **error)
 {
+    downloads_allow_waiting(cli_say);
     g_autoptr(Profile) profile = session_take_profile(session);
     size_t notes = profile->notes->len; /* outputs_write() says those that it adds */
     bool written = outputs_write(outputs, profile, error);

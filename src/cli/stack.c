@@ -5,6 +5,7 @@
 
 #include "cli/cli.h"
 #include "cli/plain_text.h"
+#include "target/downloads.h"
 
 enum { OPTION_JSON = 256, OPTION_SYSROOT, OPTION_INTERPRETER_FRAMES };
 
@@ -84,6 +85,7 @@ static int run(int argc, char **argv)
                     : snapshot_open_core(request.target, request.sysroot, &error);
     if (!snapshot)
         return cli_fail(error);
+    downloads_allow_waiting(cli_say);
     struct stack_dump dump;
     if (stack_dump_take(&dump, snapshot, request.interpreter_frames, &error))
         (request.json ? stack_print_json : stack_print_text)(&dump, stdout);

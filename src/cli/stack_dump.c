@@ -2,6 +2,7 @@
 #include "cli/stack.h"
 
 #include "sampler/python.h"
+#include "target/downloads.h"
 #include "target/names.h"
 
 static void free_group(void *data)
@@ -158,6 +159,29 @@ static void copy_python_stack(void *context, const struct snapshot_thread *threa
                             g_memdup2(stack, python_stack_size(stack)));
 }
 
+static void add_problem(struct snapshot *snapshot, const char *problem)
+{
+    if (problem &&
+        !g_ptr_array_find_with_equal_func(snapshot->problems, problem, g_str_equal, NULL))
+        g_ptr_array_add(snapshot->problems, g_strdup(problem));
+}
+
+static void fetch_debug_info(struct snapshot *snapshot)
+{
+    g_autoptr(GPtrArray) binaries = g_ptr_array_new();
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < snapshot->threads->len; i++) {
+        const struct snapshot_thread *thread = snapshot->threads->pdata[i];
+        for (size_t j = 0; j < thread->stack.depth; j++) {
+            const struct mapping *mapping =
+                layout_find(snapshot->layout, frame_word_lookup_pc(thread->stack.frames[j]));
+            if (mapping && mapping->binary && g_hash_table_add(seen, mapping->binary))
+                g_ptr_array_add(binaries, mapping->binary);
+        }
+    }
+    add_problem(snapshot, downloads_fetch(binaries));
+}
+
 bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool interpreter_frames,
                      GError **error)
 {
@@ -171,11 +195,16 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
             g_hash_table_new_full(hash_python_frame, is_same_python_frame, g_free, NULL),
     };
     /* This also finds the interpreter, which should not wait until the process is stopped. */
-    if (python_problem(snapshot->layout))
-        g_ptr_array_add(snapshot->problems, g_strdup(python_problem(snapshot->layout)));
+    add_problem(snapshot, python_problem(snapshot->layout));
     if (!snapshot_take(snapshot, python_process_of(snapshot->layout) ? copy_python_stack : NULL,
                        dump, error))
         return false;
+    for (size_t i = 0; i < snapshot->threads->len; i++) {
+        const struct snapshot_thread *thread = snapshot->threads->pdata[i];
+        if (!g_hash_table_contains(dump->python_stacks, thread))
+            add_problem(snapshot, python_missing_frames(snapshot->layout, &thread->stack));
+    }
+    fetch_debug_info(snapshot);
     group_threads(dump);
     return true;
 }

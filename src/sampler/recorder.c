@@ -244,6 +244,8 @@ static void push_user(struct recorder *recorder, struct layout *layout, const st
         recorder_note(recorder,
                       "the stream sampler can't see Python's own frames; to get them, run "
                       "as root, or with --sampler ptrace");
+    else if (!python && python_missing_frames(layout, native))
+        recorder_note(recorder, "%s", python_missing_frames(layout, native));
 
     const struct python_merged_frame *merged = NULL;
     size_t depth =
@@ -352,9 +354,8 @@ void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char
 
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file)
 {
-    layout_map(
-        recorder_layout(recorder, pid, tid), file,
-        binaries_find(recorder->binaries, file->inode ? procfs_live_thread(pid) : pid, file));
+    layout_report(recorder_layout(recorder, pid, tid), recorder->binaries, procfs_live_thread(pid),
+                  file);
 }
 
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns)

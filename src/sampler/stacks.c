@@ -6,6 +6,7 @@
 #include "sampler/kernel_names.h"
 #include "symbols/parallel.h"
 #include "target/clock.h"
+#include "target/downloads.h"
 #include "target/names.h"
 
 /* With a `function` it is named already. Otherwise its kind says where the name will come from. */
@@ -230,12 +231,10 @@ static GPtrArray *make_batches(const struct stacks *stacks)
         struct binary *binary = place->owner;
         struct batch *batch = g_hash_table_lookup(by_binary, binary);
         if (!batch) {
-            binary->symbol_flags = stacks->symbol_flags;
+            binary->symbol_flags |= stacks->symbol_flags;
             batch = g_new(struct batch, 1);
-            *batch =
-                (struct batch){binary, binary_is_intact(binary) ? binary_symbols(binary) : NULL,
-                               g_array_new(false, false, sizeof id),
-                               g_array_new(false, false, sizeof place->address)};
+            *batch = (struct batch){binary, NULL, g_array_new(false, false, sizeof id),
+                                    g_array_new(false, false, sizeof place->address)};
             g_hash_table_insert(by_binary, binary, batch);
             g_ptr_array_add(batches, batch);
         }
@@ -249,7 +248,9 @@ static GPtrArray *make_batches(const struct stacks *stacks)
 static void prepare_batch(void *batches, size_t index, unsigned worker)
 {
     (void)worker;
-    const struct batch *batch = g_ptr_array_index((GPtrArray *)batches, index);
+    struct batch *batch = g_ptr_array_index((GPtrArray *)batches, index);
+    if (binary_is_intact(batch->binary))
+        batch->symbols = binary_symbols(batch->binary);
     if (batch->symbols)
         unspool_symbols_prepare(batch->symbols, (const uint64_t *)batch->addresses->data,
                                 batch->addresses->len);
@@ -288,10 +289,22 @@ static void name_batch(struct naming *naming, const struct batch *batch)
     binary_release_pages(binary);
 }
 
+static void fetch_debug_info(struct naming *naming, const GPtrArray *batches)
+{
+    g_autoptr(GPtrArray) binaries = g_ptr_array_new();
+    for (size_t i = 0; i < batches->len; i++)
+        g_ptr_array_add(binaries, ((struct batch *)batches->pdata[i])->binary);
+    const char *note = downloads_fetch(binaries);
+    if (note)
+        profile_note(naming->profile, "%s", note);
+}
+
 static void name_places(struct naming *naming)
 {
     g_autoptr(GPtrArray) batches = make_batches(naming->stacks);
     bool reads_dwarf = !(naming->stacks->symbol_flags & UNSPOOL_SYMBOLS_TABLES_ONLY);
+    if (reads_dwarf)
+        fetch_debug_info(naming, batches);
     usp_parallel(batches->len, reads_dwarf ? MAX_WORKERS : 1, prepare_batch, batches);
     for (size_t i = 0; i < batches->len; i++)
         name_batch(naming, batches->pdata[i]);

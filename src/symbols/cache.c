@@ -6,13 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "symbols/cache_folder.h"
+#include "symbols/mapped.h"
 
 enum {
     /* Raise this when any block's layout or meaning changes. Older files then just age out. */
@@ -71,9 +71,7 @@ void usp_cache_open(struct cache *cache, const struct cache_key *key)
     int fd = cache->path ? open_matching(cache, O_RDONLY, &status) : -1;
     if (fd < 0)
         return;
-    void *mapping = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, fd, 0);
-    if (mapping != MAP_FAILED)
-        cache->found = (struct bytes){mapping, status.st_size};
+    cache->found = usp_map_file(fd, 0, status.st_size);
     if (time(NULL) - status.st_mtime > MARK_USED_EVERY_S)
         futimens(fd, NULL);
     close(fd);
@@ -82,7 +80,7 @@ void usp_cache_open(struct cache *cache, const struct cache_key *key)
 void usp_cache_close(struct cache *cache)
 {
     if (cache->found.data)
-        munmap((void *)cache->found.data, cache->found.size);
+        usp_unmap(cache->found);
     free(cache->path);
 }
 

@@ -7,10 +7,11 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "symbols/mapped.h"
 
 /* Without openat2, the only way to stay inside the root is to follow no link and no "..". */
 static int open_without_links(int root_fd, const char *path, int flags)
@@ -79,15 +80,15 @@ const char *usp_file_view(struct elf_file *file, struct bytes bytes, int fd, con
         (struct file_identity){status.st_dev, status.st_ino, status.st_size,
                                nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
     if (!bytes.data && status.st_size) {
-        bytes = (struct bytes){mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0),
-                               status.st_size};
-        if (bytes.data == MAP_FAILED)
+        bytes = usp_map_file(fd, 0, status.st_size);
+        if (!bytes.data)
             return strerror(errno);
         file->owns_mapping = true;
     }
     const char *why = usp_elf_open(&file->elf, bytes);
     if (!why && (file->path = strdup(path)))
         return NULL;
+    file->elf.file = bytes;
     usp_file_close(file);
     errno = why ? ENOEXEC : ENOMEM;
     return why ? why : strerror(errno);
@@ -107,7 +108,7 @@ const char *usp_file_open(struct elf_file *file, int root_fd, const char *path)
 void usp_file_close(struct elf_file *file)
 {
     if (file->owns_mapping)
-        munmap((void *)file->elf.file.data, file->elf.file.size);
+        usp_unmap(file->elf.file);
     free(file->path);
     *file = (struct elf_file){0};
 }

@@ -105,7 +105,15 @@ static bool try_build_id(struct hunt *hunt)
 
 static bool try_network(struct hunt *hunt)
 {
-    char *path = hunt->search->use_network && hunt->id.size ? usp_debuginfod_fetch(hunt->id) : NULL;
+    const struct search *search = hunt->search;
+    if (!hunt->id.size)
+        return false;
+    struct download_watch own = {0};
+    char *path = search->use_network
+                     ? usp_debuginfod_fetch(hunt->id, search->watch ? search->watch : &own)
+                     : usp_debuginfod_downloaded(hunt->id);
+    if (own.gave_up)
+        usp_problem(&hunt->near_miss, "DEBUGINFOD_URLS", "a server was silent");
     bool found = path && try_path(hunt, -1, "%s", path);
     free(path);
     return found;

@@ -5,13 +5,15 @@
  */
 #pragma once
 
+#include "symbols/debuginfod.h"
 #include "symbols/file.h"
 #include "symbols/problem.h"
 
 struct search {
     int root_fd;       /* the binary's root, or -1 for ours */
     char *directories; /* the user's own, in our root and separated by colons; may be NULL */
-    bool use_network;
+    bool use_network;  /* without it, what was downloaded earlier is still found */
+    struct download_watch *watch; /* may be NULL */
     struct problem *problem;
 };
 
@@ -28,6 +30,3 @@ bool usp_search_supplement(const struct search *search, const struct elf_file *f
 /* Opens `name`, taken from the folder of `path` unless it is absolute. It proves nothing. */
 bool usp_search_beside(const struct search *search, const char *path, const char *name,
                        struct elf_file *found);
-
-/* Asks the servers in DEBUGINFOD_URLS. Returns the path of the download, to free, or NULL. */
-char *usp_debuginfod_fetch(struct bytes id);

@@ -18,6 +18,7 @@ enum { MOST_SALVAGED_BYTES = 256 << 20 };
 
 struct file_id {
     uint64_t device, inode;
+    uint64_t offset; /* of the binary in the file */
 };
 
 struct entry {
@@ -137,14 +138,14 @@ static bool is_our_root(int root)
 static struct entry *entry_for(struct binaries *binaries, int fd, const struct stat *status,
                                int root, const struct mapped_file *file)
 {
-    struct file_id id = {status->st_dev, status->st_ino};
+    struct file_id id = {status->st_dev, status->st_ino, binary_offset_in_file(fd, file)};
     struct entry *entry = g_hash_table_lookup(binaries->entries, &id);
     if (entry && binary_is_intact(entry->binary)) {
         close(fd);
         return entry;
     }
     g_autofree char *path = mapped_file_name(file);
-    struct binary *binary = binary_from_fd(path, fd, NULL);
+    struct binary *binary = binary_from_part(path, fd, id.offset, NULL);
     if (!binary)
         return NULL;
     if (root >= 0 && !is_our_root(root))
@@ -166,15 +167,16 @@ static int was_reported_as(void *entry, void *unused, void *id)
 /* For a process that has gone: a file that we hold, or the same file in our own root. */
 static struct entry *find_without_process(struct binaries *binaries, const struct mapped_file *file)
 {
-    struct file_id id = {file->device, file->inode};
+    struct file_id id = {file->device, file->inode, 0};
     struct entry *entry = g_hash_table_lookup(binaries->entries, &id);
     if (!entry)
         entry = g_hash_table_find(binaries->entries, was_reported_as, &id);
-    if (entry && binary_is_intact(entry->binary))
+    if (entry && binary_is_intact(entry->binary) && !binary_offset_in_file(entry->binary->fd, file))
         return written_since(&entry->binary->identity, file->time_ns) ? NULL : entry;
     struct stat status;
     int fd = open_candidate(-1, file->path, file, &status);
     entry = fd < 0 ? NULL : entry_for(binaries, fd, &status, -1, file);
+    id.offset = entry ? entry->id.offset : 0;
     return entry && equal_ids(&entry->reported, &id) ? entry : NULL;
 }
 

@@ -5,8 +5,10 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <unspool/symbols.h>
 
 #include "symbols/file.h"
+#include "symbols/mapped.h"
 
 int open_regular_file(int root, const char *path, struct stat *status)
 {
@@ -23,7 +25,7 @@ static void replace_lost_page(int number, siginfo_t *info, void *context)
     (void)context;
     uintptr_t page_size = getpagesize();
     void *page = (void *)((uintptr_t)info->si_addr & -page_size);
-    if (info->si_code != BUS_ADRERR ||
+    if (info->si_code != BUS_ADRERR || !usp_is_mapped_file((uintptr_t)info->si_addr) ||
         mmap(page, page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
              0) == MAP_FAILED) {
         signal(number, SIG_DFL);
@@ -49,7 +51,7 @@ void binary_unref(struct binary *binary)
     if (!binary || --binary->references > 0)
         return;
     g_datalist_clear(&binary->attachments);
-    munmap((void *)binary->elf.file.data, binary->elf.file.size);
+    usp_unmap(binary->elf.file);
     if (binary->fd >= 0)
         close(binary->fd);
     if (binary->root >= 0)
@@ -59,47 +61,87 @@ void binary_unref(struct binary *binary)
 }
 
 /* Takes over the mapping, whatever happens. */
-static struct binary *from_mapping(const char *path, void *data, size_t size, GError **error)
+static struct binary *from_mapping(const char *path, struct bytes mapping, GError **error)
 {
     struct elf elf;
-    const char *problem = usp_elf_open(&elf, (struct bytes){data, size});
+    const char *problem = usp_elf_open(&elf, mapping);
     if (problem) {
         g_set_error(error, TARGET_ERROR, 0, "%s: %s", path, problem);
-        munmap(data, size);
+        usp_unmap(mapping);
         return NULL;
     }
-    struct binary binary = {
-        .path = g_strdup(path), .fd = -1, .root = -1, .elf = elf, .references = 1};
+    struct binary binary = {.path = g_strdup(path),
+                            .fd = -1,
+                            .root = -1,
+                            .elf = elf,
+                            .symbol_flags = UNSPOOL_SYMBOLS_NO_NETWORK,
+                            .references = 1};
     binary.build_id = usp_elf_build_id(&elf);
     return g_memdup2(&binary, sizeof binary);
 }
 
-struct binary *binary_from_fd(const char *path, int fd, GError **error)
+struct binary *binary_from_part(const char *path, int fd, uint64_t offset, GError **error)
 {
     binary_survive_shrinking();
     struct stat status = {0};
-    void *data = fstat(fd, &status) == 0 ? mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
-                                         : MAP_FAILED;
+    struct bytes mapping = {0};
+    if (fstat(fd, &status) == 0)
+        mapping = usp_map_file(fd, offset, status.st_size - offset);
     struct binary *binary = NULL;
-    if (data == MAP_FAILED)
+    if (!mapping.data)
         g_set_error(error, TARGET_ERROR, 0, "%s: %s", path,
                     status.st_size ? g_strerror(errno) : "the file is empty");
     else
-        binary = from_mapping(path, data, status.st_size, error);
+        binary = from_mapping(path, mapping, error);
     if (!binary) {
         close(fd);
         return NULL;
     }
     binary->fd = fd;
+    binary->file_offset = offset;
     binary->identity = status;
     return binary;
+}
+
+struct binary *binary_from_fd(const char *path, int fd, GError **error)
+{
+    return binary_from_part(path, fd, 0, error);
+}
+
+static bool has_code_for(int fd, uint64_t header_offset, const struct mapped_file *file)
+{
+    uint8_t head[ELF_PAGE_BYTES];
+    struct elf elf;
+    uint64_t bias;
+    ssize_t size = pread(fd, head, sizeof head, (off_t)header_offset);
+    return size > 0 && !usp_elf_open(&elf, (struct bytes){head, size}) &&
+           usp_elf_code_bias(&elf, file->start, file->end - file->start,
+                             file->offset - header_offset, &bias);
+}
+
+uint64_t binary_offset_in_file(int fd, const struct mapped_file *file)
+{
+    enum { MOST_BYTES_BEFORE_CODE = 256 << 20 };
+    /* A shared mapping is a JIT's, which may be far into a large file. */
+    if (file->shared || !file->offset || has_code_for(fd, 0, file))
+        return 0;
+    uint64_t page = getpagesize();
+    for (uint64_t at = file->offset & -page; at && file->offset - at < MOST_BYTES_BEFORE_CODE;
+         at -= page)
+        if (has_code_for(fd, at, file))
+            return at;
+    return 0;
 }
 
 struct binary *binary_open(const char *path, GError **error)
 {
     int fd = usp_open_in_root(-1, path);
-    if (fd >= 0)
-        return binary_from_fd(path, fd, error);
+    if (fd >= 0) {
+        struct binary *binary = binary_from_fd(path, fd, error);
+        if (binary)
+            binary->symbol_flags = 0;
+        return binary;
+    }
     g_set_error(error, TARGET_ERROR, 0, "%s: %s", path,
                 errno == ENOEXEC ? "not a regular file" : g_strerror(errno));
     return NULL;
@@ -111,7 +153,7 @@ struct binary *binary_from_bytes(const char *name, struct bytes image)
     if (copy == MAP_FAILED)
         return NULL;
     memcpy(copy, image.data, image.size);
-    return from_mapping(name, copy, image.size, NULL);
+    return from_mapping(name, (struct bytes){copy, image.size}, NULL);
 }
 
 void binary_release_pages(const struct binary *binary)

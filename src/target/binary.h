@@ -16,10 +16,14 @@
 
 #define TARGET_ERROR g_quark_from_static_string("unspool-target")
 
+/* The least that a page can be: the part of a binary that a core holds. */
+enum { ELF_PAGE_BYTES = 4096 };
+
 struct binary {
-    char *path; /* as the first process to map it saw it */
-    int fd;     /* -1 if it came from bytes */
-    int root;   /* that process's root directory; -1 if it is ours */
+    char *path;           /* as the first process to map it saw it */
+    int fd;               /* -1 if it came from bytes */
+    int root;             /* that process's root directory; -1 if it is ours */
+    uint64_t file_offset; /* of its ELF header, which is not 0 inside an archive or a bundle */
     struct elf elf;
     struct bytes build_id;
     struct stat identity;  /* when it was opened */
@@ -28,17 +32,19 @@ struct binary {
     unsigned references;
 };
 
-/* Makes invariant 3 hold for every file that this process maps. Opening a binary calls it. */
+/* Makes invariant 3 hold for every file that usp_map_file() maps. Opening a binary calls it. */
 void binary_survive_shrinking(void);
 
 /* Binaries are reference-counted. Both accept NULL. */
 struct binary *binary_ref(struct binary *binary);
 void binary_unref(struct binary *binary);
 
+/* A file that the user names. It is no target's, so its names may wait for a debuginfod server. */
 struct binary *binary_open(const char *path, GError **error);
 
-/* Takes over the descriptor, whatever happens. */
+/* Both take over the descriptor, whatever happens. The second is for a binary inside the file. */
 struct binary *binary_from_fd(const char *path, int fd, GError **error);
+struct binary *binary_from_part(const char *path, int fd, uint64_t offset, GError **error);
 
 /* From an image that has no file, such as a vDSO. Copies the bytes. NULL unless they are ELF. */
 struct binary *binary_from_bytes(const char *name, struct bytes image);
@@ -55,6 +61,9 @@ struct mapped_file {
     uint64_t time_ns;       /* when it was mapped, by CLOCK_MONOTONIC; 0 if it is mapped now */
     bool shared;
 };
+
+/* Where in the file the binary starts whose code this maps. 0 if none is found. */
+uint64_t binary_offset_in_file(int fd, const struct mapped_file *file);
 
 /* Its path without " (deleted)". The caller frees it. */
 char *mapped_file_name(const struct mapped_file *file);

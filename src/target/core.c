@@ -233,6 +233,12 @@ static const char *read_header(struct core *core, Elf64_Ehdr *header)
     return NULL;
 }
 
+static int by_start(const void *a, const void *b)
+{
+    const struct mapped_file *left = a, *right = b;
+    return (left->start > right->start) - (left->start < right->start);
+}
+
 /* Returns NULL, or why the core is of no use. */
 static const char *read_contents(struct core *core)
 {
@@ -243,6 +249,8 @@ static const char *read_contents(struct core *core)
     Elf64_Phdr notes = {0};
     uint64_t size = read_segments(core, &header, &notes);
     bool has_all_notes = read_notes(core, &notes);
+    /* Linux 6.12 and 6.13 list them by size, as later ones do with kernel.core_sort_vma. */
+    g_array_sort(core->files, by_start);
     check_size(core, size);
     if (core->threads->len == 0) {
         core_add_problem(core, "no thread's registers are left in it");

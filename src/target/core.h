@@ -24,7 +24,7 @@ struct core {
     char name[17];
     GArray *threads;  /* struct core_thread; the one that caused the dump comes first */
     GArray *segments; /* Elf64_Phdr of type PT_LOAD, by address */
-    GArray *files;    /* struct mapped_file, from NT_FILE */
+    GArray *files;    /* struct mapped_file, from NT_FILE, by address */
     GBytes *file_note, *auxv;
     uint64_t signature_mask; /* the bits of a return address that pointer authentication takes */
     GPtrArray *problems;     /* sentences */

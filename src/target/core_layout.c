@@ -2,31 +2,37 @@
  *
  * A core holds no code from files, but as a rule it does hold each binary's first page, with the
  * build id. A file at the same path is often a later build, and its rules would give wrong frames.
+ *
+ * The kernel's list of files comes first. The loader's list gives a second path to try, since the
+ * kernel may name a file on overlayfs by its layer, and says whose code was copied out of its file.
  */
 #include <fcntl.h>
-#include <link.h>
 #include <unistd.h>
 
 #include "image/build_id.h"
 #include "target/core.h"
+#include "target/loader.h"
 
 enum {
-    HEAD_BYTES = 4096,
+    HEAD_BYTES = ELF_PAGE_BYTES,
     MAX_VDSO_BYTES = 1 << 20,
-    MAX_LIBRARIES = 1 << 14,
 };
 
 struct search {
     struct core *core;
     int sysroot; /* a directory, or -1 */
     struct layout *layout;
+    struct memory memory;
+    GArray *modules;    /* struct loader_module */
     unsigned unchecked; /* binaries taken by their path alone */
 };
 
 /* One binary, as it was loaded. */
 struct loaded {
     const char *path;
-    uint64_t base; /* the address of its ELF header */
+    char alias[PATH_MAX];           /* another path to try, or empty */
+    const struct mapped_file *code; /* if set, the binary lies around this, inside the file */
+    uint64_t base;                  /* the address of its ELF header */
     uint8_t head_bytes[HEAD_BYTES];
     struct elf head; /* with no bytes unless that page was dumped */
     struct binary *binary;
@@ -56,7 +62,12 @@ static bool try_file(struct search *search, struct loaded *loaded, int root, con
 {
     struct stat status;
     int fd = open_regular_file(root, path, &status);
-    struct binary *binary = fd >= 0 ? binary_from_fd(path, fd, NULL) : NULL;
+    uint64_t offset = fd >= 0 && loaded->code ? binary_offset_in_file(fd, loaded->code) : 0;
+    if (fd >= 0 && loaded->code && !offset) {
+        close(fd);
+        return false;
+    }
+    struct binary *binary = fd >= 0 ? binary_from_part(path, fd, offset, NULL) : NULL;
     loaded->has_namesake |= fd >= 0;
     if (!binary || binary->elf.machine != search->core->machine || !is_same_build(loaded, binary)) {
         binary_unref(binary);
@@ -67,39 +78,32 @@ static bool try_file(struct search *search, struct loaded *loaded, int root, con
     return true;
 }
 
+static bool try_path(struct search *search, struct loaded *loaded, const char *path)
+{
+    int root = search->sysroot;
+    g_autofree char *name = g_path_get_basename(path);
+    /* Where /lib is no link to /usr/lib, as in unpacked packages, a file may be under either. */
+    const char *unmerged = g_str_has_prefix(path, "/usr/") ? path + strlen("/usr") : path;
+    return (root >= 0 &&
+            (try_file(search, loaded, root, path) || try_file(search, loaded, root, unmerged) ||
+             try_file(search, loaded, root, name))) ||
+           try_file(search, loaded, -1, path);
+}
+
 /* Sets loaded->binary. Returns NULL, or why there is none. */
 static char *find_binary(struct search *search, struct loaded *loaded)
 {
     char id[BUILD_ID_TEXT_SIZE];
     usp_build_id_format(usp_elf_build_id(&loaded->head), id);
     g_autofree char *path = mapped_file_name(&(struct mapped_file){.path = loaded->path});
-    g_autofree char *name = g_path_get_basename(path);
     g_autofree char *by_id = g_strdup_printf("/usr/lib/.build-id/%.2s/%s", id, *id ? id + 2 : "");
-
-    int root = search->sysroot;
-    /* Where /lib is no link to /usr/lib, as in unpacked packages, a file may be under either. */
-    const char *unmerged = g_str_has_prefix(path, "/usr/") ? path + strlen("/usr") : path;
-    if (root >= 0 &&
-        (try_file(search, loaded, root, path) || try_file(search, loaded, root, unmerged) ||
-         try_file(search, loaded, root, name)))
-        return NULL;
-    if (try_file(search, loaded, -1, path) || (*id && try_file(search, loaded, root, by_id)))
+    if (try_path(search, loaded, path) ||
+        (*loaded->alias && try_path(search, loaded, loaded->alias)) ||
+        (*id && try_file(search, loaded, search->sysroot, by_id)))
         return NULL;
     return g_strdup_printf("%s %s%s%s%s; give --sysroot a folder that holds a copy", path,
                            loaded->has_namesake ? "is not the build that ran" : "is missing",
                            *id ? " (build id " : "", id, *id ? ")" : "");
-}
-
-static void open_loaded(struct search *search, struct loaded *loaded)
-{
-    bool has_head = core_read(search->core, loaded->base, loaded->head_bytes, HEAD_BYTES);
-    if (has_head && usp_elf_open(&loaded->head, (struct bytes){loaded->head_bytes, HEAD_BYTES}))
-        return;
-    g_autofree char *problem = find_binary(search, loaded);
-    /* Without its first page, a file that is not here may as well have been data. */
-    if (problem && has_head)
-        core_add_problem(search->core, "%s", problem);
-    search->unchecked += loaded->binary && !has_head;
 }
 
 /* The link-time address of the file's first byte. */
@@ -107,6 +111,42 @@ static uint64_t link_base(const struct elf *elf)
 {
     Elf64_Phdr first;
     return usp_elf_find_segment(elf, PT_LOAD, &first) ? first.p_vaddr - first.p_offset : 0;
+}
+
+static void find_alias(struct search *search, struct loaded *loaded)
+{
+    const struct loader_module *module = loader_module_at(search->modules, loaded->base);
+    uint64_t name = 0;
+    if (loaded->base == (core_auxv(search->core, AT_PHDR) & -HEAD_BYTES))
+        name = core_auxv(search->core, AT_EXECFN);
+    else if (module && module->bias == loaded->base - link_base(&loaded->head))
+        name = module->name;
+    if (!loader_read_path(&search->memory, name, loaded->alias))
+        *loaded->alias = '\0';
+}
+
+/* Returns why a file that must be a binary is not to be had, or else NULL. */
+static char *open_quietly(struct search *search, struct loaded *loaded)
+{
+    if (core_read(search->core, loaded->base, loaded->head_bytes, HEAD_BYTES)) {
+        if (usp_elf_open(&loaded->head, (struct bytes){loaded->head_bytes, HEAD_BYTES}))
+            return NULL;
+        /* Only with a first page to check it by, since it may be relative. */
+        find_alias(search, loaded);
+    }
+    char *problem = find_binary(search, loaded);
+    /* Without its first page, a file that is not here may as well have been data. */
+    if (!loaded->head.file.data)
+        g_clear_pointer(&problem, g_free);
+    return problem;
+}
+
+static void open_loaded(struct search *search, struct loaded *loaded)
+{
+    g_autofree char *problem = open_quietly(search, loaded);
+    if (problem)
+        core_add_problem(search->core, "%s", problem);
+    search->unchecked += loaded->binary && !loaded->head.file.data;
 }
 
 /* gcore leaves out mappings that it does not dump, so their permissions come from the binary. */
@@ -128,6 +168,23 @@ static bool is_code(const struct search *search, const struct loaded *loaded,
     return false;
 }
 
+static void map_code(struct search *search, const struct loaded *loaded, struct mapped_file code)
+{
+    /* A core does not say, but a JIT shares its memfd, and a binary is private. */
+    code.shared = loaded->head.type == ET_NONE;
+    layout_map(search->layout, &code, loaded->binary);
+    if (layout_find(search->layout, code.start)->binary)
+        return;
+    /* The kernel dumps no header but one at the start of a file. */
+    code.shared = false;
+    struct loaded inner = {.path = code.path, .code = &code};
+    g_free(find_binary(search, &inner));
+    if (inner.binary)
+        layout_map(search->layout, &code, inner.binary);
+    search->unchecked += inner.binary != NULL;
+    binary_unref(inner.binary);
+}
+
 /* A binary is a run of entries with one path, the first of which maps its header. */
 static void map_listed_files(struct search *search)
 {
@@ -139,10 +196,7 @@ static void map_listed_files(struct search *search)
         bool has_code = false;
         do {
             if (is_code(search, &loaded, &files[i])) {
-                /* A core does not say, but a JIT shares its memfd, and a binary is private. */
-                struct mapped_file code = files[i];
-                code.shared = loaded.head.type == ET_NONE;
-                layout_map(search->layout, &code, loaded.binary);
+                map_code(search, &loaded, files[i]);
                 has_code = true;
             }
             /* The linker may put several segments in the first page, so look past those. */
@@ -150,14 +204,6 @@ static void map_listed_files(struct search *search)
                  (files[i].offset != 0 || !has_code));
         binary_unref(loaded.binary);
     }
-}
-
-static bool read_path(struct core *core, uint64_t address, char path[PATH_MAX])
-{
-    for (size_t i = 0; i < PATH_MAX && core_read(core, address + i, &path[i], 1); i++)
-        if (path[i] == '\0')
-            return i > 0;
-    return false;
 }
 
 static void map_segments(struct search *search, const struct loaded *loaded, uint64_t bias)
@@ -173,21 +219,6 @@ static void map_segments(struct search *search, const struct loaded *loaded, uin
     }
 }
 
-/* The head of the dynamic loader's list of libraries, which it leaves behind DT_DEBUG. */
-static uint64_t find_loader_list(struct core *core, const struct elf *program, uint64_t bias)
-{
-    Elf64_Phdr dynamic;
-    Elf64_Dyn entry;
-    struct r_debug debug;
-    if (!usp_elf_find_segment(program, PT_DYNAMIC, &dynamic))
-        return 0;
-    for (uint64_t at = bias + dynamic.p_vaddr;
-         core_read(core, at, &entry, sizeof entry) && entry.d_tag != DT_NULL; at += sizeof entry)
-        if (entry.d_tag == DT_DEBUG && core_read(core, entry.d_un.d_ptr, &debug, sizeof debug))
-            return (uintptr_t)debug.r_map;
-    return 0;
-}
-
 /* Opens a binary that is known to be one, and so must be missed if it is not here. */
 static bool open_named(struct search *search, struct loaded *loaded)
 {
@@ -199,30 +230,81 @@ static bool open_named(struct search *search, struct loaded *loaded)
     return loaded->binary;
 }
 
-/* For a core with no list of files: qemu-user's, or that of a process with very many mappings. */
-static void map_from_loader(struct search *search)
+static const char *listed_path(const struct core *core, uint64_t address)
+{
+    for (size_t i = 0; i < core->files->len; i++) {
+        const struct mapped_file *file = &g_array_index(core->files, struct mapped_file, i);
+        if (file->start <= address && address < file->end)
+            return file->path;
+    }
+    return NULL;
+}
+
+/* The file that the kernel ran, which leads to the loader's list. Returns its bias. */
+static uint64_t open_started(struct search *search, struct loaded *started, char path[PATH_MAX])
 {
     struct core *core = search->core;
-    char path[PATH_MAX];
-    struct loaded program = {.path = path, .base = core_auxv(core, AT_PHDR) & -HEAD_BYTES};
-    if (!read_path(core, core_auxv(core, AT_EXECFN), path)) {
+    started->base = core_auxv(core, AT_PHDR) & -HEAD_BYTES;
+    started->path = listed_path(core, started->base);
+    if (!started->path && loader_read_path(&search->memory, core_auxv(core, AT_EXECFN), path))
+        started->path = path;
+    if (started->path && core->files->len)
+        g_free(open_quietly(search, started));
+    else if (started->path)
+        open_named(search, started);
+    else if (!core->files->len)
         core_add_problem(core, "the core does not say which files were mapped");
-        return;
-    }
-    if (!open_named(search, &program))
-        return;
-    uint64_t bias = core_auxv(core, AT_ENTRY) - program.binary->elf.entry;
-    map_segments(search, &program, bias);
-    uint64_t next = find_loader_list(core, &program.binary->elf, bias);
-    binary_unref(program.binary);
+    const struct elf *elf = started->binary ? &started->binary->elf : &started->head;
+    uint64_t bias = core_auxv(core, AT_ENTRY) - elf->entry;
+    g_array_unref(search->modules);
+    search->modules = loader_modules(&search->memory, elf, bias);
+    return bias;
+}
 
-    struct link_map link;
-    for (size_t i = 0; i < MAX_LIBRARIES && core_read(core, next, &link, sizeof link); i++) {
-        struct loaded library = {.path = path, .base = link.l_addr};
-        if (read_path(core, (uintptr_t)link.l_name, path) && open_named(search, &library))
-            map_segments(search, &library, link.l_addr);
+/* For a core with no list of files: qemu-user's, or that of a process with very many mappings. */
+static void map_modules(struct search *search)
+{
+    for (size_t i = 0; i < search->modules->len; i++) {
+        const struct loader_module *module =
+            &g_array_index(search->modules, struct loader_module, i);
+        char path[PATH_MAX];
+        struct loaded library = {.path = path, .base = module->bias};
+        if (loader_read_path(&search->memory, module->name, path) && open_named(search, &library))
+            map_segments(search, &library, module->bias);
         binary_unref(library.binary);
-        next = (uintptr_t)link.l_next;
+    }
+}
+
+static bool map_if_copy(struct search *search, const struct mapped_file *code,
+                        struct binary *binary, uint64_t bias)
+{
+    if (!binary ||
+        compare_with_code(&search->memory, code->start, code->end, &binary->elf, bias) != CODE_SAME)
+        return false;
+    layout_map_copy(search->layout, code, binary, bias);
+    return true;
+}
+
+/* Code that was copied out of its file, to get huge pages, is dumped like any other memory. */
+static void map_copies(struct search *search, struct binary *started, uint64_t started_bias)
+{
+    for (size_t i = 0; i < search->layout->mappings->len; i++) {
+        const struct mapping *mapping = &g_array_index(search->layout->mappings, struct mapping, i);
+        struct mapped_file code = {.start = mapping->start, .end = mapping->end};
+        if (mapping->binary || map_if_copy(search, &code, started, started_bias))
+            continue;
+        const struct loader_module *module = loader_module_at(search->modules, code.start);
+        if (!module)
+            continue;
+        char path[PATH_MAX];
+        struct loaded library = {.path = listed_path(search->core, module->dynamic),
+                                 .base = module->bias};
+        if (!library.path && loader_read_path(&search->memory, module->name, path))
+            library.path = path;
+        if (library.path)
+            g_free(open_quietly(search, &library));
+        map_if_copy(search, &code, library.binary, module->bias);
+        binary_unref(library.binary);
     }
 }
 
@@ -242,11 +324,18 @@ static void map_vdso(struct search *search)
     binary_unref(binary);
 }
 
+static bool read_core(void *core, uint64_t address, void *out, size_t size)
+{
+    return core_read(core, address, out, size);
+}
+
 struct layout *core_layout(struct core *core, const char *sysroot)
 {
     struct search search = {.core = core,
                             .sysroot = sysroot ? open(sysroot, O_PATH | O_CLOEXEC) : -1,
-                            .layout = layout_new(0, core->machine)};
+                            .layout = layout_new(0, core->machine),
+                            .memory = {.read = read_core, .context = core},
+                            .modules = g_array_new(false, false, sizeof(struct loader_module))};
     /* Whatever no file claims below is JIT code, if the core lists its files. */
     for (size_t i = 0; i < core->segments->len; i++) {
         const Elf64_Phdr *segment = &g_array_index(core->segments, Elf64_Phdr, i);
@@ -257,10 +346,18 @@ struct layout *core_layout(struct core *core, const char *sysroot)
         if (segment->p_flags & PF_X)
             layout_map(search.layout, &code, NULL);
     }
-    if (core->files->len)
+    char path[PATH_MAX];
+    struct loaded started = {0};
+    uint64_t bias = open_started(&search, &started, path);
+    if (core->files->len) {
         map_listed_files(&search);
-    else
-        map_from_loader(&search);
+    } else if (started.binary) {
+        map_segments(&search, &started, bias);
+        map_modules(&search);
+    }
+    map_copies(&search, started.binary, bias);
+    binary_unref(started.binary);
+    g_array_unref(search.modules);
     map_vdso(&search);
     if (search.sysroot >= 0)
         close(search.sysroot);

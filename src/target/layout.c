@@ -1,11 +1,9 @@
 /* Keeps a process's executable mappings sorted as they change. */
 #include "target/layout.h"
 
-#include <errno.h>
-#include <stdio.h>
-
 #include "arch/native.h"
 #include "image/build_id.h"
+#include "target/loader.h"
 #include "target/procfs.h"
 #include "target/runtime_jit.h"
 
@@ -108,8 +106,7 @@ static size_t split(struct layout *layout, uint64_t address)
     return index + 1;
 }
 
-/* The mapping that already says all that `file` does, if there is one. */
-static const struct mapping *covering(const struct layout *layout, const struct mapped_file *file)
+const struct mapping *layout_covering(const struct layout *layout, const struct mapped_file *file)
 {
     const struct mapping *old = layout_find(layout, file->start);
     bool same = old && old->end >= file->end && old->inode == file->inode &&
@@ -142,69 +139,56 @@ static void look_for_jit(struct layout *layout, const struct mapping *mapping)
         jit_names_add_dump(layout->jit, mapping->path);
 }
 
-void layout_map(struct layout *layout, const struct mapped_file *file, struct binary *binary)
+bool layout_knows_program(const struct layout *layout)
 {
-    struct mapping mapping = {
-        .start = file->start, .end = file->end, .offset = file->offset, .inode = file->inode};
-    if (binary && binary->elf.machine == layout->machine &&
-        usp_elf_code_bias(&binary->elf, file->start, file->end - file->start, file->offset,
-                          &mapping.bias))
-        mapping.binary = binary;
-    const struct mapping *old = covering(layout, file);
+    return layout->program && !is_dynamic_loader(&layout->program->elf);
+}
+
+/* `mapping` has only its binary and bias, if any. */
+static void insert(struct layout *layout, const struct mapped_file *file, struct mapping mapping)
+{
+    mapping.start = file->start;
+    mapping.end = file->end;
+    mapping.offset = file->offset;
+    mapping.inode = file->inode;
+    const struct mapping *old = layout_covering(layout, file);
     if (file->start >= file->end ||
         (old && old->binary == mapping.binary && old->bias == mapping.bias))
         return;
 
     binary_ref(mapping.binary);
-    if (!is_anonymous(file))
+    if (!is_anonymous(file) && !mapping.is_copy)
         mapping.path = g_ref_string_new_intern(file->path);
-    else if (binary)
-        mapping.path = g_ref_string_new_intern(binary->path);
+    else if (mapping.binary)
+        mapping.path = g_ref_string_new_intern(mapping.binary->path);
     mapping.generation = layout->generation = ++last_generation;
     size_t first = split(layout, file->start), end = split(layout, file->end);
     mapping.replaced_ns = end > first ? file->time_ns : 0;
     if (end > first)
         g_array_remove_range(layout->mappings, first, end - first);
     g_array_insert_val(layout->mappings, first, mapping);
-    if (!layout->program)
+    /* A loader that is run by name maps the program before any library. */
+    if (mapping.binary && (!layout->program || (file->inode && !layout_knows_program(layout)))) {
+        binary_unref(layout->program);
         layout->program = binary_ref(mapping.binary);
+    }
     look_for_jit(layout, &mapping);
 }
 
-/* The lowest mapping is not always the program's. */
-static void find_program(struct layout *layout, pid_t tid)
+void layout_map(struct layout *layout, const struct mapped_file *file, struct binary *binary)
 {
-    char link[32];
-    struct stat status;
-    snprintf(link, sizeof link, "/proc/%d/exe", tid);
-    if (stat(link, &status) != 0)
-        return;
-    for (size_t i = 0; i < layout->mappings->len; i++) {
-        struct binary *binary = mapping_at(layout, i)->binary;
-        if (binary && binary->identity.st_ino == status.st_ino) {
-            binary_unref(layout->program);
-            layout->program = binary_ref(binary);
-            return;
-        }
-    }
+    struct mapping mapping = {0};
+    if (binary && binary->elf.machine == layout->machine &&
+        usp_elf_code_bias(&binary->elf, file->start, file->end - file->start,
+                          file->offset - binary->file_offset, &mapping.bias))
+        mapping.binary = binary;
+    insert(layout, file, mapping);
 }
 
-bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GError **error)
+void layout_map_copy(struct layout *layout, const struct mapped_file *file, struct binary *binary,
+                     uint64_t bias)
 {
-    g_autofree char *maps = procfs_read(tid, "maps");
-    if (!maps) {
-        g_set_error(error, TARGET_ERROR, errno, "cannot read /proc/%d/maps: %s", tid,
-                    g_strerror(errno));
-        return false;
-    }
-    bool had_program = layout->program, executable;
-    struct mapped_file file;
-    for (char *rest = maps; procfs_next_mapping(&rest, &file, &executable);)
-        if (executable && !covering(layout, &file))
-            layout_map(layout, &file, binaries_find(binaries, tid, &file));
-    if (!had_program)
-        find_program(layout, tid);
-    return true;
+    insert(layout, file, (struct mapping){.binary = binary, .bias = bias, .is_copy = true});
 }
 
 bool mapping_is_in_place(const struct mapping *mapping, pid_t tid)

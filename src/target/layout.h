@@ -20,6 +20,7 @@ struct mapping {
     uint64_t inode;
     uint64_t generation;  /* of the change that mapped it */
     uint64_t replaced_ns; /* when it took the place of other code; else 0 */
+    bool is_copy;         /* of the binary's code, and not mapped from its file */
 };
 
 struct layout {
@@ -43,12 +44,26 @@ void layout_unref(struct layout *layout);
 /* Maps code over whatever was there. `binary` may be NULL. The first binary is the program. */
 void layout_map(struct layout *layout, const struct mapped_file *file, struct binary *binary);
 
+/* The same for memory that holds a copy of the binary's code. */
+void layout_map_copy(struct layout *layout, const struct mapped_file *file, struct binary *binary,
+                     uint64_t bias);
+
+/* Maps what the kernel has reported of a live process, finding its binary through thread `tid`. */
+void layout_report(struct layout *layout, struct binaries *binaries, pid_t tid,
+                   const struct mapped_file *file);
+
 /* Maps what /proc/TID/maps lists. Its generation stays if nothing has changed. */
 bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GError **error);
 
 /* Whether the process still has this mapping's binary in its place, going by the build id in its
  * memory. False for NULL, for JIT code and for a binary with no id. */
 bool mapping_is_in_place(const struct mapping *mapping, pid_t tid);
+
+/* False while there is no program, or only a dynamic loader that has yet to load it. */
+bool layout_knows_program(const struct layout *layout);
+
+/* The mapping that already says all that `file` does, if there is one. */
+const struct mapping *layout_covering(const struct layout *layout, const struct mapped_file *file);
 
 /* NULL if no code is mapped there. Valid until the next change. */
 const struct mapping *layout_find(const struct layout *layout, uint64_t address);

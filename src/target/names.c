@@ -8,6 +8,8 @@
 struct names {
     struct unspool_symbols *symbols;
     GStringChunk *made_up;
+    struct names *older; /* which a caller may still point into */
+    bool is_stale;
 };
 
 static G_DEFINE_QUARK(names, names);
@@ -15,6 +17,7 @@ static G_DEFINE_QUARK(names, names);
 static void free_names(void *data)
 {
     struct names *names = data;
+    g_clear_pointer(&names->older, free_names);
     unspool_symbols_close(names->symbols);
     g_string_chunk_free(names->made_up);
     g_free(names);
@@ -23,16 +26,19 @@ static void free_names(void *data)
 static struct names *names_of(struct binary *binary)
 {
     struct names *names = g_datalist_id_get_data(&binary->attachments, names_quark());
-    if (names)
+    if (names && !names->is_stale)
         return names;
     struct symbols_origin origin = {.bytes = binary->elf.file,
-                                    .fd = binary->fd,
+                                    /* The cache of names takes a file for one binary. */
+                                    .fd = binary->file_offset ? -1 : binary->fd,
                                     .path = binary->path,
                                     .root_fd = binary->root,
                                     .flags = binary->symbol_flags};
     const char *why;
+    struct names *older = g_datalist_id_remove_no_notify(&binary->attachments, names_quark());
     names = g_new(struct names, 1);
-    *names = (struct names){usp_symbols_open(&origin, &why), g_string_chunk_new(1024)};
+    *names =
+        (struct names){usp_symbols_open(&origin, &why), g_string_chunk_new(1024), older, false};
     g_datalist_id_set_data_full(&binary->attachments, names_quark(), names, free_names);
     return names;
 }
@@ -40,6 +46,13 @@ static struct names *names_of(struct binary *binary)
 struct unspool_symbols *binary_symbols(struct binary *binary)
 {
     return names_of(binary)->symbols;
+}
+
+void binary_refresh_names(struct binary *binary)
+{
+    struct names *names = g_datalist_id_get_data(&binary->attachments, names_quark());
+    if (names)
+        names->is_stale = true;
 }
 
 char *name_by_address(const char *path, uint64_t address)

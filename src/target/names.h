@@ -7,6 +7,9 @@
 /* Opened at the first call. NULL if that fails. */
 struct unspool_symbols *binary_symbols(struct binary *binary);
 
+/* Has the next call search for debug files afresh. */
+void binary_refresh_names(struct binary *binary);
+
 /* As unspool_symbols_lookup, but there is always at least one location, and each has a function:
  * "file+0xSTART" if nothing names it. `chain` has room for SYMBOLS_MAX_CHAIN. */
 size_t binary_name(struct binary *binary, uint64_t address, struct unspool_location *chain);

@@ -3,7 +3,7 @@
 
 #include "target/procfs.h"
 
-enum { HEAD_BYTES = 4096 };
+enum { HEAD_BYTES = ELF_PAGE_BYTES };
 
 /* Where the file's first bytes are mapped. 0 unless `file` is still mapped too. */
 static uint64_t find_head(pid_t tid, const struct mapped_file *file)
