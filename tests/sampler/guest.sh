@@ -79,6 +79,7 @@ whole_system offline 'workload spin 0.1'
 cpu1=/sys/devices/system/cpu/cpu1/online
 whole_system online 'echo 1 >$cpu1; taskset 2 workload spin 1.2' --sampler stream
 whole_system returned 'echo 0 >$cpu1; echo 1 >$cpu1; taskset 2 workload spin 1.2' --sampler bpf
+echo +pids >/sys/fs/cgroup/cgroup.subtree_control # until one is on, children lack perf_event too
 mkdir /sys/fs/cgroup/job
 target='--cgroup job'
 whole_system returned-cgroup 'echo 0 >$cpu1; echo 1 >$cpu1
