@@ -49,6 +49,19 @@ static enum user_stack read_user_state(struct reader *record, bool in_kernel,
     return USER_STACK_RAW;
 }
 
+/* A copy that met an absent page ends where that starts. Any other was as large as it could be. */
+static void review_short_copy(struct perf_feed *feed, const struct sample *sample)
+{
+    const struct memory *copy = sample->memory;
+    uint64_t end = copy->stack_address + copy->stack.size;
+    if (!copy->stack.size || end % getpagesize() == 0)
+        stack_holes_fill(&feed->holes, sample->tid, sample->time_ns, end);
+    else
+        recorder_note(feed->setup->recorder,
+                      "some stacks reach beyond the stream sampler's copy; to get them whole, run "
+                      "as root, or with --sampler ptrace");
+}
+
 static void report_sample(struct perf_feed *feed, struct reader *record)
 {
     struct registers registers = {.known = 0};
@@ -71,11 +84,8 @@ static void report_sample(struct perf_feed *feed, struct reader *record)
     if (sample.off_cpu && sample.tid <= 0)
         return;
     const struct walked_stack *stack = recorder_sample(feed->setup->recorder, &sample);
-    uint64_t copy_end = memory.stack_address + memory.stack.size;
-    /* One that ends inside a page was as large as a copy can be. */
-    if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE &&
-        (!memory.stack.size || copy_end % getpagesize() == 0))
-        stack_holes_fill(&feed->holes, sample.tid, sample.time_ns, copy_end);
+    if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE)
+        review_short_copy(feed, &sample);
 }
 
 static void report_mapping(struct recorder *recorder, struct reader *record, uint64_t time_ns)

@@ -97,12 +97,3 @@ bool process_read(pid_t tid, uint64_t address, void *out, size_t size)
     struct iovec ours = {out, size}, theirs = {(void *)address, size};
     return process_vm_readv(tid, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
 }
-
-char *procfs_cgroup(pid_t tid)
-{
-    g_autofree char *text = procfs_read(tid, "cgroup");
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
-        if (g_str_has_prefix(line, "0::"))
-            return g_strdup(line + strlen("0::"));
-    return NULL;
-}

@@ -25,6 +25,3 @@ bool procfs_next_mapping(char **text, struct mapped_file *file, bool *executable
 
 /* Reads all of `size` bytes of a process's memory, without stopping it. */
 bool process_read(pid_t tid, uint64_t address, void *out, size_t size);
-
-/* Its path in the unified hierarchy, or NULL. The caller frees it. */
-char *procfs_cgroup(pid_t tid);
