@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "profile/format.h"
-#include "store/store.h"
+#include "store/destination.h"
 #include "store/units.h"
 #include "store/wire.h"
 
@@ -141,7 +141,7 @@ static struct batch *draw_minute(struct population *all, int host, int64_t time,
 }
 
 /* An hour goes in at once, as it does from a spool. */
-static void simulate_hour(struct store *store, struct population *all, int host, int64_t hour,
+static void simulate_hour(struct destination *store, struct population *all, int host, int64_t hour,
                           bool in_fleet)
 {
     g_autoptr(GPtrArray) batches = batches_new();
@@ -161,9 +161,9 @@ int main(int argc, char **argv)
     }
     GError *error = NULL;
     dice = g_rand_new_with_seed(1);
-    struct store_options options = {.location = argv[1],
-                                    .credentials = getenv("UNSPOOL_CREDENTIALS")};
-    g_autoptr(Store) store = store_open(&options, STORE_WRITE, &error);
+    struct destination_options options = {.location = argv[1],
+                                          .credentials = getenv("UNSPOOL_CREDENTIALS")};
+    struct destination *store = destination_open(&options, STORE_WRITE, &error);
     g_autoptr(Profile) real = store ? profile_load(argv[2], NULL, &error) : NULL;
     check(real, &error);
     int64_t start = g_ascii_strtoll(argv[3], NULL, 10);
@@ -174,6 +174,7 @@ int main(int argc, char **argv)
         for (int64_t hour = day; hour < MIN(day + DAY, end); hour += HOUR)
             for (int host = 0; host < hosts; host++)
                 simulate_hour(store, &all, host, hour, argv[5] != NULL);
+        destination_close(store);
         population_clear(&all);
     }
     return EXIT_SUCCESS;

@@ -29,7 +29,7 @@ static bool store_minute(struct local *local, const struct profile *profile, int
     struct batch_header header = {1, time, time + MINUTE, time + MINUTE, profile->period};
     g_ptr_array_add(batches, batch_from_profile(header, profile, (char *[]){NULL}, names));
     struct local_usage usage;
-    return local_write(&local->store, batches, names, error) &&
+    return local_write(&local->store.destination, batches, names, error) &&
            local_prune(local, (struct retention){DAY, UINT64_MAX}, time, &usage, error);
 }
 

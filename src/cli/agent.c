@@ -210,11 +210,11 @@ static int agent(struct arguments *arguments)
     if (!store_arguments_resolve(&arguments->store, &error))
         return cli_fail(error);
     struct keeper_options *keeper = &arguments->keeper;
-    keeper->store = arguments->store.options;
+    keeper->destination = arguments->store.options;
     if (arguments->init) {
         if (!keeper_create_store(keeper, &error))
             return cli_fail(error);
-        cli_say("%s is ready", keeper->store.location);
+        cli_say("%s is ready", keeper->destination.location);
         return EXIT_SUCCESS;
     }
 

@@ -219,7 +219,7 @@ static bool query(struct arguments *arguments, GError **error)
     if (!store_arguments_resolve(&arguments->store, error) ||
         !outputs_check(outputs, arguments->compare_s ? OUTPUTS_COMPARISON : 0, error))
         return false;
-    g_autoptr(Store) store = store_open(&arguments->store.options, STORE_READ, error);
+    g_autoptr(Store) store = store_open(&arguments->store.options, error);
     if (!store || (arguments->compare_s && !check_comparable(store, arguments, error)))
         return false;
     g_autoptr(GString) table = g_string_new(NULL);

@@ -82,7 +82,7 @@ bool store_arguments_resolve(struct store_arguments *arguments, GError **error)
     location = location ? location : getenv("UNSPOOL_STORE");
     arguments->location = location && *location ? g_strdup(location) : state_path("profiles.db");
     arguments->options.location = arguments->location;
-    bool ok = !store_is_remote(arguments->location) || read_credentials(arguments, error);
+    bool ok = !destination_is_remote(&arguments->options) || read_credentials(arguments, error);
     /* Neither `ps e` nor a command that the agent starts has any business with them. */
     char *inherited = getenv(CREDENTIALS_VARIABLE);
     if (inherited)

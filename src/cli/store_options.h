@@ -8,7 +8,7 @@
 /* Start from {0}, and release with store_arguments_clear(). */
 struct store_arguments {
     const char *given_location, *credentials_path;
-    struct store_options options; /* whole after store_arguments_resolve() */
+    struct destination_options options; /* whole after store_arguments_resolve() */
     char *location, *credentials;
 };
 

@@ -234,9 +234,14 @@ bool clickhouse_connect(struct clickhouse *clickhouse, GError **error)
     return true;
 }
 
-static void clickhouse_close(struct store *store)
+static bool connect_destination(struct destination *destination, GError **error)
 {
-    struct clickhouse *clickhouse = (struct clickhouse *)store;
+    return clickhouse_connect((struct clickhouse *)destination, error);
+}
+
+static void clickhouse_close(struct destination *destination)
+{
+    struct clickhouse *clickhouse = (struct clickhouse *)destination;
     http_free(clickhouse->http);
     g_free(clickhouse->server);
     g_free(clickhouse->database);
@@ -245,8 +250,8 @@ static void clickhouse_close(struct store *store)
     g_free(clickhouse);
 }
 
-struct clickhouse *clickhouse_open(const struct store_options *options, enum store_access access,
-                                   GError **error)
+static struct destination *clickhouse_open(const struct destination_options *options,
+                                           enum store_access access, GError **error)
 {
     /* Neither message repeats the URL, which may hold a password. */
     if (strpbrk(options->location, "@?")) {
@@ -270,8 +275,10 @@ struct clickhouse *clickhouse_open(const struct store_options *options, enum sto
     g_autofree char *database = g_match_info_fetch(parts, 2);
     struct clickhouse *clickhouse = g_new(struct clickhouse, 1);
     *clickhouse = (struct clickhouse){
-        .store = {clickhouse_write, clickhouse_sum, clickhouse_total, clickhouse_name,
-                  clickhouse_close},
+        .store = {{connect_destination, clickhouse_write, clickhouse_close},
+                  clickhouse_sum,
+                  clickhouse_total,
+                  clickhouse_name},
         .http = http,
         .server = g_match_info_fetch(parts, 1),
         .database = g_strdup(*database ? database : "unspool"),
@@ -281,5 +288,12 @@ struct clickhouse *clickhouse_open(const struct store_options *options, enum sto
         .sent_frames = g_hash_table_new(NULL, NULL),
         .sent_stacks = g_hash_table_new(NULL, NULL),
     };
-    return clickhouse;
+    return &clickhouse->store.destination;
 }
+
+static bool is_url(const char *location)
+{
+    return strstr(location, "://") != NULL;
+}
+
+const struct destination_type clickhouse_type = {is_url, clickhouse_open, .is_store = true};

@@ -30,9 +30,6 @@ struct clickhouse {
     GHashTable *sent_frames, *sent_stacks;
 };
 
-struct clickhouse *clickhouse_open(const struct store_options *options, enum store_access access,
-                                   GError **error);
-
 /* Checks the schema, having created it if the store is open for writing. Does nothing if that was
  * done since the last failure. */
 bool clickhouse_connect(struct clickhouse *clickhouse, GError **error);
@@ -87,8 +84,8 @@ typedef struct cover Cover; /* for g_auto */
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Cover, cover_clear)
 
 /* The methods of its struct store. */
-bool clickhouse_write(struct store *store, const GPtrArray *batches, const struct names *names,
-                      GError **error);
+bool clickhouse_write(struct destination *destination, const GPtrArray *batches,
+                      const struct names *names, GError **error);
 bool clickhouse_sum(struct store *store, const struct selection *selection, const char *group_key,
                     GArray *sums, GError **error);
 bool clickhouse_total(struct store *store, const struct selection *selection, GArray *totals,

@@ -226,10 +226,10 @@ static bool insert_batches(struct clickhouse *clickhouse, const GPtrArray *batch
            insert_rows(clickhouse, "samples", &samples, error);
 }
 
-bool clickhouse_write(struct store *store, const GPtrArray *batches, const struct names *names,
-                      GError **error)
+bool clickhouse_write(struct destination *destination, const GPtrArray *batches,
+                      const struct names *names, GError **error)
 {
-    struct clickhouse *clickhouse = (struct clickhouse *)store;
+    struct clickhouse *clickhouse = (struct clickhouse *)destination;
     bool ok =
         clickhouse_connect(clickhouse, error) && insert_batches(clickhouse, batches, names, error);
     for (size_t i = 0; ok && i < batches->len; i++) {

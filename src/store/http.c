@@ -94,7 +94,7 @@ static void set_patience(struct http *http, const int *cancelled)
     SET(http, CURLOPT_XFERINFODATA, cancelled);
 }
 
-static void set_trust(struct http *http, const struct store_options *options)
+static void set_trust(struct http *http, const struct destination_options *options)
 {
     SET(http, CURLOPT_USERPWD, options->credentials);
     if (g_regex_match_simple(NO_PROXY_URL, options->location, G_REGEX_CASELESS, 0))
@@ -107,7 +107,7 @@ static void set_trust(struct http *http, const struct store_options *options)
     check(http, "CURLOPT_CAPATH", result == CURLE_NOT_BUILT_IN ? CURLE_OK : result);
 }
 
-struct http *http_new(const struct store_options *options, GError **error)
+struct http *http_new(const struct destination_options *options, GError **error)
 {
     g_autofree struct http *http = g_new0(struct http, 1);
     if (!load_libcurl(&http->lib, error))

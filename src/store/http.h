@@ -6,10 +6,10 @@
  */
 #pragma once
 
-#include "store/store.h"
+#include "store/destination.h"
 
 /* Copies what it needs of the options. */
-struct http *http_new(const struct store_options *options, GError **error);
+struct http *http_new(const struct destination_options *options, GError **error);
 void http_free(struct http *http);
 
 /* Returns the answer's body if its status is 200. Status 413 is ERROR_TOO_LARGE. */

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <malloc.h>
 
-#include "store/clickhouse.h"
 #include "store/metrics.h"
+#include "store/units.h"
 
 enum { WAITING_BYTES_LIMIT = 32 << 20, LAST_UPLOAD_TIMEOUT_S = 10 };
 
@@ -27,7 +27,7 @@ struct keeper {
 
     /* The uploader's. */
     struct local *spool;
-    struct store *remote;
+    struct destination *remote;
     char *upload_failure;
     int cancelled;
 
@@ -51,9 +51,9 @@ static void report(struct keeper *keeper, char **last_failure, const GError *err
     g_auto(GStrv) words = error ? g_strsplit_set(error->message, "0123456789", -1) : NULL;
     char *failure = error ? g_strjoinv("", words) : NULL;
     if (error && g_strcmp0(failure, *last_failure) != 0)
-        keeper->options->store.say("%s; %s", error->message, consequence);
+        keeper->options->destination.say("%s; %s", error->message, consequence);
     else if (!error && *last_failure)
-        keeper->options->store.say("%s", recovery);
+        keeper->options->destination.say("%s", recovery);
     g_free(*last_failure);
     *last_failure = failure;
 }
@@ -114,7 +114,7 @@ static uint64_t write_waiting(struct keeper *keeper, GError **error)
     for (; keeper->waiting->len; stored++) {
         g_autoptr(GPtrArray) first = g_ptr_array_new();
         g_ptr_array_add(first, keeper->waiting->pdata[0]);
-        if (!local_write(&keeper->local->store, first, keeper->names, error))
+        if (!local_write(&keeper->local->store.destination, first, keeper->names, error))
             return stored;
         keeper->waiting_bytes -= batch_bytes(keeper->waiting->pdata[0]);
         g_ptr_array_remove_index(keeper->waiting, 0);
@@ -137,9 +137,9 @@ static bool update_retention(struct keeper *keeper, GError **error)
         return true;
     g_autofree char *age = format_duration(after->seconds);
     g_autofree char *size = g_format_size_full(after->bytes, G_FORMAT_SIZE_IEC_UNITS);
-    keeper->options->store.say("the %s keeps profiles for %s, up to %s",
-                               keeper->remote ? "spool" : "store",
-                               after->seconds == LATEST_TIME ? "ever" : age, size);
+    keeper->options->destination.say("the %s keeps profiles for %s, up to %s",
+                                     keeper->remote ? "spool" : "store",
+                                     after->seconds == LATEST_TIME ? "ever" : age, size);
     return true;
 }
 
@@ -154,13 +154,13 @@ static void update_store(struct keeper *keeper)
     report(keeper, &keeper->store_failure, error, "profiles wait in memory",
            "profiles reach the disk again");
     if (usage.pruned && keeper->remote)
-        keeper->options->store.say("the spool is past --keep or --max-size, so its oldest %" PRIu64
-                                   " profiles are lost",
-                                   usage.pruned);
+        keeper->options->destination.say(
+            "the spool is past --keep or --max-size, so its oldest %" PRIu64 " profiles are lost",
+            usage.pruned);
     else if (usage.was_full)
-        keeper->options->store.say("the store reached --max-size, so its oldest %" PRIu64
-                                   " profiles are deleted",
-                                   usage.pruned);
+        keeper->options->destination.say("the store reached --max-size, so its oldest %" PRIu64
+                                         " profiles are deleted",
+                                         usage.pruned);
 
     g_mutex_lock(&keeper->lock);
     struct metrics *metrics = &keeper->metrics;
@@ -216,7 +216,7 @@ static bool upload_oldest(struct keeper *keeper, GError **error)
     if (!local_remove(keeper->spool, batches, error))
         return false;
     if (failure)
-        keeper->options->store.say("%s; one profile is lost", failure->message);
+        keeper->options->destination.say("%s; one profile is lost", failure->message);
     g_mutex_lock(&keeper->lock);
     keeper->metrics.refused += failure != NULL;
     keeper->metrics.uploaded += failure ? 0 : batches->len;
@@ -263,7 +263,7 @@ static void *run_uploader(void *data)
     struct keeper *keeper = data;
     /* A wrong address or password should show now, not in a minute. */
     g_autoptr(GError) error = NULL;
-    clickhouse_connect((struct clickhouse *)keeper->remote, &error);
+    keeper->remote->connect(keeper->remote, &error);
     report(keeper, &keeper->upload_failure, error, "profiles wait in the spool", "");
     for (bool last = false; !last;) {
         last = wait_for_turn(keeper);
@@ -280,7 +280,7 @@ static void keeper_free(struct keeper *keeper)
 {
     store_close((struct store *)keeper->local);
     store_close((struct store *)keeper->spool);
-    store_close(keeper->remote);
+    destination_close(keeper->remote);
     g_async_queue_unref(keeper->deliveries);
     g_ptr_array_unref(keeper->waiting);
     names_free(keeper->names);
@@ -296,11 +296,12 @@ static void keeper_free(struct keeper *keeper)
 static bool open_stores(struct keeper *keeper, GError **error)
 {
     const struct keeper_options *options = keeper->options;
-    if (!store_is_remote(options->store.location))
-        return (keeper->local = local_open(options->store.location, STORE_WRITE, error)) != NULL;
-    struct store_options remote = options->store;
+    if (!destination_is_remote(&options->destination))
+        return (keeper->local = local_open(options->destination.location, STORE_WRITE, error)) !=
+               NULL;
+    struct destination_options remote = options->destination;
     remote.cancelled = &keeper->cancelled;
-    return (keeper->remote = store_open(&remote, STORE_WRITE, error)) &&
+    return (keeper->remote = destination_open(&remote, STORE_WRITE, error)) &&
            (keeper->local = local_open(options->spool, STORE_WRITE, error)) &&
            (keeper->spool = local_open(options->spool, STORE_WRITE, error));
 }
@@ -324,12 +325,14 @@ struct keeper *keeper_new(const struct keeper_options *options, GError **error)
 
 bool keeper_create_store(const struct keeper_options *options, GError **error)
 {
-    g_autoptr(Store) store = store_open(&options->store, STORE_WRITE, error);
+    struct destination *destination = destination_open(&options->destination, STORE_WRITE, error);
     struct retention kept;
-    return store && (store_is_remote(options->store.location)
-                         ? clickhouse_connect((struct clickhouse *)store, error)
-                         : local_retention((struct local *)store, options->retention,
-                                           store_defaults, now_s(), &kept, error));
+    bool ok = destination && (destination_is_remote(&options->destination)
+                                  ? destination->connect(destination, error)
+                                  : local_retention((struct local *)destination, options->retention,
+                                                    store_defaults, now_s(), &kept, error));
+    destination_close(destination);
+    return ok;
 }
 
 void keeper_start(struct keeper *keeper)
@@ -356,8 +359,8 @@ static void finish_uploader(struct keeper *keeper)
     g_atomic_int_set(&keeper->cancelled, true);
     g_thread_join(keeper->uploader);
     if (keeper->upload_failure)
-        keeper->options->store.say("the next agent will send what waits in %s",
-                                   keeper->options->spool);
+        keeper->options->destination.say("the next agent will send what waits in %s",
+                                         keeper->options->spool);
 }
 
 bool keeper_finish(struct keeper *keeper, GError **error)

@@ -11,7 +11,7 @@
 #include "store/local.h"
 
 struct keeper_options {
-    struct store_options store;
+    struct destination_options destination;
     const char *spool;          /* its path, if the store is remote */
     struct retention retention; /* to give the file or spool; a part that is 0 stays as it is */
     char **labels;              /* "key=value", for every series */

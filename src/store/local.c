@@ -118,9 +118,9 @@ static struct database *open_database(const char *path, enum store_access access
     return ready ? database_open(path, false, error) : NULL;
 }
 
-static void local_close(struct store *store)
+static void local_close(struct destination *destination)
 {
-    struct local *local = (struct local *)store;
+    struct local *local = (struct local *)destination;
     database_close(local->database);
     g_hash_table_unref(local->frame_ids);
     g_hash_table_unref(local->stack_ids);
@@ -140,10 +140,18 @@ struct local *local_open(const char *path, enum store_access access, GError **er
 
     struct local *local = g_new(struct local, 1);
     *local = (struct local){
-        .store = {local_write, local_sum, local_total, local_name, local_close},
+        .store = {{NULL, local_write, local_close}, local_sum, local_total, local_name},
         .database = database,
         .frame_ids = g_hash_table_new(NULL, NULL),
         .stack_ids = g_hash_table_new(NULL, NULL),
     };
     return local;
 }
+
+static struct destination *open_destination(const struct destination_options *options,
+                                            enum store_access access, GError **error)
+{
+    return (struct destination *)local_open(options->location, access, error);
+}
+
+const struct destination_type local_type = {.open = open_destination, .is_store = true};

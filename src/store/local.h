@@ -49,8 +49,8 @@ bool local_read_oldest(struct local *local, GPtrArray *batches, struct names *na
 bool local_remove(struct local *local, const GPtrArray *batches, GError **error);
 
 /* The methods of its struct store. */
-bool local_write(struct store *store, const GPtrArray *batches, const struct names *names,
-                 GError **error);
+bool local_write(struct destination *destination, const GPtrArray *batches,
+                 const struct names *names, GError **error);
 bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
                GArray *sums, GError **error);
 bool local_total(struct store *store, const struct selection *selection, GArray *totals,

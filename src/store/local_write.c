@@ -90,10 +90,10 @@ static void forget_ids(struct local *local)
     g_hash_table_remove_all(local->stack_ids);
 }
 
-bool local_write(struct store *store, const GPtrArray *batches, const struct names *names,
-                 GError **error)
+bool local_write(struct destination *destination, const GPtrArray *batches,
+                 const struct names *names, GError **error)
 {
-    struct local *local = (struct local *)store;
+    struct local *local = (struct local *)destination;
     struct database *database = local->database;
     database_begin(database, true);
     int64_t sweeps = database_run(database, "SELECT count FROM sweeps", "");

@@ -1,26 +1,14 @@
-/* What the two kinds of store share. */
+/* What all stores share: selecting series, and summing by label. */
 #include "store/store.h"
 
-#include "store/clickhouse.h"
-#include "store/local.h"
-
-bool store_is_remote(const char *location)
+struct store *store_open(const struct destination_options *options, GError **error)
 {
-    return strstr(location, "://") != NULL;
-}
-
-struct store *store_open(const struct store_options *options, enum store_access access,
-                         GError **error)
-{
-    if (store_is_remote(options->location))
-        return (struct store *)clickhouse_open(options, access, error);
-    return (struct store *)local_open(options->location, access, error);
+    return (struct store *)destination_open(options, STORE_READ, error);
 }
 
 void store_close(struct store *store)
 {
-    if (store)
-        store->close(store);
+    destination_close((struct destination *)store);
 }
 
 static bool is_offered(const struct selection *selection, const char *key, const char *value)

@@ -1,25 +1,12 @@
-/* A store of batches, embedded (SQLite) or remote (ClickHouse).
+/* A store: a destination that also answers queries. It is local (SQLite) or ClickHouse.
  *
- * 1. Given the same batches, both kinds give the same answers, though in any order.
+ * 1. Given the same batches, all stores give the same answers, though in any order.
  * 2. A batch belongs to a window as a whole, if it starts there.
- * 3. A store is used by one thread at a time.
+ * 3. A batch that is written twice counts once.
  */
 #pragma once
 
-#include "store/batch.h"
-#include "target/error.h"
-
-struct store_options {
-    const char *location;    /* a path, or an http:// or https:// URL */
-    const char *credentials; /* "user:password", or NULL */
-    const char *ca_file;     /* or NULL, for the system's */
-    /* An agent's; else NULL. Once the int is set, from any thread, requests to a server fail. */
-    const int *cancelled;
-    /* Tells the user something, from any thread. May be NULL. */
-    void (*say)(const char *format, ...) G_GNUC_PRINTF(1, 2);
-};
-
-enum store_access { STORE_READ, STORE_WRITE };
+#include "store/destination.h"
 
 /* A label that a series lacks has the value "". */
 struct matcher {
@@ -56,10 +43,7 @@ struct name_sink {
 };
 
 struct store {
-    /* Stores the batches, whose stacks are in `names`. After a failure it is safe to try again,
-     * but after ERROR_TOO_LARGE it is of use only with fewer batches. */
-    bool (*write)(struct store *store, const GPtrArray *batches, const struct names *names,
-                  GError **error);
+    struct destination destination;
     /* Appends struct stack_sums, grouped by the value of the label `group_key` unless that is NULL.
      * A group and stack may come more than once. */
     bool (*sum)(struct store *store, const struct selection *selection, const char *group_key,
@@ -69,14 +53,10 @@ struct store {
                   GError **error);
     /* Gives the sink those that it has of a set of stacks, by the ids that sum() gave. */
     bool (*name)(struct store *store, GHashTable *stacks, struct name_sink *sink, GError **error);
-    void (*close)(struct store *store);
 };
 
-bool store_is_remote(const char *location);
-
-/* A store is created if it is opened for writing. A server is first contacted when it is used. */
-struct store *store_open(const struct store_options *options, enum store_access access,
-                         GError **error);
+/* Opens a store to query. */
+struct store *store_open(const struct destination_options *options, GError **error);
 void store_close(struct store *store);
 typedef struct store Store; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_close)

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "store/store.h"
+#include "store/destination.h"
 
 static uint64_t number(const char *text)
 {
@@ -38,7 +38,8 @@ static void add_sample(struct profile *profile, char **fields)
     profile_add(profile, sample);
 }
 
-static bool write_batch(struct store *store, struct profile *profile, char **fields, GError **error)
+static bool write_batch(struct destination *store, struct profile *profile, char **fields,
+                        GError **error)
 {
     struct batch_header header = {number(fields[0]), number(fields[1]), number(fields[2]),
                                   number(fields[3]), number(fields[4])};
@@ -52,9 +53,9 @@ static bool write_batch(struct store *store, struct profile *profile, char **fie
 int main(int argc, char **argv)
 {
     g_autoptr(GError) error = NULL;
-    struct store_options options = {.location = argv[argc - 1],
-                                    .credentials = getenv("UNSPOOL_CREDENTIALS")};
-    g_autoptr(Store) store = store_open(&options, STORE_WRITE, &error);
+    struct destination_options options = {.location = argv[argc - 1],
+                                          .credentials = getenv("UNSPOOL_CREDENTIALS")};
+    struct destination *store = destination_open(&options, STORE_WRITE, &error);
     g_autoptr(Profile) profile = profile_new();
     g_autofree char *line = NULL;
     for (size_t size = 0; !error && getline(&line, &size, stdin) > 0;) {
@@ -71,6 +72,7 @@ int main(int argc, char **argv)
             profile = profile_new();
         }
     }
+    destination_close(store);
     if (error)
         fprintf(stderr, "feed: %s\n", error->message);
     return error ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -63,7 +63,7 @@ static void write_minute(struct local *local, int64_t time, int build)
     struct batch_header header = {1, time, time + MINUTE, time + MINUTE, 1000};
     g_autoptr(GPtrArray) batches = batches_new();
     g_ptr_array_add(batches, batch_from_profile(header, profile, host_labels, names));
-    assert_true(local_write(&local->store, batches, names, NULL));
+    assert_true(local_write(&local->store.destination, batches, names, NULL));
 }
 
 /* Checks that these batches, and no others, are there with all their names. */
