@@ -8,7 +8,7 @@
 #include <time.h>
 
 #include "profile/format.h"
-#include "store/local.h"
+#include "store/local/local.h"
 #include "store/units.h"
 
 enum { REPEATS = 5 };

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "store/local.h"
+#include "store/local/local.h"
 
 struct keeper_options {
     struct destination_options destination;

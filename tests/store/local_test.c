@@ -4,8 +4,8 @@
 #include <glib/gstdio.h>
 
 #include "store/answer.h"
-#include "store/database.h"
-#include "store/local.h"
+#include "store/local/database.h"
+#include "store/local/local.h"
 #include "store/units.h"
 #include "store/wire.h"
 

@@ -1,5 +1,5 @@
 /* Sends batches to ClickHouse, and has it roll up each hour and day that they complete. */
-#include "store/clickhouse.h"
+#include "store/clickhouse/clickhouse.h"
 
 #include <inttypes.h>
 #include <xxhash.h>

@@ -3,12 +3,12 @@
  * Deleting a batch is cheap. Finding the stacks and frames that nothing uses any more, a *sweep*,
  * reads the whole file, so it is done once a day, or when the file has outgrown its limit.
  */
-#include "store/local.h"
+#include "store/local/local.h"
 
 #include <inttypes.h>
 
-#include "store/database.h"
-#include "store/id_set.h"
+#include "store/local/database.h"
+#include "store/local/id_set.h"
 #include "store/units.h"
 
 static void delete_unmarked(struct database *database, const GArray *marks, const char *list_sql,

@@ -3,10 +3,10 @@
  * A window may hold millions of small rows, so they are summed here as they pass. SQLite would sort
  * them all first.
  */
-#include "store/local.h"
+#include "store/local/local.h"
 
-#include "store/database.h"
-#include "store/id_set.h"
+#include "store/local/database.h"
+#include "store/local/id_set.h"
 
 #define IN_WINDOW " FROM batches JOIN samples ON batch = batches.id WHERE time >= ?1 AND time < ?2"
 

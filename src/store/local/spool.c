@@ -1,7 +1,7 @@
 /* Takes batches back out of an embedded store, to send them to a server. */
-#include "store/local.h"
+#include "store/local/local.h"
 
-#include "store/database.h"
+#include "store/local/database.h"
 
 /* The counts bound the memory that a request takes. The batches bound the days that it touches,
  * since a server takes rows for at most 100 partitions at once. */

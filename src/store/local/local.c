@@ -1,5 +1,5 @@
 /* Opens and creates the embedded store. docs/continuous.md describes its schema. */
-#include "store/local.h"
+#include "store/local/local.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +7,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "store/database.h"
+#include "store/local/database.h"
 
 #define APPLICATION_ID 0x756e7370 /* "unsp" */
 #define SCHEMA_VERSION 1

@@ -1,8 +1,8 @@
 /* Adds batches to the embedded store. Each frame, stack and set of labels is written once, and then
  * known by its row id, which packs far smaller than its key. */
-#include "store/local.h"
+#include "store/local/local.h"
 
-#include "store/database.h"
+#include "store/local/database.h"
 #include "store/wire.h"
 
 static int64_t frame_id(struct local *local, const struct named_frame *frame)

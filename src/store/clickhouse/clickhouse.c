@@ -1,5 +1,5 @@
 /* Talks to a ClickHouse server, and creates the tables there. */
-#include "store/clickhouse.h"
+#include "store/clickhouse/clickhouse.h"
 
 #include "store/http.h"
 #include "store/wire.h"

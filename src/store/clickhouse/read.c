@@ -1,5 +1,5 @@
 /* Answers queries from ClickHouse. The server does the summing. */
-#include "store/clickhouse.h"
+#include "store/clickhouse/clickhouse.h"
 
 #include <inttypes.h>
 

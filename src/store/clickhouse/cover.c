@@ -4,7 +4,7 @@
  * The pending roll-ups are read once and sent back with the query, so that one which is finished
  * meanwhile is not counted along with its children.
  */
-#include "store/clickhouse.h"
+#include "store/clickhouse/clickhouse.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* Connections, statements, transactions and the first error. */
-#include "store/database.h"
+#include "store/local/database.h"
 
 #include <unistd.h>
 
