@@ -144,28 +144,28 @@ static bool parse_address(struct session *session, const char *text, uint64_t *a
 }
 
 /* Threads format jobs side by side, and take turns to write them. */
-struct batch {
+struct ordered_output {
     struct session *session;
     pthread_mutex_t lock;
     pthread_cond_t written;
     size_t next_to_write;
 };
 
-static void write_in_turn(struct batch *batch, size_t job, const struct buffer *text)
+static void write_in_turn(struct ordered_output *output, size_t job, const struct buffer *text)
 {
-    pthread_mutex_lock(&batch->lock);
-    while (batch->next_to_write != job)
-        pthread_cond_wait(&batch->written, &batch->lock);
+    pthread_mutex_lock(&output->lock);
+    while (output->next_to_write != job)
+        pthread_cond_wait(&output->written, &output->lock);
     fwrite(text->data, 1, text->size, stdout);
-    batch->next_to_write++;
-    pthread_cond_broadcast(&batch->written);
-    pthread_mutex_unlock(&batch->lock);
+    output->next_to_write++;
+    pthread_cond_broadcast(&output->written);
+    pthread_mutex_unlock(&output->lock);
 }
 
 static void answer_job(void *context, size_t job, unsigned worker)
 {
-    struct batch *batch = context;
-    struct session *session = batch->session;
+    struct ordered_output *output = context;
+    struct session *session = output->session;
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int size = session->style.inlines || session->style.json ? SYMBOLS_MAX_CHAIN : 1;
     if (!session->answers[worker])
@@ -178,7 +178,7 @@ static void answer_job(void *context, size_t job, unsigned worker)
         int length = unspool_symbols_lookup(session->symbols, address, chain, size);
         answer_append(answers, &session->style, address, chain, MIN(length, size));
     }
-    write_in_turn(batch, job, &answers->text);
+    write_in_turn(output, job, &answers->text);
 }
 
 /* Only between batches, or it could land inside an answer. */
@@ -196,10 +196,10 @@ static void answer_all(struct session *session)
     size_t count = session->addresses->len;
     unspool_symbols_prepare(session->symbols, (void *)session->addresses->data, count);
     say_problem(session);
-    struct batch batch = {
+    struct ordered_output output = {
         .session = session, .lock = PTHREAD_MUTEX_INITIALIZER, .written = PTHREAD_COND_INITIALIZER};
     usp_parallel((count + ADDRESSES_PER_JOB - 1) / ADDRESSES_PER_JOB, MAX_WORKERS, answer_job,
-                 &batch);
+                 &output);
     g_array_set_size(session->addresses, 0);
     fflush(stdout);
     say_problem(session);

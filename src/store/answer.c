@@ -4,7 +4,7 @@
 #include "store/units.h"
 
 /* As when a server keeps stacks for less time than samples. */
-static const struct named_stack missing_stack = {
+static const struct stored_stack missing_stack = {
     .process = "[unknown]",
     .cut_reason = "not in the store",
 };
@@ -26,7 +26,7 @@ struct builder {
     GArray *sums;
 };
 
-static uint32_t take_frame(struct name_sink *sink, const struct named_frame *named)
+static uint32_t take_frame(struct name_sink *sink, const struct stored_frame *named)
 {
     struct builder *builder = (struct builder *)sink;
     struct profile *profile = builder->profile;
@@ -50,10 +50,10 @@ static uint32_t take_frame(struct name_sink *sink, const struct named_frame *nam
 static uint32_t take_process_as_frame(struct builder *builder, const char *process)
 {
     return take_frame(&builder->sink,
-                      &(struct named_frame){.function = process, .file = "", .module = ""});
+                      &(struct stored_frame){.function = process, .file = "", .module = ""});
 }
 
-static bool is_in_focus(struct builder *builder, const struct named_stack *stack)
+static bool is_in_focus(struct builder *builder, const struct stored_stack *stack)
 {
     for (size_t i = 0; i < stack->depth; i++)
         if (g_array_index(builder->in_focus, bool, stack->frames[i]))
@@ -63,7 +63,7 @@ static bool is_in_focus(struct builder *builder, const struct named_stack *stack
 }
 
 /* Returns its index. */
-static size_t add_stack(struct builder *builder, uint64_t id, const struct named_stack *stack)
+static size_t add_stack(struct builder *builder, uint64_t id, const struct stored_stack *stack)
 {
     struct profile *profile = builder->profile;
     struct stack_ids ids = {.cut_reason = profile_intern(profile, stack->cut_reason)};
@@ -82,7 +82,7 @@ static size_t add_stack(struct builder *builder, uint64_t id, const struct named
     return g_array_append_val(builder->stacks, ids)->len - 1;
 }
 
-static void take_stack(struct name_sink *sink, uint64_t id, const struct named_stack *stack)
+static void take_stack(struct name_sink *sink, uint64_t id, const struct stored_stack *stack)
 {
     struct builder *builder = (struct builder *)sink;
     if (!builder->question->focus || is_in_focus(builder, stack))

@@ -4,12 +4,12 @@
 #include <string.h>
 #include <xxhash.h>
 
-const struct named_frame unknown_frame = {.function = "[unknown]", .file = "", .module = ""};
+const struct stored_frame unknown_frame = {.function = "[unknown]", .file = "", .module = ""};
 
 struct names *names_new(void)
 {
     struct names *names = g_new0(struct names, 1);
-    names->frames = g_array_new(false, false, sizeof(struct named_frame));
+    names->frames = g_array_new(false, false, sizeof(struct stored_frame));
     names->frame_indexes = g_hash_table_new(NULL, NULL);
     names->stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     names->text = interner_new();
@@ -32,12 +32,12 @@ static const char *keep_text(struct names *names, const char *text)
     return interner_value(names->text, interner_add(names->text, text, strlen(text)));
 }
 
-uint32_t names_add_frame(struct names *names, const struct named_frame *frame)
+uint32_t names_add_frame(struct names *names, const struct stored_frame *frame)
 {
     void *index;
     if (g_hash_table_lookup_extended(names->frame_indexes, KEY(frame->key), NULL, &index))
         return GPOINTER_TO_UINT(index);
-    struct named_frame copy = *frame;
+    struct stored_frame copy = *frame;
     copy.function = keep_text(names, frame->function);
     copy.file = keep_text(names, frame->file);
     copy.module = keep_text(names, frame->module);
@@ -48,12 +48,12 @@ uint32_t names_add_frame(struct names *names, const struct named_frame *frame)
     return names->frames->len - 1;
 }
 
-void names_add_stack(struct names *names, const struct named_stack *stack)
+void names_add_stack(struct names *names, const struct stored_stack *stack)
 {
     if (names_stack(names, stack->key))
         return;
     size_t frames_size = stack->depth * sizeof *stack->frames;
-    struct named_stack *copy = g_malloc(sizeof *copy + frames_size);
+    struct stored_stack *copy = g_malloc(sizeof *copy + frames_size);
     *copy = *stack;
     copy->process = keep_text(names, stack->process);
     copy->cut_reason = keep_text(names, stack->cut_reason);
@@ -62,7 +62,7 @@ void names_add_stack(struct names *names, const struct named_stack *stack)
     names->bytes += sizeof *copy + frames_size;
 }
 
-const struct named_stack *names_stack(const struct names *names, uint64_t key)
+const struct stored_stack *names_stack(const struct names *names, uint64_t key)
 {
     return g_hash_table_lookup(names->stacks, KEY(key));
 }
@@ -75,7 +75,7 @@ static uint64_t hash_text(const char *text, uint64_t seed)
 static uint32_t add_profile_frame(struct names *names, const struct profile *profile, uint32_t id)
 {
     const struct profile_frame *source = profile_frame(profile, id);
-    struct named_frame frame = {
+    struct stored_frame frame = {
         .function = profile_string(profile, source->function),
         .file = profile_string(profile, source->file),
         .module = profile_string(profile, profile_module(profile, source->module)->path),
@@ -103,7 +103,7 @@ uint64_t *names_add_profile(struct names *names, const struct profile *profile)
             frames[level] = index_of[source.frames[level]];
             keys[level] = names_frame(names, frames[level])->key;
         }
-        struct named_stack stack = {
+        struct stored_stack stack = {
             .process = profile_string(profile, profile_origin(profile, sample->origin)->process),
             .cut_reason = profile_string(profile, sample->cut_reason),
             .depth = source.depth,

@@ -7,7 +7,7 @@
 
 #include "profile/profile.h"
 
-struct named_frame {
+struct stored_frame {
     uint64_t key;
     const char *function, *file, *module;
     uint8_t kind; /* enum frame_kind */
@@ -15,9 +15,9 @@ struct named_frame {
 };
 
 /* Stands in for a frame that a store has lost. */
-extern const struct named_frame unknown_frame;
+extern const struct stored_frame unknown_frame;
 
-struct named_stack {
+struct stored_stack {
     uint64_t key;
     const char *process;
     const char *cut_reason; /* empty if the stack is whole */
@@ -26,7 +26,7 @@ struct named_stack {
 };
 
 struct names {
-    GArray *frames;            /* struct named_frame */
+    GArray *frames;            /* struct stored_frame */
     GHashTable *frame_indexes; /* by key */
     GHashTable *stacks;        /* by key */
     struct interner *text;
@@ -43,15 +43,15 @@ typedef struct names Names; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Names, names_free)
 
 /* Each copies its argument, unless it has that key already. A frame is then known by its index. */
-uint32_t names_add_frame(struct names *names, const struct named_frame *frame);
-void names_add_stack(struct names *names, const struct named_stack *stack);
+uint32_t names_add_frame(struct names *names, const struct stored_frame *frame);
+void names_add_stack(struct names *names, const struct stored_stack *stack);
 
-static inline const struct named_frame *names_frame(const struct names *names, uint32_t index)
+static inline const struct stored_frame *names_frame(const struct names *names, uint32_t index)
 {
-    return &g_array_index(names->frames, struct named_frame, index);
+    return &g_array_index(names->frames, struct stored_frame, index);
 }
 
-const struct named_stack *names_stack(const struct names *names, uint64_t key);
+const struct stored_stack *names_stack(const struct names *names, uint64_t key);
 
 /* Adds the stack of each of the profile's samples. Returns their keys, in the samples' order. */
 uint64_t *names_add_profile(struct names *names, const struct profile *profile);

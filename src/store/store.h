@@ -38,8 +38,8 @@ struct label_total {
 /* Takes stacks as a store reads them, so that they are copied only to where they are wanted. */
 struct name_sink {
     /* Returns the number that stacks are to call the frame by. */
-    uint32_t (*frame)(struct name_sink *sink, const struct named_frame *frame);
-    void (*stack)(struct name_sink *sink, uint64_t id, const struct named_stack *stack);
+    uint32_t (*frame)(struct name_sink *sink, const struct stored_frame *frame);
+    void (*stack)(struct name_sink *sink, uint64_t id, const struct stored_stack *stack);
 };
 
 struct store {

@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-struct batch {
+struct job_queue {
     parallel_job_fn *run;
     void *context;
     size_t count;
@@ -14,20 +14,20 @@ struct batch {
     atomic_uint next_worker;
 };
 
-static void take_jobs(struct batch *batch, unsigned worker)
+static void take_jobs(struct job_queue *queue, unsigned worker)
 {
-    for (size_t job; (job = batch->next_job++) < batch->count;)
-        batch->run(batch->context, job, worker);
+    for (size_t job; (job = queue->next_job++) < queue->count;)
+        queue->run(queue->context, job, worker);
 }
 
 static void *help(void *argument)
 {
-    struct batch *batch = argument;
-    take_jobs(batch, ++batch->next_worker);
+    struct job_queue *queue = argument;
+    take_jobs(queue, ++queue->next_worker);
     return NULL;
 }
 
-static size_t start_helpers(struct batch *batch, size_t wanted, pthread_t *threads)
+static size_t start_helpers(struct job_queue *queue, size_t wanted, pthread_t *threads)
 {
     cpu_set_t cpus;
     if (sched_getaffinity(0, sizeof cpus, &cpus) == 0 && (size_t)CPU_COUNT(&cpus) <= wanted)
@@ -40,7 +40,7 @@ static size_t start_helpers(struct batch *batch, size_t wanted, pthread_t *threa
     sigdelset(&blocked, SIGSEGV);
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
     size_t started = 0;
-    while (started < wanted && pthread_create(&threads[started], NULL, help, batch) == 0)
+    while (started < wanted && pthread_create(&threads[started], NULL, help, queue) == 0)
         started++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;
@@ -48,12 +48,12 @@ static size_t start_helpers(struct batch *batch, size_t wanted, pthread_t *threa
 
 void usp_parallel(size_t count, size_t workers, parallel_job_fn *run, void *context)
 {
-    struct batch batch = {.run = run, .context = context, .count = count};
+    struct job_queue queue = {.run = run, .context = context, .count = count};
     workers = workers < count ? workers : count;
     workers = workers < MAX_WORKERS ? workers : MAX_WORKERS;
     pthread_t threads[MAX_WORKERS];
-    size_t helpers = workers > 1 ? start_helpers(&batch, workers - 1, threads) : 0;
-    take_jobs(&batch, 0);
+    size_t helpers = workers > 1 ? start_helpers(&queue, workers - 1, threads) : 0;
+    take_jobs(&queue, 0);
     while (helpers)
         pthread_join(threads[--helpers], NULL);
 }

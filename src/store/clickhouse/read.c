@@ -200,7 +200,7 @@ static uint32_t *name_frames(struct clickhouse *clickhouse, GHashTable *indexes,
         g_autofree char *file = read_text(&rows);
         g_autofree char *module = read_text(&rows);
         uint8_t kind = read_u8(&rows);
-        struct named_frame frame = {key, function, file, module, kind, read_u8(&rows)};
+        struct stored_frame frame = {key, function, file, module, kind, read_u8(&rows)};
         numbers[GPOINTER_TO_UINT(g_hash_table_lookup(indexes, KEY(key)))] =
             sink->frame(sink, &frame);
     }
@@ -243,7 +243,7 @@ static void give_stacks(struct reader rows, const uint32_t *frame_numbers, struc
         g_autofree char *cut_reason = read_text(&rows);
         struct reader indexes = reader_over(read_array_of_keys(&rows));
         g_autofree uint32_t *frames = g_new(uint32_t, indexes.left / 8);
-        struct named_stack stack = {key, process, cut_reason, 0, frames};
+        struct stored_stack stack = {key, process, cut_reason, 0, frames};
         while (indexes.left)
             frames[stack.depth++] = frame_numbers[read_unsigned(&indexes, 8)];
         sink->stack(sink, key, &stack);

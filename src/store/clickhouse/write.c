@@ -66,7 +66,7 @@ static bool insert_rows(struct clickhouse *clickhouse, const char *table, const 
     return true;
 }
 
-static void put_frame(GString *rows, const struct named_frame *frame, int64_t day)
+static void put_frame(GString *rows, const struct stored_frame *frame, int64_t day)
 {
     put_unsigned(rows, frame->key, 8);
     put_unsigned(rows, day, 4);
@@ -77,7 +77,7 @@ static void put_frame(GString *rows, const struct named_frame *frame, int64_t da
     put_unsigned(rows, frame->inlined, 1);
 }
 
-static void put_stack(GString *rows, const struct named_stack *stack, const struct names *names,
+static void put_stack(GString *rows, const struct stored_stack *stack, const struct names *names,
                       int64_t day)
 {
     put_unsigned(rows, stack->key, 8);
@@ -99,10 +99,10 @@ static void put_names(struct clickhouse *clickhouse, struct rows *frames, struct
             uint64_t key = g_array_index(counts, struct stack_count, j).stack;
             if (!g_hash_table_add(clickhouse->sent_stacks, KEY(key)))
                 continue;
-            const struct named_stack *stack = names_stack(names, key);
+            const struct stored_stack *stack = names_stack(names, key);
             put_stack(begin_row(stacks), stack, names, clickhouse->day);
             for (size_t level = 0; level < stack->depth; level++) {
-                const struct named_frame *frame = names_frame(names, stack->frames[level]);
+                const struct stored_frame *frame = names_frame(names, stack->frames[level]);
                 if (g_hash_table_add(clickhouse->sent_frames, KEY(frame->key)))
                     put_frame(begin_row(frames), frame, clickhouse->day);
             }

@@ -199,7 +199,7 @@ static uint32_t read_frame(struct stack_reader *reader, uint64_t id)
         "SELECT key, function, file, module, kind, inlined FROM frames WHERE id = ?", "i", id);
     if (!database_next(reader->database, row))
         return reader->sink->frame(reader->sink, &unknown_frame);
-    struct named_frame frame = {
+    struct stored_frame frame = {
         .key = sqlite3_column_int64(row, 0),
         .function = column_text(row, 1),
         .file = column_text(row, 2),
@@ -229,8 +229,8 @@ static void read_stack(struct stack_reader *reader)
     sqlite3_stmt *row = reader->row;
     struct reader ids = reader_over(column_bytes(row, 4));
     uint32_t *frames = (uint32_t *)g_array_set_size(reader->frames, ids.left)->data;
-    struct named_stack stack = {sqlite3_column_int64(row, 1), column_text(row, 2),
-                                column_text(row, 3), 0, frames};
+    struct stored_stack stack = {sqlite3_column_int64(row, 1), column_text(row, 2),
+                                 column_text(row, 3), 0, frames};
     while (ids.left) {
         uint32_t id = read_uleb128(&ids),
                  *known = cell_at(reader->frame_numbers, id, sizeof *known);

@@ -14,12 +14,12 @@ struct key_finder {
     GHashTable *keys; /* by row id */
 };
 
-static uint32_t take_frame(struct name_sink *sink, const struct named_frame *frame)
+static uint32_t take_frame(struct name_sink *sink, const struct stored_frame *frame)
 {
     return names_add_frame(((struct key_finder *)sink)->names, frame);
 }
 
-static void take_stack(struct name_sink *sink, uint64_t id, const struct named_stack *stack)
+static void take_stack(struct name_sink *sink, uint64_t id, const struct stored_stack *stack)
 {
     struct key_finder *finder = (struct key_finder *)sink;
     names_add_stack(finder->names, stack);

@@ -5,7 +5,7 @@
 #include "store/local/database.h"
 #include "store/wire.h"
 
-static int64_t frame_id(struct local *local, const struct named_frame *frame)
+static int64_t frame_id(struct local *local, const struct stored_frame *frame)
 {
     uint64_t key = frame->key;
     struct database *database = local->database;
@@ -31,7 +31,7 @@ static int64_t stack_id(struct local *local, const struct names *names, uint64_t
         return id;
     id = database_run(database, "SELECT id FROM stacks WHERE key = ?", "i", key);
     if (!id) {
-        const struct named_stack *stack = names_stack(names, key);
+        const struct stored_stack *stack = names_stack(names, key);
         g_autoptr(GString) frames = g_string_new(NULL);
         for (size_t i = 0; i < stack->depth; i++)
             put_uleb128(frames, frame_id(local, names_frame(names, stack->frames[i])));
