@@ -126,7 +126,7 @@ static uint64_t new_run(void)
     return ((uint64_t)g_random_int() << 32 | g_random_int()) | UINT64_C(1) << 62;
 }
 
-/* `said` holds the notes that need no repeating. */
+/* `said` holds the notes that were already printed. */
 static void say_new_notes(const struct profile *profile, GHashTable *said)
 {
     for (size_t i = 0; i < profile->notes->len; i++) {
@@ -178,8 +178,7 @@ static void give_up_sys_admin(void)
 
 static int keep_sampling(const struct arguments *arguments)
 {
-    /* Left to itself, malloc raises this, and then keeps the room that a large table was built in.
-     */
+    /* By default malloc raises this threshold, and then never frees a large table's memory. */
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
     g_autoptr(GError) error = NULL;
     struct keeper *keeper = keeper_new(&arguments->keeper, &error);

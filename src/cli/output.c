@@ -169,7 +169,7 @@ static bool write_all(int fd, const char *data, size_t size)
     return true;
 }
 
-/* Whoever ran sudo is the owner in all but name, and their browser must be able to open it. */
+/* The user who ran sudo must own the file, or their browser cannot open it. */
 static void give_to_sudo_user(int fd)
 {
     const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
@@ -208,7 +208,7 @@ static bool add_to_draft(void *context, const char *data, size_t size)
     return !draft->failure;
 }
 
-/* Puts a whole draft in its place, and removes any other. */
+/* Renames a complete temporary file into place, or removes an incomplete one. */
 static void finish_draft(struct draft *draft, char **path, bool may_replace)
 {
     if (draft->fd < 0)

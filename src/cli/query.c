@@ -227,7 +227,7 @@ static bool query(struct arguments *arguments, GError **error)
     bool ok = arguments->list ? tabulate_list(store, arguments, table, error)
               : wants_groups  ? tabulate_groups(store, arguments, table, error)
                               : (profile = fetch_wanted(store, arguments, error)) != NULL;
-    /* An agent's log grows while we have its file open, and a pager may keep us for long. */
+    /* The WAL grows while we have the file open, and a pager may block us for long. */
     g_clear_pointer(&store, store_close);
     fputs(table->str, stdout);
     return ok && (!profile || outputs_write(outputs, profile, error));

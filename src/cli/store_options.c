@@ -47,7 +47,7 @@ char *state_path(const char *name)
     return g_build_filename(is_system ? "/var/lib" : g_get_user_state_dir(), "unspool", name, NULL);
 }
 
-/* The one line in the text, without what editors put around it. */
+/* The text's single line, without a BOM or surrounding white space. */
 static char *only_line(const char *text)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
@@ -83,7 +83,7 @@ bool store_arguments_resolve(struct store_arguments *arguments, GError **error)
     arguments->location = location && *location ? g_strdup(location) : state_path("profiles.db");
     arguments->options.location = arguments->location;
     bool ok = !destination_is_remote(&arguments->options) || read_credentials(arguments, error);
-    /* Neither `ps e` nor a command that the agent starts has any business with them. */
+    /* Hide them from `ps e`, and from any command that the agent starts. */
     char *inherited = getenv(CREDENTIALS_VARIABLE);
     if (inherited)
         explicit_bzero(inherited, strlen(inherited));

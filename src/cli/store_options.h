@@ -25,5 +25,5 @@ char *state_path(const char *name);
 
 bool is_label_key(const char *text);
 
-/* KEY=VALUE or KEY!=VALUE, less any white space around either. The strings last for good. */
+/* KEY=VALUE or KEY!=VALUE, less any white space around either. The strings are interned. */
 bool parse_label(const char *text, struct matcher *label);

@@ -134,7 +134,7 @@ static bool sum_and_name(struct store *store, struct builder *builder, GError **
     return store->sum(store, &selection, question->group_key, g_array_set_size(sums, 0), error);
 }
 
-/* `origins` remembers the answers. */
+/* `origins` caches the results. */
 static uint32_t origin_of_group(struct builder *builder, GHashTable *origins, const char *group)
 {
     uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(origins, group));
@@ -254,7 +254,7 @@ GArray *answer_groups(struct store *store, const struct question *question, GErr
             rest.cpu_ns -= total.cpu_ns;
         }
     }
-    /* What is left of the whole has no such label. */
+    /* The remainder of the total is the samples that lack the label. */
     if (rest.count)
         g_array_append_val(groups, rest);
     return groups;

@@ -79,9 +79,9 @@ static int is_cancelled(void *flag, G_GNUC_UNUSED curl_off_t to_receive,
     return g_atomic_int_get((const int *)flag);
 }
 
-/* A server says nothing until it has the whole answer, so a person's query waits as long as the
- * connection lives. An agent must give up in the end, and try again. */
-static void set_patience(struct http *http, const int *cancelled)
+/* A server sends nothing until it has the whole response, so an interactive query has no timeout.
+ * An agent needs one, so that it can retry. */
+static void set_timeouts(struct http *http, const int *cancelled)
 {
     SET(http, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     SET(http, CURLOPT_TCP_KEEPALIVE, 1L);
@@ -102,7 +102,7 @@ static void set_trust(struct http *http, const struct destination_options *optio
     if (!options->ca_file)
         return;
     SET(http, CURLOPT_CAINFO, options->ca_file);
-    /* It would go on trusting the system's folder, if its TLS library has such a thing. */
+    /* Or libcurl would also trust the system's CA directory. Some TLS backends have none. */
     CURLcode result = http->lib.easy_setopt(http->curl, CURLOPT_CAPATH, NULL);
     check(http, "CURLOPT_CAPATH", result == CURLE_NOT_BUILT_IN ? CURLE_OK : result);
 }
@@ -121,7 +121,7 @@ struct http *http_new(const struct destination_options *options, GError **error)
     SET(http, CURLOPT_ERRORBUFFER, http->problem);
     SET(http, CURLOPT_WRITEFUNCTION, receive);
     SET(http, CURLOPT_USERAGENT, "unspool");
-    set_patience(http, options->cancelled);
+    set_timeouts(http, options->cancelled);
     set_trust(http, options);
     if (all_is_set(http, error))
         return g_steal_pointer(&http);
@@ -161,7 +161,7 @@ static bool check_status(long status, const GString *answer, GError **error)
     return fail_with(error, ERROR_UNAVAILABLE, "the server answered %ld: %s", status, quote);
 }
 
-/* With CURLOPT_NOSIGNAL, which threads need, a TLS library may raise it when a server goes away. */
+/* With CURLOPT_NOSIGNAL, which threads need, a TLS library may raise SIGPIPE if the peer closes. */
 static CURLcode perform_without_sigpipe(struct http *http)
 {
     sigset_t broken_pipe, before;
@@ -180,7 +180,7 @@ static GString *send_request(struct http *http, const char *url, const char *typ
 {
     g_autoptr(GString) answer = g_string_new(NULL);
     struct curl_slist type = {(char *)type_header, NULL};
-    /* Without this one, libcurl waits for leave to send a large body. */
+    /* Without this one, libcurl waits for "100 Continue" before a large body. */
     struct curl_slist headers = {(char *)"Expect:", &type};
     SET(http, CURLOPT_URL, url);
     SET(http, CURLOPT_HTTPHEADER, &headers);

@@ -1,4 +1,4 @@
-/* The writer's thread, which fills the embedded store, and the uploader's, which drains it. */
+/* The writer's thread, which fills the local store, and the uploader's, which drains it. */
 #include "store/keeper.h"
 
 #include <inttypes.h>
@@ -43,11 +43,11 @@ static int64_t now_s(void)
     return g_get_real_time() / G_USEC_PER_SEC;
 }
 
-/* Speaks only when the outcome differs from the last, so that an outage is not a line a minute. */
+/* Logs only when the outcome changes, so that an outage does not log a line a minute. */
 static void report(struct keeper *keeper, char **last_failure, const GError *error,
                    const char *consequence, const char *recovery)
 {
-    /* A message may say how long it took to fail, so its digits don't count. */
+    /* A message may include a duration, so digits are ignored in the comparison. */
     g_auto(GStrv) words = error ? g_strsplit_set(error->message, "0123456789", -1) : NULL;
     char *failure = error ? g_strjoinv("", words) : NULL;
     if (error && g_strcmp0(failure, *last_failure) != 0)
@@ -124,8 +124,7 @@ static uint64_t write_waiting(struct keeper *keeper, GError **error)
     return stored;
 }
 
-/* The options change the file's retention once. After that the last agent to change it has its way.
- */
+/* Applies our options once, and from then on follows the file, which others may change. */
 static bool update_retention(struct keeper *keeper, GError **error)
 {
     struct retention before = keeper->retention, *after = &keeper->retention;
@@ -188,7 +187,7 @@ static void *run_writer(void *data)
         take_in(keeper, delivery);
         profile_free(delivery->profile);
         update_store(keeper);
-        /* Or else the busiest minute would set our size for good. */
+        /* Or else our resident set would stay at its peak. */
         malloc_trim(0);
         publish_metrics(keeper);
     }
@@ -247,7 +246,7 @@ static bool wait_for_turn(struct keeper *keeper)
     g_mutex_lock(&keeper->lock);
     while (!keeper->has_news && !keeper->finishing)
         g_cond_wait(&keeper->changed, &keeper->lock);
-    /* A whole fleet ends its minute at the same moment, so each host waits a random part of one. */
+    /* Jitter: every host of a fleet ends its interval at the same moment. */
     double delay_s = g_random_double() * (double)keeper->options->interval_s / 2;
     int64_t turn = g_get_monotonic_time() + (int64_t)(delay_s * G_USEC_PER_SEC);
     while (!keeper->finishing && g_cond_wait_until(&keeper->changed, &keeper->lock, turn))

@@ -1,8 +1,7 @@
-/* Sees an agent's profiles safely stored, on threads of its own, so that sampling never waits.
+/* Stores an agent's profiles on background threads, so that sampling never blocks on I/O.
  *
- * 1. Every profile goes to an embedded store first. If the real store is on a server, that one is
- *    the *spool*. A batch leaves it once the server has it, or has refused it for good, which is
- *    counted.
+ * 1. Every profile goes to a local store first. If the destination is a server, that store is the
+ *    *spool*. A batch leaves it once the server has it, or is counted if it can never be sent.
  * 2. While the disk fails, batches wait in memory, up to a limit. Past that the newest are dropped,
  *    and counted.
  */

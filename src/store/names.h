@@ -1,4 +1,4 @@
-/* Frames and stacks, known by keys that every host works out alike.
+/* Frames and stacks, keyed by content hashes that are the same on every host.
  *
  * 1. A key is a hash of the content. It is part of both stored formats, so it must never change.
  * 2. A frame has no address or line, so a stack keeps its key from one build to the next.

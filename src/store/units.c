@@ -1,4 +1,4 @@
-/* Parses times, durations and sizes. What could mean two things is refused. */
+/* Parses times, durations and sizes. Ambiguous input is refused. */
 #include "store/units.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* Retention in the embedded store, and the batches that go into it. */
+/* Retention in the local store, and the batches that go into it. */
 #include "support/test.h"
 
 #include <glib/gstdio.h>

@@ -15,8 +15,8 @@ enum { FIRST_SYNCING_VERSION = 21 };
 /* A server that has a cluster of this name gets tables that are sharded over it. */
 #define CLUSTER "unspool"
 
-/* The server must finish before it answers, so that the status tells of a late failure, and may
- * leave out no shard. */
+/* The server must buffer its response, so that the HTTP status reflects a late failure, and must
+ * not skip an unavailable shard. */
 #define SETTINGS                                                              \
     "wait_end_of_query=1&insert_distributed_sync=1&skip_unavailable_shards=0" \
     "&default_format=RowBinary"
@@ -49,7 +49,7 @@ static char *url_with(const struct clickhouse *clickhouse, const char *parameter
                            clickhouse->connected ? clickhouse->database : "system", parameters);
 }
 
-/* Takes the failure. */
+/* Prefixes the server's address, and frees `failure`. */
 static void pass_on(struct clickhouse *clickhouse, GError *failure, GError **error)
 {
     bool lacks_table = g_regex_match_simple("does(n't| not) exist", failure->message, 0, 0);
@@ -61,7 +61,7 @@ static void pass_on(struct clickhouse *clickhouse, GError *failure, GError **err
     g_error_free(failure);
 }
 
-GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GError **error,
+GString *clickhouse_run(struct clickhouse *clickhouse, struct external given, GError **error,
                         const char *format, ...)
 {
     g_autoptr(GString) sql = g_string_new(NULL);
@@ -132,10 +132,10 @@ bool clickhouse_check_written(struct clickhouse *clickhouse, GString *answer, GE
     return clickhouse_check_end(clickhouse, &nothing, error);
 }
 
-/* Runs a statement that returns one UInt64, or with `number` NULL, nothing. Takes the text. */
+/* Runs a statement that returns one UInt64, or with `number` NULL, nothing. Frees `sql`. */
 static bool run_simple(struct clickhouse *clickhouse, char *sql, uint64_t *number, GError **error)
 {
-    g_autoptr(GString) answer = clickhouse_run(clickhouse, (struct given){0}, error, "%s", sql);
+    g_autoptr(GString) answer = clickhouse_run(clickhouse, (struct external){0}, error, "%s", sql);
     g_free(sql);
     if (!answer)
         return false;
@@ -184,7 +184,7 @@ static bool count_shards(struct clickhouse *clickhouse, uint64_t *shards, GError
     return true;
 }
 
-/* The version comes last, so that it vouches for the rest. */
+/* The version view is created last, so its existence implies that of the tables. */
 static bool create_schema(struct clickhouse *clickhouse, GError **error)
 {
     const char *database = clickhouse->database;

@@ -34,14 +34,14 @@ struct clickhouse {
  * done since the last failure. */
 bool clickhouse_connect(struct clickhouse *clickhouse, GError **error);
 
-/* Tables that go with a statement, in RowBinary. Each is left out if NULL or empty. */
-struct given {
+/* External tables sent with a statement, in RowBinary. Each is left out if NULL or empty. */
+struct external {
     GString *wanted;  /* (key UInt64) */
     GString *pending; /* (mark UInt8, p_span UInt32, p_time UInt32, p_run UInt64) */
 };
 
 /* Runs a statement, and returns any rows in RowBinary. */
-GString *clickhouse_run(struct clickhouse *clickhouse, struct given given, GError **error,
+GString *clickhouse_run(struct clickhouse *clickhouse, struct external given, GError **error,
                         const char *format, ...) G_GNUC_PRINTF(4, 5);
 
 /* One request, which returns once every shard has its rows. */

@@ -60,7 +60,7 @@ static GString *read_pending(struct clickhouse *clickhouse, struct window hours,
     g_autofree char *in_days =
         g_strdup_printf("time >= %" PRId64 " AND time < %" PRId64, days.since, days.until);
     g_autoptr(GString) answer = clickhouse_run(
-        clickhouse, (struct given){0}, error,
+        clickhouse, (struct external){0}, error,
         "SELECT " ROW_MARK ", p.1, p.2, run FROM ("
         " SELECT run, groupArray((span, time)) AS parts, max(span = %d OR NOT (%s)) AS day_is_open"
         " FROM (SELECT span, time, run FROM rollups"

@@ -5,7 +5,7 @@
 
 #include "store/wire.h"
 
-/* A string literal of "key=value". Every byte that could mean something is spelled in hex. */
+/* A string literal of "key=value". Every byte that could be SQL syntax is escaped in hex. */
 static void append_label(GString *sql, const char *key, const char *value)
 {
     g_autofree char *label = g_strconcat(key, "=", value, NULL);
@@ -91,7 +91,7 @@ static bool sum_at_rate(struct clickhouse *clickhouse, const struct cover *cover
         g_string_append(group, " AS label");
     }
     g_autoptr(GString) answer = clickhouse_run(
-        clickhouse, (struct given){wanted, cover->pending}, error,
+        clickhouse, (struct external){wanted, cover->pending}, error,
         "SELECT " ROW_MARK ", stack, sum(n)%s FROM samples FINAL"
         " ARRAY JOIN stacks AS stack, counts AS n PREWHERE %s AND period_ns = %" PRIu64 "%s"
         " GROUP BY stack%s SETTINGS max_block_size = 256",
@@ -125,7 +125,7 @@ bool clickhouse_sum(struct store *store, const struct selection *selection, cons
     if (!select_rows(clickhouse, selection, &cover, error))
         return false;
     g_autoptr(GString) answer =
-        clickhouse_run(clickhouse, (struct given){.pending = cover.pending}, error,
+        clickhouse_run(clickhouse, (struct external){.pending = cover.pending}, error,
                        "SELECT " ROW_MARK ", period_ns FROM samples WHERE %s GROUP BY period_ns",
                        cover.condition->str);
     if (!answer)
@@ -146,7 +146,7 @@ bool clickhouse_total(struct store *store, const struct selection *selection, GA
     if (!select_rows(clickhouse, selection, &cover, error))
         return false;
     g_autoptr(GString) answer = clickhouse_run(
-        clickhouse, (struct given){.pending = cover.pending}, error,
+        clickhouse, (struct external){.pending = cover.pending}, error,
         "SELECT " ROW_MARK ", label, sum(a), sum(b), sum(c), sum(d), min(e), max(f) FROM ("
         "SELECT arrayPushBack(any(labels), '') AS list, sum(total) AS a,"
         " sum(total * period_ns) AS b, sum(seconds) AS c, sum(lost) AS d, min(first) AS e,"
@@ -177,7 +177,7 @@ static GString *fetch_by_key(struct clickhouse *clickhouse, const char *table, c
     if (g_hash_table_size(keys) == 0)
         return g_string_new(NULL);
     g_autoptr(GString) wanted = rows_of_keys(keys);
-    return clickhouse_run(clickhouse, (struct given){.wanted = wanted}, error,
+    return clickhouse_run(clickhouse, (struct external){.wanted = wanted}, error,
                           "SELECT " ROW_MARK ", key, %s FROM %s FINAL PREWHERE key IN wanted",
                           columns, table);
 }

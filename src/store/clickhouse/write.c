@@ -174,7 +174,7 @@ static bool roll_up(struct clickhouse *clickhouse, int span, const struct batch_
                           &cover, error))
         return false;
     GString *answer = clickhouse_run(
-        clickhouse, (struct given){.pending = cover.pending}, error,
+        clickhouse, (struct external){.pending = cover.pending}, error,
         "INSERT INTO samples SELECT toUInt32(%d), toUInt32(%" PRId64 "), run, toUInt32(%" PRId64
         "), id, labels, b, c, d, e, f, g, sums.1, sums.2 FROM ("
         "SELECT run, min(series) AS id, labels, min(first) AS b, max(last) AS c,"
@@ -237,7 +237,7 @@ bool clickhouse_write(struct destination *destination, const GPtrArray *batches,
         ok = roll_up(clickhouse, HOUR, header, error) && roll_up(clickhouse, DAY, header, error);
     }
     if (!ok) {
-        /* There is no telling what arrived. */
+        /* Any of the inserts may have failed, so send all names again. */
         clickhouse->run = 0;
         forget_sent(clickhouse);
     }

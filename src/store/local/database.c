@@ -7,8 +7,8 @@
 
 enum { BUSY_TIMEOUT_MS = 30000, RETRY_MS = 10 };
 
-/* Wiping deleted pages would copy them all to the log, just when room is short. The service may
- * write to no folder of temporary files. */
+/* secure_delete would copy every freed page to the WAL, just when the disk is short of space. The
+ * systemd service has no writable temporary directory. */
 static const char settings[] =
     "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY";
 
@@ -32,7 +32,7 @@ void database_fail(struct database *database, enum error_code code, const char *
     g_prefix_error(&database->error, "%s: ", database->path);
 }
 
-/* Whether the file through which processes share a log could not be made. */
+/* Whether the WAL index, the -shm file, could not be created. */
 static bool is_lack_of_index(int cause)
 {
     return cause == SQLITE_IOERR_SHMOPEN || cause == SQLITE_IOERR_SHMSIZE;
@@ -56,7 +56,7 @@ static void finalize(void *statement)
     sqlite3_finalize(statement);
 }
 
-/* Replaces the connection. A URI also keeps SQLite from seeing something else in ":memory:". */
+/* Replaces the connection. A URI also makes a path such as ":memory:" an ordinary file. */
 static int connect_with(struct database *database, const char *parameters)
 {
     g_hash_table_remove_all(database->statements);
@@ -73,8 +73,8 @@ static int connect_with(struct database *database, const char *parameters)
     return sqlite3_exec(database->handle, settings, NULL, NULL, NULL);
 }
 
-/* Tries the log's index in memory, and where there can be no log, doing without. */
-static int insist(struct database *database)
+/* Falls back to a WAL index in memory, or on a read-only disk to opening the file as immutable. */
+static int connect_without_shm(struct database *database)
 {
     int status = sqlite3_exec(database->handle, "PRAGMA schema_version", NULL, NULL, NULL);
     int cause = sqlite3_extended_errcode(database->handle);
@@ -86,13 +86,13 @@ static int insist(struct database *database)
     return status;
 }
 
-struct database *database_open(const char *path, bool at_any_rate, GError **error)
+struct database *database_open(const char *path, bool may_be_exclusive, GError **error)
 {
     struct database *database = g_new0(struct database, 1);
     database->path = g_strdup(path);
     database->statements = g_hash_table_new_full(NULL, NULL, NULL, finalize);
     if (check(database, connect_with(database, "")) &&
-        (!at_any_rate || check(database, insist(database))))
+        (!may_be_exclusive || check(database, connect_without_shm(database))))
         return database;
     g_propagate_error(error, g_steal_pointer(&database->error));
     database_close(database);
@@ -108,7 +108,7 @@ void database_close(struct database *database)
     g_free(database);
 }
 
-void database_use_log(struct database *database)
+void database_use_wal(struct database *database)
 {
     /* This turns a read lock into a write lock, for which SQLite will not wait. */
     int64_t deadline = g_get_monotonic_time() + BUSY_TIMEOUT_MS * G_TIME_SPAN_MILLISECOND;
@@ -121,7 +121,7 @@ void database_use_log(struct database *database)
     }
 }
 
-void database_empty_log(struct database *database)
+void database_checkpoint(struct database *database)
 {
     sqlite3_busy_timeout(database->handle, 0);
     sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
@@ -155,7 +155,7 @@ bool database_end(struct database *database, GError **error)
         return true;
     sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
     g_propagate_error(error, g_steal_pointer(&database->error));
-    /* SQLite would keep a lock that shuts out those who do without the index. */
+    /* SQLite would keep a lock that blocks readers that have no -shm file. */
     if (database->lacks_index)
         connect_with(database, "");
     database->lacks_index = false;

@@ -11,17 +11,16 @@
 #include "image/bytes.h"
 #include "target/error.h"
 
-/* Opens a file that exists. Sharing one that has a write-ahead log takes room in its folder. With
- * `at_any_rate`, it is opened even where there is none, though then nobody else can open it. */
-struct database *database_open(const char *path, bool at_any_rate, GError **error);
+/* Opens a file that exists. Sharing one in WAL mode needs a -shm file beside it. If that cannot be
+ * made, `may_be_exclusive` opens it with an exclusive lock, or as immutable. */
+struct database *database_open(const char *path, bool may_be_exclusive, GError **error);
 void database_close(struct database *database);
 
-/* Gives the file a write-ahead log, for good. Then readers and a writer don't wait for each other.
- */
-void database_use_log(struct database *database);
+/* Switches the file to WAL mode, which persists, so that readers and a writer don't block. */
+void database_use_wal(struct database *database);
 
-/* Moves the log into the file and empties it, as far as readers and the disk allow just now. */
-void database_empty_log(struct database *database);
+/* Checkpoints and truncates the WAL, as far as readers and the disk allow without waiting. */
+void database_checkpoint(struct database *database);
 
 /* A transaction lasts until the matching database_end(). They nest. */
 void database_begin(struct database *database, bool writing);

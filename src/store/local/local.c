@@ -1,4 +1,4 @@
-/* Opens and creates the embedded store. docs/continuous.md describes its schema. */
+/* Opens and creates the local store. docs/continuous.md describes its schema. */
 #include "store/local/local.h"
 
 #include <errno.h>
@@ -28,7 +28,7 @@ static const char schema[] =
 static const char set_application_id[] = "PRAGMA application_id = " G_STRINGIFY(APPLICATION_ID);
 static const char set_version[] = "PRAGMA user_version = " G_STRINGIFY(SCHEMA_VERSION);
 
-/* SQLite would let everyone read a file that it made. Its log takes the file's mode. */
+/* SQLite would let everyone read a file that it made. The WAL inherits the file's mode. */
 static bool create_privately(const char *path, GError **error)
 {
     g_autofree char *folder = g_path_get_dirname(path);
@@ -100,7 +100,7 @@ static bool prepare(struct database *database, enum store_access access, GError 
     if ((is_blank(database) && !create_schema(database, error)) || !check_schema(database, error))
         return false;
     if (access == STORE_WRITE)
-        database_use_log(database);
+        database_use_wal(database);
     database_begin(database, false);
     return database_end(database, error);
 }
@@ -113,7 +113,7 @@ static struct database *open_database(const char *path, enum store_access access
     bool ready = prepare(database, access, error);
     if (ready && access == STORE_READ)
         return database;
-    /* A writer stays for long, so on a full disk it must wait for room, not shut others out. */
+    /* A writer is long-lived, so on a full disk it must not take the exclusive lock. */
     database_close(database);
     return ready ? database_open(path, false, error) : NULL;
 }

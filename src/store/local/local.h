@@ -1,8 +1,8 @@
-/* The embedded store: one SQLite file. It is also the spool for a remote one.
+/* The local store: one SQLite file. It is also the spool for a remote one.
  *
  * 1. Each change is one transaction, so a crash or a full disk leaves all of it or none.
- * 2. Several processes may use a file at once. One that only reads sees it as it first was, and
- *    holds up no writer.
+ * 2. Several processes may use a file at once. A reader sees a snapshot from when it opened the
+ *    file, and blocks no writer.
  * 3. The ids that it gives stacks are their row ids.
  */
 #pragma once
@@ -37,7 +37,7 @@ struct local_usage {
 };
 
 /* Deletes the batches that are too old, then the oldest while the file is too large. It always
- * keeps the one that came last. Then it empties the log, so that the file alone is the store. */
+ * keeps the newest. Then it checkpoints the WAL, so that the file alone is the store. */
 bool local_prune(struct local *local, struct retention retention, int64_t now,
                  struct local_usage *usage, GError **error);
 

@@ -1,7 +1,7 @@
-/* Keeps the embedded store within its age and size.
+/* Keeps the local store within its age and size.
  *
- * Deleting a batch is cheap. Finding the stacks and frames that nothing uses any more, a *sweep*,
- * reads the whole file, so it is done once a day, or when the file has outgrown its limit.
+ * Deleting a batch is cheap. Garbage-collecting stacks and frames, a *sweep*, reads the whole file,
+ * so it is done once a day, or when the file has outgrown its limit.
  */
 #include "store/local/local.h"
 
@@ -68,7 +68,7 @@ static uint64_t count_batches(struct database *database)
 }
 
 /* Deletes up to `limit` of the batches before a time, in order of arrival. Each has a statement of
- * its own, since SQLite keeps in memory what it would take to undo one. */
+ * its own, since SQLite keeps a statement's journal in memory. */
 static void delete_oldest(struct database *database, int64_t before, int64_t limit)
 {
     sqlite3_stmt *rows =
@@ -93,7 +93,7 @@ static void shrink(struct database *database, uint64_t limit, int64_t now)
     }
 }
 
-/* Free pages are used again, so only those go that make the file too large, or half empty. */
+/* Free pages are reused, so vacuum only while the file is over its limit or half empty. */
 static void release_pages(struct database *database, uint64_t limit)
 {
     uint64_t size = file_bytes(database), used = used_bytes(database), page = page_size(database);
@@ -157,7 +157,7 @@ bool local_prune(struct local *local, struct retention retention, int64_t now,
     after.pruned = before - after.batches;
     after.was_full = after.batches < young;
     bool ok = database_end(database, error);
-    database_empty_log(database);
+    database_checkpoint(database);
     if (ok)
         *usage = after;
     return ok;

@@ -1,4 +1,4 @@
-/* Answers queries from the embedded store.
+/* Answers queries from the local store.
  *
  * A window may hold millions of small rows, so they are summed here as they pass. SQLite would sort
  * them all first.
@@ -10,8 +10,8 @@
 
 #define IN_WINDOW " FROM batches JOIN samples ON batch = batches.id WHERE time >= ?1 AND time < ?2"
 
-/* An array by row id, of zeroed cells. Ids are dense where they are in use, but retention leaves
- * wide gaps, so it is a list of pages. */
+/* A sparse array by row id, of zeroed cells. Ids are dense where they are in use, but retention
+ * leaves wide gaps, so it is a list of pages. */
 enum { CELLS_PER_PAGE = 1024 };
 
 static GPtrArray *cells_new(void)
@@ -78,7 +78,7 @@ static GPtrArray *group_series(struct database *database, const struct selection
     return groups;
 }
 
-/* A row of samples that belongs to another tally than the one in hand. */
+/* A row of samples that belongs to a tally other than the current one. */
 struct later_row {
     const char *group;
     uint64_t period_ns;

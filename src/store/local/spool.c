@@ -1,4 +1,4 @@
-/* Takes batches back out of an embedded store, to send them to a server. */
+/* Takes batches back out of a local store, to send them to a server. */
 #include "store/local/local.h"
 
 #include "store/local/database.h"

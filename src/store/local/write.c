@@ -1,4 +1,4 @@
-/* Adds batches to the embedded store. Each frame, stack and set of labels is written once, and then
+/* Adds batches to the local store. Each frame, stack and set of labels is written once, and then
  * known by its row id, which packs far smaller than its key. */
 #include "store/local/local.h"
 
