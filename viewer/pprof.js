@@ -161,6 +161,7 @@ class PprofDecoder {
       } else if (field === 1001) values.counts = wire.numbers(fieldEnd);
       else if (field === 1002) values.weights = wire.numbers(fieldEnd);
       else if (field === 1003) values.count = wire.numbers(fieldEnd);
+      else if (field === 1004) builder.pushSharedFrames(fieldEnd);
     });
     if (!values.count.length) values.count = values.weight;
     builder.endRecord(this.originOf(labels), values);

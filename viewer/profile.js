@@ -195,6 +195,15 @@ export class ProfileBuilder {
     profile.stacks[this.#stackSize++] = frame;
   }
 
+  /** @param {number} count of frames from the root end of the previous record */
+  pushSharedFrames(count) {
+    const { profile } = this;
+    const end = profile.records.at(-1)?.root ?? 0;
+    while (this.#stackSize + count > profile.stacks.length) profile.stacks = doubled(profile.stacks);
+    profile.stacks.copyWithin(this.#stackSize, end - count, end);
+    this.#stackSize += count;
+  }
+
   /** @param {number} ms */
   pushTime(ms) {
     const { profile } = this;

@@ -32,9 +32,9 @@ static void add_frames(struct profile *profile)
 /* Each new stack keeps the outer part of an earlier one, and calls on from there. */
 static void add_stacks(struct profile *profile, uint32_t count, GRand *random)
 {
-    while (interner_count(profile->stacks) <= count) {
+    while (stack_set_count(&profile->stacks) <= count) {
         struct profile_stack earlier =
-            profile_stack(profile, g_rand_int_range(random, 0, interner_count(profile->stacks)));
+            profile_stack(profile, g_rand_int_range(random, 0, stack_set_count(&profile->stacks)));
         uint32_t frames[MAX_FRAMES], *end = frames + MAX_FRAMES, *leaf = end;
         size_t depth = g_rand_int_range(random, 15, 46);
         size_t kept = MIN(depth - 1, earlier.depth * g_rand_double_range(random, 0.6, 1));
@@ -110,9 +110,9 @@ int main(int argc, char **argv)
     add_samples(profile, samples, stacks, random);
 
     g_autoptr(GString) pprof = g_string_new(NULL);
-    pprof_write(profile, pprof);
+    pprof_write(profile, &(struct sink){.text = pprof});
     if (argc > 3)
         split_records(pprof);
-    g_autoptr(GBytes) file = gzip_compress(pprof);
+    g_autoptr(GBytes) file = gzip_compress(pprof->str, pprof->len);
     return fwrite(g_bytes_get_data(file, NULL), g_bytes_get_size(file), 1, stdout) != 1;
 }

@@ -21,19 +21,20 @@ GArray *analysis_functions(const struct paths *paths)
 {
     g_autofree struct function_cost *costs = g_new0(struct function_cost, paths->steps->len);
     g_autofree guint *last_seen_on = g_new0(guint, paths->steps->len);
+    g_autoptr(GArray) scratch = g_array_new(false, false, sizeof(uint32_t));
     for (guint i = 0; i < paths->list->len; i++) {
         const struct path *path = paths_at(paths, i);
-        uint32_t first = path->length - profile_stack(paths->profile, path->stack).depth;
-        bool has_frames = first < path->length;
-        for (uint32_t level = first; level < path->length; level++) {
-            uint32_t step = path->steps[level];
+        struct profile_stack steps = stack_flatten(path->steps, scratch);
+        size_t frames = stack_set_get(&paths->profile->stacks, path->stack).depth;
+        for (size_t place = 0; place < frames; place++) {
+            uint32_t step = steps.frames[place];
             if (last_seen_on[step] != i + 1)
                 tally_add(&costs[step].total, &path->tally);
             last_seen_on[step] = i + 1;
         }
-        uint32_t leaf = path->steps[has_frames ? path->length - 1 : 0];
-        tally_add(&costs[leaf].self, &path->tally);
-        tally_add(&costs[path->steps[0]].total, &path->tally);
+        uint32_t process = steps.frames[steps.depth - 1];
+        tally_add(&costs[frames ? steps.frames[0] : process].self, &path->tally);
+        tally_add(&costs[process].total, &path->tally);
     }
 
     GArray *functions = g_array_new(false, false, sizeof(struct function_cost));
@@ -65,10 +66,11 @@ static struct tree_node node_at(const struct paths *paths, uint32_t level, uint3
                                 uint32_t end)
 {
     const struct path *heaviest = paths_at(paths, first);
-    uint32_t step = heaviest->steps[level];
+    uint32_t step = stack_at_level(heaviest->steps, level);
     struct tree_node node = {
         .step = paths_step(paths, step), .level = level, .first_path = first, .end_path = first};
-    while (node.end_path < end && paths_at(paths, node.end_path)->steps[level] == step) {
+    while (node.end_path < end &&
+           stack_at_level(paths_at(paths, node.end_path)->steps, level) == step) {
         const struct path *path = paths_at(paths, node.end_path++);
         tally_add(&node.tally, &path->tally);
         if (path->stack_weight > heaviest->stack_weight)
@@ -77,8 +79,9 @@ static struct tree_node node_at(const struct paths *paths, uint32_t level, uint3
     node.width = box_width(paths, node.tally.weight);
     node.frame = &node.step->frame;
     if (node.step->role == STEP_FUNCTION) {
-        const uint32_t *frames = profile_stack(paths->profile, heaviest->stack).frames;
-        node.frame = profile_frame(paths->profile, frames[heaviest->length - 1 - level]);
+        struct shared_stack stack = stack_set_get(&paths->profile->stacks, heaviest->stack);
+        size_t above_frames = heaviest->steps.depth - stack.depth;
+        node.frame = profile_frame(paths->profile, stack_at_level(stack, level - above_frames));
     }
     return node;
 }
@@ -94,7 +97,7 @@ static void find_children(const struct paths *paths, const struct tree_node *par
 {
     g_array_set_size(children, 0);
     uint32_t next = parent->first_path;
-    if (next < parent->end_path && paths_at(paths, next)->length == level)
+    if (next < parent->end_path && paths_at(paths, next)->steps.depth == level)
         next++; /* the path that ends at the parent */
     for (double left = parent->left; next < parent->end_path;) {
         struct tree_node child = node_at(paths, level, next, parent->end_path);

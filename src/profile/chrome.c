@@ -107,10 +107,10 @@ static void add_arguments(struct chrome *chrome, const struct profile_event *eve
     g_string_append(out, "}}");
 }
 
-static GPtrArray *texts_new(const struct interner *table)
+static GPtrArray *texts_new(size_t count)
 {
     GPtrArray *texts = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_set_size(texts, interner_count(table));
+    g_ptr_array_set_size(texts, count);
     return texts;
 }
 
@@ -124,8 +124,8 @@ static void add_events(struct chrome *chrome)
         add_names(chrome, origin->pid, origin->tid, profile_string(profile, origin->process),
                   profile_string(profile, origin->thread));
     }
-    g_autoptr(GPtrArray) names = texts_new(profile->strings);
-    g_autoptr(GPtrArray) stacks = texts_new(profile->stacks);
+    g_autoptr(GPtrArray) names = texts_new(interner_count(profile->strings));
+    g_autoptr(GPtrArray) stacks = texts_new(stack_set_count(&profile->stacks));
     GString *out = chrome->out;
     for (guint i = 0; i < profile->events->len; i++) {
         const struct profile_event *event =

@@ -14,8 +14,8 @@ void folded_write(const struct profile *profile, struct sink *sink);
 
 /* Shows `measure` if the file has it, and otherwise the file's default. */
 struct profile *pprof_read(struct bytes file, const char *measure, GError **error);
-void pprof_write(const struct profile *profile, GString *out);
-/* With each function's short name. */
+void pprof_write(const struct profile *profile, struct sink *sink);
+/* With each function's short name, and with the roots of deep stacks written once. */
 void pprof_write_for_page(const struct profile *profile, GString *out);
 
 bool html_recognize(struct bytes file);
@@ -33,4 +33,4 @@ void tree_write(const struct profile *profile, GString *out);
 
 bool gzip_recognize(struct bytes file);
 GBytes *gzip_expand(struct bytes file, GError **error);
-GBytes *gzip_compress(const GString *content);
+GBytes *gzip_compress(const char *data, size_t data_size);

@@ -187,9 +187,8 @@ static void copy_source_lines(struct copier *copier)
     }
 }
 
-static uint32_t *unseen_ids(const struct interner *table)
+static uint32_t *unseen_ids(size_t count)
 {
-    size_t count = interner_count(table);
     return memset(g_new(uint32_t, count), 0xff, count * sizeof(uint32_t));
 }
 
@@ -198,12 +197,12 @@ static void copy_profile(struct copier copier)
 {
     const struct profile *from = copier.from;
     copier.first_measure = profile_measure_count(copier.to) == 1 ? from->shown : 0;
-    copier.frames = unseen_ids(from->frames);
-    copier.stacks = unseen_ids(from->stacks);
-    copier.origins = unseen_ids(from->origins);
+    copier.frames = unseen_ids(interner_count(from->frames));
+    copier.stacks = unseen_ids(stack_set_count(&from->stacks));
+    copier.origins = unseen_ids(interner_count(from->origins));
     copier.name_matches = g_malloc0_n(interner_count(from->strings), 2);
     copier.cut_matches = test_text(copier.filter, TRUNCATED_NAME);
-    copier.stack_matches = g_malloc0(interner_count(from->stacks));
+    copier.stack_matches = g_malloc0(stack_set_count(&from->stacks));
     copier.scratch = g_array_new(false, false, sizeof(uint32_t));
 
     copy_samples(&copier);

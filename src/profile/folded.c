@@ -39,9 +39,9 @@ void folded_write(const struct profile *profile, struct sink *sink)
     bool by_count = profile_weighs_evenly(profile);
     for (guint i = 0; i < paths->list->len; i++) {
         const struct path *path = paths_at(paths, i);
-        for (uint32_t level = 0; level < path->length; level++) {
-            g_string_append(out, fields->pdata[path->steps[level]]);
-            g_string_append_c(out, level + 1 < path->length ? ';' : ' ');
+        for (uint32_t level = 0; level < path->steps.depth; level++) {
+            g_string_append(out, fields->pdata[stack_at_level(path->steps, level)]);
+            g_string_append_c(out, level + 1 < path->steps.depth ? ';' : ' ');
         }
         text_append_integer(out, value_of(profile, by_count, &path->tally));
         g_string_append_c(out, '\n');

@@ -13,7 +13,7 @@ const struct profile_format profile_formats[] = {
     {"html", ".html", html_write, .shows_comparisons = true},
     {"svg", ".svg", svg_write, .shows_comparisons = true},
     {.name = "folded", .ending = ".folded", .stream = folded_write},
-    {"pprof", ".pb.gz", pprof_write, .gzipped = true, .shows_comparisons = true},
+    {"pprof", ".pb.gz", .stream = pprof_write, .gzipped = true, .shows_comparisons = true},
     {"firefox", ".json.gz", firefox_write, .gzipped = true},
     {.name = "chrome", .ending = ".json", .stream = chrome_write},
     {"table", ".txt", NULL, .shows_comparisons = true},
@@ -43,21 +43,28 @@ static struct bytes view(GBytes *bytes)
     return (struct bytes){g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)};
 }
 
+/* Each piece becomes a gzip member. Some readers take only one, so the pieces are large. */
+static bool compress_piece(void *next_sink, const char *data, size_t size)
+{
+    struct sink *next = next_sink;
+    g_autoptr(GBytes) packed = gzip_compress(data, size);
+    return next->take(next->context, g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
+}
+
 bool profile_write(const struct profile *profile, const struct profile_format *format, size_t rows,
                    sink_taker *take, void *context)
 {
     g_autoptr(GString) out = g_string_new(NULL);
-    struct sink sink = {out, take, context, false};
+    struct sink plain = {out, take, context, .piece_size = 256 << 10};
+    struct sink sink = format->gzipped
+                           ? (struct sink){out, compress_piece, &plain, .piece_size = 32 << 20}
+                           : plain;
     if (format->stream)
         format->stream(profile, &sink);
     else if (format->write)
         format->write(profile, out);
     else
         table_write(profile, rows, out);
-    if (format->gzipped) {
-        g_autoptr(GBytes) packed = gzip_compress(out);
-        return take(context, g_bytes_get_data(packed, NULL), g_bytes_get_size(packed));
-    }
     sink_flush(&sink);
     return !sink.has_failed;
 }

@@ -53,13 +53,13 @@ GBytes *gzip_expand(struct bytes file, GError **error)
     }
 }
 
-GBytes *gzip_compress(const GString *content)
+GBytes *gzip_compress(const char *data, size_t data_size)
 {
     enum { LEVEL = 1 }; /* records are sorted, so a longer search finds little more */
     struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(LEVEL);
-    size_t room = libdeflate_gzip_compress_bound(compressor, content->len);
+    size_t room = libdeflate_gzip_compress_bound(compressor, data_size);
     void *out = g_malloc(room);
-    size_t size = libdeflate_gzip_compress(compressor, content->str, content->len, out, room);
+    size_t size = libdeflate_gzip_compress(compressor, data, data_size, out, room);
     libdeflate_free_compressor(compressor);
     return g_bytes_new_take(g_realloc(out, size), size);
 }

@@ -35,7 +35,7 @@ void html_write(const struct profile *profile, GString *out)
 {
     g_autoptr(GString) plain = g_string_new(NULL);
     pprof_write_for_page(profile, plain);
-    g_autoptr(GBytes) pprof = gzip_compress(plain);
+    g_autoptr(GBytes) pprof = gzip_compress(plain->str, plain->len);
     g_autofree char *data = g_base64_encode(g_bytes_get_data(pprof, NULL), g_bytes_get_size(pprof));
     const char *rest = append_through(out, html_template, PALETTE_TAG);
     append_palette(out);

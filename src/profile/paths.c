@@ -57,18 +57,16 @@ static uint32_t add_path(struct builder *builder, uint32_t stack_id, uint32_t pr
     struct profile_stack stack = profile_stack(paths->profile, stack_id);
     g_array_set_size(builder->scratch, stack.depth + 2);
     uint32_t *steps = &g_array_index(builder->scratch, uint32_t, 0), length = 0;
-
-    struct step first = {.name = name_or_unknown(paths->profile, process), .role = STEP_PROCESS};
-    steps[length++] = add_step(builder, first, process, 0);
+    for (size_t i = 0; i < stack.depth; i++)
+        steps[length++] = builder->step_of_frame[stack.frames[i]];
     if (is_cut)
         steps[length++] = builder->truncated_step;
-    for (size_t i = stack.depth; i-- > 0;)
-        steps[length++] = builder->step_of_frame[stack.frames[i]];
+    struct step first = {.name = name_or_unknown(paths->profile, process), .role = STEP_PROCESS};
+    steps[length++] = add_step(builder, first, process, 0);
 
-    uint32_t id = interner_add(paths->storage, steps, length * sizeof *steps);
+    uint32_t id = stack_set_add(&paths->storage, steps, length);
     if (id == paths->list->len) {
-        struct path path = {
-            .steps = interner_value(paths->storage, id), .length = length, .stack = stack_id};
+        struct path path = {.steps = stack_set_get(&paths->storage, id), .stack = stack_id};
         g_array_append_val(paths->list, path);
     }
     return id;
@@ -83,7 +81,7 @@ static void add_samples(struct builder *builder)
         uint32_t process, path;
         bool is_known, is_cut;
         uint64_t weight;
-    } *last_paths = g_new0(struct last_path, interner_count(profile->stacks));
+    } *last_paths = g_new0(struct last_path, stack_set_count(&profile->stacks));
 
     for (guint i = 0; i < profile->samples->len; i++) {
         const struct profile_sample *sample = profile_sample(profile, i);
@@ -116,7 +114,7 @@ struct paths *paths_new(const struct profile *profile, enum paths_identity ident
     paths->profile = profile;
     paths->steps = g_array_new(false, false, sizeof(struct step));
     paths->list = g_array_new(false, false, sizeof(struct path));
-    paths->storage = interner_new();
+    paths->storage = stack_set_new();
 
     g_autoptr(Interner) step_keys = interner_new();
     g_autofree uint32_t *step_of_frame = g_new(uint32_t, interner_count(profile->frames));
@@ -135,21 +133,20 @@ void paths_free(struct paths *paths)
 {
     g_array_unref(paths->steps);
     g_array_unref(paths->list);
-    interner_free(paths->storage);
+    stack_set_clear(&paths->storage);
     g_free(paths);
 }
 
 static int compare_paths(const void *left, const void *right, void *paths)
 {
-    const struct path *a = left, *b = right;
-    for (uint32_t i = 0; i < MIN(a->length, b->length); i++) {
-        if (a->steps[i] == b->steps[i])
-            continue;
-        int order =
-            strcmp(paths_step(paths, a->steps[i])->name, paths_step(paths, b->steps[i])->name);
-        return order ? order : a->steps[i] < b->steps[i] ? -1 : 1;
-    }
-    return (a->length > b->length) - (a->length < b->length);
+    struct shared_stack a = ((const struct path *)left)->steps;
+    struct shared_stack b = ((const struct path *)right)->steps;
+    size_t level = stack_fork_level(a, b, 0);
+    if (level == MIN(a.depth, b.depth))
+        return (a.depth > b.depth) - (a.depth < b.depth);
+    uint32_t in_a = stack_at_level(a, level), in_b = stack_at_level(b, level);
+    int order = strcmp(paths_step(paths, in_a)->name, paths_step(paths, in_b)->name);
+    return order ? order : in_a < in_b ? -1 : 1;
 }
 
 void paths_sort(struct paths *paths)

@@ -27,8 +27,7 @@ struct tally {
 };
 
 struct path {
-    const uint32_t *steps;
-    uint32_t length;
+    struct shared_stack steps;
     uint32_t stack; /* the heaviest of the stacks that take this path */
     uint64_t stack_weight;
     struct tally tally;
@@ -39,7 +38,7 @@ struct paths {
     GArray *steps; /* struct step */
     GArray *list;  /* struct path */
     struct tally total;
-    struct interner *storage;
+    struct stack_set storage;
 };
 
 /* Functions of one name are the same, unless one is the kernel's. PATHS_BY_FUNCTION also tells

@@ -167,6 +167,7 @@ void pprof_tables_init(struct pprof_tables *tables, const Pprof__Profile *file,
                                     .profile = profile,
                                     .run_starts = g_new0(size_t, file->n_locations + 1),
                                     .runs = g_array_new(false, false, sizeof(uint32_t)),
+                                    .previous = g_array_new(false, false, sizeof(uint32_t)),
                                     .stack = g_array_new(false, false, sizeof(uint32_t))};
     tables->mappings = index_new(tables, file->mappings, file->n_mappings);
     tables->functions = index_new(tables, file->functions, file->n_functions);
@@ -192,6 +193,7 @@ void pprof_tables_clear(struct pprof_tables *tables)
     g_free(tables->run_starts);
     g_array_unref(tables->runs);
     g_array_unref(tables->stack);
+    g_array_unref(tables->previous);
 }
 
 /* A dropped frame takes its callees with it. As in pprof, those at the root stay, or else the
@@ -208,6 +210,9 @@ static struct profile_stack pruned(const bool *is_dropped, struct profile_stack 
 
 struct profile_stack pprof_stack(struct pprof_tables *tables, const Pprof__Sample *record)
 {
+    GArray *previous = tables->stack;
+    tables->stack = tables->previous;
+    tables->previous = previous;
     size_t depth = 0, place;
     for (size_t i = 0; i < record->n_location_ids && depth <= MAX_DEPTH &&
                        find(tables, &tables->locations, record->location_ids[i], &place);
@@ -219,6 +224,16 @@ struct profile_stack pprof_stack(struct pprof_tables *tables, const Pprof__Sampl
             g_array_index(tables->stack, uint32_t, depth++) =
                 g_array_index(tables->runs, uint32_t, first++);
     }
+    size_t shared = tables->file->extras ? record->shared_frames : 0;
+    if (shared > tables->previous_depth) {
+        tables->fault = "a stack shares more frames than the one before has";
+    } else if (shared) {
+        g_array_append_vals(g_array_set_size(tables->stack, depth),
+                            &g_array_index(previous, uint32_t, tables->previous_depth - shared),
+                            shared);
+        depth += shared;
+    }
+    tables->previous_depth = depth;
     struct profile_stack stack = {(uint32_t *)tables->stack->data, depth};
     return tables->is_dropped && depth <= MAX_DEPTH ? pruned(tables->is_dropped, stack) : stack;
 }

@@ -20,10 +20,11 @@ struct pprof_tables {
         size_t count;
         GHashTable *places; /* by id, plus one; NULL if each id is its place plus one */
     } mappings, functions, locations;
-    uint32_t *names;      /* by function, demangled */
-    bool *is_dropped;     /* by frame; NULL if the file drops none */
-    size_t *run_starts;   /* by location, and one more: where its frames are in `runs` */
-    GArray *runs, *stack; /* of frames */
+    uint32_t *names;                 /* by function, demangled */
+    bool *is_dropped;                /* by frame; NULL if the file drops none */
+    size_t *run_starts;              /* by location, and one more: where its frames are in `runs` */
+    GArray *runs, *stack, *previous; /* of frames */
+    size_t previous_depth;
 };
 
 void pprof_tables_init(struct pprof_tables *tables, const Pprof__Profile *file,

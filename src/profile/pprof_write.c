@@ -13,12 +13,15 @@
 
 struct writer {
     const struct profile *profile;
-    GString *out;
+    struct sink *sink;
+    GString *out; /* its text */
     struct interner *strings, *functions;
     struct interner *locations;  /* each a run of inlined frames and the one that holds them */
     uint32_t *location_of_frame; /* for runs of one frame; 0 until it is written */
     size_t width;                /* the number of measures */
-    bool has_count_column, has_short_names;
+    bool has_count_column, is_for_page;
+    bool has_shared_frames, was_cut; /* the second is about the previous record */
+    GArray *flat_stack;
     uint64_t tick_us;
     struct interner *label_keys;
     GPtrArray *packed_labels; /* by key: a GString, which is part of a Sample */
@@ -61,7 +64,7 @@ static uint64_t function_id(struct writer *writer, uint64_t name, uint64_t file)
         function.id = index + 1;
         function.name = name;
         function.file = file;
-        if (writer->has_short_names) {
+        if (writer->is_for_page) {
             g_autofree char *shorter = short_name(interner_value(writer->strings, name));
             uint64_t id = text_id(writer, shorter);
             function.short_name = id == name ? 0 : id;
@@ -114,9 +117,27 @@ static uint64_t location_id(struct writer *writer, const uint32_t *run, size_t s
     return FIRST_ID + index;
 }
 
-static void set_locations(struct writer *writer, Pprof__Sample *record, struct profile_stack stack,
-                          bool is_cut)
+/* How many outer frames to leave out, since the previous record has them. A location is not split.
+ */
+static size_t frames_to_share(struct writer *writer, struct profile_stack stack, size_t shared,
+                              bool is_cut)
 {
+    bool may_share = writer->is_for_page && is_cut == writer->was_cut && shared >= STACK_BLOCK;
+    writer->was_cut = is_cut;
+    while (may_share && shared && shared < stack.depth &&
+           profile_frame(writer->profile, stack.frames[stack.depth - shared - 1])->inlined)
+        shared--;
+    return may_share ? shared : 0;
+}
+
+static void set_locations(struct writer *writer, Pprof__Sample *record,
+                          const struct keyed_stack *keyed, bool is_cut)
+{
+    struct profile_stack stack = stack_flatten(keyed->stack, writer->flat_stack);
+    size_t shared = frames_to_share(writer, stack, keyed->shared, is_cut);
+    stack.depth -= shared;
+    record->shared_frames = shared ? shared + is_cut : 0;
+    writer->has_shared_frames |= shared > 0;
     g_array_set_size(writer->location_ids, stack.depth + 1);
     record->location_ids = (uint64_t *)writer->location_ids->data;
     for (size_t first = 0, last; first < stack.depth; first = last + 1) {
@@ -130,7 +151,7 @@ static void set_locations(struct writer *writer, Pprof__Sample *record, struct p
         }
         record->location_ids[record->n_location_ids++] = id;
     }
-    if (is_cut)
+    if (is_cut && !shared)
         record->location_ids[record->n_location_ids++] = TRUNCATED_ID;
 }
 
@@ -231,7 +252,7 @@ static void set_values(struct writer *writer, Pprof__Sample *record, const struc
 }
 
 static void write_record(struct writer *writer, const struct group *group,
-                         struct profile_stack stack, GString *scratch)
+                         const struct keyed_stack *stack, GString *scratch)
 {
     const struct profile_sample *first = group->samples[0];
     int64_t values[PROFILE_MAX_MEASURES];
@@ -285,8 +306,8 @@ static void prefetch_records(const struct group *groups, const struct keyed_stac
     __builtin_prefetch(&groups[next[3].key]);
     __builtin_prefetch(groups[next[2].key].samples);
     __builtin_prefetch(groups[next[1].key].samples[0]);
-    for (size_t i = 0; i < next[1].stack.depth; i += 16)
-        __builtin_prefetch(&next[1].stack.frames[i]);
+    for (size_t i = 0; i < next[1].stack.depth % STACK_BLOCK; i += 16)
+        __builtin_prefetch(&next[1].stack.entry->leaves[i]);
 }
 
 static void free_string(void *string)
@@ -311,13 +332,14 @@ static void write_records(struct writer *writer)
     g_autofree struct keyed_stack *stacks = g_new(struct keyed_stack, groups->len);
     for (guint i = 0; i < groups->len; i++) {
         uint32_t stack = g_array_index(groups, struct group, i).samples[0]->stack;
-        stacks[i] = (struct keyed_stack){profile_stack(profile, stack), .key = i};
+        stacks[i] = (struct keyed_stack){stack_set_get(&profile->stacks, stack), .key = i};
     }
     stack_order_sort(stacks, groups->len);
     for (guint i = 0; i < groups->len; i++) {
         prefetch_records((const struct group *)groups->data, stacks + i, groups->len - i);
-        write_record(writer, &g_array_index(groups, struct group, stacks[i].key), stacks[i].stack,
+        write_record(writer, &g_array_index(groups, struct group, stacks[i].key), &stacks[i],
                      scratch);
+        sink_drain(writer->sink);
     }
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         g_array_unref(*numbers[i]);
@@ -356,7 +378,7 @@ static void write_extras(struct writer *writer)
 {
     const struct profile *profile = writer->profile;
     Pprof__Extras extras = PPROF__EXTRAS__INIT;
-    extras.version = writer->width > 1 ? 2 : 1;
+    extras.version = writer->width > 1 || writer->has_shared_frames ? 2 : 1;
     Pprof__Event events[PROFILE_MAX_MEASURES], *event_list[PROFILE_MAX_MEASURES];
     extras.events = event_list;
     for (size_t i = 0; writer->width > 1 && i < writer->width; i++) {
@@ -433,16 +455,19 @@ static uint64_t tick_us_for(const struct profile *profile)
     return tick_us;
 }
 
-static void write_file(const struct profile *profile, bool has_short_names, GString *out)
+static void write_file(const struct profile *profile, bool is_for_page, struct sink *sink)
 {
+    g_autoptr(GArray) flat_stack = g_array_new(false, false, sizeof(uint32_t));
     g_autoptr(Interner) strings = interner_new();
     g_autoptr(Interner) functions = interner_new();
     g_autoptr(Interner) locations = interner_new();
     g_autofree uint32_t *location_of_frame = g_new0(uint32_t, interner_count(profile->frames));
     struct writer writer = {.profile = profile,
-                            .out = out,
+                            .sink = sink,
+                            .out = sink->text,
+                            .flat_stack = flat_stack,
                             .width = profile_measure_count(profile),
-                            .has_short_names = has_short_names,
+                            .is_for_page = is_for_page,
                             .tick_us = tick_us_for(profile),
                             .strings = strings,
                             .functions = functions,
@@ -450,10 +475,10 @@ static void write_file(const struct profile *profile, bool has_short_names, GStr
                             .location_of_frame = location_of_frame};
     text_id(&writer, "");
     write_header(&writer);
-    write_extras(&writer);
     write_mappings(&writer);
     write_truncated_location(&writer);
     write_records(&writer);
+    write_extras(&writer);
     for (uint32_t id = 0; id < interner_count(strings); id++) {
         ProtobufCBinaryData text = {interner_size(strings, id),
                                     (void *)interner_value(strings, id)};
@@ -461,12 +486,12 @@ static void write_file(const struct profile *profile, bool has_short_names, GStr
     }
 }
 
-void pprof_write(const struct profile *profile, GString *out)
+void pprof_write(const struct profile *profile, struct sink *sink)
 {
-    write_file(profile, false, out);
+    write_file(profile, false, sink);
 }
 
 void pprof_write_for_page(const struct profile *profile, GString *out)
 {
-    write_file(profile, true, out);
+    write_file(profile, true, &(struct sink){.text = out});
 }

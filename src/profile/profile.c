@@ -25,13 +25,15 @@ struct profile *profile_new(void)
         .strings = table_new(0),
         .modules = table_new(sizeof(struct profile_module)),
         .frames = table_new(sizeof(struct profile_frame)),
-        .stacks = table_new(0),
+        .stacks = stack_set_new(),
+        .flat_stack = g_array_new(false, false, sizeof(uint32_t)),
         .label_sets = table_new(0),
         .origins = table_new(sizeof(struct profile_origin)),
         .sums = interner_new(),
         .measures = g_array_new(false, false, sizeof(struct profile_measure)),
         .values = g_array_new(false, false, sizeof(struct profile_value)),
     };
+    profile_intern_stack(profile, NULL, 0);
     profile->measure = profile_intern(profile, "cpu");
     profile->unit = profile_intern(profile, "nanoseconds");
     return profile;
@@ -48,7 +50,8 @@ void profile_free(struct profile *profile)
     interner_free(profile->strings);
     interner_free(profile->modules);
     interner_free(profile->frames);
-    interner_free(profile->stacks);
+    stack_set_clear(&profile->stacks);
+    g_array_unref(profile->flat_stack);
     interner_free(profile->label_sets);
     interner_free(profile->origins);
     interner_free(profile->sums);
@@ -87,7 +90,7 @@ uint32_t profile_intern_frame(struct profile *profile, struct profile_frame fram
 
 uint32_t profile_intern_stack(struct profile *profile, const uint32_t *leaf_first, size_t depth)
 {
-    return interner_add(profile->stacks, leaf_first, depth * sizeof *leaf_first);
+    return stack_set_add(&profile->stacks, leaf_first, depth);
 }
 
 uint32_t profile_intern_origin(struct profile *profile, struct profile_origin origin)
@@ -148,8 +151,7 @@ const struct profile_frame *profile_frame(const struct profile *profile, uint32_
 
 struct profile_stack profile_stack(const struct profile *profile, uint32_t id)
 {
-    return (struct profile_stack){interner_value(profile->stacks, id),
-                                  interner_size(profile->stacks, id) / sizeof(uint32_t)};
+    return stack_flatten(stack_set_get(&profile->stacks, id), profile->flat_stack);
 }
 
 const struct profile_origin *profile_origin(const struct profile *profile, uint32_t id)

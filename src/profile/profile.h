@@ -14,7 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "profile/interner.h"
+#include "profile/stack_set.h"
 
 #define PROFILE_ERROR g_quark_from_static_string("unspool-profile")
 
@@ -41,11 +41,6 @@ struct profile_frame {
     uint32_t module;
     uint16_t kind;    /* enum frame_kind */
     uint16_t inlined; /* 1 if it was inlined into the next frame towards the root */
-};
-
-struct profile_stack {
-    const uint32_t *frames; /* the leaf comes first */
-    size_t depth;
 };
 
 struct profile_label {
@@ -135,10 +130,12 @@ struct profile {
     GArray *source_lines; /* struct profile_source_line */
 
     /* interner_count() of each bounds its ids. */
-    struct interner *strings, *modules, *frames, *stacks, *label_sets, *origins;
+    struct interner *strings, *modules, *frames, *label_sets, *origins;
+    struct stack_set stacks;
 
     /* Private. */
     struct interner *sums;
+    GArray *flat_stack;
     GArray *measures; /* struct profile_measure; empty until they are declared */
     GArray *values;   /* struct profile_value: with several measures, a row for each sample */
 };
@@ -198,6 +195,7 @@ void profile_note(struct profile *profile, const char *format, ...) G_GNUC_PRINT
 const char *profile_string(const struct profile *profile, uint32_t id);
 const struct profile_module *profile_module(const struct profile *profile, uint32_t id);
 const struct profile_frame *profile_frame(const struct profile *profile, uint32_t id);
+/* Unlike other interned values, its frames last only until the next call. */
 struct profile_stack profile_stack(const struct profile *profile, uint32_t id);
 const struct profile_origin *profile_origin(const struct profile *profile, uint32_t id);
 struct profile_labels profile_labels(const struct profile *profile, uint32_t id);

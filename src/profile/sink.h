@@ -11,6 +11,7 @@ struct sink {
     GString *text; /* append here */
     sink_taker *take;
     void *context;
+    size_t piece_size; /* how much text to gather for `take`; 0 to keep it all */
     bool has_failed;
 };
 
@@ -24,6 +25,6 @@ static inline void sink_flush(struct sink *sink)
 /* Hands the text on once there is enough of it. */
 static inline void sink_drain(struct sink *sink)
 {
-    if (sink->text->len >= 256 << 10)
+    if (sink->piece_size && sink->text->len >= sink->piece_size)
         sink_flush(sink);
 }

@@ -6,6 +6,7 @@
  */
 #include "profile/stack_order.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 /* Both heads know what they share with the stack that was last put out. Returns whether `left` goes
@@ -14,14 +15,11 @@ static bool goes_first(struct keyed_stack *left, struct keyed_stack *right)
 {
     if (left->shared != right->shared)
         return left->shared > right->shared;
-    const uint32_t *a = left->stack.frames, *b = right->stack.frames;
-    size_t in_a = left->stack.depth - left->shared, in_b = right->stack.depth - right->shared;
-    while (in_a && in_b && a[in_a - 1] == b[in_b - 1]) {
-        in_a--;
-        in_b--;
-    }
-    bool is_left = !in_a || (in_b && a[in_a - 1] < b[in_b - 1]);
-    (is_left ? right : left)->shared = left->stack.depth - in_a;
+    struct shared_stack a = left->stack, b = right->stack;
+    size_t level = stack_fork_level(a, b, left->shared);
+    bool is_left = level == a.depth ||
+                   (level < b.depth && stack_at_level(a, level) < stack_at_level(b, level));
+    (is_left ? right : left)->shared = level;
     return is_left;
 }
 
@@ -29,9 +27,9 @@ static bool goes_first(struct keyed_stack *left, struct keyed_stack *right)
 static void prefetch_ahead(const struct keyed_stack *head, const struct keyed_stack *end)
 {
     enum { AHEAD = 8 };
-    if (end - head > AHEAD && head[AHEAD].shared < head[AHEAD].stack.depth)
-        __builtin_prefetch(
-            &head[AHEAD].stack.frames[head[AHEAD].stack.depth - head[AHEAD].shared - 1]);
+    if (end - head > AHEAD && head[AHEAD].stack.depth < STACK_BLOCK)
+        __builtin_prefetch(head[AHEAD].stack.entry->leaves + head[AHEAD].stack.depth -
+                           head[AHEAD].shared - 1);
 }
 
 /* `spare` has room for the first half. */

@@ -1,14 +1,14 @@
 /* Sorts stacks from the root down, so that those that start alike lie side by side. */
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/stack_set.h"
 
 struct keyed_stack {
-    struct profile_stack stack;
+    struct shared_stack stack;
     uint32_t key;    /* the caller's own */
     uint32_t shared; /* once sorted: how many outer frames it shares with the one before */
 };
 
-/* By the frames' ids. A stack comes before any that continue it, and equal ones keep their order.
- */
+/* Sorts stacks of one set by their ids. A stack comes before any that continue it, and equal ones
+ * keep their order. */
 void stack_order_sort(struct keyed_stack *stacks, size_t count);

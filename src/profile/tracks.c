@@ -61,7 +61,7 @@ void stack_tree_init(struct stack_tree *tree, const struct profile *profile, con
 {
     *tree =
         (struct stack_tree){profile, labels, g_array_new(false, false, sizeof(struct stack_node)),
-                            g_new0(int32_t, 2 * (size_t)interner_count(profile->stacks)),
+                            g_new0(int32_t, 2 * (size_t)stack_set_count(&profile->stacks)),
                             g_array_new(false, false, sizeof(uint32_t))};
 }
 
@@ -80,24 +80,23 @@ int32_t stack_tree_leaf(const struct stack_tree *tree, const struct profile_samp
     return tree->leaves[key_of(sample)] - LEAF_BIAS;
 }
 
-/* Each distinct stack, with labels in place of its frames. `labels` holds them. */
-static GArray *list_stacks(struct stack_tree *tree, GArray *labels)
+/* Each distinct stack, with labels in place of its frames. `labelled` holds them. */
+static GArray *list_stacks(struct stack_tree *tree, struct stack_set *labelled)
 {
     const struct profile *profile = tree->profile;
-    size_t size = 0;
-    for (guint i = 0; i < tree->keys->len; i++)
-        size += profile_stack(profile, g_array_index(tree->keys, uint32_t, i) / 2).depth + 1;
-    uint32_t *next = (uint32_t *)g_array_set_size(labels, size)->data;
     GArray *stacks = g_array_new(false, false, sizeof(struct keyed_stack));
+    g_autoptr(GArray) scratch = g_array_new(false, false, sizeof(uint32_t));
     for (guint i = 0; i < tree->keys->len; i++) {
         uint32_t key = g_array_index(tree->keys, uint32_t, i);
         struct profile_stack stack = profile_stack(profile, key / 2);
-        struct keyed_stack keyed = {{next, stack.depth + key % 2}, .key = key};
-        for (size_t place = 0; place < keyed.stack.depth; place++) {
+        uint32_t *labels = (uint32_t *)g_array_set_size(scratch, stack.depth + key % 2)->data;
+        for (size_t place = 0; place < scratch->len; place++) {
             uint32_t frame =
                 place < stack.depth ? stack.frames[place] : interner_count(profile->frames);
-            *next++ = tree->labels ? tree->labels[frame] : frame;
+            labels[place] = tree->labels ? tree->labels[frame] : frame;
         }
+        uint32_t id = stack_set_add(labelled, labels, scratch->len);
+        struct keyed_stack keyed = {stack_set_get(labelled, id), .key = key};
         g_array_append_val(stacks, keyed);
     }
     return stacks;
@@ -122,8 +121,8 @@ static void find_keys(struct stack_tree *tree, const struct track *tracks, size_
 void stack_tree_fill(struct stack_tree *tree, const struct track *tracks, size_t count)
 {
     find_keys(tree, tracks, count);
-    g_autoptr(GArray) labels = g_array_new(false, false, sizeof(uint32_t));
-    g_autoptr(GArray) stacks = list_stacks(tree, labels);
+    g_auto(StackSet) labelled = stack_set_new();
+    g_autoptr(GArray) stacks = list_stacks(tree, &labelled);
     stack_order_sort((struct keyed_stack *)stacks->data, stacks->len);
 
     g_array_set_size(tree->nodes, 0);
@@ -136,7 +135,7 @@ void stack_tree_fill(struct stack_tree *tree, const struct track *tracks, size_t
         g_array_set_size(tree->nodes, first + keyed.stack.depth - keyed.shared);
         for (size_t level = keyed.shared; level < keyed.stack.depth; level++) {
             g_array_index(tree->nodes, struct stack_node, first) =
-                (struct stack_node){keyed.stack.frames[keyed.stack.depth - 1 - level], leaf};
+                (struct stack_node){stack_at_level(keyed.stack, level), leaf};
             leaf = nodes[level] = first++;
         }
         tree->leaves[keyed.key] = leaf + LEAF_BIAS;

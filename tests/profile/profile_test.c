@@ -4,7 +4,6 @@
 #include "profile/analysis.h"
 #include "profile/codecs.h"
 #include "profile/combine.h"
-#include "profile/stack_order.h"
 
 static uint32_t random_string(struct profile *profile, GRand *random)
 {
@@ -18,10 +17,14 @@ static uint32_t random_string(struct profile *profile, GRand *random)
 
 static uint32_t random_stack(struct profile *profile, GRand *random)
 {
-    uint32_t frames[8];
-    size_t depth = g_rand_int_range(random, 0, G_N_ELEMENTS(frames));
-    struct profile_frame frame = {0};
-    for (size_t i = depth; i-- > 0;) {
+    /* Half of them lie on one deep root. */
+    uint32_t frames[8 + 300];
+    size_t own = g_rand_int_range(random, 0, 8);
+    size_t depth = own + (g_rand_boolean(random) ? g_rand_int_range(random, 298, 300) : 0);
+    struct profile_frame frame = {.function = profile_intern(profile, "root")};
+    for (size_t i = depth; i-- > own; frame.line++)
+        frames[i] = profile_intern_frame(profile, frame);
+    for (size_t i = own; i-- > 0;) {
         frame.function = random_string(profile, random);
         frame.file = random_string(profile, random);
         frame.line = g_rand_int_range(random, 0, 3);
@@ -173,36 +176,11 @@ static void pprof_that_is_cut_anywhere_is_refused(G_GNUC_UNUSED void **state)
 {
     g_autoptr(Profile) profile = random_profile(1);
     g_autoptr(GString) file = g_string_new(NULL);
-    pprof_write(profile, file);
+    pprof_write(profile, &(struct sink){.text = file});
     for (size_t size = 1; size < file->len; size++) {
         g_autoptr(GError) error = NULL;
         assert_null(pprof_read((struct bytes){(uint8_t *)file->str, size}, NULL, &error));
         assert_non_null(error);
-    }
-}
-
-static void stacks_sort_from_the_root_and_know_what_they_share(G_GNUC_UNUSED void **state)
-{
-    enum { COUNT = 777, DEPTH = 7 };
-    g_autoptr(GRand) random = g_rand_new_with_seed(1);
-    static uint32_t frames[COUNT][DEPTH];
-    static char root_first[COUNT][DEPTH + 1];
-    static struct keyed_stack stacks[COUNT];
-    for (uint32_t i = 0; i < COUNT; i++) {
-        size_t depth = g_rand_int_range(random, 0, DEPTH + 1);
-        for (size_t level = 0; level < depth; level++)
-            root_first[i][level] = frames[i][depth - 1 - level] = g_rand_int_range(random, 1, 4);
-        stacks[i] = (struct keyed_stack){{frames[i], depth}, .key = i};
-    }
-    stack_order_sort(stacks, COUNT);
-    for (size_t i = 1; i < COUNT; i++) {
-        const char *before = root_first[stacks[i - 1].key], *after = root_first[stacks[i].key];
-        int order = strcmp(before, after);
-        assert_true(order < 0 || (order == 0 && stacks[i - 1].key < stacks[i].key));
-        size_t shared = 0;
-        while (before[shared] && before[shared] == after[shared])
-            shared++;
-        assert_int_equal(stacks[i].shared, shared);
     }
 }
 
@@ -320,7 +298,6 @@ int main(void)
         cmocka_unit_test(pprof_pages_and_merging_lose_nothing),
         cmocka_unit_test(periodic_samples_keep_their_times_to_a_tenth_of_the_period),
         cmocka_unit_test(pprof_that_is_cut_anywhere_is_refused),
-        cmocka_unit_test(stacks_sort_from_the_root_and_know_what_they_share),
         cmocka_unit_test(runs_share_a_timeline_unless_they_lie_far_apart),
         cmocka_unit_test(on_and_off_cpu_time_add_up_but_are_not_compared),
         cmocka_unit_test(one_more_long_wait_among_many_short_ones_is_noise),

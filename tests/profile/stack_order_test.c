@@ -1,19 +1,21 @@
-/* The sort of stacks, against a plain comparison of neighbours. */
+/* Stacks that share their roots, and their sort, against plain arrays. */
 #include "support/test.h"
 #include <glib.h>
+#include <stdbool.h>
 
 #include "profile/stack_order.h"
 
-enum { MOST_STACKS = 130, MOST_FRAMES = 6 };
+enum { MOST_STACKS = 130, MOST_FRAMES = 3 * STACK_BLOCK };
 
 static uint32_t from_root(struct profile_stack stack, size_t level)
 {
     return stack.frames[stack.depth - 1 - level];
 }
 
-static void assert_follows(const struct keyed_stack *before, const struct keyed_stack *after)
+static void assert_follows(const struct profile_stack *plain, const struct keyed_stack *before,
+                           const struct keyed_stack *after)
 {
-    struct profile_stack a = before->stack, b = after->stack;
+    struct profile_stack a = plain[before->key], b = plain[after->key];
     size_t shared = 0;
     while (shared < MIN(a.depth, b.depth) && from_root(a, shared) == from_root(b, shared))
         shared++;
@@ -27,19 +29,29 @@ static void assert_follows(const struct keyed_stack *before, const struct keyed_
 static void any_number_of_stacks_ends_in_order(G_GNUC_UNUSED void **state)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
-    uint32_t frames[MOST_STACKS][MOST_FRAMES];
+    static uint32_t frames[MOST_STACKS][MOST_FRAMES];
+    struct profile_stack plain[MOST_STACKS];
     struct keyed_stack stacks[MOST_STACKS];
+    g_autoptr(GArray) scratch = g_array_new(false, false, sizeof(uint32_t));
     for (uint32_t count = 0; count <= MOST_STACKS; count++) {
+        g_auto(StackSet) set = stack_set_new();
+        /* Shallow stacks that differ soon, or deep ones that go on alike for whole blocks. */
+        int deepest = count % 2 ? MOST_FRAMES : 6;
         for (uint32_t i = 0; i < count; i++) {
             for (size_t frame = 0; frame < MOST_FRAMES; frame++)
-                frames[i][frame] = g_rand_int_range(random, 0, 3);
-            struct profile_stack stack = {.frames = frames[i],
-                                          .depth = g_rand_int_range(random, 0, MOST_FRAMES + 1)};
-            stacks[i] = (struct keyed_stack){stack, .key = i};
+                frames[i][frame] = g_rand_int_range(random, 0, deepest) < 2;
+            size_t depth = g_rand_int_range(random, 0, deepest + 1);
+            plain[i] = (struct profile_stack){frames[i], depth};
+            uint32_t id = stack_set_add(&set, frames[i], depth);
+            assert_int_equal(stack_set_add(&set, frames[i], depth), id);
+            stacks[i] = (struct keyed_stack){stack_set_get(&set, id), .key = i};
+            struct profile_stack flat = stack_flatten(stacks[i].stack, scratch);
+            assert_int_equal(flat.depth, depth);
+            assert_memory_equal(flat.frames, frames[i], depth * sizeof **frames);
         }
         stack_order_sort(stacks, count);
         for (uint32_t i = 1; i < count; i++)
-            assert_follows(&stacks[i - 1], &stacks[i]);
+            assert_follows(plain, &stacks[i - 1], &stacks[i]);
     }
 }
 
