@@ -2,7 +2,12 @@
  *
  * The format's own `stackFrames` would be smaller, but Perfetto and DevTools skip it. So an event
  * has its stack in its arguments, and samples are written as V8 writes them, which they all read:
- * for each thread, a tree of calls and a list of leaves that each last until the next.
+ * for each thread, a tree of calls and a list of leaves.
+ *
+ * That list is written twice. DevTools and speedscope draw each sample until the next, so theirs
+ * has
+ * "(idle)" in the gaps. Perfetto counts samples, so its own has none. It skips a chunk that has a
+ * `startTime`, and reads a sample event of any name, where the others read only "ProfileChunk".
  */
 #include <math.h>
 
@@ -29,6 +34,7 @@ struct chrome {
     GString *out;
     bool has_events;
     size_t stack_bytes;
+    uint32_t dither;
     int64_t first_id; /* of this thread's nodes: the Firefox Profiler mixes up any that repeat */
 };
 
@@ -218,7 +224,7 @@ static double tick_weight(const struct profile *profile)
 {
     struct profile_totals totals = profile_totals(profile, false);
     double usual = profile->period ? profile->period : totals.weight / MAX(totals.count, 1);
-    return MAX(MAX(usual, 1), (double)totals.weight / MOST_TICKS);
+    return ceil(MAX(MAX(usual, 1), (double)totals.weight / MOST_TICKS));
 }
 
 /* One thread's samples that are not written yet. */
@@ -226,15 +232,19 @@ struct ticks {
     GString *leaves, *gaps_us;
     size_t count;
     int64_t last_us;
+    bool are_counted; /* Perfetto's list */
 };
 
 static void flush_ticks(struct chrome *chrome, const struct track *track, struct ticks *ticks)
 {
-    start_profile_event(chrome, "\"ProfileChunk\"", track);
+    start_profile_event(chrome, ticks->are_counted ? "\"CountedSamples\"" : "\"ProfileChunk\"",
+                        track);
+    g_string_append(chrome->out, ticks->are_counted ? "" : "\"startTime\":0,");
     g_string_append_printf(chrome->out, "\"cpuProfile\":{\"samples\":[%s]},\"timeDeltas\":[%s]}}}",
                            ticks->leaves->str, ticks->gaps_us->str);
-    *ticks = (struct ticks){g_string_truncate(ticks->leaves, 0),
-                            g_string_truncate(ticks->gaps_us, 0), 0, ticks->last_us};
+    *ticks =
+        (struct ticks){g_string_truncate(ticks->leaves, 0), g_string_truncate(ticks->gaps_us, 0), 0,
+                       ticks->last_us, ticks->are_counted};
 }
 
 static void add_tick(struct chrome *chrome, const struct track *track, struct ticks *ticks,
@@ -259,33 +269,54 @@ static void add_bound(struct chrome *chrome, const struct track *track, const ch
     g_string_append_c(chrome->out, '}');
 }
 
+/* Rounds up or down without bias, so that many short waits count for what they add up to. */
+static size_t dithered(struct chrome *chrome, double ticks)
+{
+    chrome->dither += 0x9e3779b9; /* the golden ratio, which no pattern of waits keeps step with */
+    return ticks + chrome->dither / 0x1p32;
+}
+
 /* Each sample starts where the last one ended, unless the thread was idle for a tick or more. */
 static void add_ticks(struct chrome *chrome, const struct track *track,
-                      const struct stack_tree *tree, double tick)
+                      const struct stack_tree *tree, double tick, bool are_counted)
 {
     g_autoptr(GString) leaves = g_string_new(NULL);
     g_autoptr(GString) gaps_us = g_string_new(NULL);
-    struct ticks ticks = {leaves, gaps_us, 0, 0};
+    struct ticks ticks = {leaves, gaps_us, 0, 0, are_counted};
     double scale = profile_weighs_time(chrome->profile) ? 1 : UNTIMED_TICK_NS / tick, now_ns = 0;
     for (guint i = 0; i < track->samples->len; i++) {
         const struct profile_sample *sample = track->samples->pdata[i];
         if (chrome->profile->timed && sample->time_ns >= now_ns + scale * tick) {
-            if (i > 0)
+            if (i > 0 && !are_counted)
                 add_tick(chrome, track, &ticks, IDLE_ID, now_ns);
             now_ns = sample->time_ns;
         }
-        if (i == 0)
+        if (i == 0 && !are_counted)
             add_bound(chrome, track, "\"first sample\"", llround(now_ns / 1000));
         int32_t leaf = stack_tree_leaf(tree, sample);
-        size_t pieces = MAX(llround(sample->weight / tick), 1);
-        for (size_t piece = 0; piece < pieces; piece++) {
-            add_tick(chrome, track, &ticks, node_id(chrome, leaf), now_ns);
-            now_ns += scale * sample->weight / pieces;
-        }
+        double length_ns = scale * sample->weight;
+        size_t pieces = are_counted ? dithered(chrome, sample->weight / tick)
+                                    : MAX(sample->weight / tick + 0.5, 1);
+        for (size_t piece = 0; piece < pieces; piece++)
+            add_tick(chrome, track, &ticks, node_id(chrome, leaf),
+                     now_ns + length_ns * piece / pieces);
+        now_ns += length_ns;
     }
-    add_tick(chrome, track, &ticks, IDLE_ID, now_ns);
+    if (!are_counted)
+        add_tick(chrome, track, &ticks, IDLE_ID, now_ns);
     flush_ticks(chrome, track, &ticks);
-    add_bound(chrome, track, "\"last sample\"", ticks.last_us);
+    if (!are_counted)
+        add_bound(chrome, track, "\"last sample\"", ticks.last_us);
+}
+
+/* The format has only time, so any other measure states its scale. */
+static char *thread_title(const struct profile *profile, const struct track *track, double tick)
+{
+    if (profile_weighs_time(profile))
+        return g_strdup(track->thread);
+    return g_strdup_printf("%s (not time: 1 ms stands for %s of %s)", track->thread,
+                           text_of_weight(profile, tick).text,
+                           profile_string(profile, profile->measure));
 }
 
 static void add_samples(struct chrome *chrome)
@@ -298,12 +329,14 @@ static void add_samples(struct chrome *chrome)
     stack_tree_init(&tree, chrome->profile, labels);
     for (guint i = 0; i < tracks->len; i++) {
         const struct track *track = &g_array_index(tracks, struct track, i);
-        add_names(chrome, track->pid, track->tid, track->process, track->thread);
+        g_autofree char *thread = thread_title(chrome->profile, track, tick);
+        add_names(chrome, track->pid, track->tid, track->process, thread);
         start_profile_event(chrome, "\"Profile\"", track);
         g_string_append(chrome->out, "\"startTime\":0}}}");
         stack_tree_fill(&tree, track, 1);
         add_nodes(chrome, track, tree.nodes, call_frames);
-        add_ticks(chrome, track, &tree, tick);
+        add_ticks(chrome, track, &tree, tick, false);
+        add_ticks(chrome, track, &tree, tick, true);
         chrome->first_id += tree.nodes->len;
     }
     stack_tree_clear(&tree);

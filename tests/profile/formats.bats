@@ -178,13 +178,31 @@ worker 800 799 main void app: write vfs_write'
 @test "a Chrome trace has each thread's stacks and times, and splits a wait into ticks" {
     "$UNSPOOL" report example.pb.gz -o a.json
     # shellcheck disable=SC2016 # jq's variables
-    run -0 jq -r '.traceEvents | group_by(.tid)[] | map(.args.data) as $data
+    run -0 jq -r '.traceEvents | group_by(.tid)[] | map(select(.name == "ProfileChunk").args.data) as $data
         | INDEX($data[].cpuProfile.nodes[]?; .id) as $nodes | [$data[].cpuProfile.samples[]?] as $leaves
         | def names: $nodes[tostring] | if .parent then (.parent | names) + [.callFrame.functionName[:9]] else [] end;
         "\(map(select(.name == "thread_name"))[0].args.name) \($leaves | length - 1) \([$data[].timeDeltas[]?] | add) \($leaves[-2] | names | join(" "))"' a.json
     assert_equal "$output" 'worker 800 800000 main app::Serv write vfs_write
 idler 400 400000 main wait
 python3 200 1000000 [truncate </script>'
+}
+
+# The leaves that Perfetto's JsonTraceTokenizer takes: those of any sample event with no startTime.
+perfetto_leaves() {
+    # shellcheck disable=SC2016 # jq's variables
+    jq -r '[.traceEvents[] | select(.ph == "P").args.data | select(has("startTime") | not).cpuProfile]
+        | INDEX(.[].nodes[]?; .id) as $nodes | .[].samples[] | $nodes[tostring].callFrame.functionName[:9]' "$1" |
+        sort | uniq -c | xargs
+}
+
+@test "Perfetto counts only real samples in a Chrome trace" {
+    "$UNSPOOL" report example.pb.gz -o a.json
+    assert_equal "$(perfetto_leaves a.json)" '10 </script> 190 compiled 600 parse 200 vfs_write 400 wait'
+}
+
+@test "a Chrome trace of counts says that they are not time" {
+    "$UNSPOOL" report - -o a.json <<<'p;f 7'
+    assert_matches "$(<a.json)" 'p \(not time: 1 ms stands for 1 of samples\)'
 }
 
 @test "tables carry no control characters from names" {

@@ -248,6 +248,17 @@ static void one_more_long_wait_among_many_short_ones_is_noise(G_GNUC_UNUSED void
     }
 }
 
+static void short_waits_count_for_their_sum_in_a_chrome_trace(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(Profile) profile = waits(1);
+    g_autoptr(GBytes) file = profile_encode(profile, profile_format_named("chrome"), 0);
+    const char *list = strchr(strstr(g_bytes_get_data(file, NULL), "CountedSamples"), '[');
+    size_t ticks = 1;
+    for (; *list != ']'; list++)
+        ticks += *list == ',';
+    assert_in_range(ticks, 999, 1003); /* a tick is the mean wait, so 1,001 in all */
+}
+
 /* 30,000 draws from 200 functions. "f0" takes 30% of the time, times `slowdown`. */
 static struct profile *simulated_run(uint32_t seed, double slowdown)
 {
@@ -301,6 +312,7 @@ int main(void)
         cmocka_unit_test(runs_share_a_timeline_unless_they_lie_far_apart),
         cmocka_unit_test(on_and_off_cpu_time_add_up_but_are_not_compared),
         cmocka_unit_test(one_more_long_wait_among_many_short_ones_is_noise),
+        cmocka_unit_test(short_waits_count_for_their_sum_in_a_chrome_trace),
         cmocka_unit_test(noise_is_not_flagged_and_a_slower_function_is),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
