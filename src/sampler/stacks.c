@@ -26,7 +26,8 @@ struct recent_place {
 enum { RECENT_PLACES = 4096 };
 
 struct stacks {
-    struct interner *strings, *places, *lists;
+    struct interner *strings, *places;
+    struct stack_set lists;      /* of place ids */
     GArray *pushed;              /* place ids */
     struct kernel_names *kernel; /* NULL until the first kernel frame */
     int kernel_namer;
@@ -39,7 +40,7 @@ struct stacks *stacks_new(unsigned symbol_flags)
     struct stacks *stacks = g_new0(struct stacks, 1);
     stacks->strings = interner_new();
     stacks->places = interner_new();
-    stacks->lists = interner_new();
+    stacks->lists = stack_set_new();
     stacks->pushed = g_array_new(false, false, sizeof(uint32_t));
     stacks->kernel_namer = -1;
     stacks->symbol_flags = symbol_flags;
@@ -68,7 +69,7 @@ void stacks_free(struct stacks *stacks)
     }
     interner_free(stacks->strings);
     interner_free(stacks->places);
-    interner_free(stacks->lists);
+    stack_set_clear(&stacks->lists);
     g_array_unref(stacks->pushed);
     g_clear_pointer(&stacks->kernel, kernel_names_free);
     g_free(stacks);
@@ -144,16 +145,16 @@ void stacks_push_user(struct stacks *stacks, struct layout *layout, uint64_t fra
 uint32_t stacks_end(struct stacks *stacks)
 {
     uint32_t id =
-        interner_add(stacks->lists, stacks->pushed->data, stacks->pushed->len * sizeof id);
+        stack_set_add(&stacks->lists, (const uint32_t *)stacks->pushed->data, stacks->pushed->len);
     g_array_set_size(stacks->pushed, 0);
     return id;
 }
 
 uint32_t stacks_copy(struct stacks *stacks, const struct stacks *other, uint32_t id)
 {
-    const uint32_t *list = interner_value(other->lists, id);
-    for (size_t i = 0; i < interner_size(other->lists, id) / sizeof *list; i++) {
-        const struct place *place = place_at(other, list[i]);
+    struct shared_stack list = stack_set_get(&other->lists, id);
+    for (size_t level = list.depth; level-- > 0;) {
+        const struct place *place = place_at(other, stack_at_level(list, level));
         if (place->function)
             stacks_push_named(stacks, place->kind, interner_value(other->strings, place->function),
                               interner_value(other->strings, place->file), place->line);
@@ -321,13 +322,14 @@ uint32_t *stacks_name(struct stacks *stacks, struct profile *profile)
     name_places(&(struct naming){stacks, profile, frames, spans});
 
     g_autoptr(GArray) stack = g_array_new(false, false, sizeof(uint32_t));
-    uint32_t *ids = g_new(uint32_t, interner_count(stacks->lists));
-    for (uint32_t id = 0; id < interner_count(stacks->lists); id++) {
-        const uint32_t *list = interner_value(stacks->lists, id);
+    uint32_t *ids = g_new(uint32_t, stack_set_count(&stacks->lists));
+    for (uint32_t id = 0; id < stack_set_count(&stacks->lists); id++) {
+        struct shared_stack list = stack_set_get(&stacks->lists, id);
         g_array_set_size(stack, 0);
-        for (size_t i = 0; i < interner_size(stacks->lists, id) / sizeof *list; i++)
-            g_array_append_vals(stack, &g_array_index(frames, uint32_t, spans[list[i]].first),
-                                spans[list[i]].count);
+        for (size_t level = list.depth; level-- > 0;) {
+            struct span span = spans[stack_at_level(list, level)];
+            g_array_append_vals(stack, &g_array_index(frames, uint32_t, span.first), span.count);
+        }
         ids[id] = profile_intern_stack(profile, (const uint32_t *)stack->data, stack->len);
     }
     return ids;

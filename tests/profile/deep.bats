@@ -28,3 +28,13 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)' "$@"
         assert_equal "$(node "$BATS_TEST_DIRNAME/page_stacks.js" <deep.html | LC_ALL=C sort | cksum)" "$(cksum <deep.folded)"
     fi
 }
+
+@test "recording stacks 10,000 deep takes little more memory than recording none" {
+    gcc -O1 -o deep "$FIXTURES/profile/deep.c"
+    local shallow deep
+    shallow=$(peak_mb "$UNSPOOL" record -o shallow.html -- sh -c 'timeout 0.3 sh -c "while :; do :; done"; :')
+    deep=$(peak_mb "$UNSPOOL" record -o deep.html -- ./deep)
+    assert_matches "$("$UNSPOOL" report deep.html)" '(9[0-9]|100)[.0-9]*% whole stacks.*fork_off'
+    echo "shallow $shallow MB, deep $deep MB"
+    ((deep < shallow + 60))
+}
