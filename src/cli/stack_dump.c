@@ -201,8 +201,8 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
         return false;
     for (size_t i = 0; i < snapshot->threads->len; i++) {
         const struct snapshot_thread *thread = snapshot->threads->pdata[i];
-        if (!g_hash_table_contains(dump->python_stacks, thread))
-            add_problem(snapshot, python_missing_frames(snapshot->layout, &thread->stack));
+        const struct python_stack *python = g_hash_table_lookup(dump->python_stacks, thread);
+        add_problem(snapshot, python_missing_frames(snapshot->layout, python, &thread->stack));
     }
     fetch_debug_info(snapshot);
     group_threads(dump);

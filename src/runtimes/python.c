@@ -132,6 +132,10 @@ enum python_support usp_python_open(struct python_binary *python, const struct e
                                      .runtime = exports.runtime,
                                      .loop_start = exports.loop_start,
                                      .loop_size = exports.loop_size};
+    if (!exports.runtime && may_link_statically(elf)) {
+        python->problem = "linked in, and stripped of its symbols";
+        return PYTHON_UNSUPPORTED;
+    }
     /* A copy has nothing in the file. */
     if (!exports.runtime || !exports.code_type || !usp_elf_bytes_at(elf, exports.code_type).size)
         return PYTHON_ABSENT;

@@ -226,15 +226,15 @@ const char *python_problem(struct layout *layout)
     return interpreters_of(layout)->problem;
 }
 
-const char *python_missing_frames(struct layout *layout, const struct walked_stack *native)
+/* Whether the interpreter's loop is among the frames from `first` outwards. */
+static bool has_loop_from(const struct interpreters *found, const struct walked_stack *native,
+                          size_t first)
 {
-    const struct interpreters *found = interpreters_of(layout);
     for (const struct interpreter *each = found->each; each < found->each + found->count; each++)
-        for (size_t i = 0; i < native->depth; i++)
+        for (size_t i = first; i < native->depth; i++)
             if (frame_word_lookup_pc(native->frames[i]) - each->loop_start < each->loop_size)
-                return "some stacks show _PyEval_EvalFrameDefault in place of Python's frames, "
-                       "which could not be read at that moment";
-    return NULL;
+                return true;
+    return false;
 }
 
 static bool is_folded(const struct interpreters *found, const struct mapping *mapping)
@@ -314,7 +314,8 @@ static bool frame_holds(const struct walked_stack *native, size_t index, uint64_
 }
 
 /* How many native frames, from the innermost, we know all the Python frames of. */
-static size_t explained_depth(const struct python_stack *stack, const struct walked_stack *native)
+static size_t explained_depth(const struct interpreters *found, const struct python_stack *stack,
+                              const struct walked_stack *native)
 {
     size_t depth = 0, next = 0, end = group_end(stack, 0);
     for (size_t i = 0; i < native->depth && end > next; i++) {
@@ -324,16 +325,28 @@ static size_t explained_depth(const struct python_stack *stack, const struct wal
             end = group_end(stack, next);
         }
     }
-    bool has_placed_all = next == stack->count && !stack->is_cut_short;
+    /* A loop further out runs another interpreter's frames. */
+    bool has_placed_all =
+        next == stack->count && !stack->is_cut_short && !has_loop_from(found, native, depth);
     /* The outermost frame stays, to show that the stack is whole. */
     return has_placed_all && depth ? native->depth - 1 : depth;
+}
+
+const char *python_missing_frames(struct layout *layout, const struct python_stack *stack,
+                                  const struct walked_stack *native)
+{
+    const struct interpreters *found = interpreters_of(layout);
+    if (!has_loop_from(found, native, stack ? explained_depth(found, stack, native) : 0))
+        return NULL;
+    return "some stacks show _PyEval_EvalFrameDefault in place of Python frames that could not be "
+           "read";
 }
 
 size_t python_merge(struct python *python, struct layout *layout, const struct python_stack *stack,
                     const struct walked_stack *native, const struct python_merged_frame **merged)
 {
     const struct interpreters *found = interpreters_of(layout);
-    size_t foldable = python->keep_interpreter ? 0 : explained_depth(stack, native);
+    size_t foldable = python->keep_interpreter ? 0 : explained_depth(found, stack, native);
     python_codes_trim(python->codes);
     g_array_set_size(python->merged, 0);
 

@@ -29,8 +29,10 @@ const struct python_process *python_process_of(struct layout *layout);
 /* Why a process's interpreter can't be read, as a note for the user; else NULL. */
 const char *python_problem(struct layout *layout);
 
-/* For a stack that has no Python frames: if it should have, a note for the user; else NULL. */
-const char *python_missing_frames(struct layout *layout, const struct walked_stack *native);
+/* A note for the user if `native` runs Python frames that `stack` lacks; else NULL. `stack` may be
+ * NULL. */
+const char *python_missing_frames(struct layout *layout, const struct python_stack *stack,
+                                  const struct walked_stack *native);
 
 /* Walks a stopped thread, whose thread pointer is its fs_base or tpidr_el0. The result lasts until
  * the next call. NULL if the thread is running no Python. */

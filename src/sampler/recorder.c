@@ -244,8 +244,8 @@ static void push_user(struct recorder *recorder, struct layout *layout, const st
         recorder_note(recorder,
                       "the stream sampler can't see Python's own frames; to get them, run "
                       "as root, or with --sampler ptrace");
-    else if (!python && python_missing_frames(layout, native))
-        recorder_note(recorder, "%s", python_missing_frames(layout, native));
+    else if (python_missing_frames(layout, python, native))
+        recorder_note(recorder, "%s", python_missing_frames(layout, python, native));
 
     const struct python_merged_frame *merged = NULL;
     size_t depth =

@@ -47,6 +47,20 @@ assert_python_frames() {
     assert_python_frames "$BUILT/copies_both"
 }
 
+@test "an outer interpreter's frames keep their place, with a note" {
+    start_target /usr/bin/python3.11 "$FIXTURES/python/stages.py" nest
+    run -0 "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" '<module>.*#[^#]* _PyEval_EvalFrameDefault.*Python frames that could not be read'
+}
+
+@test "a Python that is linked in and stripped gets a note" {
+    gcc -O2 -no-pie -s -I/usr/include/python3.11 "$FIXTURES/python/launcher.c" -o stripped \
+        -l:libpython3.11.a -lexpat -lz -lm
+    start_target ./stripped -c 'print("ready", flush=True); import time; time.sleep(100)'
+    run -0 "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" 'shows native frames only, since its Python is linked in, and stripped'
+}
+
 @test "the first wait that begins after attaching has Python's frames" {
     need_sampler bpf --wall
     for python in /usr/bin/python3.11 "$BUILT/plain"; do
