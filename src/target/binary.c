@@ -108,27 +108,31 @@ struct binary *binary_from_fd(const char *path, int fd, GError **error)
     return binary_from_part(path, fd, 0, error);
 }
 
-static bool has_code_for(int fd, uint64_t header_offset, const struct mapped_file *file)
+static bool may_have_code_for(int fd, uint64_t header_offset, const struct mapped_file *file)
 {
     uint8_t head[ELF_PAGE_BYTES];
+    if (pread(fd, head, SELFMAG, (off_t)header_offset) != SELFMAG ||
+        memcmp(head, ELFMAG, SELFMAG) != 0)
+        return false;
     struct elf elf;
     uint64_t bias;
     ssize_t size = pread(fd, head, sizeof head, (off_t)header_offset);
+    /* BOLT and patchelf move the program headers out of the first page. */
     return size > 0 && !usp_elf_open(&elf, (struct bytes){head, size}) &&
-           usp_elf_code_bias(&elf, file->start, file->end - file->start,
-                             file->offset - header_offset, &bias);
+           (!elf.segments.size || usp_elf_code_bias(&elf, file->start, file->end - file->start,
+                                                    file->offset - header_offset, &bias));
 }
 
 uint64_t binary_offset_in_file(int fd, const struct mapped_file *file)
 {
     enum { MOST_BYTES_BEFORE_CODE = 256 << 20 };
     /* A shared mapping is a JIT's, which may be far into a large file. */
-    if (file->shared || !file->offset || has_code_for(fd, 0, file))
+    if (file->shared || !file->offset || may_have_code_for(fd, 0, file))
         return 0;
     uint64_t page = getpagesize();
     for (uint64_t at = file->offset & -page; at && file->offset - at < MOST_BYTES_BEFORE_CODE;
          at -= page)
-        if (has_code_for(fd, at, file))
+        if (may_have_code_for(fd, at, file))
             return at;
     return 0;
 }

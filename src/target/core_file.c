@@ -12,6 +12,8 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include "target/clock.h"
+
 enum {
     BLOCK_BYTES = 128 * 1024,
     BLOCK_LEVEL = -1,    /* several times as fast as the default, and nearly as small */
@@ -43,6 +45,7 @@ struct unpacker {
 
 struct core_file {
     int fd;
+    uint64_t time_ns;
     const char *fault;
     struct unpacker *unpacker; /* NULL for a plain file */
 };
@@ -177,7 +180,7 @@ static bool starts_as_zstd(struct core_file *file)
 struct core_file *core_file_open(const char *path, GError **error)
 {
     struct core_file *file = g_new0(struct core_file, 1);
-    struct stat status;
+    struct stat status = {0};
     file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     const char *fault = NULL;
     if (file->fd < 0 || fstat(file->fd, &status) != 0)
@@ -189,6 +192,7 @@ struct core_file *core_file_open(const char *path, GError **error)
         core_file_close(file);
         return NULL;
     }
+    file->time_ns = timespec_ns(status.st_mtim);
     if (starts_as_zstd(file))
         file->unpacker = unpacker_new();
     return file;
@@ -218,6 +222,11 @@ uint64_t core_file_size(struct core_file *file)
         return lseek(file->fd, 0, SEEK_END);
     open_block(file, NO_BLOCK);
     return u->position;
+}
+
+uint64_t core_file_time_ns(const struct core_file *file)
+{
+    return file->time_ns;
 }
 
 const char *core_file_fault(const struct core_file *file)

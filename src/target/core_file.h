@@ -22,5 +22,8 @@ void core_file_pass_over(struct core_file *file, uint64_t offset, uint64_t size)
 /* Of the unpacked contents, as far as they can be read. */
 uint64_t core_file_size(struct core_file *file);
 
+/* When it was last written, since the Unix epoch. */
+uint64_t core_file_time_ns(const struct core_file *file);
+
 /* Why a read fell short, if that was not simply the end of the file; or else NULL. */
 const char *core_file_fault(const struct core_file *file);

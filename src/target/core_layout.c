@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "image/build_id.h"
+#include "target/clock.h"
 #include "target/core.h"
 #include "target/loader.h"
 
@@ -147,6 +148,14 @@ static void open_loaded(struct search *search, struct loaded *loaded)
     if (problem)
         core_add_problem(search->core, "%s", problem);
     search->unchecked += loaded->binary && !loaded->head.file.data;
+    /* A small change to a program can leave its first page as it was. A copy is new in any case. */
+    const struct binary *binary = loaded->binary;
+    if (binary && !binary->build_id.size && binary->root < 0 &&
+        timespec_ns(binary->identity.st_mtim) > core_file_time_ns(search->core->file))
+        core_add_problem(search->core,
+                         "%s has no build id and is newer than the core; frames are right only if "
+                         "it has not changed",
+                         binary->path);
 }
 
 /* gcore leaves out mappings that it does not dump, so their permissions come from the binary. */

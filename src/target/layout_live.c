@@ -135,6 +135,11 @@ static bool map_if_copy(struct survey *survey, const struct mapped_file *file,
 
 static bool map_by_loader(struct survey *survey, const struct mapped_file *file)
 {
+    /* A JIT may report thousands of small mappings, and a small copy takes known code's place. */
+    enum { HUGE_PAGE_BYTES = 2 << 20 };
+    if (file->time_ns && file->end - file->start < HUGE_PAGE_BYTES &&
+        !layout_find(survey->layout, file->start))
+        return false;
     ask_loader(survey);
     if (map_if_copy(survey, file, survey->started, survey->started_bias))
         return true;

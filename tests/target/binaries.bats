@@ -116,6 +116,15 @@ in_every_mode() {
     assert_dump dumped
 }
 
+@test "a core says that a file with no build id is newer than itself" {
+    need_kernel_cores
+    gcc -O2 -D_GNU_SOURCE -Wl,--build-id=none "$FIXTURES"/binaries/{host,chain,mover}.c -o anonymous
+    dump_core ./anonymous plain
+    refute_matches "$("$UNSPOOL" stack dumped 2>&1)" newer
+    touch -d tomorrow anonymous
+    assert_matches "$("$UNSPOOL" stack dumped 2>&1)" 'anonymous has no build id and is newer than the core'
+}
+
 @test "a recording in a time namespace has names" {
     unshare --time --fork true || skip "needs a time namespace"
     for sampler in stream bpf; do
