@@ -51,8 +51,8 @@ judge_hard_cases() {
     mkdir cases
     for name in "${!names[@]}"; do
         ln -s "$2" "cases/$name"
-        # A memfd can only be read while its process lives, and the machine may be busy.
-        [[ ${names[name]} == *memfd ]] && seconds=0.4 || seconds=0.04
+        # A memfd and generated code can only be read while its process lives, and the machine may be busy.
+        [[ ${names[name]} == @(*memfd|jit_*) ]] && seconds=0.4 || seconds=0.04
         echo "cases/$name ${names[name]} spin $seconds >cases/$name.out || [ \$? = 77 ] || exit"
     done >script
     record "$1" -- sh script
