@@ -20,14 +20,18 @@ static struct {
     __typeof__(thrd_create) *thrd_create;
 } next;
 
-static bool is_set_up;
+static bool has_next, is_installed;
+
+/* Defined where a sanitizer follows the program's threads. */
+extern void sanitizer_pthread_create(void) __asm__("__interceptor_pthread_create")
+    __attribute__((weak));
 
 #define FIND_NEXT(name) (next.name = (__typeof__(next.name))dlsym(RTLD_NEXT, #name))
 
 /* Another library's constructor may call into this one first, so each entry starts here. */
-__attribute__((constructor)) static void set_up(void)
+static void find_next(void)
 {
-    if (is_set_up)
+    if (has_next)
         return;
     FIND_NEXT(sigaction);
     FIND_NEXT(signal);
@@ -36,17 +40,31 @@ __attribute__((constructor)) static void set_up(void)
     FIND_NEXT(pthread_sigmask);
     FIND_NEXT(pthread_create);
     FIND_NEXT(thrd_create);
-    is_set_up = true;
+    has_next = true;
+}
+
+/* Never earlier: a sanitizer that is linked statically sets its handlers through this library
+ * before libc, or its own malloc, is ready. Handlers that were set until now are taken over here.
+ */
+__attribute__((constructor)) static void install(void)
+{
+    find_next();
     usp_crash_take_signals(next.sigaction);
+    is_installed = true;
     unspool_crash_install();
+}
+
+static bool is_ours(int number)
+{
+    return is_installed && is_crash_signal(number);
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved */
 
 INTERPOSED int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
-    set_up();
-    return (is_crash_signal(number) ? usp_crash_sigaction : next.sigaction)(number, action, old);
+    find_next();
+    return (is_ours(number) ? usp_crash_sigaction : next.sigaction)(number, action, old);
 }
 
 static sighandler_t set_handler(int number, sighandler_t handler, int flags)
@@ -57,16 +75,16 @@ static sighandler_t set_handler(int number, sighandler_t handler, int flags)
 
 INTERPOSED sighandler_t signal(int number, sighandler_t handler)
 {
-    set_up();
-    return is_crash_signal(number) && handler != SIG_ERR ? set_handler(number, handler, SA_RESTART)
-                                                         : next.signal(number, handler);
+    find_next();
+    return is_ours(number) && handler != SIG_ERR ? set_handler(number, handler, SA_RESTART)
+                                                 : next.signal(number, handler);
 }
 
 /* What signal() means to a program compiled as strict ISO C. */
 INTERPOSED sighandler_t __sysv_signal(int number, sighandler_t handler)
 {
-    set_up();
-    return is_crash_signal(number) && handler != SIG_ERR
+    find_next();
+    return is_ours(number) && handler != SIG_ERR
                ? set_handler(number, handler, SA_RESETHAND | SA_NODEFER)
                : next.sysv_signal(number, handler);
 }
@@ -87,14 +105,14 @@ static const sigset_t *sparing_faults(int how, const sigset_t *set, sigset_t *co
 
 INTERPOSED int sigprocmask(int how, const sigset_t *set, sigset_t *old)
 {
-    set_up();
+    find_next();
     sigset_t copy;
     return next.sigprocmask(how, sparing_faults(how, set, &copy), old);
 }
 
 INTERPOSED int pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
 {
-    set_up();
+    find_next();
     sigset_t copy;
     return next.pthread_sigmask(how, sparing_faults(how, set, &copy), old);
 }
@@ -135,7 +153,11 @@ static int start_iso_thread(void *start)
 INTERPOSED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                               void *(*function)(void *), void *argument)
 {
-    set_up();
+    find_next();
+    /* No code may run on a thread before a sanitizer's, which also gives it an alternate stack, and
+     * unmaps whichever it finds at the end. */
+    if (sanitizer_pthread_create)
+        return next.pthread_create(thread, attributes, function, argument);
     struct start *start = new_start((void *)function, argument);
     int error = start ? next.pthread_create(thread, attributes, start_posix_thread, start) : EAGAIN;
     if (error)
@@ -145,7 +167,7 @@ INTERPOSED int pthread_create(pthread_t *thread, const pthread_attr_t *attribute
 
 INTERPOSED int thrd_create(thrd_t *thread, thrd_start_t function, void *argument)
 {
-    set_up();
+    find_next();
     struct start *start = new_start((void *)function, argument);
     int result = start ? next.thrd_create(thread, start_iso_thread, start) : thrd_nomem;
     if (result != thrd_success)
