@@ -13,6 +13,7 @@ struct trace_file {
     struct writer out;
     dev_t device;
     ino_t inode;
+    bool took_signal;
     bool has_node[STACK_TABLE_NODES];
     bool has_module[MODULE_LIMIT];
     uint32_t missing[STACK_TABLE_NODES]; /* nodes to write before the next block */
@@ -32,6 +33,21 @@ static void check_descriptor(struct trace_file *file)
 {
     if (!file->out.error && !is_still_ours(file))
         file->out.error = EBADF;
+}
+
+/* A write past RLIMIT_FSIZE, or to a pipe with no reader, raises a signal that would kill the
+ * program. It is blocked now, so take it back. Returns the file's error. */
+static int flush(struct trace_file *file)
+{
+    usp_flush(&file->out);
+    int error = file->out.error;
+    if (!file->took_signal && (error == EFBIG || error == EPIPE)) {
+        uint64_t raised = SIGNAL_BIT(error == EFBIG ? SIGXFSZ : SIGPIPE);
+        QUIET_SYSCALL(SYS_rt_sigtimedwait, (long)&raised, 0, (long)&(struct timespec){0},
+                      sizeof raised);
+        file->took_signal = true;
+    }
+    return error;
 }
 
 static void put_chunk(struct writer *out, enum trace_chunk_type type, size_t size)
@@ -98,8 +114,7 @@ int usp_trace_file_add(struct trace_file *file, const struct block_view *block)
     usp_put_bytes(&file->out, &block->head, sizeof block->head);
     usp_put_bytes(&file->out, block->events.data, block->events.size);
     usp_put_bytes(&file->out, block->names.data, block->names.size);
-    usp_flush(&file->out);
-    return file->out.error;
+    return flush(file);
 }
 
 void usp_trace_file_abandon(struct trace_file *file)
@@ -114,8 +129,7 @@ int usp_trace_file_close(struct trace_file *file, const struct trace_status *sta
     check_descriptor(file);
     put_chunk(&file->out, TRACE_END, sizeof *status);
     usp_put_bytes(&file->out, status, sizeof *status);
-    usp_flush(&file->out);
-    int error = file->out.error;
+    int error = flush(file);
     usp_trace_file_abandon(file);
     return error;
 }
@@ -136,7 +150,7 @@ struct trace_file *usp_trace_file_open(const char *path, int flags,
         file->device = status.st_dev;
         file->inode = status.st_ino;
         usp_put_bytes(&file->out, header, sizeof *header);
-        if (usp_flush(&file->out) == 0)
+        if (flush(file) == 0)
             return file;
     }
     int error = fd < 0 ? -fd : errno;

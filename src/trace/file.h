@@ -1,5 +1,5 @@
 /* Writes a trace file: blocks of events, each after the stacks and modules that it needs.
- * All is async-signal-safe. One thread at a time may use a file.
+ * All is async-signal-safe. One thread at a time may use a file, with its signals blocked.
  */
 #pragma once
 

@@ -102,6 +102,12 @@ names() {
     "$TRACED" unwritable missing/trace
 }
 
+@test "neither a limit on file size nor a closed pipe kills the program" {
+    "$TRACED" flight_past_limit trace
+    assert_equal "$(ls)" ''
+    env --default-signal=PIPE "$TRACED" reader_leaves >(head -c1 >/dev/null)
+}
+
 @test "a flight recorder keeps the newest events, and writes on request and on a crash" {
     run -139 "$TRACED" flight trace
     assert_true "$(stat -c %s on-request) > 0.9 * 2^20 && $(stat -c %s on-request) < 1.1 * 2^20"
