@@ -3,7 +3,11 @@
 
 bool usp_name_is_mangled(const char *text)
 {
-    return text[0] == '_' && (text[1] == 'Z' || text[1] == 'R');
+    if (text[0] != '_')
+        return false;
+    if (text[1] == 'D')
+        return (text[2] >= '0' && text[2] <= '9') || strcmp(text, "_Dmain") == 0;
+    return text[1] == 'Z' || text[1] == 'R';
 }
 
 size_t usp_name_underscores(const char *text)

@@ -33,7 +33,7 @@ struct elf_name usp_name_of_symbol(const Elf64_Sym *symbol, const char *text);
 /* The alias rule: whether `a` wins over `b`. */
 bool usp_name_is_better(const struct elf_name *a, const struct elf_name *b);
 
-/* As C++ or Rust do it. */
+/* As C++, Rust or D do it. */
 bool usp_name_is_mangled(const char *text);
 
 /* The leading underscores that the alias rule counts. */

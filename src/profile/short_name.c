@@ -88,9 +88,10 @@ static const char *take(struct shortener *name, const char *text)
         return text + size;
     }
     if (opens_arguments(name, text)) {
-        if (*text == '(')
+        /* D's template arguments are "!(...)". */
+        if (*text == '(' && (name->has_operator || text[-1] != '!'))
             return after_parameters(name, text);
-        g_string_append(name->out, "<…>");
+        g_string_append(name->out, *text == '(' ? "(…)" : "<…>");
         return after_group(text + 1);
     }
     if (name->self_types && !name->kept_brackets && STARTS_WITH(text, ">", " as ")) {

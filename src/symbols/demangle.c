@@ -1,16 +1,21 @@
-/* Demangling, by libiberty. */
+/* Tries each scheme on a name, and remembers the result. */
 #include "symbols/demangle.h"
 
 #include <libdeflate.h>
-#include <libiberty/demangle.h>
-#include <setjmp.h>
 #include <stdatomic.h>
 
 #include "image/names.h"
-#include "symbols/buffer.h"
+#include "symbols/demangle/schemes.h"
 
-/* Back-references let a few hundred mangled bytes stand for terabytes. */
-enum { MAX_DEMANGLED = 1 << 20 };
+/* Rust's older scheme is also valid C++, so Rust goes first. */
+static demangle_fn *const schemes[] = {usp_demangle_rust,
+                                       usp_demangle_coroutine,
+                                       usp_demangle_cxx,
+                                       usp_demangle_d,
+                                       usp_demangle_ocaml,
+                                       usp_demangle_java,
+                                       NULL};
+static demangle_fn *const ada_schemes[] = {usp_demangle_ada, NULL};
 
 struct demangled {
     struct demangled *_Atomic children[4];
@@ -19,49 +24,46 @@ struct demangled {
     char text[]; /* empty if the name could not be demangled */
 };
 
-struct output {
-    struct buffer text;
-    jmp_buf too_long;
-};
-
-static void collect(const char *text, size_t length, void *context)
+/* A quick test, which nearly every C name fails. */
+static bool may_be_mangled(const char *name)
 {
-    struct output *out = context;
-    if (out->text.size > MAX_DEMANGLED || out->text.failed)
-        longjmp(out->too_long, 1);
-    buffer_append(&out->text, text, length);
+    return usp_name_is_mangled(name) || strncmp(name, "_GLOBAL_", 8) == 0 ||
+           strncmp(name, "caml", 4) == 0 || (name[0] == 'L' && strchr(name, ';'));
 }
 
-/* The callback forms work on the stack, so they can be left at any point and never exit. */
-static bool demangle_bare(const char *name, struct output *out)
+static char *demangle_by(demangle_fn *const *scheme, const char *name)
 {
-    if (setjmp(out->too_long))
-        return false;
-    /* Rust's older scheme is also valid C++, so Rust goes first. */
-    if (rust_demangle_callback(name, DMGL_PARAMS | DMGL_ANSI, collect, out))
-        return true;
-    out->text.size = 0;
-    return cplus_demangle_v3_callback(name, DMGL_PARAMS | DMGL_ANSI, collect, out);
+    const char *suffix = strchrnul(name, '@'); /* "@plt", or a version */
+    char *bare = strndup(name, suffix - name);
+    struct buffer out = {0};
+    bool done = false;
+    for (; bare && *scheme && !done; scheme++) {
+        out.size = 0;
+        done = (*scheme)(bare, &out);
+    }
+    free(bare);
+    buffer_append(&out, suffix, strlen(suffix) + 1);
+    if (!done || out.failed)
+        buffer_free(&out);
+    return out.data;
 }
 
 char *usp_demangle(const char *name)
 {
-    if (!usp_name_is_mangled(name))
-        return NULL;
-    const char *suffix = strchrnul(name, '@'); /* "@plt", or a version */
-    char *bare = strndup(name, suffix - name);
-    struct output out = {0};
-    bool done = bare && demangle_bare(bare, &out);
-    free(bare);
-    buffer_append(&out.text, suffix, strlen(suffix) + 1);
-    if (!done || out.text.failed)
-        buffer_free(&out.text);
-    return out.text.data;
+    return may_be_mangled(name) ? demangle_by(schemes, name) : NULL;
+}
+
+/* Whether the name would be mangled in Ada, and `file` is in Ada. */
+static bool is_ada(const char *name, const char *file)
+{
+    const char *extension =
+        file && (strstr(name, "__") || strncmp(name, "_ada_", 5) == 0) ? strrchr(file, '.') : NULL;
+    return extension && (strcmp(extension, ".adb") == 0 || strcmp(extension, ".ads") == 0);
 }
 
 static struct demangled *new_entry(const char *name, uint32_t hash)
 {
-    char *text = usp_demangle(name);
+    char *text = demangle_by(may_be_mangled(name) ? schemes : ada_schemes, name);
     size_t size = text ? strlen(text) + 1 : 1;
     struct demangled *entry = malloc(sizeof *entry + size);
     if (entry) {
@@ -72,9 +74,9 @@ static struct demangled *new_entry(const char *name, uint32_t hash)
     return entry;
 }
 
-const char *usp_demangler_get(struct demangler *demangler, const char *name)
+const char *usp_demangler_get(struct demangler *demangler, const char *name, const char *file)
 {
-    if (!usp_name_is_mangled(name))
+    if (!may_be_mangled(name) && !is_ada(name, file))
         return name;
     uint32_t hash = libdeflate_crc32(0, name, strlen(name));
     struct demangled *_Atomic *link = &demangler->roots[hash >> (32 - DEMANGLER_ROOT_BITS)];

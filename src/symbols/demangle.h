@@ -1,4 +1,4 @@
-/* C++ and Rust names as their programmers wrote them. */
+/* C++, Rust, D, OCaml, Java and Ada names as their programmers wrote them. */
 #pragma once
 
 /* Returns a string to free, or NULL if `name` is not mangled or memory ran out. */
@@ -12,7 +12,8 @@ struct demangler {
     struct demangled *_Atomic roots[1 << DEMANGLER_ROOT_BITS];
 };
 
-/* Returns `name` itself if it is not mangled. `name` must outlive the demangler. */
-const char *usp_demangler_get(struct demangler *demangler, const char *name);
+/* Returns `name` itself if it is not mangled. `name` must outlive the demangler. `file` is the
+ * function's source, or NULL: only that tells an Ada name from a C one. */
+const char *usp_demangler_get(struct demangler *demangler, const char *name, const char *file);
 
 void usp_demangler_free(struct demangler *demangler);

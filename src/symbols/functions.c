@@ -1,13 +1,17 @@
-/* Function bounds from FDEs. */
+/* Function starts from FDEs. A gap between them is split when an address first falls in it. */
 #include "symbols/functions.h"
 
-#include <stdlib.h>
+#include "symbols/inferred_starts.h"
+#include "symbols/spans.h"
 
-#include "arch/arch.h"
+struct gap {
+    uint64_t start, end;
+    struct buffer function_starts;
+};
 
 void usp_functions_open(struct functions *functions, const struct elf *elf)
 {
-    *functions = (struct functions){.is_open = true};
+    *functions = (struct functions){.elf = elf};
     const struct arch *arch = usp_arch_for(elf->machine);
     if (!arch || !usp_cfi_open_eh_frame(&functions->cfi, arch, elf) || functions->cfi.index.size)
         return;
@@ -18,7 +22,71 @@ void usp_functions_open(struct functions *functions, const struct elf *elf)
 
 void usp_functions_close(struct functions *functions)
 {
+    struct gap *gaps = functions->gaps.data;
+    for (size_t i = 0; i < BUFFER_COUNT(functions->gaps, *gaps); i++)
+        buffer_free(&gaps[i].function_starts);
+    buffer_free(&functions->gaps);
     free(functions->own_index);
+}
+
+/* Shrinks the gap around `address` to what an edge leaves of it. */
+static void cut_at(struct gap *gap, uint64_t address, uint64_t edge)
+{
+    if (edge <= address && edge > gap->start)
+        gap->start = edge;
+    if (edge > address && edge < gap->end)
+        gap->end = edge;
+}
+
+/* Bounded by its segment, its section and the FDEs on either side. */
+static bool find_gap(const struct functions *functions, uint64_t address, struct gap *gap)
+{
+    Elf64_Phdr segment;
+    if (!usp_elf_segment_at(functions->elf, address, &segment) || !(segment.p_flags & PF_X))
+        return false;
+    *gap = (struct gap){.start = segment.p_vaddr, .end = segment.p_vaddr + segment.p_memsz};
+    Elf64_Shdr section;
+    for (size_t i = 0; usp_elf_section(functions->elf, i, &section); i++) {
+        if (section.sh_flags & SHF_EXECINSTR) {
+            cut_at(gap, address, section.sh_addr);
+            cut_at(gap, address, section.sh_addr + section.sh_size);
+        }
+    }
+    struct fde fde = {0};
+    for (size_t low = 0, high = cfi_index_count(&functions->cfi); low < high;) {
+        size_t middle = low + (high - low) / 2, at = middle;
+        while (at < high && !usp_cfi_indexed_fde(&functions->cfi, at, &fde))
+            at++;
+        if (at < high)
+            cut_at(gap, address, fde.start > address ? fde.start : fde.end);
+        if (at < high && fde.start <= address)
+            low = at + 1;
+        else
+            high = middle;
+    }
+    return true;
+}
+
+static const struct gap *gap_around(struct functions *functions, uint64_t address)
+{
+    struct buffer *gaps = &functions->gaps;
+    const struct gap *before = last_record_at(buffer_bytes(gaps), sizeof *before, address);
+    if (before && address < before->end)
+        return before;
+    size_t index = before ? before + 1 - (const struct gap *)gaps->data : 0;
+    const struct arch *arch = usp_arch_for(functions->elf->machine);
+    struct gap gap;
+    if (!arch || !find_gap(functions, address, &gap) || !buffer_reserve(gaps, sizeof gap))
+        return NULL;
+    usp_infer_starts(
+        instruction_set_of(arch),
+        bytes_slice(usp_elf_bytes_at(functions->elf, gap.start), 0, gap.end - gap.start), gap.start,
+        &gap.function_starts);
+    struct gap *slot = (struct gap *)gaps->data + index;
+    memmove(slot + 1, slot, gaps->size - index * sizeof gap);
+    gaps->size += sizeof gap;
+    *slot = gap;
+    return slot;
 }
 
 bool usp_functions_find(const struct functions *functions, uint64_t address, uint64_t *start,
@@ -30,4 +98,17 @@ bool usp_functions_find(const struct functions *functions, uint64_t address, uin
     *start = fde.start;
     *end = fde.end;
     return true;
+}
+
+uint64_t usp_functions_start(struct functions *functions, uint64_t address)
+{
+    uint64_t described, end;
+    if (usp_functions_find(functions, address, &described, &end))
+        return described;
+    const struct gap *gap = gap_around(functions, address);
+    const uint64_t *start =
+        gap && !gap->function_starts.failed
+            ? last_record_at(buffer_bytes(&gap->function_starts), sizeof *start, address)
+            : NULL;
+    return start ? *start : address;
 }

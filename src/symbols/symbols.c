@@ -218,7 +218,8 @@ int unspool_symbols_lookup(struct unspool_symbols *symbols, uint64_t address,
     for (int i = 0; i < length && i < size; i++) {
         const char *name = locations[i].linkage_name;
         bool as_is = !name || (symbols->flags & UNSPOOL_SYMBOLS_MANGLED);
-        locations[i].function = as_is ? name : usp_demangler_get(&symbols->demangler, name);
+        locations[i].function =
+            as_is ? name : usp_demangler_get(&symbols->demangler, name, locations[i].file);
     }
     return length;
 }
@@ -246,7 +247,7 @@ const struct elf *usp_symbols_elf(const struct unspool_symbols *symbols)
 
 uint64_t usp_symbols_function_start(struct unspool_symbols *symbols, uint64_t address)
 {
-    uint64_t start = address, end;
+    uint64_t start = address;
     if (is_go(symbols, address) && look_up_go(symbols, address, NULL, 0, &start))
         return start;
     reach(symbols, STAGE_DEBUG_FILE);
@@ -255,10 +256,11 @@ uint64_t usp_symbols_function_start(struct unspool_symbols *symbols, uint64_t ad
         return symbol->start;
 
     pthread_mutex_lock(&symbols->lock);
-    if (!symbols->functions.is_open)
+    if (!symbols->functions.elf)
         usp_functions_open(&symbols->functions, &symbols->binary.elf);
+    start = usp_functions_start(&symbols->functions, address);
     pthread_mutex_unlock(&symbols->lock);
-    return usp_functions_find(&symbols->functions, address, &start, &end) ? start : address;
+    return start;
 }
 
 bool usp_symbols_find_function(struct unspool_symbols *symbols, const char *name, uint64_t *start,

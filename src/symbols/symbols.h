@@ -31,8 +31,8 @@ struct unspool_symbols *usp_symbols_open(const struct symbols_origin *origin, co
 /* The file that was opened. When that was by build id, it may be a debug file, with no code. */
 const struct elf *usp_symbols_elf(const struct unspool_symbols *symbols);
 
-/* The first address of the function that holds `address`, by its symbol or else its unwind
- * information, or `address` itself if neither says: the START of "file+0xSTART". */
+/* The first address of the function that holds `address`, by its symbol, its unwind information or
+ * its instructions, or `address` itself outside the code: the START of "file+0xSTART". */
 uint64_t usp_symbols_function_start(struct unspool_symbols *symbols, uint64_t address);
 
 /* The range of the function with this name in the symbol tables, mangled or not. */

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "symbols/demangle.h"
 #include "target/runtime_jit.h"
 
 struct names {
@@ -84,7 +85,23 @@ size_t binary_name(struct binary *binary, uint64_t address, struct unspool_locat
     return name_in_file(names->symbols, binary->path, address, names->made_up, chain);
 }
 
+static void free_demangler(void *demangler)
+{
+    usp_demangler_free(demangler);
+    g_free(demangler);
+}
+
+static struct demangler *demangler_of(struct layout *layout)
+{
+    struct demangler *demangler = g_datalist_id_get_data(&layout->attachments, names_quark());
+    if (!demangler)
+        g_datalist_id_set_data_full(&layout->attachments, names_quark(),
+                                    demangler = g_new0(struct demangler, 1), free_demangler);
+    return demangler;
+}
+
 const char *layout_jit_name(struct layout *layout, uint64_t address, uint64_t time_ns)
 {
-    return layout->jit ? jit_names_find(layout->jit, address, time_ns) : NULL;
+    const char *name = layout->jit ? jit_names_find(layout->jit, address, time_ns) : NULL;
+    return name ? usp_demangler_get(demangler_of(layout), name, NULL) : NULL;
 }

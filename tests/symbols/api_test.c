@@ -108,8 +108,11 @@ static void follows_libraries_that_come_and_go(void **state)
     void *library = load_new_library(path, "old", "sha1");
     g_unlink(path);
     load_new_library(path, "new", "sha1");
-    assert_int_equal(unspool_symbolize(dlsym(library, "old"), locations, 1), -1);
-    assert_int_equal(errno, ENOENT);
+    /* A privileged process can still open the old one, through its mapping. */
+    if (unspool_symbolize(dlsym(library, "old"), locations, 1) > 0)
+        assert_string_equal(locations[0].function, "old");
+    else
+        assert_int_equal(errno, ENOENT);
     g_unlink(path);
     g_rmdir(folder);
 }

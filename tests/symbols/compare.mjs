@@ -72,6 +72,8 @@ function compareNames(our, their, sourceName, address) {
     return "an alias: llvm names a clone of one variant of a constructor, and DWARF the constructor";
   if (our && our === sourceName && !/^_[ZR]/.test(their))
     return "an alias: llvm gives the name from an asm label (__GI_x), and we the one in the source";
+  if (their && our?.endsWith(`::${their}`))
+    return "a member with no linkage name: llvm gives its bare name, and we its class too";
   if (!their && binary !== symbolFile && covers(our, address))
     return "no name from llvm, which ignores the symbol table of a debug file; nm agrees with us";
   return null;

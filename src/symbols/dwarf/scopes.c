@@ -2,6 +2,7 @@
 #include "symbols/dwarf/scopes.h"
 
 #include <dwarf.h>
+#include <stdio.h>
 
 #include "image/names.h"
 #include "symbols/dwarf/naming.h"
@@ -13,7 +14,8 @@ struct walker {
     struct scope_sources from;
     struct unit_builder *builder;
     Dwarf *dwarf;
-    bool types_hold_code, is_assembly, damaged;
+    Dwarf_CU *unit;
+    bool is_c_family, is_assembly, damaged;
     /* Most inlined calls are of a few functions. A miss only stores a name twice. */
     struct {
         const void *origin;
@@ -116,6 +118,43 @@ static uint32_t add_name(struct walker *walker, struct bytes name)
     return offset;
 }
 
+/* The base name of the file that declares a DIE, or "". Good until the next string is added. */
+static const char *file_declaring(struct walker *walker, Dwarf_Die *die)
+{
+    const char *path = NULL;
+    if (die->cu == walker->unit) {
+        uint32_t offset =
+            usp_lines_file(walker->from.lines, usp_die_number(die, DW_AT_decl_file, UINT64_MAX));
+        if (offset && !walker->builder->strings.failed)
+            path = (const char *)walker->builder->strings.data + offset;
+    } else {
+        path = dwarf_decl_file(die);
+    }
+    return path ? basename(path) : "";
+}
+
+/* "Class::member". A lambda's class has no name, and goes by where it is defined. */
+static uint32_t add_member_name(struct walker *walker, Dwarf_Die *class, const char *member)
+{
+    const char *class_name = dwarf_diename(class);
+    int line = 0, column = 0;
+    char *name;
+    int length = -1;
+    if (class_name && class_name[0] != '<' && strncmp(class_name, "__lambda", 8) != 0) {
+        length = asprintf(&name, "%s::%s", class_name, member);
+    } else if (dwarf_decl_line(class, &line) == 0) {
+        dwarf_decl_column(class, &column);
+        bool is_lambda = strncmp(member, "operator()", 10) == 0 || strstr(member, "<lambda>");
+        length = asprintf(&name, "{%s at %s:%d:%d}::%s", is_lambda ? "lambda" : "unnamed type",
+                          file_declaring(walker, class), line, column, member);
+    }
+    if (length < 0)
+        return add_name(walker, usp_choose_name(member, NULL, false));
+    uint32_t offset = add_name(walker, (struct bytes){(const uint8_t *)name, length});
+    free(name);
+    return offset;
+}
+
 static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, Dwarf_Attribute *reference)
 {
     Dwarf_Die origin;
@@ -124,8 +163,12 @@ static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, Dwarf_Attrib
     size_t slot = (uintptr_t)origin.addr % RECENT_NAMES;
     if (walker->recent[slot].origin != origin.addr) {
         walker->recent[slot].origin = origin.addr;
+        struct declaration declared = usp_die_declaration(&origin, walker->is_c_family);
+        Dwarf_Die class;
         walker->recent[slot].name =
-            add_name(walker, usp_choose_name(usp_die_declaration(&origin).name, NULL, false));
+            usp_class_of_bare_member(&declared, &class)
+                ? add_member_name(walker, &class, declared.name)
+                : add_name(walker, usp_choose_name(declared.name, NULL, false));
     }
     return walker->recent[slot].name;
 }
@@ -183,7 +226,7 @@ static bool add_scope(struct walker *walker, Dwarf_Die *die, bool is_inlined, st
     if (is_inlined) {
         scope = inlined_call(walker, die, &found, place->scope);
     } else if (entry != UINT64_MAX) {
-        struct declaration declared = usp_die_declaration(die);
+        struct declaration declared = usp_die_declaration(die, walker->is_c_family);
         scope.name = function_name(walker, declared.name, entry);
         place->fit = fit_to_lines(walker, entry, declared.line);
     } else {
@@ -216,7 +259,7 @@ static bool enter(struct walker *walker, Dwarf_Die *die, struct place *place)
     case DW_TAG_union_type:
     case DW_TAG_enumeration_type:
     case DW_TAG_interface_type:
-        return place->in_function || walker->types_hold_code;
+        return place->in_function || !walker->is_c_family;
     default:
         return false;
     }
@@ -249,7 +292,8 @@ static bool is_c_family(int language)
 {
     return language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 ||
            language == DW_LANG_C11 || language == DW_LANG_C_plus_plus ||
-           language == DW_LANG_C_plus_plus_11 || language == DW_LANG_C_plus_plus_14;
+           language == DW_LANG_C_plus_plus_11 || language == DW_LANG_C_plus_plus_14 ||
+           language == DW_LANG_C_plus_plus_03;
 }
 
 bool usp_scopes_read(Dwarf_Die *unit, const struct scope_sources *sources)
@@ -259,7 +303,8 @@ bool usp_scopes_read(Dwarf_Die *unit, const struct scope_sources *sources)
         .from = *sources,
         .builder = sources->lines->builder,
         .dwarf = dwarf_cu_getdwarf(unit->cu),
-        .types_hold_code = !is_c_family(language),
+        .unit = unit->cu,
+        .is_c_family = is_c_family(language),
         .is_assembly = language == DW_LANG_Mips_Assembler,
     };
     walk_children(&walker, unit, (struct place){.scope = SPAN_NONE});
