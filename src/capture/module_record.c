@@ -5,6 +5,7 @@
 
 #include "capture/memory.h"
 #include "capture/rule_cache.h"
+#include "image/identity.h"
 
 enum { MAX_RECORDS = 2048, TEXT_SIZE = 256 << 10, HINT_COUNT = 512, HINT_SHIFT = 14 };
 
@@ -47,7 +48,8 @@ static bool describes(const struct module_record *record, const struct module *m
 {
     return record && record->start == module->start && record->end == module->end &&
            bytes_equal(record->build_id, build_id) &&
-           (build_id.size || strcmp(record->path, module->path) == 0);
+           (build_id.size || (strcmp(record->path, module->path) == 0 &&
+                              record->layout_sum == usp_elf_layout_sum(&module->elf)));
 }
 
 static Elf64_Phdr largest_code_segment(const struct elf *elf)
@@ -86,6 +88,7 @@ static uint32_t add_record(const struct module *module, struct bytes build_id)
         .code_end = module->elf.bias + code.p_vaddr + code.p_memsz,
         .bias = module->elf.bias,
         .build_id = {text, build_id.size},
+        .layout_sum = usp_elf_layout_sum(&module->elf),
         .path = (const char *)text + build_id.size,
         .permanent = module->permanent,
         .build_id_address = build_id.size ? (uintptr_t)build_id.data : 0,

@@ -14,6 +14,7 @@ struct module_record {
     uint64_t code_start, code_end;
     uint64_t bias;
     struct bytes build_id;     /* may be empty */
+    uint32_t layout_sum;       /* see image/identity.h */
     const char *path;          /* as the loader has it; "" for the main program */
     bool permanent;            /* can't be unloaded */
     uint64_t build_id_address; /* in the module itself; 0 if it has none */

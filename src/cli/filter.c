@@ -1,4 +1,4 @@
-/* Names the frames in a log or a crash report.
+/* Names the frames in a log, a crash report or a dump.
  *
  * 1. Each line stands alone, so a log may interleave them, and put its own text around each.
  * 2. A line that is no frame is copied byte for byte.
@@ -12,18 +12,19 @@
 #include <sys/stat.h>
 
 #include "cli/cli.h"
-#include "cli/filter_modules.h"
-#include "cli/plain_text.h"
+#include "cli/filter_json.h"
 #include "profile/text.h"
-#include "report/crash.h"
 #include "symbols/demangle.h"
 
-/* As src/report/stack_text.c writes it. */
-#define FRAME_PATTERN                                           \
-    "(#\\d++ ++0x[0-9a-f]{16})(?: in ([^(]+)(\\+0x[0-9a-f]+))?" \
-    " \\(([^(]+)\\+(0x[0-9a-f]{1,16})\\)(?: \\(BuildId: ((?:[0-9a-f]{2})+)\\))?"
+/* A log has "in SYMBOL+OFFSET" before the place that report/place.h writes, and a dump has a name.
+ */
+#define FRAME_PATTERN                                       \
+    "(#\\d++ ++0x(?:[0-9a-f]{16}|[0-9a-f]{12,15}(?! in )))" \
+    "(?: in (.+?)(\\+0x[0-9a-f]+)?| ([^(].*?))?"            \
+    " \\(([^(]+)\\+(0x[0-9a-f]{1,16})\\)"                   \
+    "(?: \\(BuildId: ((?:[0-9a-f]{2})+)\\)| \\(Layout: ([0-9a-f]{1,8})\\))?"
 
-enum { HEAD = 1, SYMBOL, OFFSET, PATH, ADDRESS, BUILD_ID, PART_COUNT };
+enum { HEAD = 1, SYMBOL, OFFSET, DUMP_NAME, PATH, ADDRESS, BUILD_ID, LAYOUT, PART_COUNT };
 
 struct filter {
     FILE *out;
@@ -38,7 +39,7 @@ struct filter {
 static const char *demangled(struct filter *filter, const char *symbol)
 {
     return usp_demangler_get(&filter->demangler,
-                             g_string_chunk_insert_const(filter->symbols, symbol));
+                             g_string_chunk_insert_const(filter->symbols, symbol), NULL);
 }
 
 static void append(GString *text, const char *punctuation, const char *name)
@@ -46,12 +47,20 @@ static void append(GString *text, const char *punctuation, const char *name)
     text_append_printable(g_string_append(text, punctuation), name);
 }
 
+/* The file's name for the function is preferred to the one that the line has. */
+static void append_function(struct filter *filter, const char *function)
+{
+    GString **parts = filter->parts;
+    if (parts[DUMP_NAME]->len)
+        append(filter->text, " ", function ? function : parts[DUMP_NAME]->str);
+    else if (function || parts[SYMBOL]->len)
+        append(filter->text, " in ", function ? function : demangled(filter, parts[SYMBOL]->str));
+}
+
 static void describe_call(struct filter *filter, const struct unspool_location *call, bool inlined)
 {
     GString *text = filter->text, **parts = filter->parts;
-    if (call->function || parts[SYMBOL]->len)
-        append(text, " in ",
-               call->function ? call->function : demangled(filter, parts[SYMBOL]->str));
+    append_function(filter, call->function);
     append(text, " at ", call->file ? call->file : "??");
     text_append_integer(g_string_append_c(text, ':'), call->line);
     if (call->column)
@@ -69,16 +78,14 @@ static void describe_call(struct filter *filter, const struct unspool_location *
 static void describe_without_source(struct filter *filter, const char *function)
 {
     GString *text = filter->text, **parts = filter->parts;
-    if (parts[SYMBOL]->len) {
-        append(text, " in ", demangled(filter, parts[SYMBOL]->str));
-        g_string_append(text, parts[OFFSET]->str);
-    } else if (function) {
-        append(text, " in ", function);
-    }
+    append_function(filter, parts[SYMBOL]->len ? NULL : function);
+    g_string_append(text, parts[OFFSET]->str);
     append(text, " (", parts[PATH]->str);
     append(text, "+", parts[ADDRESS]->str);
     if (parts[BUILD_ID]->len)
         append(text, ") (BuildId: ", parts[BUILD_ID]->str);
+    if (parts[LAYOUT]->len)
+        append(text, ") (Layout: ", parts[LAYOUT]->str);
     g_string_append_c(text, ')');
 }
 
@@ -106,8 +113,12 @@ static bool filter_frame(struct filter *filter, const char *line, size_t size)
     if (!match_frame(filter, line, size, &head_end, &end))
         return false;
     GString *text = filter->text, **parts = filter->parts;
-    struct logged_frame frame = {parts[PATH]->str, parts[BUILD_ID]->str,
-                                 strtoull(parts[ADDRESS]->str, NULL, 16)};
+    struct logged_frame frame = {.path = parts[PATH]->str,
+                                 .build_id = parts[BUILD_ID]->str,
+                                 .layout_sum = strtoul(parts[LAYOUT]->str, NULL, 16),
+                                 .address = strtoull(parts[ADDRESS]->str, NULL, 16),
+                                 .symbol = parts[OFFSET]->len ? parts[SYMBOL]->str : "",
+                                 .offset = strtoull(parts[OFFSET]->str, NULL, 16)};
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int length = filter_modules_lookup(filter->modules, frame, chain);
     bool has_source = length > 1 || (length && chain[0].file);
@@ -126,53 +137,6 @@ static bool filter_frame(struct filter *filter, const char *line, size_t size)
     return true;
 }
 
-static void name_json_frame(struct filter *filter, json_t *frame)
-{
-    const char *path, *build_id, *address, *symbol = "";
-    if (json_unpack(frame, "{s:s, s:s, s:s, s?s}", "module", &path, "build_id", &build_id,
-                    "address", &address, "symbol", &symbol) != 0)
-        return;
-    struct unspool_location chain[SYMBOLS_MAX_CHAIN];
-    int length = filter_modules_lookup(
-        filter->modules, (struct logged_frame){path, build_id, strtoull(address, NULL, 16)}, chain);
-    if (!length && symbol[0] && !json_object_get(frame, "source"))
-        chain[length++] = (struct unspool_location){.function = demangled(filter, symbol)};
-    json_t *calls = json_array();
-    for (int i = 0; i < length; i++)
-        json_array_append_new(
-            calls, json_pack("{s:o, s:o, s:I, s:I, s:b}", "function", plain_json(chain[i].function),
-                             "file", plain_json(chain[i].file), "line", (json_int_t)chain[i].line,
-                             "column", (json_int_t)chain[i].column, "inlined", i + 1 < length));
-    if (length)
-        json_object_set(frame, "source", calls);
-    json_decref(calls);
-}
-
-static bool filter_json(struct filter *filter, const char *line, size_t size)
-{
-    const char *start = memmem(line, size, CRASH_JSON_START, strlen(CRASH_JSON_START));
-    json_error_t position;
-    json_t *report =
-        start ? json_loadb(start, line + size - start, JSON_DISABLE_EOF_CHECK, &position) : NULL;
-    if (!report)
-        return false;
-    size_t i, j;
-    json_t *thread, *frame;
-    json_array_foreach(json_object_get(report, "threads"), i, thread)
-    {
-        json_array_foreach(json_object_get(thread, "frames"), j, frame)
-        {
-            name_json_frame(filter, frame);
-        }
-    }
-    const char *rest = start + position.position;
-    fwrite(line, 1, start - line, filter->out);
-    json_dumpf(report, filter->out, JSON_COMPACT);
-    fwrite(rest, 1, line + size - rest, filter->out);
-    json_decref(report);
-    return true;
-}
-
 static void copy_lines(struct filter *filter, FILE *in)
 {
     struct stat status;
@@ -180,7 +144,8 @@ static void copy_lines(struct filter *filter, FILE *in)
     g_autofree char *line = NULL;
     size_t capacity = 0;
     for (ssize_t size; !ferror(filter->out) && (size = getline(&line, &capacity, in)) > 0;) {
-        if (!filter_json(filter, line, size) && !filter_frame(filter, line, size))
+        if (!filter_json(filter->modules, line, size, filter->out) &&
+            !filter_frame(filter, line, size))
             fwrite(line, 1, size, filter->out);
         /* Behind `tail -f`, show what there is before waiting for more. */
         if (is_live && poll(&(struct pollfd){fileno(in), POLLIN, 0}, 1, 0) == 0)

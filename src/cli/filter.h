@@ -5,9 +5,10 @@
 
 struct filter_options {
     const char *debug_directories; /* separated by colons; may be NULL */
-    const char *const *binaries; /* tried by build id for each module; ends in NULL; may be NULL */
-    int root_fd;                 /* what the paths in the log count from, or -1 for our root */
+    const char *const *binaries;   /* tried for each module; ends in NULL; may be NULL */
+    int root_fd;                   /* what the paths in the log count from, or -1 for our root */
 };
 
-/* Copies `in` to `out`, with each frame that libunspool wrote named. Returns the exit status. */
+/* Copies `in` to `out`, with each frame that libunspool or `unspool stack` wrote named. Returns the
+ * exit status. */
 int filter_log(FILE *in, FILE *out, const struct filter_options *options);

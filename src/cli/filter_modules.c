@@ -1,14 +1,26 @@
-/* Finds a logged module's file. With a build id, no file of another build is ever used. */
+/* Finds a logged module's file, and never uses one of another build. With no build id to tell by,
+ * the file must have the layout that the log gives, and each symbol where the log has it. */
 #include "cli/filter_modules.h"
 
+#include <unistd.h>
+
+#include "capture/maps.h"
 #include "cli/cli.h"
 #include "image/build_id.h"
+#include "image/identity.h"
 #include "profile/text.h"
+#include "symbols/demangle.h"
+#include "symbols/file.h"
+
+enum { PAGE = 4096 };
 
 struct logged_module {
-    char *path, *build_id;           /* as the log spells them */
+    char *path, *build_id; /* as the log spells them */
+    uint32_t layout_sum;
     struct unspool_symbols *symbols; /* NULL if there is no file for it */
+    GMappedFile *archive;            /* what `symbols` reads, if it lies inside another file */
     bool said_problem;
+    bool is_doubted; /* a logged symbol was not in its place */
 };
 
 struct filter_modules {
@@ -25,13 +37,15 @@ static guint hash_module(const void *key)
 static gboolean is_same_module(const void *left, const void *right)
 {
     const struct logged_module *a = left, *b = right;
-    return g_str_equal(a->build_id, b->build_id) && g_str_equal(a->path, b->path);
+    return g_str_equal(a->build_id, b->build_id) && g_str_equal(a->path, b->path) &&
+           a->layout_sum == b->layout_sum;
 }
 
 static void free_module(void *key)
 {
     struct logged_module *module = key;
     unspool_symbols_close(module->symbols);
+    g_clear_pointer(&module->archive, g_mapped_file_unref);
     g_free(module->path);
     g_free(module->build_id);
     g_free(module);
@@ -67,79 +81,173 @@ static char *unescape(const char *text)
     return g_string_free(plain, false);
 }
 
-static struct unspool_symbols *open_if_build(struct symbols_origin origin, const char *path)
+/* A module, as it is searched for. */
+struct wanted {
+    struct symbols_origin origin;
+    uint32_t layout_sum;
+};
+
+static struct unspool_symbols *keep_if_build(struct unspool_symbols *symbols,
+                                             const struct wanted *wanted)
 {
-    struct bytes wanted = origin.build_id;
+    if (symbols &&
+        !usp_elf_is_build(usp_symbols_elf(symbols), wanted->origin.build_id, wanted->layout_sum))
+        unspool_symbols_close(g_steal_pointer(&symbols));
+    return symbols;
+}
+
+static struct unspool_symbols *open_if_build(const struct wanted *wanted, const char *path)
+{
+    struct symbols_origin origin = wanted->origin;
     origin.build_id = (struct bytes){0};
     origin.path = path;
     origin.root_fd = -1;
     const char *why;
-    struct unspool_symbols *symbols = usp_symbols_open(&origin, &why);
-    if (symbols && !bytes_equal(usp_elf_build_id(usp_symbols_elf(symbols)), wanted))
-        unspool_symbols_close(g_steal_pointer(&symbols));
+    return keep_if_build(usp_symbols_open(&origin, &why), wanted);
+}
+
+/* In a folder of /proc, the links that lead to the module's file. */
+static struct unspool_symbols *open_linked(const struct wanted *wanted, const char *folder)
+{
+    struct unspool_symbols *symbols = NULL;
+    g_autofree char *deleted = g_strconcat(wanted->origin.path, DELETED_SUFFIX, NULL);
+    g_autoptr(GDir) links = g_dir_open(folder, 0, NULL);
+    for (const char *name; !symbols && links && (name = g_dir_read_name(links));) {
+        g_autofree char *link = g_build_filename(folder, name, NULL);
+        g_autofree char *target = g_file_read_link(link, NULL);
+        if (g_strcmp0(target, deleted) == 0)
+            symbols = open_if_build(wanted, link);
+    }
     return symbols;
 }
 
 /* The binaries that the user named, and those with the module's name in the debug folders. */
 static struct unspool_symbols *open_given(const struct filter_options *options,
-                                          struct symbols_origin origin)
+                                          const struct wanted *wanted, bool is_deleted)
 {
     struct unspool_symbols *symbols = NULL;
     for (const char *const *binary = options->binaries; !symbols && binary && *binary; binary++) {
         /* Through /proc/PID/exe, a debug file beside the program would be missed. */
         g_autofree char *target = g_file_read_link(*binary, NULL);
-        symbols = target && target[0] == '/' ? open_if_build(origin, target) : NULL;
-        symbols = symbols ? symbols : open_if_build(origin, *binary);
+        symbols = target && target[0] == '/' ? open_if_build(wanted, target) : NULL;
+        symbols = symbols ? symbols : open_if_build(wanted, *binary);
+        symbols = symbols || !is_deleted ? symbols : open_linked(wanted, *binary);
     }
     g_auto(GStrv) folders =
-        g_strsplit(origin.debug_directories ? origin.debug_directories : "", ":", 0);
+        g_strsplit(options->debug_directories ? options->debug_directories : "", ":", 0);
     for (char **folder = folders; !symbols && *folder; folder++) {
-        g_autofree char *path = g_build_filename(*folder, text_basename(origin.path), NULL);
+        g_autofree char *path = g_build_filename(*folder, text_basename(wanted->origin.path), NULL);
         g_autofree char *debug_file = g_strconcat(path, ".debug", NULL);
-        if (**folder && !(symbols = open_if_build(origin, debug_file)))
-            symbols = open_if_build(origin, path);
+        if (**folder && !(symbols = open_if_build(wanted, debug_file)))
+            symbols = open_if_build(wanted, path);
     }
     return symbols;
 }
 
-static struct unspool_symbols *open_module(const struct filter_options *options,
-                                           struct logged_frame frame)
+/* A library that was mapped from within another file starts at one of that file's pages. */
+static struct unspool_symbols *open_embedded(const struct wanted *wanted, GMappedFile **archive)
+{
+    struct symbols_origin origin = wanted->origin;
+    int fd = usp_open_in_root(origin.root_fd, origin.path);
+    if (fd < 0)
+        return NULL;
+    *archive = g_mapped_file_new_from_fd(fd, false, NULL);
+    close(fd);
+    size_t size = *archive ? g_mapped_file_get_length(*archive) : 0;
+    for (size_t offset = PAGE; offset < size; offset += PAGE) {
+        origin.bytes =
+            (struct bytes){(uint8_t *)g_mapped_file_get_contents(*archive) + offset, size - offset};
+        struct elf elf;
+        const char *why;
+        if (!usp_elf_open(&elf, origin.bytes) &&
+            usp_elf_is_build(&elf, origin.build_id, wanted->layout_sum))
+            return usp_symbols_open(&origin, &why);
+    }
+    g_clear_pointer(archive, g_mapped_file_unref);
+    return NULL;
+}
+
+static void open_module(const struct filter_options *options, struct logged_module *module)
 {
     uint8_t id[BUILD_ID_MAX];
-    g_autofree char *path = unescape(frame.path);
-    struct symbols_origin origin = {
-        .fd = -1,
-        .path = path,
-        .build_id = usp_build_id_parse(frame.build_id, strlen(frame.build_id), id),
-        .root_fd = options->root_fd,
-        .debug_directories = options->debug_directories,
+    g_autofree char *path = unescape(module->path);
+    struct wanted wanted = {
+        .origin = {.fd = -1,
+                   .path = path,
+                   .build_id = usp_build_id_parse(module->build_id, strlen(module->build_id), id),
+                   .root_fd = options->root_fd,
+                   .debug_directories = options->debug_directories},
+        .layout_sum = module->layout_sum,
     };
-    struct unspool_symbols *symbols = origin.build_id.size ? open_given(options, origin) : NULL;
+    /* A file that can prove its build may stand in for one that was deleted. */
+    bool can_tell = wanted.origin.build_id.size || wanted.layout_sum;
+    bool is_deleted = can_tell && g_str_has_suffix(path, DELETED_SUFFIX);
+    if (is_deleted)
+        path[strlen(path) - strlen(DELETED_SUFFIX)] = '\0';
+    if (can_tell && (module->symbols = open_given(options, &wanted, is_deleted)))
+        return;
     const char *why;
-    if (!symbols && !(symbols = usp_symbols_open(&origin, &why)) && !g_str_equal(path, "[vdso]"))
+    module->symbols = usp_symbols_open(&wanted.origin, &why);
+    if (module->symbols && !wanted.origin.build_id.size &&
+        !(module->symbols = keep_if_build(module->symbols, &wanted)))
+        why = "it is from another build";
+    if (!module->symbols && can_tell)
+        module->symbols = open_embedded(&wanted, &module->archive);
+    if (!module->symbols && !g_str_equal(path, "[vdso]"))
         cli_say("%s: %s; give its folder with --debug-dir", path, why);
-    return symbols;
+}
+
+/* `found` is the file's own name for the function at the frame's address. */
+static bool has_symbol_in_place(struct unspool_symbols *symbols, struct logged_frame frame,
+                                const char *found)
+{
+    /* The offset is the pc's, which is one byte further on if that is a return address. */
+    uint64_t start = usp_symbols_function_start(symbols, frame.address), named, size;
+    if (start + frame.offset - frame.address > 1)
+        return false;
+    /* DWARF's name lacks a suffix such as ".cold", or may be an alias. */
+    g_autofree char *symbol = unescape(frame.symbol);
+    g_autofree char *plain = found ? usp_demangle(found) : NULL;
+    return (found && g_str_has_prefix(symbol, found) && strchr(".", symbol[strlen(found)])) ||
+           g_strcmp0(symbol, plain) == 0 ||
+           (usp_symbols_find_function(symbols, symbol, &named, &size) && named == start);
+}
+
+static struct logged_module *module_of(struct filter_modules *modules, struct logged_frame frame)
+{
+    struct logged_module key = {.path = (char *)frame.path,
+                                .build_id = (char *)frame.build_id,
+                                .layout_sum = frame.layout_sum};
+    struct logged_module *module = g_hash_table_lookup(modules->opened, &key);
+    if (!module) {
+        key.path = g_strdup(key.path);
+        key.build_id = g_strdup(key.build_id);
+        module = g_memdup2(&key, sizeof key);
+        open_module(modules->options, module);
+        g_hash_table_add(modules->opened, module);
+    }
+    return module;
 }
 
 int filter_modules_lookup(struct filter_modules *modules, struct logged_frame frame,
                           struct unspool_location chain[SYMBOLS_MAX_CHAIN])
 {
-    struct logged_module *module = g_hash_table_lookup(
-        modules->opened,
-        &(struct logged_module){.path = (char *)frame.path, .build_id = (char *)frame.build_id});
-    if (!module) {
-        module = g_new(struct logged_module, 1);
-        *module = (struct logged_module){g_strdup(frame.path), g_strdup(frame.build_id),
-                                         open_module(modules->options, frame), false};
-        g_hash_table_add(modules->opened, module);
-    }
-    if (!module->symbols)
+    struct logged_module *module = module_of(modules, frame);
+    if (!module->symbols || (module->is_doubted && !*frame.symbol))
         return 0;
     int length = unspool_symbols_lookup(module->symbols, frame.address, chain, SYMBOLS_MAX_CHAIN);
+    length = MIN(length, SYMBOLS_MAX_CHAIN);
     const char *problem = unspool_symbols_problem(module->symbols);
     if (problem && !module->said_problem) {
         cli_say("%s", problem);
         module->said_problem = true;
     }
-    return MIN(length, SYMBOLS_MAX_CHAIN);
+    if (*frame.build_id || !*frame.symbol || !length ||
+        has_symbol_in_place(module->symbols, frame, chain[length - 1].linkage_name))
+        return length;
+    if (!module->is_doubted)
+        cli_say("%s: it is from another build: its symbols are not where the log has them",
+                module->path);
+    module->is_doubted = true;
+    return 0;
 }

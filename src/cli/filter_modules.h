@@ -13,7 +13,10 @@ void filter_modules_free(struct filter_modules *modules);
 struct logged_frame {
     const char *path;     /* with its \xNN escapes */
     const char *build_id; /* in hex; "" if it has none */
+    uint32_t layout_sum;  /* 0 if it has none */
     uint64_t address;
+    const char *symbol; /* "" if it has none; an earlier filter may have demangled it */
+    uint64_t offset;    /* of the pc in the symbol */
 };
 
 /* Returns the length of the chain of inlined calls: 0 if nothing is known. Says, once for each

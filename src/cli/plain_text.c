@@ -21,3 +21,10 @@ json_t *plain_json(const char *text)
     g_autofree char *plain = text ? plain_text(text) : NULL;
     return plain ? json_string(plain) : json_null();
 }
+
+json_t *call_json(const struct unspool_location *call, bool inlined)
+{
+    return json_pack("{s:o, s:o, s:I, s:I, s:b}", "function", plain_json(call->function), "file",
+                     plain_json(call->file), "line", (json_int_t)call->line, "column",
+                     (json_int_t)call->column, "inlined", inlined);
+}

@@ -1,9 +1,10 @@
 /* Prints a dump as JSON, in the format that docs/dumps.md describes. */
 #include <inttypes.h>
 
-#include "cli/plain_text.h"
 #include "cli/stack.h"
+#include "cli/stack_json.h"
 #include "image/build_id.h"
+#include "image/identity.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -13,18 +14,33 @@ static json_t *address_json(uint64_t address)
     return json_sprintf("0x%" PRIx64, address);
 }
 
+void stack_json_set_call(json_t *frame, const struct unspool_location *call, bool inlined)
+{
+    json_object_update_new(frame, call_json(call, inlined));
+    if (!call->line)
+        json_object_set_new(frame, "line", json_null());
+    if (!call->column)
+        json_object_set_new(frame, "column", json_null());
+}
+
 static json_t *frame_json(const struct named_frame *frame)
 {
     char id[BUILD_ID_TEXT_SIZE] = "";
     if (frame->binary)
         usp_build_id_format(frame->binary->build_id, id);
-    return json_pack("{so? so so so? so ss? so? sb sb sb}", "pc",
-                     frame->interpreted ? NULL : address_json(frame->pc), "function",
-                     plain_json(frame->function), "file", plain_json(frame->file), "line",
-                     frame->line ? json_integer(frame->line) : NULL, "module",
-                     plain_json(frame->module), "build_id", *id ? id : NULL, "address",
-                     frame->binary ? address_json(frame->address) : NULL, "inlined", frame->inlined,
-                     "interrupted", frame->interrupted, "inferred", frame->inferred);
+    json_t *object = json_pack("{so? so ss? so? sb sb}", "pc",
+                               frame->interpreted ? NULL : address_json(frame->pc), "module",
+                               plain_json(frame->module), "build_id", *id ? id : NULL, "address",
+                               frame->binary ? address_json(frame->address) : NULL, "interrupted",
+                               frame->interrupted, "inferred", frame->inferred);
+    if (frame->binary && !*id)
+        json_object_set_new(object, "layout",
+                            json_sprintf("%" PRIx32, usp_elf_layout_sum(&frame->binary->elf)));
+    stack_json_set_call(object,
+                        &(struct unspool_location){
+                            .function = frame->function, .file = frame->file, .line = frame->line},
+                        frame->inlined);
+    return object;
 }
 
 static json_t *thread_json(const struct snapshot_thread *thread)

@@ -241,6 +241,7 @@ void usp_crash(const siginfo_t *info, void *ucontext)
         fatal_signal = info->si_signo;
         memset(&report, 0, sizeof report);
         report.crash.thread = thread;
+        report.namer.thorough = true;
         report.fd = usp_crash_settings.fd;
         usp_call_on_report_stack(make_report);
     }

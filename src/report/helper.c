@@ -19,6 +19,14 @@
 #define SYS_close_range 436
 #endif
 
+/* AddressSanitizer's vfork wipes its shadow of the thread's stack up to the stack pointer, and a
+ * report runs on another stack. It does not intercept this name. */
+#ifdef __GLIBC__
+extern pid_t plain_vfork(void) __asm__("__vfork") __attribute__((returns_twice));
+#else
+#define plain_vfork vfork
+#endif
+
 /* What follows the report, and must come back after it. */
 static const char end_mark[] = "\f\n";
 
@@ -89,17 +97,21 @@ static _Noreturn void become_helper(int socket, char *const *arguments)
 
 static pid_t start_helper(int socket)
 {
-    /* The program's file may have been deleted or replaced. */
-    char program[32] = "";
-    struct writer out = writer_over(program, sizeof program - 1, -1);
-    usp_put(&out, "/proc/%d/exe", own_tid());
-    char *arguments[] = {usp_crash_settings.helper, "symbolize", "--filter", "-e", program, NULL};
+    /* Through these, it reaches the files that have been deleted or replaced, and memfds. */
+    static const char *const links[] = {"exe", "fd", "map_files"};
+    char paths[3][32] = {""};
+    for (size_t i = 0; i < sizeof links / sizeof *links; i++) {
+        struct writer out = writer_over(paths[i], sizeof paths[i] - 1, -1);
+        usp_put(&out, "-e/proc/%d/%s", own_tid(), links[i]);
+    }
+    char *arguments[] = {
+        usp_crash_settings.helper, "symbolize", "--filter", paths[0], paths[1], paths[2], NULL};
 
     /* fork() would run the program's handlers, take malloc's locks and copy the page tables. */
     uint64_t mask = change_signal_mask(SIG_SETMASK, UINT64_MAX);
-    pid_t child = vfork();
+    pid_t child = plain_vfork();
     if (child == 0)
-        become_helper(socket, arguments); /* NOLINT(clang-analyzer-unix.Vfork) */
+        become_helper(socket, arguments);
     change_signal_mask(SIG_SETMASK, mask);
     return child;
 }

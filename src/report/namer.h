@@ -5,38 +5,30 @@
  */
 #pragma once
 
-#include <limits.h>
-
-#include "capture/module_record.h"
 #include "image/names.h"
+#include "report/module_file.h"
+#include "report/place.h"
 
 /* Holds one module's file at a time. Start from zeros, and end with usp_namer_release. */
 struct namer {
-    bool nameless; /* give modules and addresses only, and open no file */
+    bool nameless; /* give modules and addresses only, and read no symbols */
+    /* Look for the file of code that the loader does not know. That reads /proc for each frame of
+     * a JIT's, which is too slow for a log. */
+    bool thorough;
     const struct module_record *module;
-    struct bytes mapping;
-    struct elf elf;
-    bool has_elf;
+    struct module_file file; /* without its descriptor; `elf` may be the module in memory */
     char path[PATH_MAX];
 };
 
 /* Good until the namer's next use. */
-struct named_frame {
+struct frame_label {
     uint64_t pc;
-    const struct module_record *module; /* NULL outside any module, and then the rest is empty */
-    struct bytes path;
-    uint64_t address;    /* what to look up in the file: for a return address, the byte before */
+    struct frame_place place;
     struct bytes symbol; /* may be empty */
     uint64_t offset;     /* of `pc` in the symbol */
 };
 
 /* `word` is a frame word, and `module` is for usp_module_record. */
-struct named_frame usp_name_frame(struct namer *namer, uint64_t word, uint32_t module);
+struct frame_label usp_name_frame(struct namer *namer, uint64_t word, uint32_t module);
 
 void usp_namer_release(struct namer *namer);
-
-/* The module's path, made absolute where it names a file. */
-void usp_module_path(const struct module_record *module, char path[PATH_MAX]);
-
-/* Stores `path` as seen from the current directory. False, with errno, if that does not fit. */
-bool usp_absolute_path(const char *path, char absolute[PATH_MAX]);

@@ -45,18 +45,15 @@ static uint32_t module_of(uint64_t word)
     return usp_module_number(frame_word_lookup_pc(word));
 }
 
-static void put_frame_text(struct writer *out, struct named_frame frame)
+static void put_frame_text(struct writer *out, struct frame_label frame)
 {
     usp_put(out, "%p", frame.pc);
     if (frame.symbol.size)
         usp_put(out, " in %t+%x", frame.symbol, frame.offset);
-    if (!frame.module) {
-        usp_put(out, " (in no module)\n");
-        return;
-    }
-    usp_put(out, " (%t+%x)", frame.path, frame.address);
-    if (frame.module->build_id.size)
-        usp_put(out, " (BuildId: %b)", frame.module->build_id);
+    if (frame.place.path.size)
+        put_place(out, frame.place);
+    else
+        usp_put(out, " (in no module)");
     usp_put(out, "\n");
 }
 
@@ -73,7 +70,7 @@ void usp_put_frame(struct writer *out, struct namer *namer, size_t index, uint64
     size_t used = out->used, total = out->total;
     put_frame_text(out, usp_name_frame(namer, word, module));
     /* A file that can't be opened now, for want of a descriptor, may give a name next time. */
-    bool final = namer->nameless || namer->mapping.data;
+    bool final = namer->nameless || namer->file.bytes.data;
     if (module && final && out->used - used == out->total - total)
         usp_memo_add(&lines, key, (struct bytes){(uint8_t *)out->buffer + used, out->used - used});
 }
@@ -105,12 +102,15 @@ void usp_put_stack(struct writer *out, struct namer *namer, struct stack stack, 
     usp_put_stack_end(out, stack.end);
 }
 
-static void put_frame_json(struct writer *out, size_t index, struct named_frame frame)
+static void put_frame_json(struct writer *out, size_t index, struct frame_label frame)
 {
     usp_put(out, "{\"index\":%u,\"pc\":\"%x\"", (uint64_t)index, frame.pc);
-    if (frame.module)
-        usp_put(out, ",\"module\":%j,\"build_id\":\"%b\",\"address\":\"%x\"", frame.path,
-                frame.module->build_id, frame.address);
+    struct frame_place place = frame.place;
+    if (place.path.size)
+        usp_put(out, ",\"module\":%j,\"build_id\":\"%b\",\"address\":\"%x\"", place.path,
+                place.build_id, place.address);
+    if (place.path.size && !place.build_id.size)
+        usp_put(out, ",\"layout\":\"%h\"", (uint64_t)place.layout_sum);
     if (frame.symbol.size)
         usp_put(out, ",\"symbol\":%j,\"offset\":%u", frame.symbol, frame.offset);
     usp_put(out, "}");

@@ -1,46 +1,42 @@
 /* Holds the other threads still during a report. Left running, one could end the process first,
  * and so hide the crash, or unload a library whose frames are being named.
  */
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
 #include "report/crash.h"
+#include "report/directory.h"
 
 enum { MAX_PASSES = 4 };
 
 static const struct stopped_thread *_Atomic stopped;
 
-static size_t signal_others(int tasks)
+static size_t signal_others(void)
 {
-    static _Alignas(struct dirent) char entries[4096];
+    struct directory tasks;
+    if (!usp_directory_open(&tasks, "/proc/self/task"))
+        return 0;
     int pid = own_pid(), self = own_tid();
     size_t count = 0;
-    lseek(tasks, 0, SEEK_SET);
-    for (long size; (size = QUIET_SYSCALL(SYS_getdents64, tasks, (long)entries, 4096)) > 0;) {
-        for (long at = 0; at < size; at += ((struct dirent *)(entries + at))->d_reclen) {
-            long tid = strtol(entries + at + offsetof(struct dirent, d_name), NULL, 10);
-            if (tid > 0 && tid != self && QUIET_SYSCALL(SYS_tgkill, pid, tid, STOP_SIGNAL) == 0)
-                count++;
-        }
+    for (const char *name; (name = usp_directory_next(&tasks));) {
+        long tid = strtol(name, NULL, 10);
+        if (tid > 0 && tid != self && QUIET_SYSCALL(SYS_tgkill, pid, tid, STOP_SIGNAL) == 0)
+            count++;
     }
+    usp_directory_close(&tasks);
     return count;
 }
 
 size_t usp_stop_threads(void)
 {
-    int tasks = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)"/proc/self/task", O_RDONLY | O_CLOEXEC);
-    if (tasks < 0)
-        return 0;
     /* A thread may start another just before its own turn comes. */
-    size_t count = signal_others(tasks), before = 0;
+    size_t count = signal_others(), before = 0;
     for (int pass = 1; pass < MAX_PASSES && count != before; pass++) {
         before = count;
-        count = signal_others(tasks);
+        count = signal_others();
     }
-    QUIET_SYSCALL(SYS_close, tasks);
     return count;
 }
 

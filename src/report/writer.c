@@ -109,8 +109,9 @@ static void put_argument(struct writer *out, char conversion, va_list *arguments
         put_number(out, value < 0 ? "-" : "", value < 0 ? -value : value, 10, 1);
     } else if (conversion == 'u') {
         put_number(out, "", va_arg(*arguments, uint64_t), 10, 1);
-    } else if (conversion == 'x' || conversion == 'p') {
-        put_number(out, "0x", va_arg(*arguments, uint64_t), 16, conversion == 'p' ? 16 : 1);
+    } else if (conversion == 'x' || conversion == 'p' || conversion == 'h') {
+        put_number(out, conversion == 'h' ? "" : "0x", va_arg(*arguments, uint64_t), 16,
+                   conversion == 'p' ? 16 : 1);
     } else if (conversion == 'b') {
         struct bytes bytes = va_arg(*arguments, struct bytes);
         for (size_t i = 0; i < bytes.size; i++)

@@ -27,6 +27,7 @@ void usp_put_bytes(struct writer *out, const void *bytes, size_t size);
  *   %s   a string                        %d   an int
  *   %u   a uint64_t, in decimal          %x   a uint64_t, as 0x and hex digits
  *   %p   the same, with all 16 digits    %b   a struct bytes, in hex
+ *   %h   a uint64_t, as hex digits alone
  *   %t   a struct bytes of text from outside. Whatever could disturb a terminal or a reader of
  *        frame lines is spelled \xNN: control characters, bad UTF-8, '\' and '('.
  *   %j   the same text, as a JSON string

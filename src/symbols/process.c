@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
-#include "capture/module.h"
+#include "report/module_file.h"
 #include "symbols/symbols.h"
 
 struct known {
@@ -39,34 +39,26 @@ static bool is_loaded_from(const struct module *module, const struct elf *file, 
                        bytes_slice(usp_elf_bytes_at(file, address), 0, size));
 }
 
-static struct unspool_symbols *open_if_loaded(const struct module *module, const char *path,
-                                              uint64_t address)
+static struct unspool_symbols *open_module(const struct module *module, uint64_t address)
 {
+    char path[PATH_MAX];
+    struct module_file file;
+    usp_open_module_file(module, &file, path);
+    /* Without the file, its build id may still lead to a debug file. */
     struct symbols_origin origin = {
-        .fd = -1, .path = path, .build_id = usp_elf_build_id(&module->elf), .root_fd = -1};
+        .fd = file.fd, .path = path, .build_id = usp_elf_build_id(&module->elf), .root_fd = -1};
     const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
     if (module->start == (uintptr_t)vdso)
         origin.bytes = (struct bytes){(const uint8_t *)vdso,
                                       vdso->e_shoff + vdso->e_shnum * sizeof(Elf64_Shdr)};
     const char *why;
     struct unspool_symbols *symbols = usp_symbols_open(&origin, &why);
+    usp_close_module_file(&file);
     if (!symbols || is_loaded_from(module, usp_symbols_elf(symbols), address))
         return symbols;
     unspool_symbols_close(symbols);
     errno = ENOENT;
     return NULL;
-}
-
-static struct unspool_symbols *open_module(const struct module *module, uint64_t address)
-{
-    if (*module->path)
-        return open_if_loaded(module, module->path, address);
-    /* A program that was deleted or replaced has no real path, but the link still opens. */
-    char program[PATH_MAX];
-    struct unspool_symbols *symbols = open_if_loaded(
-        module, realpath("/proc/self/exe", program) ? program : "/proc/self/exe", address);
-    /* There may be no /proc, or the link may lead to a loader that was run by hand. */
-    return symbols ? symbols : open_if_loaded(module, (const char *)getauxval(AT_EXECFN), address);
 }
 
 static struct unspool_symbols *find_known(const struct module *module, uint64_t address)
