@@ -40,6 +40,7 @@ struct unspool_options {
     const void *ucontext; /* start here, not in the caller */
     uint8_t *flags;       /* receives the unspool_frame_flag bits of each stored frame */
     unsigned layers_off;  /* unspool_layer bits, for tests and measurements */
+    unsigned : 32;        /* padding, which no later field will use */
 };
 
 /* unspool_backtrace with options, which stores in `*end` why the walk ended. Either pointer may

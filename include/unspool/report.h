@@ -40,6 +40,7 @@ struct unspool_crash_options {
     const char *path;    /* or a file to append it to, which is opened only after a crash */
     const char *helper;  /* the absolute path of the `unspool` command */
     unsigned timeout_ms; /* how long the helper may take; 0 means 10 seconds */
+    unsigned : 32;       /* padding, which no later field will use */
 };
 
 /* unspool_crash_install with options, which replace any earlier ones. Strings are copied. */

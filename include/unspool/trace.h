@@ -18,6 +18,7 @@ struct unspool_trace_options {
      * them on unspool_trace_save, on unspool_trace_stop and, through unspool_crash_install, which
      * it calls, on a crash. */
     unsigned keep_mib;
+    unsigned : 32; /* padding, which no later field will use */
 };
 
 UNSPOOL_API int unspool_trace_start_with(const char *path,

@@ -3,6 +3,7 @@
 #include <unspool.h>
 
 #include "capture/methods.h"
+#include "capture/options.h"
 
 static size_t capacity_of(int size)
 {
@@ -59,17 +60,6 @@ size_t usp_capture_context(const void *ucontext, uint64_t *frames, size_t capaci
     return capture_words(NULL, ucontext, frames, capacity, end);
 }
 
-/* A program built with a later header may pass more fields, as long as it leaves them zero. */
-static bool options_are_valid(const struct unspool_options *options)
-{
-    if (options->size < sizeof *options)
-        return false;
-    for (size_t i = sizeof *options; i < options->size; i++)
-        if (((const char *)options)[i])
-            return false;
-    return options->skip >= 0 && (unsigned)options->method <= UNSPOOL_METHOD_SHADOW_STACK;
-}
-
 static struct capture_result capture_by_method(const struct unspool_options *options,
                                                struct capture_request *request,
                                                const struct caller *caller)
@@ -88,9 +78,10 @@ static struct capture_result capture_by_method(const struct unspool_options *opt
 CAPTURE_ENTRY int unspool_capture(const struct unspool_options *options, void **frames, int size,
                                   enum unspool_end *end)
 {
-    static const struct unspool_options defaults = {.size = sizeof defaults};
-    options = options ? options : &defaults;
-    if (!options_are_valid(options)) {
+    struct unspool_options known;
+    bool is_valid = read_options(&known, sizeof known, options);
+    options = &known;
+    if (!is_valid || known.skip < 0 || (unsigned)known.method > UNSPOOL_METHOD_SHADOW_STACK) {
         errno = EINVAL;
         return -1;
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
+#include "capture/options.h"
 #include "report/crash.h"
 
 enum {
@@ -67,9 +68,9 @@ static int settle(struct unspool_crash_options options)
 
 int unspool_crash_install_with(const struct unspool_crash_options *options)
 {
-    if (options &&
-        (options->size < sizeof *options || options->fd < 0 || (options->flags & ~KNOWN_FLAGS) ||
-         (options->helper && *options->helper != '/'))) {
+    struct unspool_crash_options known;
+    if (!read_options(&known, sizeof known, options) || known.fd < 0 ||
+        (known.flags & ~KNOWN_FLAGS) || (known.helper && *known.helper != '/')) {
         errno = EINVAL;
         return -1;
     }
@@ -77,8 +78,8 @@ int unspool_crash_install_with(const struct unspool_crash_options *options)
     bool first = !atomic_exchange(&installed, true);
     if (first)
         atexit(usp_crash_wait_for_report);
-    if (((first || options) && settle(options ? *options : (struct unspool_crash_options){0})) ||
-        usp_crash_take_signals(NULL) || usp_crash_prepare_thread())
+    if (((first || options) && settle(known)) || usp_crash_take_signals(NULL) ||
+        usp_crash_prepare_thread())
         return -1;
     errno = error;
     return 0;

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "capture/options.h"
 #include "runtimes/go.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/index.h"
@@ -103,18 +104,18 @@ struct unspool_symbols *usp_symbols_open(const struct symbols_origin *origin, co
 struct unspool_symbols *unspool_symbols_open(const char *path,
                                              const struct unspool_symbols_options *options)
 {
-    if (!path || (options && options->size < sizeof *options)) {
+    struct unspool_symbols_options known;
+    if (!path || !read_options(&known, sizeof known, options)) {
         errno = EINVAL;
         return NULL;
     }
-    struct symbols_origin origin = {.fd = -1, .path = path, .root_fd = -1};
-    if (options) {
-        origin.flags = options->flags;
-        origin.debug_directories = options->debug_directories;
-        if (options->root &&
-            (origin.root_fd = open(options->root, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
-            return NULL;
-    }
+    struct symbols_origin origin = {.fd = -1,
+                                    .path = path,
+                                    .root_fd = -1,
+                                    .debug_directories = known.debug_directories,
+                                    .flags = known.flags};
+    if (known.root && (origin.root_fd = open(known.root, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return NULL;
     const char *why;
     struct unspool_symbols *symbols = usp_symbols_open(&origin, &why);
     if (origin.root_fd >= 0)

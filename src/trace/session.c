@@ -13,6 +13,7 @@
 
 #include <unspool/trace.h>
 
+#include "capture/options.h"
 #include "capture/thread_pool.h"
 #include "trace/clock.h"
 #include "trace/file.h"
@@ -302,14 +303,14 @@ static int start(const char *path, unsigned keep_mib)
 int unspool_trace_start_with(const char *path, const struct unspool_trace_options *options)
 {
     int before = errno;
-    if (!path || !path[0] || (options && options->size < sizeof *options))
+    struct unspool_trace_options known;
+    if (!path || !path[0] || !read_options(&known, sizeof known, options))
         return result_of(EINVAL, before);
-    unsigned keep_mib = options ? options->keep_mib : 0;
-    if (keep_mib && unspool_crash_install() != 0)
+    if (known.keep_mib && unspool_crash_install() != 0)
         return -1;
     if (!atomic_exchange(&usp_crash_hook, stop_on_crash))
         pthread_atfork(NULL, NULL, forget_in_child);
-    return result_of(lock() ? unlock(start(path, keep_mib)) : EDEADLK, before);
+    return result_of(lock() ? unlock(start(path, known.keep_mib)) : EDEADLK, before);
 }
 
 int unspool_trace_start(const char *path)
