@@ -1,11 +1,11 @@
-/* What the crash reporter's files share. A crash goes through them in this order:
+/* What the files in report/crash/ share. A crash goes through them in this order:
  *
  *   handler.c     gives the signal to the program's own handler, if it has one
  *   crash.c       picks one thread to report, runs each step of the report, and dies
  *   stopped.c     holds the other threads still
  *   guard.c       gives up on a step that faults or hangs
  *   cause.c       says in words what went wrong
- *   crash_text.c  writes the report
+ *   text.c        writes the report
  *   helper.c      has the `unspool` command add source lines
  *
  * But for what is marked as set-up, nothing here allocates from the heap or waits for a lock.
@@ -120,7 +120,7 @@ bool usp_signal_has_address(const siginfo_t *info);
 void usp_put_cause(struct writer *out, const siginfo_t *info, uint64_t pc, uint64_t sp,
                    const void *ucontext);
 
-/* crash_text.c */
+/* text.c */
 
 /* What a report is made with. */
 struct crash_workspace {

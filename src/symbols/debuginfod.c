@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "image/build_id.h"
-#include "symbols/cache_folder.h"
+#include "symbols/cache/folder.h"
 
 #define FIND(library, function) ((__typeof__(function) *)dlsym(library, #function))
 

@@ -10,7 +10,7 @@
 #include "runtimes/go.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/index.h"
-#include "symbols/functions.h"
+#include "symbols/tables/functions.h"
 
 /* How much has been set up. Each stage needs the one before. */
 enum stage { STAGE_OPENED, STAGE_DEBUG_FILE, STAGE_DWARF };

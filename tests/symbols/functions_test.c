@@ -6,9 +6,9 @@
 #include "image/names.h"
 #include "support/test.h"
 #include "symbols/file.h"
-#include "symbols/functions.h"
-#include "symbols/inferred_starts.h"
 #include "symbols/spans.h"
+#include "symbols/tables/functions.h"
+#include "symbols/tables/inferred_starts.h"
 
 static void groups_assembly_as_its_labels_do(void **state)
 {

@@ -1,7 +1,7 @@
 /* Reads a binary's DWARF into a directory and unit indexes. */
 #pragma once
 
-#include "symbols/cache.h"
+#include "symbols/cache/cache.h"
 #include "symbols/dwarf/directory.h"
 #include "symbols/dwarf/split.h"
 #include "symbols/parallel.h"

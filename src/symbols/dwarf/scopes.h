@@ -3,7 +3,7 @@
 
 #include "symbols/dwarf/lines.h"
 #include "symbols/dwarf/ranges.h"
-#include "symbols/tables.h"
+#include "symbols/tables/tables.h"
 
 struct scope_sources {
     struct line_table *lines;         /* names files, and leads to the builder */

@@ -1,5 +1,5 @@
 /* Reading and appending to a cache file. */
-#include "symbols/cache.h"
+#include "symbols/cache/cache.h"
 
 #include <fcntl.h>
 #include <libdeflate.h>
@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "symbols/cache_folder.h"
+#include "symbols/cache/folder.h"
 #include "symbols/mapped.h"
 
 enum {

@@ -5,9 +5,9 @@
  */
 #include <stdio.h>
 
-#include "symbols/functions.h"
 #include "symbols/spans.h"
-#include "symbols/tables.h"
+#include "symbols/tables/functions.h"
+#include "symbols/tables/tables.h"
 
 enum { JUMP_INDIRECT = 0x25ff, JUMP_NEAR = 0xe9, JUMP_SHORT = 0xeb, PUSH_IMMEDIATE = 0x68 };
 #define ENDBR64 0xfa1e0ff3U

@@ -1,5 +1,5 @@
 /* Which symbol tables a binary has, and the order in which they are asked. */
-#include "symbols/tables.h"
+#include "symbols/tables/tables.h"
 
 #include <libdeflate.h>
 

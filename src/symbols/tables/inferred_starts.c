@@ -8,7 +8,7 @@
  * 4. A jump may be a tail call, or may share another function's body, so it binds less than a
  *    conditional branch does.
  */
-#include "symbols/inferred_starts.h"
+#include "symbols/tables/inferred_starts.h"
 
 #include "symbols/spans.h"
 

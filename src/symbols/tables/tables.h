@@ -9,9 +9,9 @@
 #include <stdatomic.h>
 
 #include "symbols/file.h"
-#include "symbols/name_table.h"
 #include "symbols/problem.h"
 #include "symbols/section.h"
+#include "symbols/tables/name_table.h"
 
 /* In the order that they are tried. MiniDebugInfo leaves out what .dynsym has. */
 enum table_kind {

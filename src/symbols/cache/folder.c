@@ -1,5 +1,5 @@
 /* The folder of cache files. */
-#include "symbols/cache_folder.h"
+#include "symbols/cache/folder.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* Function starts from FDEs. A gap between them is split when an address first falls in it. */
-#include "symbols/functions.h"
+#include "symbols/tables/functions.h"
 
-#include "symbols/inferred_starts.h"
 #include "symbols/spans.h"
+#include "symbols/tables/inferred_starts.h"
 
 struct gap {
     uint64_t start, end;

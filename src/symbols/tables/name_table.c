@@ -1,5 +1,5 @@
 /* Sorting a symbol table into ranges. */
-#include "symbols/name_table.h"
+#include "symbols/tables/name_table.h"
 
 #include "image/names.h"
 #include "symbols/spans.h"
