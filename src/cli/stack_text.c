@@ -4,10 +4,10 @@
 
 #include "cli/plain_text.h"
 #include "cli/stack.h"
+#include "report/recursion.h"
 
 enum {
-    MAX_CYCLE = 32,   /* frames in a recursion that is folded */
-    SHOWN_CYCLES = 2, /* of each */
+    SHOWN_CYCLES = 2, /* of a recursion that is folded */
     MIN_FOLDED = 8,   /* frames; fewer are shorter to show than to explain */
     MAX_NAMES_SHOWN = 4,
 };
@@ -114,25 +114,12 @@ static void print_frame(size_t number, const struct named_frame *frame, FILE *ou
     fputs(frame->inferred && !frame->inlined ? " [inferred]\n" : "\n", out);
 }
 
-/* How many frames from `at` on merely repeat the `*cycle` before them, which have been shown
- * SHOWN_CYCLES times. */
-static size_t count_repeats(const GPtrArray *frames, size_t at, size_t *cycle)
-{
-    for (*cycle = 1; *cycle <= MAX_CYCLE && *cycle * SHOWN_CYCLES <= at; ++*cycle) {
-        size_t end = at - *cycle * (SHOWN_CYCLES - 1);
-        while (end < frames->len && frames->pdata[end] == frames->pdata[end - *cycle])
-            end++;
-        size_t count = end > at ? (end - at) / *cycle * *cycle : 0;
-        if (count >= MIN_FOLDED)
-            return count;
-    }
-    return 0;
-}
-
 static void print_frames(const struct stack_group *group, FILE *out)
 {
-    for (size_t at = 0, cycle; at < group->frames->len;) {
-        size_t folded = count_repeats(group->frames, at, &cycle);
+    for (size_t at = 0; at < group->frames->len;) {
+        struct repeat repeat =
+            repeat_at(group->frames->pdata, group->frames->len, at, SHOWN_CYCLES, MIN_FOLDED);
+        size_t folded = repeat.length, cycle = repeat.period;
         if (folded && cycle == 1)
             fprintf(out, "  ... the same frame %zu more times\n", folded);
         else if (folded)

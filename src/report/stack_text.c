@@ -2,9 +2,9 @@
 #include "report/stack_text.h"
 
 #include "capture/memo.h"
+#include "report/recursion.h"
 
 enum {
-    MAX_PERIOD = 32,   /* the longest cycle of calls that is recognised */
     LEAST_FOLDED = 64, /* frames: fewer repeats than this are written out */
     OUTER_FRAMES = 32, /* what is kept of the outer end when the middle is left out */
 };
@@ -12,27 +12,14 @@ enum {
 /* The text of frames that have been printed, so that each is named once. */
 static struct memo lines = {.size = 8 << 20};
 
-/* A run of frames that are not written. */
-struct gap {
-    size_t length;
-    size_t period; /* they repeat this many frames before them; 0 if they are simply left out */
-};
-
-/* The gap that starts at frame `at`, after `written` frames. Its length may be 0. */
-static struct gap gap_at(struct stack stack, size_t at, size_t written, size_t max_frames)
+/* The frames from `at` on that are not written, after `written` that were. There may be none. A
+ * period of 0 means that they are simply left out. */
+static struct repeat gap_at(struct stack stack, size_t at, size_t written, size_t max_frames)
 {
     size_t left = stack.depth - at;
     if (written >= max_frames && left > OUTER_FRAMES)
-        return (struct gap){left - OUTER_FRAMES, 0};
-    for (size_t period = 1; left >= LEAST_FOLDED && period <= MAX_PERIOD && period <= at;
-         period++) {
-        size_t length = 0;
-        while (length < left && stack.frames[at + length] == stack.frames[at + length - period])
-            length++;
-        if (length >= LEAST_FOLDED)
-            return (struct gap){length - length % period, period};
-    }
-    return (struct gap){0};
+        return (struct repeat){left - OUTER_FRAMES, 0};
+    return repeat_at(stack.frames, stack.depth, at, 1, LEAST_FOLDED);
 }
 
 static uint64_t word_at(struct stack stack, size_t i)
@@ -84,7 +71,7 @@ void usp_put_stack_end(struct writer *out, enum unspool_end end)
 void usp_put_stack(struct writer *out, struct namer *namer, struct stack stack, size_t max_frames)
 {
     for (size_t i = 0, written = 0; i < stack.depth;) {
-        struct gap gap = gap_at(stack, i, written, max_frames);
+        struct repeat gap = gap_at(stack, i, written, max_frames);
         if (gap.period == 1)
             usp_put(out, "  [the frame above repeats %u more times]\n", gap.length);
         else if (gap.period)
@@ -122,7 +109,7 @@ void usp_put_stack_json(struct writer *out, struct namer *namer, struct stack st
     usp_put(out, "\"depth\":%u,\"frames\":[", (uint64_t)stack.depth);
     for (size_t i = 0, written = 0; i < stack.depth;) {
         usp_put(out, i ? "," : "");
-        struct gap gap = gap_at(stack, i, written, max_frames);
+        struct repeat gap = gap_at(stack, i, written, max_frames);
         if (gap.length) {
             usp_put(out, "{\"index\":%u,\"skipped\":%u,\"period\":%u}", (uint64_t)i, gap.length,
                     gap.period);
