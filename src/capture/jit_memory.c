@@ -1,12 +1,11 @@
 /* Only the kernel knows what is executable, and it is slow to say, so recent answers are kept. */
 #include "capture/jit_memory.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
 
+#include "capture/maps.h"
 #include "capture/memory.h"
 #include "capture/module.h"
-#include "capture/syscall.h"
 
 enum { KEPT_RANGES = 64, PAGE_COUNT_BITS = 28, FRAMED_BITS = 13 };
 
@@ -58,51 +57,10 @@ void usp_jit_note_frame_pointer(const struct frame *frame)
     atomic_store_explicit(framed_slot(key), key, memory_order_relaxed);
 }
 
-/* "START-END rwxp ...", a character at a time, since a line may be longer than the buffer. */
-struct line {
-    enum { START, END, PERMISSIONS, REST } field;
-    uint64_t bounds[2];
-    bool executable;
-};
-
-static void parse(struct line *line, char c)
-{
-    if (line->field == REST)
-        return;
-    if (c == (line->field == START ? '-' : ' '))
-        line->field++;
-    else if (line->field == PERMISSIONS)
-        line->executable |= c == 'x';
-    else
-        line->bounds[line->field] =
-            16 * line->bounds[line->field] + (c <= '9' ? c - '0' : c - 'a' + 10);
-}
-
-/* Stops at the first mapping that ends above the address. */
-static struct line read_up_to(long fd, uint64_t address)
-{
-    struct line line = {0};
-    char buffer[512];
-    for (long size; (size = QUIET_SYSCALL(SYS_read, fd, (long)buffer, sizeof buffer)) > 0;) {
-        for (long i = 0; i < size; i++) {
-            if (buffer[i] != '\n') /* NOLINT(clang-analyzer-core.*): the kernel filled it */
-                parse(&line, buffer[i]);
-            else if (line.bounds[END] > address)
-                return line;
-            else
-                line = (struct line){0};
-        }
-    }
-    return (struct line){0};
-}
-
 bool usp_find_executable_mapping(uint64_t address, struct address_range *range)
 {
-    long fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)"/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    struct line line = read_up_to(fd, address);
-    QUIET_SYSCALL(SYS_close, fd);
-    *range = (struct address_range){line.bounds[START], line.bounds[END]};
-    return line.executable && range->start <= address;
+    struct own_mapping mapping;
+    usp_find_mapping(address, &mapping);
+    *range = (struct address_range){mapping.start, mapping.end};
+    return mapping.executable && range->start <= address;
 }

@@ -43,6 +43,7 @@ static void parse(struct line *line, char c, char *path)
     }
 }
 
+/* With no `path`, any mapping counts. */
 static struct line find_line(long fd, uint64_t start, uint64_t end, bool executable, char *path)
 {
     struct line line = {0};
@@ -52,8 +53,8 @@ static struct line find_line(long fd, uint64_t start, uint64_t end, bool executa
             if (buffer[i] != '\n') /* NOLINT(clang-analyzer-core.*): the kernel filled it */
                 parse(&line, buffer[i], path);
             else if (line.numbers[START] >= end ||
-                     (line.numbers[END] > start && line.executable == executable &&
-                      (!path || line.numbers[INODE])))
+                     (line.numbers[END] > start &&
+                      (!path || (line.numbers[INODE] && line.executable == executable))))
                 return line;
             else
                 line = (struct line){0};
@@ -62,8 +63,8 @@ static struct line find_line(long fd, uint64_t start, uint64_t end, bool executa
     return (struct line){0};
 }
 
-bool usp_find_mapping(uint64_t start, uint64_t end, bool executable, struct own_mapping *mapping,
-                      char path[PATH_MAX])
+bool usp_find_file_mapping(uint64_t start, uint64_t end, bool executable,
+                           struct own_mapping *mapping, char path[PATH_MAX])
 {
     /* The first is empty once the main thread has exited, and qemu-user emulates only the first. */
     static const char *const lists[] = {"/proc/self/maps", "/proc/thread-self/maps"};
@@ -71,7 +72,7 @@ bool usp_find_mapping(uint64_t start, uint64_t end, bool executable, struct own_
     for (size_t i = 0; i < sizeof lists / sizeof *lists && !line.numbers[END]; i++) {
         long fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)lists[i], O_RDONLY | O_CLOEXEC);
         if (fd < 0)
-            return false;
+            break;
         line = find_line(fd, start, end, executable, path);
         QUIET_SYSCALL(SYS_close, fd);
     }
@@ -80,4 +81,9 @@ bool usp_find_mapping(uint64_t start, uint64_t end, bool executable, struct own_
     if (path)
         path[line.path_length] = '\0';
     return mapping->end && mapping->start < end;
+}
+
+void usp_find_mapping(uint64_t address, struct own_mapping *mapping)
+{
+    usp_find_file_mapping(address, UINT64_MAX, false, mapping, NULL);
 }

@@ -13,7 +13,10 @@ struct own_mapping {
     bool executable;
 };
 
-/* The first mapping of code, or else of data, that overlaps a range. If `path` is not NULL, only a
- * file's counts, and `path` receives the name that the file has now. */
-bool usp_find_mapping(uint64_t start, uint64_t end, bool executable, struct own_mapping *mapping,
-                      char path[PATH_MAX]);
+/* The first mapping that ends above `address`, or zeros. */
+void usp_find_mapping(uint64_t address, struct own_mapping *mapping);
+
+/* The first mapping of a file's code, or else of its data, that overlaps a range. `path` receives
+ * the name that the file has now. */
+bool usp_find_file_mapping(uint64_t start, uint64_t end, bool executable,
+                           struct own_mapping *mapping, char path[PATH_MAX]);

@@ -93,8 +93,8 @@ static bool map_again(const struct own_mapping *mapping, const char *path, struc
 static bool find_mapping(uint64_t start, uint64_t end, struct own_mapping *mapping,
                          char path[PATH_MAX])
 {
-    return usp_find_mapping(start, end, false, mapping, path) ||
-           usp_find_mapping(start, end, true, mapping, path);
+    return usp_find_file_mapping(start, end, false, mapping, path) ||
+           usp_find_file_mapping(start, end, true, mapping, path);
 }
 
 static bool means_one_file(const char *path)
@@ -154,7 +154,7 @@ bool usp_open_file_at(uint64_t pc, struct module_file *file, char path[PATH_MAX]
 {
     *file = (struct module_file){.fd = -1};
     struct own_mapping code;
-    if (!usp_find_mapping(pc, pc + 1, true, &code, path) || !map_again(&code, path, file))
+    if (!usp_find_file_mapping(pc, pc + 1, true, &code, path) || !map_again(&code, path, file))
         return false;
     for (uint64_t header = code.offset; header <= code.offset; header -= MEMORY_PAGE_SIZE)
         if (!usp_elf_open(&file->elf, bytes_from(file->bytes, header)) &&
