@@ -284,23 +284,14 @@ static void map_modules(struct search *search)
     }
 }
 
-static bool map_if_copy(struct search *search, const struct mapped_file *code,
-                        struct binary *binary, uint64_t bias)
-{
-    if (!binary ||
-        compare_with_code(&search->memory, code->start, code->end, &binary->elf, bias) != CODE_SAME)
-        return false;
-    layout_map_copy(search->layout, code, binary, bias);
-    return true;
-}
-
 /* Code that was copied out of its file, to get huge pages, is dumped like any other memory. */
 static void map_copies(struct search *search, struct binary *started, uint64_t started_bias)
 {
     for (size_t i = 0; i < search->layout->mappings->len; i++) {
         const struct mapping *mapping = &g_array_index(search->layout->mappings, struct mapping, i);
         struct mapped_file code = {.start = mapping->start, .end = mapping->end};
-        if (mapping->binary || map_if_copy(search, &code, started, started_bias))
+        if (mapping->binary ||
+            layout_map_if_copy(search->layout, &search->memory, &code, started, started_bias))
             continue;
         const struct loader_module *module = loader_module_at(search->modules, code.start);
         if (!module)
@@ -312,7 +303,7 @@ static void map_copies(struct search *search, struct binary *started, uint64_t s
             library.path = path;
         if (library.path)
             g_free(open_quietly(search, &library));
-        map_if_copy(search, &code, library.binary, module->bias);
+        layout_map_if_copy(search->layout, &search->memory, &code, library.binary, module->bias);
         binary_unref(library.binary);
     }
 }

@@ -185,10 +185,14 @@ void layout_map(struct layout *layout, const struct mapped_file *file, struct bi
     insert(layout, file, mapping);
 }
 
-void layout_map_copy(struct layout *layout, const struct mapped_file *file, struct binary *binary,
-                     uint64_t bias)
+bool layout_map_if_copy(struct layout *layout, const struct memory *memory,
+                        const struct mapped_file *file, struct binary *binary, uint64_t bias)
 {
+    if (!binary ||
+        compare_with_code(memory, file->start, file->end, &binary->elf, bias) != CODE_SAME)
+        return false;
     insert(layout, file, (struct mapping){.binary = binary, .bias = bias, .is_copy = true});
+    return true;
 }
 
 bool mapping_is_in_place(const struct mapping *mapping, pid_t tid)

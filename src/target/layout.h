@@ -12,6 +12,8 @@
 
 #include "target/binary.h"
 
+struct memory;
+
 struct mapping {
     uint64_t start, end, offset;
     uint64_t bias;         /* run-time address minus link-time address, if there is a binary */
@@ -44,9 +46,10 @@ void layout_unref(struct layout *layout);
 /* Maps code over whatever was there. `binary` may be NULL. The first binary is the program. */
 void layout_map(struct layout *layout, const struct mapped_file *file, struct binary *binary);
 
-/* The same for memory that holds a copy of the binary's code. */
-void layout_map_copy(struct layout *layout, const struct mapped_file *file, struct binary *binary,
-                     uint64_t bias);
+/* The same if that range of `memory` holds a copy of the code that the binary has there when loaded
+ * at `bias`. Returns whether it does. */
+bool layout_map_if_copy(struct layout *layout, const struct memory *memory,
+                        const struct mapped_file *file, struct binary *binary, uint64_t bias);
 
 /* Maps what the kernel has reported of a live process, finding its binary through thread `tid`. */
 void layout_report(struct layout *layout, struct binaries *binaries, pid_t tid,

@@ -123,16 +123,6 @@ static struct binary *find_module(const struct survey *survey, const struct load
     return find_file(survey, path, &status);
 }
 
-static bool map_if_copy(struct survey *survey, const struct mapped_file *file,
-                        struct binary *binary, uint64_t bias)
-{
-    if (!binary ||
-        compare_with_code(&survey->memory, file->start, file->end, &binary->elf, bias) != CODE_SAME)
-        return false;
-    layout_map_copy(survey->layout, file, binary, bias);
-    return true;
-}
-
 static bool map_by_loader(struct survey *survey, const struct mapped_file *file)
 {
     /* A JIT may report thousands of small mappings, and a small copy takes known code's place. */
@@ -141,10 +131,12 @@ static bool map_by_loader(struct survey *survey, const struct mapped_file *file)
         !layout_find(survey->layout, file->start))
         return false;
     ask_loader(survey);
-    if (map_if_copy(survey, file, survey->started, survey->started_bias))
+    if (layout_map_if_copy(survey->layout, &survey->memory, file, survey->started,
+                           survey->started_bias))
         return true;
     const struct loader_module *module = loader_module_at(survey->modules, file->start);
-    return module && map_if_copy(survey, file, find_module(survey, module), module->bias);
+    return module && layout_map_if_copy(survey->layout, &survey->memory, file,
+                                        find_module(survey, module), module->bias);
 }
 
 static bool has_header_in_place(const struct survey *survey, const struct mapping *mapping)

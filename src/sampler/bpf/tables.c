@@ -52,19 +52,22 @@ static void *attachment(GData **attachments, GQuark key, size_t size)
     return data;
 }
 
-/* Reads into `out`, or else writes from `in`. Maps only those words, and only for the moment, so
- * that the pages are not counted twice. */
-static bool transfer_words(const struct bpf_tables *tables, uint32_t index, uint32_t *out,
-                           const uint32_t *in, size_t count)
+enum direction { FROM_ARENA, TO_ARENA };
+
+/* Maps only those words, and only for the moment, so that the pages are not counted twice. */
+static bool copy_words(const struct bpf_tables *tables, enum direction direction, uint32_t index,
+                       uint32_t *words, size_t count)
 {
-    size_t offset = index * sizeof *in, skipped = offset % getpagesize();
-    size_t size = skipped + count * sizeof *in;
-    uint32_t *window = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, tables->arena,
-                            (off_t)(offset - skipped));
+    size_t offset = index * sizeof *words, skipped = offset % getpagesize();
+    size_t size = skipped + count * sizeof *words;
+    uint8_t *window = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, tables->arena,
+                           (off_t)(offset - skipped));
     if (window == MAP_FAILED)
         return false;
-    uint32_t *words = window + skipped / sizeof *window;
-    memcpy(out ? out : words, out ? words : in, count * sizeof *words);
+    if (direction == TO_ARENA)
+        memcpy(window + skipped, words, count * sizeof *words);
+    else
+        memcpy(words, window + skipped, count * sizeof *words);
     munmap(window, size);
     return true;
 }
@@ -72,7 +75,7 @@ static bool transfer_words(const struct bpf_tables *tables, uint32_t index, uint
 static bool write_words(const struct bpf_tables *tables, uint32_t index, const uint32_t *words,
                         size_t count)
 {
-    return transfer_words(tables, index, NULL, words, count);
+    return copy_words(tables, TO_ARENA, index, (uint32_t *)words, count);
 }
 
 static bool may_empty(const struct bpf_tables *tables)
@@ -151,7 +154,7 @@ static bool copy_table(void *context, struct binary *binary, uint32_t **table)
         *table = g_memdup2(finished->table, finished->table[TABLE_SIZE] * sizeof **table);
     } else if (placement->epoch == tables->epoch && placement->table) {
         *table = g_new(uint32_t, placement->words);
-        if (!transfer_words(tables, placement->table, *table, NULL, placement->words))
+        if (!copy_words(tables, FROM_ARENA, placement->table, *table, placement->words))
             g_clear_pointer(table, g_free);
     }
     return true;
