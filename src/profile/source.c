@@ -48,6 +48,14 @@ static void *pair(uint32_t high, uint32_t low)
     return GSIZE_TO_POINTER((uint64_t)high << 32 | low);
 }
 
+static int root_of(const struct search *search, uint32_t origin)
+{
+    if (search->roots)
+        return source_roots_find(search->roots, origin);
+    uint32_t labels = profile_origin(search->profile, origin)->labels;
+    return profile_label(search->profile, labels, FOREIGN_ROOT_LABEL) ? ROOT_UNKNOWN : ROOT_OURS;
+}
+
 /* Sorted by file and line. Lines that have their text are left out. */
 static GArray *find_uses(const struct search *search)
 {
@@ -63,7 +71,7 @@ static GArray *find_uses(const struct search *search)
     GArray *uses = g_array_new(false, false, sizeof(struct use));
     for (size_t i = 0; i < profile->samples->len; i++) {
         const struct profile_sample *sample = profile_sample(profile, i);
-        int root = search->roots ? source_roots_find(search->roots, sample->origin) : ROOT_OURS;
+        int root = root_of(search, sample->origin);
         if (!g_hash_table_add(stacks, pair(root, sample->stack)))
             continue;
         struct profile_stack stack = profile_stack(profile, sample->stack);
@@ -110,7 +118,7 @@ static enum verdict read_for(struct search *search, const struct use *use, char 
 {
     int root = use->root == ROOT_UNKNOWN ? ROOT_OURS : use->root;
     uint64_t built_ns = use->module ? build_time_ns(search, root, use->module) : 0;
-    /* A process that ended before we saw its root is taken to share ours if its binary does. */
+    /* Without the process's root, ours stands in only if it has the very binary at that path. */
     if (use->root == ROOT_UNKNOWN && !built_ns)
         return FILE_MISSING;
     struct stat status;

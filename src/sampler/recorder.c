@@ -10,7 +10,7 @@
 #include <unspool/symbols.h>
 
 #include "image/build_id.h"
-#include "profile/source_files.h"
+#include "profile/source.h"
 #include "sampler/stacks.h"
 #include "sampler/tasks.h"
 #include "sampler/user_stack.h"
@@ -135,6 +135,8 @@ static uint32_t origin_of(struct profile *profile, const struct thread *thread)
     char text[BUILD_ID_TEXT_SIZE];
     if (program && usp_build_id_format(program->build_id, text))
         labels = profile_with_label(profile, labels, "build_id", text);
+    if (program && program->root >= 0)
+        labels = profile_with_label(profile, labels, FOREIGN_ROOT_LABEL, "true");
     return profile_intern_origin(profile, (struct profile_origin){
                                               .pid = MAX(process->pid, 0),
                                               .tid = MAX(thread->tid, 0),

@@ -21,7 +21,7 @@ teardown() {
 # write_source FOLDER WORD
 write_source() {
     printf '%s\n' '#include <time.h>' 'int main(void) {' \
-        "    while (clock() < CLOCKS_PER_SEC / 2) for (volatile int i = 0; i < 99999; i++); /* $2 */" \
+        "    while (clock() < CLOCKS_PER_SEC / 4) for (volatile int i = 0; i < 99999; i++); /* $2 */" \
         '}' >"$1/spin.c"
     touch -d '1 hour ago' "$1/spin.c"
 }
@@ -44,6 +44,19 @@ make_container() {
     assert_equal "$(texts a.pb.gz)" container_text
     "$UNSPOOL" report a.pb.gz --source -o b.pb.gz
     assert_equal "$(texts b.pb.gz)" container_text
+}
+
+@test "a saved profile of a process with another root never gets the host's text" {
+    need_root
+    mkdir -p "root$PWD/src"
+    write_source "root$PWD/src" container_text
+    gcc -g -static -Wl,--build-id -o root/spin "$PWD/src/spin.c"
+    "$UNSPOOL" record -o a.pb.gz -- chroot root /spin
+    run -0 "$UNSPOOL" report a.pb.gz --source -o b.pb.gz
+    assert_equal "$(texts b.pb.gz)" ''
+    assert_matches "$output" "cannot be read: $PWD/src/spin.c"
+    "$UNSPOOL" record --source -o c.pb.gz -- chroot root /spin
+    assert_equal "$(texts c.pb.gz)" container_text
 }
 
 @test "a path that names different files in two processes gets no text" {
