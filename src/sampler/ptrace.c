@@ -1,190 +1,229 @@
-/* The ptrace sampler, for where perf events are forbidden. It follows the target's threads and
- * children, and on each tick stops those that are due a sample, one at a time, for one walk.
+/* The ptrace sampler, for where perf events are forbidden. On each tick it looks at the target's
+ * threads and descendants, and stops those that are running and due a sample, for one walk.
  *
- * 1. Every stop is answered before drain() returns, so a target never waits for the next tick.
+ * 1. A thread is traced only during its stop, and drain() returns once every stop is over. So a
+ *    target never waits for the next tick, for our terminal, or for us to be continued after
+ * Ctrl-Z.
  * 2. Ticks are uneven, so that a program with a period of its own can't keep step with them.
+ * 3. While threads are being born, finer ticks in between look at the young ones.
  */
 #include <errno.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
-#include <sys/ptrace.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "sampler/ptrace_family.h"
 #include "sampler/ptrace_thread.h"
-#include "target/tracee_call.h"
+
+#define FINE_AFTER_BIRTH_NS (200 * NS_PER_MS)
+#define FINE_AUDIT_NS       (10 * NS_PER_MS)
+#define AUDIT_NS            (100 * NS_PER_MS)
+#define ASKING_NS           (20 * NS_PER_MS) /* how long one drain may go on asking for stops */
+#define STOP_PATIENCE_NS    NS_PER_SECOND
 
 enum {
-    FOLLOW_EVERYTHING =
-        PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC,
-    EVENTS_PER_DRAIN = 16, /* so that a storm of signals leaves time for ticks */
     DORMANT_LOOKS_PER_TICK = 256,
+    FINE_TICKS = 10, /* to a period */
+    SHORTEST_FINE_TICK_NS = 200000,
     SHORTEST_SLICE_NS = 100000,
-    RELEASE_POLL_US = 500,
-    RELEASE_PATIENCE_MS = 1000,
 };
 
 struct ptrace_sampler {
     struct sampler base;
     struct ptrace_context context;
-    GHashTable *threads; /* tid -> struct ptrace_thread, or NULL once we are releasing */
+    struct family *family;
+    GHashTable *threads; /* tid -> struct ptrace_thread */
     int timer, stops;
-    sigset_t blocked; /* by us */
-    bool has_started; /* false while the command is still our own code */
-    bool is_releasing;
+    uint64_t next_tick_ns, next_audit_ns, birth_ns;
 };
 
-static struct ptrace_thread *follow(struct ptrace_sampler *sampler, pid_t tid, bool is_newborn)
+static struct ptrace_thread *find_thread(const struct ptrace_sampler *sampler, pid_t tid)
 {
-    struct ptrace_thread *thread = g_hash_table_lookup(sampler->threads, GINT_TO_POINTER(tid));
-    if (!thread && (thread = ptrace_thread_new(&sampler->context, tid, is_newborn)))
-        g_hash_table_insert(sampler->threads, GINT_TO_POINTER(tid), thread);
-    return thread;
+    return g_hash_table_lookup(sampler->threads, GINT_TO_POINTER(tid));
 }
 
-static void forget(struct ptrace_sampler *sampler, pid_t tid)
+static void follow(void *context, pid_t tid)
 {
-    g_hash_table_remove(sampler->threads, GINT_TO_POINTER(tid));
-}
-
-static void on_end(struct ptrace_sampler *sampler, const struct tracee_event *event)
-{
-    const struct sampler_setup *setup = sampler->context.setup;
-    forget(sampler, event->tid);
-    int wait_status = tracee_reap(event->tid);
-    if (setup->launch && event->tid == setup->launch->pid) {
-        setup->launch->ended = true;
-        setup->launch->wait_status = wait_status;
-    }
-    recorder_exit(setup->recorder, event->tid, monotonic_ns());
-}
-
-static void end_program(struct ptrace_sampler *sampler, pid_t tid, pid_t account)
-{
-    struct ptrace_thread *thread = g_hash_table_lookup(sampler->threads, GINT_TO_POINTER(tid));
-    if (thread && account != tid)
-        ptrace_thread_move_account(thread, account);
-    forget(sampler, tid);
-}
-
-/* Whichever thread called exec now has the process's id. What no stop caught of its time went
- * mostly into the exec, so that is reported under the new program's name. */
-static void on_exec(struct ptrace_sampler *sampler, const struct tracee_event *event)
-{
-    struct recorder *recorder = sampler->context.setup->recorder;
-    struct thread_status status;
-    if (tracee_status(event->tid, &status))
-        recorder_exec(recorder, event->tid, status.name);
-    end_program(sampler, event->other, sampler->has_started ? event->tid : 0);
-    end_program(sampler, event->tid, 0);
-    if (event->other != event->tid)
-        recorder_exit(recorder, event->other, monotonic_ns());
-    sampler->has_started = true;
-}
-
-static void on_event(struct ptrace_sampler *sampler, const struct tracee_event *event)
-{
-    if (event->kind == TRACEE_ENDED) {
-        on_end(sampler, event);
-        return;
-    }
-    if (event->kind == TRACEE_EXECUTED)
-        on_exec(sampler, event);
-    if (event->kind == TRACEE_CLONED && sampler->is_releasing)
-        g_hash_table_insert(sampler->threads, GINT_TO_POINTER(event->other), NULL);
-    else if (event->kind == TRACEE_CLONED)
-        follow(sampler, event->other, true);
-
-    if (sampler->is_releasing) {
-        tracee_release(event);
-        forget(sampler, event->tid);
-        return;
-    }
-    /* A new thread's first stop can come before its parent's. */
-    struct ptrace_thread *thread = follow(sampler, event->tid, event->kind != TRACEE_EXECUTED);
+    struct ptrace_sampler *sampler = context;
+    bool is_newborn = sampler->family;
+    struct ptrace_thread *thread =
+        find_thread(sampler, tid) ? NULL : ptrace_thread_new(&sampler->context, tid, is_newborn);
     if (thread)
-        ptrace_thread_stopped(thread, event);
-    tracee_resume(event);
+        g_hash_table_insert(sampler->threads, GINT_TO_POINTER(tid), thread);
+    if (thread && (is_newborn || sampler->context.setup->launch))
+        sampler->birth_ns = monotonic_ns();
 }
 
-static bool answer(struct ptrace_sampler *sampler, pid_t tid)
+static void answer(struct ptrace_sampler *sampler, const struct tracee_event *event)
 {
-    struct tracee_event event;
-    if (!tracee_poll(tid, &event))
-        return false;
-    on_event(sampler, &event);
-    return true;
+    struct launch *launch = sampler->context.setup->launch;
+    if (event->kind == TRACEE_ENDED)
+        family_before_reap(sampler->family, event->tid);
+    struct ptrace_thread *thread = find_thread(sampler, event->tid);
+    if (thread)
+        ptrace_thread_answered(thread, event);
+    if (event->kind != TRACEE_ENDED) {
+        tracee_release(event);
+        return;
+    }
+    int wait_status = tracee_reap(event->tid);
+    if (launch && event->tid == launch->pid) {
+        launch->ended = true;
+        launch->wait_status = wait_status;
+    }
 }
 
-/* The kernel offers the newest thread's event first, so a storm would starve the others. */
-static void answer_each(struct ptrace_sampler *sampler)
+static void answer_all(struct ptrace_sampler *sampler)
 {
-    g_autofree void **tids = g_hash_table_get_keys_as_array(sampler->threads, NULL);
-    for (void **tid = tids; *tid; tid++)
-        answer(sampler, GPOINTER_TO_INT(*tid));
+    struct signalfd_siginfo notices[2];
+    while (read(sampler->stops, notices, sizeof notices) == sizeof notices)
+        continue;
+    for (struct tracee_event event; tracee_poll(TRACEE_ANY, &event);)
+        answer(sampler, &event);
 }
 
-/* Returns false if there were none. */
-static bool answer_events(struct ptrace_sampler *sampler)
+static bool has_fine_ticks(const struct ptrace_sampler *sampler, uint64_t now_ns)
 {
-    struct signalfd_siginfo notices[2] = {0};
-    if (read(sampler->stops, notices, sizeof notices) < 0 && !sampler->is_releasing)
-        return false;
-    /* Notices merge, so all threads must be asked. That is slow, so the one named goes first. */
-    for (int count = answer(sampler, (pid_t)notices[0].ssi_pid); count < EVENTS_PER_DRAIN; count++)
-        if (!answer(sampler, TRACEE_ANY))
-            return count > 0;
-    answer_each(sampler);
-    raise(SIGCHLD);
-    return true;
+    return sampler->birth_ns + FINE_AFTER_BIRTH_NS > now_ns;
+}
+
+/* A spread of one whole period leaves no trace of the last tick's phase in a cycle of that length,
+ * or of any fraction of it. */
+static uint64_t randomise(uint64_t period_ns)
+{
+    return (uint64_t)((double)period_ns * g_random_double_range(0.5, 1.5));
 }
 
 static void set_timer(struct ptrace_sampler *sampler)
 {
-    uint64_t delay_ns = sampler->context.setup->period_ns * g_random_double_range(0.75, 1.25);
+    uint64_t now_ns = monotonic_ns(), due_ns = MAX(sampler->next_tick_ns, 1);
+    uint64_t fine_ns = MAX(sampler->context.setup->period_ns / FINE_TICKS, SHORTEST_FINE_TICK_NS);
+    if (has_fine_ticks(sampler, now_ns)) {
+        uint64_t fine_due_ns = now_ns + randomise(fine_ns);
+        due_ns = MIN(due_ns, fine_due_ns);
+    }
+    uint64_t delay_ns = due_ns > now_ns ? due_ns - now_ns : 1;
     struct itimerspec once = {.it_value = {delay_ns / NS_PER_SECOND, delay_ns % NS_PER_SECOND}};
     timerfd_settime(sampler->timer, 0, &once, NULL);
 }
 
-static void tick(struct ptrace_sampler *sampler)
+static void look_at_threads(struct ptrace_sampler *sampler, enum ptrace_look look, bool may_sample)
 {
+    struct ptrace_context *context = &sampler->context;
     uint64_t now_ns = monotonic_ns();
-    sampler->context.ticks++;
-    sampler->context.dormant_stride =
-        1 + g_hash_table_size(sampler->threads) / DORMANT_LOOKS_PER_TICK;
-    g_autoptr(GPtrArray) sleepers = g_ptr_array_new();
+    family_update(sampler->family, now_ns);
+    context->update_ns = now_ns;
+    context->ticks += look != LOOK_AT_YOUNG;
+    context->dormant_stride = 1 + g_hash_table_size(sampler->threads) / DORMANT_LOOKS_PER_TICK;
+    g_autoptr(GPtrArray) due = g_ptr_array_new();
     GHashTableIter threads;
     g_hash_table_iter_init(&threads, sampler->threads);
-    for (void *thread; g_hash_table_iter_next(&threads, NULL, &thread);)
-        if (ptrace_thread_tick(thread, now_ns))
-            g_ptr_array_add(sleepers, thread);
-    g_hash_table_remove_all(sampler->context.fresh);
-    for (size_t i = 0; i < sleepers->len; i++)
-        ptrace_thread_visit_sleeper(sleepers->pdata[i]);
+    for (void *thread; g_hash_table_iter_next(&threads, NULL, &thread);) {
+        enum ptrace_verdict verdict = ptrace_thread_tick(thread, look, now_ns);
+        if (verdict == THREAD_GONE)
+            g_hash_table_iter_remove(&threads);
+        else if (verdict == THREAD_DUE && may_sample)
+            g_ptr_array_add(due, thread);
+    }
+    g_hash_table_remove_all(context->fresh);
+    /* Sleepers go first, so that no stopped thread waits while they are read. */
+    for (size_t i = due->len; i-- > 0;)
+        if (ptrace_thread_sample_in_place(due->pdata[i]))
+            g_ptr_array_remove_index_fast(due, i);
+    for (size_t i = 0; i < due->len; i++)
+        ptrace_thread_ask_to_stop(due->pdata[i]);
+}
+
+/* Looks at the threads between taking the kernel's total and comparing it with theirs. */
+static void look_and_audit(struct ptrace_sampler *sampler, enum ptrace_look look, bool may_sample)
+{
+    struct family_usage usage = family_usage(sampler->family);
+    look_at_threads(sampler, look, may_sample);
+    if (usage.has_jumped)
+        sampler->context.ledger.counted_ns = usage.cpu_ns;
+    uint64_t now_ns = monotonic_ns();
+    if (ptrace_ledger_audit(&sampler->context.ledger, usage.cpu_ns, usage.last_reaper))
+        sampler->birth_ns = now_ns;
+    sampler->next_audit_ns = now_ns + (has_fine_ticks(sampler, now_ns) ? FINE_AUDIT_NS : AUDIT_NS);
+}
+
+/* Until its exec closes the gate, the command is our own code. */
+static bool has_started(const struct launch *launch)
+{
+    return !launch || poll(&(struct pollfd){launch->gate, POLLIN, 0}, 1, 0) > 0;
+}
+
+static void tick(struct ptrace_sampler *sampler, bool may_sample)
+{
+    const struct sampler_setup *setup = sampler->context.setup;
+    uint64_t expirations, now_ns = monotonic_ns();
+    if (read(sampler->timer, &expirations, sizeof expirations) <= 0)
+        return;
+    bool is_fine = now_ns < sampler->next_tick_ns;
+    if (!is_fine)
+        sampler->next_tick_ns = now_ns + randomise(setup->period_ns);
+    if (!sampler->context.start_ns && has_started(setup->launch))
+        sampler->context.start_ns = now_ns;
+    if (sampler->context.start_ns && !is_fine && now_ns >= sampler->next_audit_ns &&
+        setup->options->measure == MEASURE_CPU)
+        look_and_audit(sampler, LOOK_AT_ACTIVE, may_sample);
+    else if (sampler->context.start_ns)
+        look_at_threads(sampler, is_fine ? LOOK_AT_YOUNG : LOOK_AT_ACTIVE, may_sample);
+    set_timer(sampler);
+}
+
+/* Forgets the requests that an exec has voided. Returns whether any other will soon be answered,
+ * which one in uninterruptible sleep may not be. */
+static bool expects_stop(struct ptrace_sampler *sampler)
+{
+    bool expects = false;
+    GHashTableIter asked;
+    g_hash_table_iter_init(&asked, sampler->context.asked);
+    for (void *tid; g_hash_table_iter_next(&asked, &tid, NULL);) {
+        struct thread_status status;
+        if (!tracee_status(GPOINTER_TO_INT(tid), &status) || status.tracer != gettid() ||
+            status.state == 'Z')
+            g_hash_table_iter_remove(&asked);
+        else
+            expects |= status.state != 'D';
+    }
+    return expects;
+}
+
+static void await_event(int fd)
+{
+    poll(&(struct pollfd){fd, POLLIN, 0}, 1, 1);
 }
 
 static void drain(struct sampler *base)
 {
     struct ptrace_sampler *sampler = (struct ptrace_sampler *)base;
-    uint64_t expirations;
-    if (read(sampler->timer, &expirations, sizeof expirations) > 0) {
-        set_timer(sampler);
-        if (sampler->has_started)
-            tick(sampler);
+    sigset_t suspend, before;
+    sigemptyset(&suspend);
+    sigaddset(&suspend, SIGTSTP);
+    sigaddset(&suspend, SIGTTIN);
+    sigaddset(&suspend, SIGTTOU);
+    pthread_sigmask(SIG_BLOCK, &suspend, &before);
+    uint64_t start_ns = monotonic_ns(), checked_ns = start_ns;
+    for (uint64_t now_ns = start_ns;; now_ns = monotonic_ns()) {
+        answer_all(sampler);
+        if (now_ns == start_ns || g_hash_table_size(sampler->context.asked))
+            tick(sampler, now_ns - start_ns < ASKING_NS);
+        if (!g_hash_table_size(sampler->context.asked) || now_ns - start_ns > STOP_PATIENCE_NS)
+            break;
+        if (now_ns - checked_ns > NS_PER_MS) {
+            checked_ns = now_ns;
+            if (!expects_stop(sampler))
+                break;
+        }
+        await_event(sampler->base.fd);
     }
-    answer_events(sampler);
-}
-
-/* A first thread that has exited stays as a zombie until the others do. Of a process that is not
- * the target, only we can then pass it on to its parent. */
-static gboolean is_gone(void *key, G_GNUC_UNUSED void *thread, void *target)
-{
-    struct thread_status status;
-    return !tracee_status(GPOINTER_TO_INT(key), &status) || status.tracer != gettid() ||
-           (status.state == 'Z' && key == target);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 /* A thread that can't be stopped can't be released either, until we exit. That comes soon, unless
@@ -192,24 +231,12 @@ static gboolean is_gone(void *key, G_GNUC_UNUSED void *thread, void *target)
 static void release_all(struct ptrace_sampler *sampler)
 {
     const struct launch *launch = sampler->context.setup->launch;
-    sampler->is_releasing = true;
-    GHashTableIter threads;
-    g_hash_table_iter_init(&threads, sampler->threads);
-    for (void *tid; g_hash_table_iter_next(&threads, &tid, NULL);) {
-        g_hash_table_iter_replace(&threads, NULL);
-        if (!tracee_call_is_fragile(GPOINTER_TO_INT(tid)))
-            tracee_interrupt(GPOINTER_TO_INT(tid));
-    }
-
-    uint64_t deadline_ns = monotonic_ns() + RELEASE_PATIENCE_MS * NS_PER_MS;
-    while (g_hash_table_size(sampler->threads)) {
-        if (answer_events(sampler))
-            continue;
+    uint64_t deadline_ns = monotonic_ns() + STOP_PATIENCE_NS;
+    for (answer_all(sampler); g_hash_table_size(sampler->context.asked); answer_all(sampler)) {
         if (monotonic_ns() > deadline_ns && (!launch || launch->ended))
             break;
-        g_hash_table_foreach_remove(sampler->threads, is_gone,
-                                    GINT_TO_POINTER(sampler->context.setup->pid));
-        g_usleep(RELEASE_POLL_US);
+        expects_stop(sampler);
+        await_event(sampler->stops);
     }
 }
 
@@ -230,19 +257,25 @@ static void set_own_slice(uint64_t slice_ns)
     }
 }
 
-static void finish(struct sampler *base)
+static void close_descriptors(struct ptrace_sampler *sampler)
 {
-    struct ptrace_sampler *sampler = (struct ptrace_sampler *)base;
-    release_all(sampler);
-    set_own_slice(0);
-    g_hash_table_unref(sampler->threads);
-    g_hash_table_unref(sampler->context.faults);
-    g_hash_table_unref(sampler->context.fresh);
-    g_hash_table_unref(sampler->context.pools);
     close(sampler->timer);
     close(sampler->stops);
     close(sampler->base.fd);
-    pthread_sigmask(SIG_UNBLOCK, &sampler->blocked, NULL);
+}
+
+static void finish(struct sampler *base)
+{
+    struct ptrace_sampler *sampler = (struct ptrace_sampler *)base;
+    struct ptrace_context *context = &sampler->context;
+    if (context->start_ns && context->setup->options->measure == MEASURE_CPU)
+        look_and_audit(sampler, LOOK_AT_ALL, false);
+    release_all(sampler);
+    set_own_slice(0);
+    family_free(sampler->family);
+    g_hash_table_unref(sampler->threads);
+    ptrace_context_clear(context);
+    close_descriptors(sampler);
     g_free(sampler);
 }
 
@@ -253,36 +286,20 @@ static bool watch(int epoll, int fd)
 
 static bool open_descriptors(struct ptrace_sampler *sampler, GError **error)
 {
-    sigemptyset(&sampler->blocked);
-    sigaddset(&sampler->blocked, SIGCHLD);
-    sampler->stops = signalfd(-1, &sampler->blocked, SFD_NONBLOCK | SFD_CLOEXEC);
-    /* Ctrl-Z suspends a command along with us. Any other target would hang at its next stop. */
-    if (!sampler->context.setup->launch)
-        sigaddset(&sampler->blocked, SIGTSTP);
-    pthread_sigmask(SIG_BLOCK, &sampler->blocked, NULL);
-
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sampler->stops = signalfd(-1, &child, SFD_NONBLOCK | SFD_CLOEXEC);
     sampler->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     sampler->base.fd = epoll_create1(EPOLL_CLOEXEC);
-    if (watch(sampler->base.fd, sampler->timer) && watch(sampler->base.fd, sampler->stops))
+    if (watch(sampler->base.fd, sampler->timer) && watch(sampler->base.fd, sampler->stops)) {
+        pthread_sigmask(SIG_BLOCK, &child, NULL);
         return true;
+    }
     g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "cannot start the ptrace sampler: %s",
                 g_strerror(errno));
+    close_descriptors(sampler);
     return false;
-}
-
-static bool seize_all(struct ptrace_sampler *sampler, pid_t pid, GError **error)
-{
-    g_autoptr(GError) refusal = NULL;
-    g_autoptr(GArray) seized = g_array_new(false, false, sizeof(pid_t));
-    do {
-        g_array_set_size(seized, 0);
-        tracee_seize(pid, FOLLOW_EVERYTHING, sampler->threads, seized, &refusal);
-        for (size_t i = 0; i < seized->len; i++)
-            follow(sampler, g_array_index(seized, pid_t, i), false);
-    } while (seized->len && !refusal);
-    if (refusal)
-        g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED, refusal->message);
-    return !refusal;
 }
 
 static struct sampler *start(const struct sampler_setup *setup, GError **error)
@@ -292,18 +309,20 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
                     "ptrace can sample only a command or a process; name one with -p");
         return NULL;
     }
-    struct ptrace_sampler *sampler = g_new0(struct ptrace_sampler, 1);
-    sampler->base = (struct sampler){.drain = drain, .finish = finish};
-    sampler->context.setup = setup;
-    sampler->context.faults = g_hash_table_new(NULL, NULL);
-    sampler->context.fresh = g_hash_table_new(NULL, NULL);
-    sampler->context.pools = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    sampler->threads = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ptrace_thread_free);
-    sampler->has_started = !setup->launch;
-    if (!open_descriptors(sampler, error) || !seize_all(sampler, setup->pid, error)) {
-        finish(&sampler->base);
+    g_autoptr(GError) refusal = NULL;
+    if (!tracee_may_seize(setup->pid, &refusal)) {
+        g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED, refusal->message);
         return NULL;
     }
+    struct ptrace_sampler *sampler = g_new0(struct ptrace_sampler, 1);
+    sampler->base = (struct sampler){.drain = drain, .finish = finish};
+    if (!open_descriptors(sampler, error)) {
+        g_free(sampler);
+        return NULL;
+    }
+    ptrace_context_init(&sampler->context, setup);
+    sampler->threads = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ptrace_thread_free);
+    sampler->family = family_new(setup->pid, setup->launch, follow, sampler);
     set_own_slice(SHORTEST_SLICE_NS);
     set_timer(sampler);
     return &sampler->base;

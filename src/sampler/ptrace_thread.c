@@ -1,21 +1,18 @@
 /* One thread under the ptrace sampler. See ptrace_thread.h for the rules. */
 #include "sampler/ptrace_thread.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "arch/native.h"
-#include "target/procfs.h"
 #include "target/tracee_call.h"
 
 #define DORMANT_AFTER_NS NS_PER_SECOND
 /* A sleep is reported in parts of at most this, so that it shows in a profile taken meanwhile. */
 #define LONGEST_SLEEP_NS ((int64_t)NS_PER_SECOND)
+/* The kernel updates a running thread's account on its own tick, at 100 Hz or more. */
+#define STALEST_ACCOUNT_NS (10 * NS_PER_MS)
 
-/* By chance, ticks catch a program more often than is its due. It is passed over only once it is
- * this many samples ahead, or it would be passed over just as often when it is behind. */
-enum { MOST_SAMPLES_AHEAD = 3 };
+enum { PERIODS_OF_YOUTH = 3 };
 
 /* The sleep that the thread's last sample showed. */
 struct sleep {
@@ -27,101 +24,45 @@ struct ptrace_thread {
     struct ptrace_context *context;
     pid_t tid;
     int schedstat;
-    int64_t balance_ns;
+    uint64_t birth_ns; /* when it was found; 0 if that was at the start */
+    int64_t balance_ns, due_ns;
+    bool has_mappings; /* read since it took its name */
 
     /* As of the last tick. */
-    uint64_t tick_ns, awake_ns;
+    uint64_t tick_ns, awake_ns, account_ns;
     struct schedule schedule;
     struct thread_status status;
     bool was_preempted; /* since the tick before */
 
-    bool asked_to_stop;
     struct sleep sampled_sleep;
 };
 
-static int64_t *pool_of(const struct ptrace_thread *thread)
+void ptrace_context_init(struct ptrace_context *context, const struct sampler_setup *setup)
 {
-    GHashTable *pools = thread->context->pools;
-    if (!g_hash_table_contains(pools, thread->status.name))
-        g_hash_table_insert(pools, g_strdup(thread->status.name), g_new0(int64_t, 1));
-    return g_hash_table_lookup(pools, thread->status.name);
+    context->setup = setup;
+    context->asked = g_hash_table_new(NULL, NULL);
+    context->fresh = g_hash_table_new(NULL, NULL);
+    context->has_schedules = tracee_turns(gettid());
+    ptrace_ledger_init(&context->ledger, setup);
+    ptrace_stacks_init(&context->stacks, setup);
 }
 
-struct ptrace_thread *ptrace_thread_new(struct ptrace_context *context, pid_t tid, bool is_newborn)
+void ptrace_context_clear(struct ptrace_context *context)
 {
-    struct thread_status status;
-    if (!tracee_status(tid, &status) || status.tracer != gettid())
-        return NULL;
-    struct ptrace_thread *thread = g_new(struct ptrace_thread, 1);
-    *thread = (struct ptrace_thread){.context = context,
-                                     .tid = tid,
-                                     .schedstat = tracee_open_schedule(tid),
-                                     .tick_ns = monotonic_ns(),
-                                     .status = status};
-    thread->status.state = 'R'; /* so that the first tick looks again */
-    if (!is_newborn)
-        tracee_read_schedule(thread->schedstat, &thread->schedule);
-    int64_t *pool = pool_of(thread);
-    thread->balance_ns = MIN(0, *pool + MOST_SAMPLES_AHEAD * (int64_t)context->setup->period_ns);
-    *pool -= thread->balance_ns;
-    return thread;
+    g_hash_table_unref(context->asked);
+    g_hash_table_unref(context->fresh);
+    ptrace_ledger_clear(&context->ledger);
+    ptrace_stacks_clear(&context->stacks);
 }
 
-void ptrace_thread_move_account(struct ptrace_thread *thread, pid_t tid)
+static int64_t period_of(const struct ptrace_thread *thread)
 {
-    if (thread->schedstat >= 0)
-        close(thread->schedstat);
-    thread->schedstat = tid ? tracee_open_schedule(tid) : -1;
-    if (!tid) {
-        thread->balance_ns = 0;
-        thread->tick_ns = monotonic_ns();
-    }
+    return (int64_t)thread->context->setup->period_ns;
 }
 
-/* Pays off the balance with the stack of the sampled sleep, if there is one. */
-static void charge_sleep(struct ptrace_thread *thread)
+static bool measures_cpu(const struct ptrace_thread *thread)
 {
-    if (thread->sampled_sleep.number && thread->balance_ns > 0 &&
-        recorder_repeat(thread->context->setup->recorder, thread->tid,
-                        thread->tick_ns - thread->balance_ns, thread->balance_ns, true))
-        thread->balance_ns = 0;
-}
-
-static bool report_unsampled(const struct ptrace_thread *thread, uint64_t now_ns)
-{
-    const struct sampler_setup *setup = thread->context->setup;
-    if (recorder_unsampled(setup->recorder, thread->tid, now_ns, setup->period_ns))
-        return true;
-    /* The recorder hears of a thread only with its first sample. */
-    recorder_rename(setup->recorder, thread->status.pid, thread->tid, thread->status.name);
-    return recorder_unsampled(setup->recorder, thread->tid, now_ns, setup->period_ns);
-}
-
-static void settle(struct ptrace_thread *thread, uint64_t now_ns)
-{
-    const struct sampler_setup *setup = thread->context->setup;
-    enum session_measure measure = setup->options->measure;
-    struct schedule last;
-    if (measure == MEASURE_CPU && tracee_read_schedule(thread->schedstat, &last))
-        thread->balance_ns += (int64_t)(last.cpu_ns - thread->schedule.cpu_ns);
-    charge_sleep(thread);
-    if (measure == MEASURE_WALL && !thread->sampled_sleep.number && thread->status.state != 'Z')
-        thread->balance_ns += (int64_t)(now_ns - thread->tick_ns);
-
-    int64_t *pool = pool_of(thread), period_ns = (int64_t)setup->period_ns;
-    for (*pool += thread->balance_ns; *pool >= period_ns / 2; *pool -= period_ns)
-        if (measure == MEASURE_OFF_CPU || !report_unsampled(thread, now_ns))
-            recorder_lose(setup->recorder, 1);
-}
-
-void ptrace_thread_free(struct ptrace_thread *thread)
-{
-    if (!thread)
-        return;
-    settle(thread, monotonic_ns());
-    g_hash_table_remove(thread->context->faults, GINT_TO_POINTER(thread->tid));
-    ptrace_thread_move_account(thread, 0);
-    g_free(thread);
+    return thread->context->setup->options->measure == MEASURE_CPU;
 }
 
 static bool is_running(const struct ptrace_thread *thread)
@@ -129,253 +70,285 @@ static bool is_running(const struct ptrace_thread *thread)
     return thread->status.state == 'R';
 }
 
-/* The whole process's, minor and major. */
-static uint64_t count_page_faults(pid_t tid)
+/* Elapsed time is never paid ahead, so it stays within the clock's. CPU time falls due at random,
+ * or like threads would all be sampled at the same age. */
+static void set_due(struct ptrace_thread *thread)
 {
-    g_autofree char *text = procfs_read(tid, "stat");
-    const char *after_name = text ? strrchr(text, ')') : NULL;
-    uint64_t minor = 0, major = 0;
-    if (after_name)
-        sscanf(after_name, ") %*c %*d %*d %*d %*d %*d %*u %" SCNu64 " %*u %" SCNu64, &minor,
-               &major);
-    return minor + major;
+    thread->due_ns = measures_cpu(thread)
+                         ? 1 + (int64_t)(g_random_double() * (double)period_of(thread))
+                         : period_of(thread);
 }
 
-static struct layout *layout_of(const struct ptrace_thread *thread)
+/* Where descriptors have run out, each reading opens the file. */
+static bool read_schedule(const struct ptrace_thread *thread, struct schedule *schedule)
 {
-    return recorder_layout(thread->context->setup->recorder, thread->status.pid, thread->tid);
+    if (thread->schedstat >= 0)
+        return tracee_read_schedule(thread->schedstat, schedule);
+    return tracee_schedule(thread->tid, schedule);
 }
 
-/* Nothing tells a tracer of an mmap. But a newly mapped file can't have run without a page fault,
- * and memory that was only made executable shows as a pc that we don't know. */
-static void refresh_mappings(struct ptrace_thread *thread, uint64_t pc)
+static int open_schedule_sparingly(pid_t tid)
+{
+    enum { SPARE_DESCRIPTORS = 64 };
+    int fd = tracee_open_schedule(tid);
+    if (fd < 0 || fd + SPARE_DESCRIPTORS < getdtablesize())
+        return fd;
+    close(fd);
+    return -1;
+}
+
+struct ptrace_thread *ptrace_thread_new(struct ptrace_context *context, pid_t tid, bool is_newborn)
+{
+    struct thread_status status;
+    if (!tracee_status(tid, &status))
+        return NULL;
+    struct ptrace_thread *thread = g_new(struct ptrace_thread, 1);
+    /* Counting from before its birth makes up for the time after the last look at it. */
+    *thread =
+        (struct ptrace_thread){.context = context,
+                               .tid = tid,
+                               .schedstat = open_schedule_sparingly(tid),
+                               .birth_ns = is_newborn ? monotonic_ns() : 0,
+                               .balance_ns = ptrace_ledger_open(&context->ledger, status.name),
+                               .tick_ns = context->update_ns,
+                               .status = status};
+    thread->status.state = 'R'; /* so that the first tick looks again */
+    thread->status.preemptions = 0;
+    if (!is_newborn)
+        read_schedule(thread, &thread->schedule);
+    set_due(thread);
+    return thread;
+}
+
+/* Pays off the balance with the stack of the sampled sleep, if there is one. */
+static void charge_sleep(struct ptrace_thread *thread)
+{
+    int64_t span_ns = thread->balance_ns - thread->balance_ns % period_of(thread);
+    if (thread->sampled_sleep.number && span_ns > 0 &&
+        recorder_repeat(thread->context->setup->recorder, thread->tid, thread->tick_ns - span_ns,
+                        span_ns, true))
+        thread->balance_ns -= span_ns;
+}
+
+static void introduce(const struct ptrace_thread *thread)
+{
+    recorder_rename(thread->context->setup->recorder, thread->status.pid, thread->tid,
+                    thread->status.name);
+}
+
+void ptrace_thread_free(struct ptrace_thread *thread)
 {
     struct ptrace_context *context = thread->context;
-    pid_t pid = thread->status.pid;
-    void *faults = GSIZE_TO_POINTER(count_page_faults(thread->tid));
-    if (faults && faults == g_hash_table_lookup(context->faults, GINT_TO_POINTER(pid)) &&
-        layout_find(layout_of(thread), pc))
+    charge_sleep(thread);
+    introduce(thread);
+    ptrace_ledger_close(&context->ledger, thread->tid, thread->status.name, thread->balance_ns);
+    recorder_exit(context->setup->recorder, thread->tid, monotonic_ns());
+    ptrace_stacks_forget(&context->stacks, thread->tid);
+    if (thread->schedstat >= 0)
+        close(thread->schedstat);
+    g_free(thread);
+}
+
+static void add_cpu_time(struct ptrace_thread *thread, uint64_t span_ns)
+{
+    if (!measures_cpu(thread))
         return;
-    recorder_reload(context->setup->recorder, pid, thread->tid);
-    g_hash_table_insert(context->faults, GINT_TO_POINTER(pid), faults);
+    thread->balance_ns += (int64_t)span_ns;
+    thread->context->ledger.counted_ns += (int64_t)span_ns;
 }
 
-static struct memory open_memory(struct ptrace_thread *thread, const struct thread_state *state)
+/* When another thread calls exec, it takes the first one's id, and the account jumps to its own. */
+static void take_schedule(struct ptrace_thread *thread, struct schedule schedule)
 {
-    tracee_open_memory(thread->tid, &thread->context->memory);
-    return (struct memory){.read = page_cache_read,
-                           .context = &thread->context->memory,
-                           .signature_mask = state->signature_mask};
-}
-
-/* `sample` needs only its user stack. */
-static void charge(struct ptrace_thread *thread, struct sample sample)
-{
-    const struct sampler_setup *setup = thread->context->setup;
-    sample.time_ns = monotonic_ns();
-    sample.weight_ns = setup->period_ns;
-    sample.pid = thread->status.pid;
-    sample.tid = thread->tid;
-    sample.off_cpu = !is_running(thread);
-    recorder_rename(setup->recorder, sample.pid, sample.tid, thread->status.name);
-    recorder_sample(setup->recorder, &sample);
-    thread->balance_ns -= (int64_t)sample.weight_ns;
-    /* A thread that is seldom caught running owes several periods. */
-    while (!sample.off_cpu && thread->balance_ns >= (int64_t)sample.weight_ns / 2 &&
-           recorder_repeat(setup->recorder, sample.tid, sample.time_ns, sample.weight_ns, false))
-        thread->balance_ns -= (int64_t)sample.weight_ns;
-}
-
-/* A sample of native frames alone, by the mappings that we know. */
-static struct sample walk_natively(struct ptrace_thread *thread, const struct thread_state *state)
-{
-    struct ptrace_context *context = thread->context;
-    const struct layout *layout = layout_of(thread);
-    struct memory memory = open_memory(thread, state);
-    struct sample sample = {
-        .user = USER_STACK_WALKED,
-        .walked = {.frames = context->frames, .stack_pointers = context->stack_pointers},
-        .generation = layout->generation};
-    layout_walk(layout, &state->registers, &memory,
-                context->setup->options->frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST,
-                &sample.walked, USER_STACK_MAX_DEPTH);
-    return sample;
-}
-
-/* Reading the mappings takes most of a stop. But a whole stack whose binaries are all still in
- * their places is right, whatever else has been mapped. */
-static bool sample_by_known_mappings(struct ptrace_thread *thread, const struct thread_state *state)
-{
-    struct layout *layout = layout_of(thread);
-    const struct mapping *checked = layout_find(layout, state->registers.value[NATIVE_ARCH->pc]);
-    const struct mapping *checked_before = checked; /* stacks go to and fro between binaries */
-    if (layout->jit || python_process_of(layout) || !mapping_is_in_place(checked, thread->tid))
-        return false;
-    struct sample sample = walk_natively(thread, state);
-    if (sample.walked.end != UNSPOOL_END_WHOLE)
-        return false;
-    for (size_t i = 0; i < sample.walked.depth; i++) {
-        const struct mapping *mapping =
-            layout_find(layout, frame_word_lookup_pc(sample.walked.frames[i]));
-        if (mapping == checked)
-            continue;
-        if (mapping != checked_before && !mapping_is_in_place(mapping, thread->tid))
-            return false;
-        checked_before = checked;
-        checked = mapping;
-    }
-    charge(thread, sample);
-    return true;
-}
-
-static void sample_stopped(struct ptrace_thread *thread, enum state_result result,
-                           const struct thread_state *state)
-{
-    if (result == STATE_READ && sample_by_known_mappings(thread, state))
-        return;
-    struct memory memory = open_memory(thread, state);
-    if (result == STATE_READ)
-        refresh_mappings(thread, state->registers.value[NATIVE_ARCH->pc]);
-    charge(thread,
-           (struct sample){.user = result == STATE_READ ? USER_STACK_RAW : USER_STACK_32_BIT,
-                           .registers = &state->registers,
-                           .memory = &memory,
-                           .thread_pointer = state->thread_pointer});
-}
-
-static struct sleep sleep_at(uint64_t number, const struct thread_state *state)
-{
-    const uint64_t *value = state->registers.value;
-    return (struct sleep){number, value[NATIVE_ARCH->pc], value[NATIVE_ARCH->sp]};
-}
-
-/* A call that will be restarted may show the pc on its instruction, or just past it. */
-static bool is_same_sleep(struct sleep a, struct sleep b)
-{
-    return a.number == b.number && a.sp == b.sp && a.pc - b.pc + 4 <= 8;
+    uint64_t now_ns = monotonic_ns(), span_ns = schedule.cpu_ns - thread->schedule.cpu_ns;
+    if (schedule.cpu_ns >= thread->schedule.cpu_ns &&
+        span_ns <= now_ns - thread->account_ns + STALEST_ACCOUNT_NS)
+        add_cpu_time(thread, span_ns);
+    if (span_ns || schedule.turns != thread->schedule.turns)
+        thread->account_ns = now_ns;
+    thread->schedule = schedule;
 }
 
 /* Brings the thread's figures up to date. False if it has been asleep since the last tick. */
-static bool look(struct ptrace_thread *thread, uint64_t now_ns)
+static bool look_at(struct ptrace_thread *thread, uint64_t now_ns)
 {
-    const struct ptrace_context *context = thread->context;
-    if (!is_running(thread) && now_ns - thread->awake_ns > DORMANT_AFTER_NS &&
-        (context->ticks + thread->tid) % context->dormant_stride != 0)
-        return false;
     struct schedule schedule;
-    bool has_schedule = tracee_read_schedule(thread->schedstat, &schedule);
-    if (has_schedule && !is_running(thread) && schedule.turns == thread->schedule.turns)
+    bool has_schedule = read_schedule(thread, &schedule);
+    if (has_schedule && !is_running(thread) && schedule.turns == thread->schedule.turns &&
+        schedule.cpu_ns == thread->schedule.cpu_ns)
         return false;
-    uint64_t preemptions = thread->status.preemptions;
-    if (!tracee_status(thread->tid, &thread->status))
+    struct thread_status old = thread->status;
+    if (!tracee_status(thread->tid, &thread->status) || thread->status.pid != old.pid) {
+        thread->status = old;
         thread->status.state = 'X';
-    thread->was_preempted = thread->status.preemptions != preemptions;
+    }
+    thread->has_mappings &= strcmp(old.name, thread->status.name) == 0;
+    thread->was_preempted = thread->status.preemptions != old.preemptions;
     /* One that has slept since we attached is likely to go on sleeping. */
     if (!has_schedule || schedule.turns != thread->schedule.turns || is_running(thread))
         thread->awake_ns = now_ns;
     if (has_schedule)
-        thread->schedule = schedule;
-    else if (is_running(thread))
-        thread->schedule.cpu_ns += now_ns - thread->tick_ns;
+        take_schedule(thread, schedule);
+    else if (is_running(thread) && !thread->context->has_schedules)
+        add_cpu_time(thread, now_ns - thread->tick_ns);
     return true;
 }
 
+static bool is_on_cpu(const struct ptrace_thread *thread)
+{
+    return !thread->context->has_schedules ||
+           thread->schedule.turns > thread->status.sleeps + thread->status.preemptions;
+}
+
+/* A call that will be restarted may show the pc on its instruction, or just past it. */
 static bool is_in_sampled_sleep(const struct ptrace_thread *thread)
 {
+    struct sleep sampled = thread->sampled_sleep;
     struct thread_state state;
-    return !is_running(thread) && tracee_sleeping_state(thread->tid, &state) == STATE_READ &&
-           is_same_sleep(sleep_at(thread->status.sleeps, &state), thread->sampled_sleep);
+    if (is_running(thread) || thread->status.sleeps != sampled.number)
+        return false;
+    const uint64_t *value = state.registers.value;
+    return tracee_sleeping_state(thread->tid, &state) == STATE_READ &&
+           (!sampled.sp ||
+            (value[NATIVE_ARCH->sp] == sampled.sp && value[NATIVE_ARCH->pc] - sampled.pc + 4 <= 8));
 }
 
-/* Returns false if that takes a stop: for other registers, or because the thread has woken. */
-static bool sample_asleep(struct ptrace_thread *thread)
+/* Returns whether the thread is spending the kind of time that is measured. */
+static bool add_elapsed_time(struct ptrace_thread *thread, uint64_t now_ns)
 {
-    struct ptrace_context *context = thread->context;
-    struct thread_state state;
-    if (!strchr("SD", thread->status.state) ||
-        tracee_sleeping_state(thread->tid, &state) != STATE_READ)
-        return false;
-    /* The count of faults takes time for each thread, so one check serves all that sleep. */
-    if (g_hash_table_add(context->fresh, GINT_TO_POINTER(thread->status.pid)))
-        refresh_mappings(thread, state.registers.value[NATIVE_ARCH->pc]);
-    struct sample sample = walk_natively(thread, &state);
-
-    bool is_complete =
-        sample.walked.end == UNSPOOL_END_WHOLE && !python_process_of(layout_of(thread));
-    if (!is_complete && thread->status.state == 'S' && !tracee_call_is_fragile(thread->tid))
-        return false;
-    struct schedule now;
-    if (!tracee_read_schedule(thread->schedstat, &now) || now.turns != thread->schedule.turns)
-        return false;
-    charge(thread, sample);
-    thread->sampled_sleep = sleep_at(thread->status.sleeps, &state);
-    return true;
-}
-
-static void ask_to_stop(struct ptrace_thread *thread)
-{
-    thread->asked_to_stop = true;
-    tracee_interrupt(thread->tid);
-}
-
-void ptrace_thread_visit_sleeper(struct ptrace_thread *thread)
-{
-    if (!sample_asleep(thread))
-        ask_to_stop(thread);
-}
-
-bool ptrace_thread_tick(struct ptrace_thread *thread, uint64_t now_ns)
-{
-    if (thread->asked_to_stop || now_ns < thread->tick_ns)
-        return false;
-    uint64_t old_cpu_ns = thread->schedule.cpu_ns;
-    if (look(thread, now_ns) && thread->sampled_sleep.number && !is_in_sampled_sleep(thread)) {
-        charge_sleep(thread);
-        thread->sampled_sleep.number = 0;
-    }
-
     enum session_measure measure = thread->context->setup->options->measure;
     bool counts = !strchr("ZX", thread->status.state) &&
                   (measure == MEASURE_WALL || is_running(thread) == (measure == MEASURE_CPU));
-    if (measure == MEASURE_CPU)
-        thread->balance_ns += (int64_t)(thread->schedule.cpu_ns - old_cpu_ns);
-    else if (counts)
+    if (counts && measure != MEASURE_CPU)
         thread->balance_ns += (int64_t)(now_ns - thread->tick_ns);
     thread->tick_ns = now_ns;
-
-    if (thread->balance_ns >= LONGEST_SLEEP_NS)
-        charge_sleep(thread);
-    bool is_due = counts && !thread->sampled_sleep.number && thread->balance_ns >= 0;
-    if (is_due && is_running(thread))
-        ask_to_stop(thread);
-    return is_due && !is_running(thread);
+    return counts;
 }
 
 /* A thread that has woken counts as running while it waits for a CPU, with its sleep's stack. */
-static bool had_just_woken(const struct ptrace_thread *thread)
+static bool is_due(const struct ptrace_thread *thread)
 {
-    struct schedule schedule;
-    return !thread->was_preempted && tracee_read_schedule(thread->schedstat, &schedule) &&
-           schedule.turns != thread->schedule.turns;
+    if (!measures_cpu(thread) || !is_on_cpu(thread))
+        return thread->balance_ns >= thread->due_ns &&
+               (!measures_cpu(thread) || thread->was_preempted);
+    /* Waiting for the account to catch up would tie samples to the kernel's tick. */
+    uint64_t stale_ns = monotonic_ns() - thread->account_ns;
+    return thread->balance_ns + (int64_t)MIN(stale_ns, STALEST_ACCOUNT_NS) >= thread->due_ns;
 }
 
-void ptrace_thread_stopped(struct ptrace_thread *thread, const struct tracee_event *stop)
+static bool is_dormant(const struct ptrace_thread *thread, uint64_t now_ns)
 {
-    if (!thread->asked_to_stop)
-        return;
-    thread->asked_to_stop = false;
-    if (thread->context->setup->options->measure == MEASURE_CPU && had_just_woken(thread))
-        return;
-    struct thread_state state;
-    enum state_result result = tracee_stopped_state(thread->tid, &state);
-    if (result == STATE_UNAVAILABLE)
-        return;
-    sample_stopped(thread, result, &state);
+    const struct ptrace_context *context = thread->context;
+    return !is_running(thread) && now_ns - thread->awake_ns > DORMANT_AFTER_NS &&
+           (context->ticks + thread->tid) % context->dormant_stride != 0;
+}
 
-    /* This stop was one more sleep. Unless job control holds it, going back is another. */
-    uint64_t number = thread->status.sleeps + (stop->kind == TRACEE_JOB_STOPPED ? 1 : 2);
-    thread->sampled_sleep = sleep_at(is_running(thread) ? 0 : number, &state);
-    if (result == STATE_32_BIT && !is_running(thread) &&
-        tracee_sleeping_state(thread->tid, &state) == STATE_READ)
-        thread->sampled_sleep = sleep_at(number, &state);
+enum ptrace_verdict ptrace_thread_tick(struct ptrace_thread *thread, enum ptrace_look look,
+                                       uint64_t now_ns)
+{
+    const struct ptrace_context *context = thread->context;
+    uint64_t birth_ns = MAX(thread->birth_ns, context->setup->launch ? context->start_ns : 0);
+    if (g_hash_table_contains(context->asked, GINT_TO_POINTER(thread->tid)) ||
+        (look == LOOK_AT_YOUNG && birth_ns + PERIODS_OF_YOUTH * period_of(thread) < now_ns) ||
+        now_ns < thread->tick_ns)
+        return THREAD_NOT_DUE;
+    thread->tick_ns = MAX(thread->tick_ns, context->start_ns);
+    if ((look == LOOK_AT_ALL || !is_dormant(thread, now_ns)) && look_at(thread, now_ns) &&
+        thread->sampled_sleep.number && !is_in_sampled_sleep(thread)) {
+        charge_sleep(thread);
+        thread->sampled_sleep.number = 0;
+    }
+    if (thread->status.state == 'X')
+        return THREAD_GONE;
+    bool counts = add_elapsed_time(thread, now_ns);
+    if (thread->balance_ns >= LONGEST_SLEEP_NS)
+        charge_sleep(thread);
+    return counts && !thread->sampled_sleep.number && is_due(thread) ? THREAD_DUE : THREAD_NOT_DUE;
+}
+
+static struct sample sample_of(const struct ptrace_thread *thread)
+{
+    return (struct sample){.weight_ns = period_of(thread),
+                           .pid = thread->status.pid,
+                           .tid = thread->tid,
+                           .off_cpu = !is_running(thread)};
+}
+
+/* `sleeps` is what the thread's count will be while this sleep lasts. */
+static void charge(struct ptrace_thread *thread, struct sample *sample, uint64_t sleeps)
+{
+    struct recorder *recorder = thread->context->setup->recorder;
+    sample->time_ns = monotonic_ns();
+    introduce(thread);
+    recorder_sample(recorder, sample);
+    thread->balance_ns -= period_of(thread);
+    /* A thread that is seldom caught running owes several periods. */
+    while (!sample->off_cpu && thread->balance_ns >= period_of(thread) &&
+           recorder_repeat(recorder, sample->tid, sample->time_ns, sample->weight_ns, false))
+        thread->balance_ns -= period_of(thread);
+    set_due(thread);
+    const uint64_t *value = thread->context->stacks.state.registers.value;
+    thread->sampled_sleep =
+        (struct sleep){sample->off_cpu ? sleeps : 0, value[NATIVE_ARCH->pc],
+                       sample->user == USER_STACK_32_BIT ? 0 : value[NATIVE_ARCH->sp]};
+}
+
+bool ptrace_thread_sample_in_place(struct ptrace_thread *thread)
+{
+    struct ptrace_context *context = thread->context;
+    /* The count of faults takes time for each thread, so one check serves all that sleep. */
+    if ((!thread->has_mappings || !is_running(thread)) &&
+        g_hash_table_add(context->fresh, GINT_TO_POINTER(thread->status.pid)))
+        ptrace_stacks_refresh(&context->stacks, thread->status.pid, thread->tid, 0);
+    thread->has_mappings = true;
+
+    struct sample sample = sample_of(thread);
+    bool is_complete;
+    if (is_running(thread) || !ptrace_stacks_read_asleep(&context->stacks, &sample, &is_complete))
+        return false;
+    if (!is_complete && strchr("ST", thread->status.state) && !tracee_call_is_fragile(thread->tid))
+        return false;
+    /* If it has woken, its time goes to its next stack. */
+    struct schedule now;
+    if (!context->has_schedules ||
+        (read_schedule(thread, &now) && now.turns == thread->schedule.turns))
+        charge(thread, &sample, thread->status.sleeps);
+    return true;
+}
+
+void ptrace_thread_ask_to_stop(struct ptrace_thread *thread)
+{
+    struct ptrace_context *context = thread->context;
+    struct blocked_thread blocked;
+    /* It may have gone to sleep since the tick. */
+    if (is_running(thread) ? tracee_blocked(thread->tid, &blocked)
+                           : tracee_call_is_fragile(thread->tid))
+        return;
+    g_autoptr(GError) refusal = NULL;
+    if (tracee_seize_thread(thread->status.pid, thread->tid, &refusal)) {
+        g_hash_table_add(context->asked, GINT_TO_POINTER(thread->tid));
+        tracee_interrupt(thread->tid);
+    } else if (refusal) {
+        recorder_note(context->setup->recorder, "%s has time with no stacks: %s",
+                      thread->status.name, refusal->message);
+        introduce(thread);
+        for (; thread->balance_ns >= thread->due_ns; thread->balance_ns -= period_of(thread))
+            ptrace_ledger_write_off(&context->ledger, thread->tid);
+    }
+}
+
+void ptrace_thread_answered(struct ptrace_thread *thread, const struct tracee_event *event)
+{
+    struct ptrace_context *context = thread->context;
+    bool was_asked = g_hash_table_remove(context->asked, GINT_TO_POINTER(thread->tid));
+    struct schedule schedule;
+    if (read_schedule(thread, &schedule))
+        take_schedule(thread, schedule);
+    if (!was_asked || event->kind == TRACEE_ENDED)
+        return;
+    add_elapsed_time(thread, monotonic_ns());
+    struct sample sample = sample_of(thread);
+    /* This stop was one more sleep, and going back is another. */
+    if (thread->balance_ns > 0 && ptrace_stacks_read_stopped(&context->stacks, &sample))
+        charge(thread, &sample, thread->status.sleeps + 2);
 }

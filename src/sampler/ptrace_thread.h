@@ -1,48 +1,49 @@
-/* When the ptrace sampler stops a thread, and how many samples the stop is worth.
+/* When the ptrace sampler takes a sample of a thread, and whether that needs a stop.
  *
  * 1. Each thread runs up a balance of the time that is being measured. Samples pay it off, so
  *    they follow the kernel's own accounting, however uneven the ticks are.
  * 2. CPU time is charged only to a stack that was running, never to where the thread slept next.
- * 3. A sleeping thread is stopped only if its pc and sp don't lead to a whole stack, and then once
- * a sleep. A stop starts some calls' timeouts afresh, so one each tick would never let them expire.
- * 4. What a thread leaves of its balance goes to a pool for its name, so each program gets its true
- *    share however short its runs are. Time that no stop caught, as in an exit, is "unsampled".
+ * 3. A sleeping thread is read as it lies. It is stopped only if that gives no whole stack, once a
+ *    sleep, and never in a call that a stop would harm.
  */
 #pragma once
 
-#include "sampler/sampler.h"
-#include "sampler/user_stack.h"
-#include "target/page_cache.h"
+#include "sampler/ptrace_ledger.h"
+#include "sampler/ptrace_stack.h"
 #include "target/tracee.h"
 
 /* What the threads of one recording share. */
 struct ptrace_context {
     const struct sampler_setup *setup;
-    GHashTable *faults; /* pid -> its page faults when its mappings were last read */
-    GHashTable *fresh;  /* the pids whose mappings were checked for this tick's sleepers */
-    GHashTable *pools;  /* thread name -> int64_t, in nanoseconds */
+    struct ptrace_ledger ledger;
+    struct ptrace_stacks stacks;
+    GHashTable *asked; /* the ids of the threads that are seized */
+    GHashTable *fresh; /* the pids whose mappings were checked for this tick's sleepers */
+    bool has_schedules;
+    uint64_t start_ns, update_ns; /* the first tick, and the last search for new threads */
     /* A thread that has slept for long is looked at on one tick in every `dormant_stride`. */
     uint64_t ticks, dormant_stride;
-    struct page_cache memory;
-    uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
 };
+
+void ptrace_context_init(struct ptrace_context *context, const struct sampler_setup *setup);
+void ptrace_context_clear(struct ptrace_context *context);
 
 struct ptrace_thread;
 
-/* NULL if the thread is gone, or not ours. If it was just born, all of its CPU time counts. */
+/* NULL if the thread is gone. If it is newborn, all of its CPU time counts. */
 struct ptrace_thread *ptrace_thread_new(struct ptrace_context *context, pid_t tid, bool is_newborn);
 void ptrace_thread_free(struct ptrace_thread *thread);
 
-/* After an exec, the kernel's account of the thread's time is under `tid`. With 0 it has none,
- * and its balance is void: a tick may have read that of the thread that took its id. */
-void ptrace_thread_move_account(struct ptrace_thread *thread, pid_t tid);
+enum ptrace_look { LOOK_AT_YOUNG, LOOK_AT_ACTIVE, LOOK_AT_ALL };
+enum ptrace_verdict { THREAD_NOT_DUE, THREAD_DUE, THREAD_GONE };
 
-/* Looks at the thread, and asks it to stop if it is running and due a sample. Returns true if it is
- * asleep and due one. */
-bool ptrace_thread_tick(struct ptrace_thread *thread, uint64_t now_ns);
+/* Brings its balance up to date. */
+enum ptrace_verdict ptrace_thread_tick(struct ptrace_thread *thread, enum ptrace_look look,
+                                       uint64_t now_ns);
 
-/* For such a thread, once all have been looked at: samples it as it is, or asks it to stop. */
-void ptrace_thread_visit_sleeper(struct ptrace_thread *thread);
+/* For a thread that is due a sample. Returns false if that takes a stop. */
+bool ptrace_thread_sample_in_place(struct ptrace_thread *thread);
+void ptrace_thread_ask_to_stop(struct ptrace_thread *thread);
 
-/* Takes the sample that a tick asked for, if one did. */
-void ptrace_thread_stopped(struct ptrace_thread *thread, const struct tracee_event *stop);
+/* Takes the sample that was asked for, or the last account of a thread that has ended. */
+void ptrace_thread_answered(struct ptrace_thread *thread, const struct tracee_event *event);

@@ -5,18 +5,20 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "target/asleep.h"
 #include "target/clock.h"
 #include "target/procfs.h"
 #include "target/tracee_call.h"
 #include "target/tracee_freeze.h"
 
-enum { USUAL_FRAMES = 1024 };
+enum { USUAL_FRAMES = 1024, MOST_FREEZES = 4 };
 
 struct taking {
     struct snapshot *snapshot;
     snapshot_visit_fn *visit;
     void *context;
-    GHashTable *sleepers; /* as for tracee_freeze() */
+    GHashTable *sleepers; /* tid -> its latest reading, if that is to be used */
+    GPtrArray *readings;  /* owns the others, so that no two visits get the same address */
     struct page_cache pages;
 };
 
@@ -110,56 +112,64 @@ static void resize(struct walked_stack *stack, size_t count)
     stack->stack_pointers = g_renew(uint64_t, stack->stack_pointers, count);
 }
 
-static const struct snapshot_thread *
-add_thread(struct taking *taking, struct snapshot_thread thread, const struct thread_state *state)
+/* With no registers in `state`, reads the thread asleep; NULL if it is not. */
+static struct snapshot_thread *walk_thread(struct taking *taking, struct snapshot_thread thread,
+                                           struct thread_state state)
 {
-    struct memory memory = {.read = page_cache_read,
-                            .context = &taking->pages,
-                            .signature_mask = state->signature_mask};
+    const struct layout *layout = taking->snapshot->layout;
+    struct memory memory = {
+        .read = page_cache_read, .context = &taking->pages, .signature_mask = state.signature_mask};
+    struct snapshot_thread *walked = g_memdup2(&thread, sizeof thread);
+    struct walked_stack *stack = &walked->stack;
+    bool is_asleep = !state.registers.known;
     for (size_t room = USUAL_FRAMES;; room = SNAPSHOT_MAX_FRAMES) {
-        resize(&thread.stack, room);
-        layout_walk(taking->snapshot->layout, &state->registers, &memory, WALK_FAST, &thread.stack,
-                    room);
-        if (thread.stack.end != UNSPOOL_END_FULL || room == SNAPSHOT_MAX_FRAMES)
+        resize(stack, room);
+        if (!is_asleep) {
+            layout_walk(layout, &state.registers, &memory, WALK_FAST, stack, room);
+        } else if (!asleep_walk(thread.tid, layout, &memory, &state, stack, room)) {
+            free_thread(walked);
+            return NULL;
+        }
+        if (stack->end != UNSPOOL_END_FULL || room == SNAPSHOT_MAX_FRAMES)
             break;
     }
-    resize(&thread.stack, thread.stack.depth);
-    thread.thread_pointer = state->thread_pointer;
-    struct snapshot_thread *added = g_memdup2(&thread, sizeof thread);
-    g_ptr_array_add(taking->snapshot->threads, added);
+    resize(stack, stack->depth);
+    walked->thread_pointer = is_asleep ? asleep_thread_pointer(thread.tid) : state.thread_pointer;
     if (taking->visit)
-        taking->visit(taking->context, added, &memory);
-    return added;
+        taking->visit(taking->context, walked, &memory);
+    return walked;
 }
 
-static const struct snapshot_thread *add_live_thread(struct taking *taking, pid_t tid,
-                                                     const struct thread_status *status,
-                                                     const struct thread_state *state)
+static struct snapshot_thread *walk_live_thread(struct taking *taking, pid_t tid,
+                                                const struct thread_status *status,
+                                                struct thread_state state)
 {
     struct snapshot_thread thread = {
         .tid = tid, .name = g_strdup(status->name), .state = status->state};
     tracee_open_memory(tid, &taking->pages);
-    return add_thread(taking, thread, state);
+    return walk_thread(taking, thread, state);
 }
 
-static void walk_sleepers(struct taking *taking)
+static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
 {
-    GPtrArray *threads = taking->snapshot->threads;
-    g_autoptr(GArray) tids = procfs_tasks(taking->snapshot->pid);
-    for (size_t i = 0; i < tids->len; i++) {
-        pid_t tid = g_array_index(tids, pid_t, i);
-        uint64_t turns = tracee_turns(tid);
-        struct thread_status status;
-        struct thread_state state;
-        if (!turns || !tracee_status(tid, &status) || status.state != 'S' ||
-            tracee_sleeping_state(tid, &state) != STATE_READ)
-            continue;
-        if (add_live_thread(taking, tid, &status, &state)->stack.end == UNSPOOL_END_WHOLE ||
-            tracee_call_is_fragile(tid))
-            g_hash_table_insert(taking->sleepers, GINT_TO_POINTER(tid), GSIZE_TO_POINTER(turns));
-        else
-            g_ptr_array_remove_index(threads, threads->len - 1);
+    struct taking *taking = context;
+    struct snapshot_thread *thread;
+    if (g_hash_table_steal_extended(taking->sleepers, GINT_TO_POINTER(tid), NULL, (void **)&thread))
+        g_ptr_array_add(taking->readings, thread);
+    uint64_t turns = tracee_turns(tid);
+    struct thread_status status;
+    if (!turns || (is_last_look && !tracee_call_is_fragile(tid)) || !tracee_status(tid, &status) ||
+        status.state != 'S' ||
+        !(thread = walk_live_thread(taking, tid, &status, (struct thread_state){0})))
+        return 0;
+    bool is_complete =
+        thread->stack.end == UNSPOOL_END_WHOLE && (!taking->visit || thread->thread_pointer);
+    if ((!is_complete && !tracee_call_is_fragile(tid)) || tracee_turns(tid) != turns) {
+        g_ptr_array_add(taking->readings, thread);
+        return 0;
     }
+    g_hash_table_insert(taking->sleepers, GINT_TO_POINTER(tid), thread);
+    return turns;
 }
 
 static void skip_thread(struct snapshot *snapshot, pid_t tid, const char *why)
@@ -173,18 +183,16 @@ static void walk_frozen(void *context, const struct frozen_thread *threads, size
     struct snapshot *snapshot = taking->snapshot;
     snapshot->time_ns = monotonic_ns();
     layout_load(snapshot->layout, snapshot->binaries, procfs_live_thread(snapshot->pid), NULL);
-    for (size_t i = snapshot->threads->len; i-- > 0;) {
-        const struct snapshot_thread *thread = snapshot->threads->pdata[i];
-        if (!g_hash_table_contains(taking->sleepers, GINT_TO_POINTER(thread->tid)))
-            g_ptr_array_remove_index_fast(snapshot->threads, i);
-    }
     for (const struct frozen_thread *frozen = threads; frozen < threads + count; frozen++) {
-        struct thread_state state;
+        struct thread_state state = {0};
         struct thread_status status;
-        enum state_result result = frozen->is_stopped ? tracee_stopped_state(frozen->tid, &state)
-                                                      : tracee_sleeping_state(frozen->tid, &state);
-        if (result == STATE_READ) {
-            add_live_thread(taking, frozen->tid, &frozen->status, &state);
+        enum state_result result =
+            frozen->is_stopped ? tracee_stopped_state(frozen->tid, &state) : STATE_READ;
+        struct snapshot_thread *thread =
+            result == STATE_READ ? walk_live_thread(taking, frozen->tid, &frozen->status, state)
+                                 : NULL;
+        if (thread) {
+            g_ptr_array_add(snapshot->threads, thread);
         } else if (result == STATE_32_BIT) {
             skip_thread(snapshot, frozen->tid, "32-bit code is not supported");
         } else if (tracee_status(frozen->tid, &status) && !strchr("ZX", status.state)) {
@@ -201,28 +209,34 @@ static int by_age(const void *a, const void *b, void *pid)
     return (left > right) - (left < right);
 }
 
+static gboolean keep_sleeper(G_GNUC_UNUSED void *tid, void *thread, void *threads)
+{
+    g_ptr_array_add(threads, thread);
+    return true;
+}
+
 static bool take_process(struct taking *taking, GError **error)
 {
     struct snapshot *snapshot = taking->snapshot;
     struct layout *layout = snapshot->layout;
-    for (size_t i = 0; i < layout->mappings->len; i++) {
-        struct binary *binary = g_array_index(layout->mappings, struct mapping, i).binary;
-        if (binary)
-            binary_unwind_info(binary);
-    }
-    g_autoptr(GHashTable) sleepers = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) sleepers = g_hash_table_new_full(NULL, NULL, NULL, free_thread);
+    g_autoptr(GPtrArray) readings = g_ptr_array_new_with_free_func(free_thread);
     taking->sleepers = sleepers;
-    if (!taking->visit)
-        walk_sleepers(taking);
-    for (uint64_t generation = layout->generation;; g_hash_table_remove_all(sleepers)) {
-        if (!tracee_freeze(snapshot->pid, sleepers, walk_frozen, taking, &snapshot->stopped_ns,
-                           error)) {
+    taking->readings = readings;
+    struct freeze_user user = {read_sleeper, walk_frozen, taking};
+    for (int tries = 1;; tries++) {
+        uint64_t generation = layout->generation;
+        tracee_open_binaries(layout);
+        if (!tracee_freeze(snapshot->pid, &user, &snapshot->stopped_ns, error)) {
             g_prefix_error(error, "cannot attach to pid %d: ", snapshot->pid);
             return false;
         }
+        bool has_sleepers = g_hash_table_foreach_steal(sleepers, keep_sleeper, snapshot->threads);
         /* Otherwise the sleepers may have been walked by the rules of code that had gone. */
-        if (layout->generation == generation || g_hash_table_size(sleepers) == 0)
+        if (layout->generation == generation || !has_sleepers || tries == MOST_FREEZES)
             break;
+        while (snapshot->threads->len)
+            g_ptr_array_add(readings, g_ptr_array_steal_index_fast(snapshot->threads, 0));
     }
     g_ptr_array_sort_with_data(snapshot->threads, by_age, GINT_TO_POINTER(snapshot->pid));
     return true;
@@ -246,7 +260,7 @@ static void take_core(struct taking *taking)
         /* The kernel gives every thread the signal that the first one took. */
         struct snapshot_thread thread = {.tid = dumped->tid, .signal = i ? 0 : dumped->signal};
         if (thread_state_decode(usp_arch_for(core->machine), registers, &state))
-            add_thread(taking, thread, &state);
+            g_ptr_array_add(taking->snapshot->threads, walk_thread(taking, thread, state));
         else
             skip_thread(taking->snapshot, dumped->tid, "its registers are damaged");
     }

@@ -1,8 +1,8 @@
 /* The stacks of all of a process's threads at one moment, from the live process or from a core.
  *
  * A live process is stopped only for the walks. Binaries are opened before, and naming comes after.
- * A thread that sleeps throughout, and whose pc and sp lead to a whole stack, is not stopped at
- * all.
+ * A thread that sleeps throughout is not stopped at all, unless its stack needs that and no harm
+ * can come of it.
  */
 #pragma once
 
@@ -45,6 +45,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
 typedef void snapshot_visit_fn(void *context, const struct snapshot_thread *thread,
                                const struct memory *memory);
 
-/* Fills in the threads, once. `visit` may be NULL; if it is not, every thread is stopped. */
+/* Fills in the threads, once. `visit` may be NULL. It may also see threads that are then dropped.
+ */
 bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,
                    GError **error);

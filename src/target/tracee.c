@@ -34,6 +34,7 @@ bool tracee_status(pid_t tid, struct thread_status *status)
     *status = (struct thread_status){
         .state = *field(text, "\nState:\t"),
         .pid = atoi(field(text, "\nTgid:\t")),
+        .parent = atoi(field(text, "\nPPid:\t")),
         .tracer = atoi(field(text, "\nTracerPid:\t")),
         .threads = atoi(field(text, "\nThreads:\t")),
         .sleeps = strtoull(field(text, "\nvoluntary_ctxt_switches:\t"), NULL, 10),
@@ -73,6 +74,28 @@ static char *explain_refusal(pid_t tid, const struct thread_status *status, int 
     return g_strdup("ptrace is not permitted; in a container, add --cap-add SYS_PTRACE");
 }
 
+bool tracee_may_seize(pid_t pid, GError **error)
+{
+    struct thread_status status;
+    if (!tracee_status(pid, &status) || (status.state == 'Z' && status.threads <= 1)) {
+        g_set_error(error, TARGET_ERROR, ESRCH, "it has exited");
+        return false;
+    }
+    pid_t tid = procfs_live_thread(pid);
+    /* This file takes the same right as a seizure. Only a seccomp filter refuses the request. */
+    g_autofree char *call = procfs_read(tid, "syscall");
+    bool may_read = call || (errno != EPERM && errno != EACCES);
+    /* In an exec, the thread may have ended, and then nothing can be told. */
+    if (!tracee_status(tid, &status) || strchr("ZX", status.state))
+        return true;
+    if (may_read && !status.tracer && status.pid != getpid() &&
+        ptrace(PTRACE_INTERRUPT, tid, NULL, NULL) != 0 && errno == ESRCH)
+        return true;
+    g_autofree char *why = explain_refusal(tid, &status, EPERM);
+    g_set_error_literal(error, TARGET_ERROR, EPERM, why);
+    return false;
+}
+
 static pid_t seizing_pid;
 
 /* An exec holds up PTRACE_SEIZE until the process's other threads are gone, and those that we trace
@@ -93,24 +116,36 @@ static void reap_ended(G_GNUC_UNUSED int signal)
 }
 
 /* Returns 0 or an errno. */
-static int request_seize(pid_t tid, unsigned options)
+static int request_seize(pid_t tid)
 {
     sigset_t child;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
     pthread_sigmask(SIG_UNBLOCK, &child, NULL);
-    int cause = ptrace(PTRACE_SEIZE, tid, NULL, (uintptr_t)options) == 0 ? 0 : errno;
+    int cause = ptrace(PTRACE_SEIZE, tid, NULL, NULL) == 0 ? 0 : errno;
     pthread_sigmask(SIG_BLOCK, &child, NULL);
     return cause;
 }
 
-static bool seize_thread(pid_t tid, unsigned options, GArray *seized, GError **error)
+static void begin_seizing(pid_t pid)
+{
+    seizing_pid = pid;
+    signal(SIGCHLD, reap_ended);
+}
+
+static void end_seizing(void)
+{
+    signal(SIGCHLD, SIG_DFL);
+    raise(SIGCHLD); /* for any stop whose notice the handler took */
+}
+
+static bool seize_thread(pid_t tid, GError **error)
 {
     struct thread_status status;
-    for (int cause, tries = 1; (cause = request_seize(tid, options)) != 0; tries++) {
+    for (int cause, tries = 1; (cause = request_seize(tid)) != 0; tries++) {
         if (cause == ESRCH || !tracee_status(tid, &status) || strchr("ZX", status.state))
-            return true;
-        /* With PTRACE_O_TRACECLONE, the thread that started it may have brought it along. */
+            return false;
+        /* An exec hands the first thread's id to another, which we may have seized. */
         if (status.tracer == gettid())
             break;
         /* An exec may have handed the id on, from a thread that was dying when we asked. */
@@ -120,22 +155,48 @@ static bool seize_thread(pid_t tid, unsigned options, GArray *seized, GError **e
             return false;
         }
     }
-    g_array_append_val(seized, tid);
     return true;
+}
+
+/* Whether a thread that we trace has stopped or ended. */
+static bool has_event(void)
+{
+    siginfo_t info = {0};
+    return waitid(P_ALL, 0, &info, PEEK) == 0 && info.si_pid;
+}
+
+bool tracee_seize_thread(pid_t pid, pid_t tid, GError **error)
+{
+    /* A stale notice would run the handler, which takes time for each thread. */
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigtimedwait(&child, NULL, &(struct timespec){0});
+    begin_seizing(pid);
+    if (has_event())
+        raise(SIGCHLD);
+    bool is_seized = seize_thread(tid, error);
+    end_seizing();
+    return is_seized;
 }
 
 /* Sets `is_complete` if the process has no thread but the known ones and perhaps a dead first. A
  * listing skips threads when others end, and one that ends may have started another. */
-static bool seize_listed(pid_t pid, unsigned options, GHashTable *known, GArray *seized,
-                         bool *is_complete, GError **error)
+static bool seize_listed(pid_t pid, GHashTable *known, GArray *seized, bool *is_complete,
+                         GError **error)
 {
     g_autoptr(GArray) tids = procfs_tasks(pid);
     unsigned accounted = 0;
     for (size_t i = 0; i < tids->len; i++) {
         pid_t tid = g_array_index(tids, pid_t, i);
         bool is_known = g_hash_table_contains(known, GINT_TO_POINTER(tid));
-        if (!is_known && !seize_thread(tid, options, seized, error))
+        GError *refusal = NULL;
+        if (!is_known && seize_thread(tid, &refusal))
+            g_array_append_val(seized, tid);
+        if (refusal) {
+            g_propagate_error(error, refusal);
             return false;
+        }
         accounted += is_known || tid == pid;
     }
     struct thread_status status;
@@ -143,16 +204,14 @@ static bool seize_listed(pid_t pid, unsigned options, GHashTable *known, GArray 
     return true;
 }
 
-bool tracee_seize(pid_t pid, unsigned options, GHashTable *known, GArray *seized, GError **error)
+bool tracee_seize(pid_t pid, GHashTable *known, GArray *seized, GError **error)
 {
-    seizing_pid = pid;
-    signal(SIGCHLD, reap_ended);
+    begin_seizing(pid);
     raise(SIGCHLD); /* for any end whose notice was taken before */
     bool permitted = true, is_complete = false;
     for (int i = 0; permitted && !is_complete && seized->len == 0 && i < MOST_LISTINGS; i++)
-        permitted = seize_listed(pid, options, known, seized, &is_complete, error);
-    signal(SIGCHLD, SIG_DFL);
-    raise(SIGCHLD); /* for any stop whose notice the handler took */
+        permitted = seize_listed(pid, known, seized, &is_complete, error);
+    end_seizing();
     if (permitted && seized->len == 0 && g_hash_table_size(known) == 0) {
         g_set_error(error, TARGET_ERROR, ESRCH, "it has exited");
         return false;
@@ -172,17 +231,8 @@ static void classify_stop(struct tracee_event *event, int code)
     if (cause == 0) {
         event->kind = TRACEE_SIGNALLED;
         event->signal = signal;
-    } else if (cause == PTRACE_EVENT_STOP) {
-        event->kind = signal == SIGTRAP ? TRACEE_INTERRUPTED : TRACEE_JOB_STOPPED;
     } else {
-        /* A thread whose id an exec has changed answers no request until its stop is taken. */
-        if (cause == PTRACE_EVENT_EXEC)
-            waitid(P_PID, event->tid, &(siginfo_t){0}, WSTOPPED | WNOHANG | __WALL);
-        unsigned long other = 0;
-        ptrace(PTRACE_GETEVENTMSG, event->tid, NULL, &other);
-        event->kind = cause == PTRACE_EVENT_EXEC ? TRACEE_EXECUTED : TRACEE_CLONED;
-        event->other = (pid_t)other;
-        return;
+        event->kind = signal == SIGTRAP ? TRACEE_INTERRUPTED : TRACEE_JOB_STOPPED;
     }
     tracee_call_after_stop(event->tid);
 }
@@ -216,19 +266,9 @@ static bool is_ignored(pid_t tid, int signal)
            ((status.ignored_signals & bit) || (by_default && !(status.caught_signals & bit)));
 }
 
-static void go_on(const struct tracee_event *stop, int request)
+void tracee_release(const struct tracee_event *stop)
 {
     tracee_call_before_resume(stop->tid, stop->kind == TRACEE_INTERRUPTED ||
                                              (stop->signal && is_ignored(stop->tid, stop->signal)));
-    ptrace(request, stop->tid, NULL, (intptr_t)stop->signal);
-}
-
-void tracee_resume(const struct tracee_event *stop)
-{
-    go_on(stop, stop->kind == TRACEE_JOB_STOPPED ? PTRACE_LISTEN : PTRACE_CONT);
-}
-
-void tracee_release(const struct tracee_event *stop)
-{
-    go_on(stop, PTRACE_DETACH);
+    ptrace(PTRACE_DETACH, stop->tid, NULL, (intptr_t)stop->signal);
 }

@@ -6,6 +6,8 @@
  * 3. A thread can be killed at any time. A call on it then fails or does nothing, and its end is
  *    reported as an event, unless that is during tracee_seize().
  * 4. Every thread of ours keeps SIGCHLD blocked.
+ * 5. A thread is seized for one stop and no longer. While it is traced, even a signal that it
+ *    ignores wakes it, and each signal waits for us.
  */
 #pragma once
 
@@ -20,7 +22,7 @@
 struct thread_status {
     char name[64];
     char state; /* as in ps: R, S, D, T, t, Z */
-    pid_t pid, tracer;
+    pid_t pid, parent, tracer;
     unsigned threads;             /* of its process */
     uint64_t sleeps, preemptions; /* how often it has left a CPU, for either reason */
     uint64_t pending_signals, caught_signals, ignored_signals; /* bit N - 1 for signal N */
@@ -29,10 +31,16 @@ struct thread_status {
 /* False if the thread is gone. */
 bool tracee_status(pid_t tid, struct thread_status *status);
 
-/* Seizes, without stopping them, those threads of `pid` that are not yet keys of `known` (as
- * GINT_TO_POINTER), and appends them to `seized`, an array of pid_t, even on failure. A thread can
- * start meanwhile, so call it until it appends none. `options` are PTRACE_O_ flags. */
-bool tracee_seize(pid_t pid, unsigned options, GHashTable *known, GArray *seized, GError **error);
+/* Whether its threads could be seized, found without touching them. */
+bool tracee_may_seize(pid_t pid, GError **error);
+
+/* Seizes, without stopping it, a thread of `pid`. False, with no error, if it has ended. */
+bool tracee_seize_thread(pid_t pid, pid_t tid, GError **error);
+
+/* Likewise for those threads of `pid` that are not yet keys of `known` (as GINT_TO_POINTER).
+ * Appends them to `seized`, an array of pid_t, even on failure. A thread can start meanwhile, so
+ * call it until it appends none. */
+bool tracee_seize(pid_t pid, GHashTable *known, GArray *seized, GError **error);
 
 /* Asks for a stop. The thread's next event, of whatever kind, is the answer. */
 void tracee_interrupt(pid_t tid);
@@ -42,25 +50,22 @@ enum tracee_event_kind {
     TRACEE_INTERRUPTED,
     TRACEE_SIGNALLED,   /* about to take a signal */
     TRACEE_JOB_STOPPED, /* by SIGSTOP or its like, until SIGCONT */
-    TRACEE_CLONED,      /* `other` is its new thread or child, which is seized already */
-    TRACEE_EXECUTED,    /* `other` is the id that it had before */
 };
 
 struct tracee_event {
     enum tracee_event_kind kind;
-    pid_t tid, other;
+    pid_t tid;
     int signal; /* for TRACEE_SIGNALLED */
 };
 
 enum { TRACEE_ANY = 0 };
 
-/* Takes the event of thread `tid`, or of TRACEE_ANY, without waiting. Resume or release a stopped
+/* Takes the event of thread `tid`, or of TRACEE_ANY, without waiting. Release a stopped
  * thread before you ask for its next. */
 bool tracee_poll(pid_t tid, struct tracee_event *event);
 
 /* Returns an ended thread's wait status. Its /proc files last until then. */
 int tracee_reap(pid_t tid);
 
-/* Lets a stopped thread do what it would have done without us, still seized or for good. */
-void tracee_resume(const struct tracee_event *stop);
+/* Lets a stopped thread do what it would have done without us. */
 void tracee_release(const struct tracee_event *stop);

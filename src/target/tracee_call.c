@@ -11,7 +11,10 @@
 
 #include "target/procfs.h"
 
-enum { LONGEST_TRANSFER = 0x7ffff000 }; /* the kernel's limit for one call */
+enum {
+    LONGEST_TRANSFER = 0x7ffff000, /* the kernel's limit for one call */
+    URING_ENTER_EXT_ARG = 8,       /* the flag that passes a timeout, from Linux 5.11 */
+};
 
 /* An open file of a thread. */
 struct file {
@@ -117,11 +120,53 @@ bool call_can_repeat(const struct call *call)
     return find_transfer(call);
 }
 
+static bool find_file(pid_t tid, uint64_t fd, struct file *file)
+{
+    *file = (struct file){.tid = tid, .fd = (int)fd};
+    g_snprintf(file->path, sizeof file->path, "/proc/%d/fd/%d", tid, file->fd);
+    return stat(file->path, &file->status) == 0;
+}
+
+/* Only its owner can ask a socket for its timeouts. */
+static bool is_socket(pid_t tid, uint64_t fd)
+{
+    struct file file;
+    return find_file(tid, fd, &file) && S_ISSOCK(file.status.st_mode);
+}
+
+bool call_may_time_out(pid_t tid, const struct call *call)
+{
+    const uint64_t *arguments = call->arguments;
+    switch (call->number) {
+#ifdef SYS_epoll_wait
+    case SYS_epoll_wait:
+#endif
+    case SYS_epoll_pwait:
+        return (int)arguments[3] >= 0;
+    case SYS_epoll_pwait2:
+    case SYS_semtimedop:
+        return arguments[3];
+    case SYS_rt_sigtimedwait:
+        return arguments[2];
+    case SYS_io_getevents:
+    case SYS_io_pgetevents:
+        return arguments[4];
+    case SYS_io_uring_enter:
+        return arguments[3] & URING_ENTER_EXT_ARG;
+    case SYS_semop:
+    case SYS_getrandom:
+        return false;
+    case SYS_splice:
+        return is_socket(tid, arguments[0]) || is_socket(tid, arguments[2]);
+    default:
+        return call_can_repeat(call) && is_socket(tid, arguments[0]);
+    }
+}
+
 static bool goes_on(pid_t tid, const struct transfer *transfer, const struct call *call)
 {
-    struct file file = {.tid = tid, .fd = (int)call->arguments[0]};
-    g_snprintf(file.path, sizeof file.path, "/proc/%d/fd/%d", tid, file.fd);
-    return !transfer->goes_on || (stat(file.path, &file.status) == 0 &&
+    struct file file;
+    return !transfer->goes_on || (find_file(tid, call->arguments[0], &file) &&
                                   transfer->goes_on(&file, call->arguments[transfer->flags]));
 }
 

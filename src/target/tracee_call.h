@@ -14,8 +14,12 @@
 
 #include "target/tracee_state.h"
 
-/* Whether the thread sleeps in a call that can't be mended on this CPU. */
+/* Whether the thread sleeps in a call that can't be mended: one whose timeout would start afresh,
+ * or a transfer that this CPU can't finish. Such a thread must not be stopped. */
 bool tracee_call_is_fragile(pid_t tid);
+
+/* If the thread sleeps in the rest of a transfer, gives it the pc and sp of the program's call. */
+void tracee_call_see_through(pid_t tid, struct blocked_thread *blocked);
 
 /* For tracee.c to call: before it asks for a stop, as soon as it sees one, and before it lets the
  * thread go on. `mend` says that without a tracer there would have been no interruption. */
@@ -27,6 +31,9 @@ void tracee_call_before_resume(pid_t tid, bool mend);
 
 /* Whether it fails with EINTR when it has done nothing yet, and so can simply be made again. */
 bool call_can_repeat(const struct call *call);
+
+/* Whether making it again may start a timeout afresh. The kernel keeps the deadline of the rest. */
+bool call_may_time_out(pid_t tid, const struct call *call);
 
 /* What is left of a transfer, as one or two more calls of its kind. Those point into this struct,
  * as it lies in the thread's memory. */

@@ -92,7 +92,7 @@ static bool get_registers(pid_t tid, struct user_regs_struct *registers)
     return ptrace(PTRACE_GETREGS, tid, NULL, registers) == 0 && registers->cs == CODE_SEGMENT_64;
 }
 
-/* No rest changes the sixth. */
+/* The sixth argument is the same in a transfer and in its rest. */
 static void set_arguments(struct user_regs_struct *registers, const struct call *call)
 {
     registers->rdi = call->arguments[0];
@@ -192,25 +192,41 @@ static bool leave_detour(pid_t tid, const char *at, struct user_regs_struct *reg
     return true;
 }
 
+/* The instruction at `pc` in our own copy of the code, or NULL if it is not in a detour. */
+static const char *find_in_detour(pid_t tid, uint64_t pc)
+{
+    uint64_t offset = (pc + CODE_BYTES) % PAGE_SIZE, code[G_N_ELEMENTS(detour_code)];
+    return offset < CODE_BYTES && process_read(tid, pc - offset, code, sizeof code) &&
+                   memcmp(code, detour_code, sizeof code) == 0
+               ? (const char *)detour_code + offset
+               : NULL;
+}
+
 void tracee_call_after_stop(pid_t tid)
 {
     struct user_regs_struct r;
-    if (!get_registers(tid, &r))
-        return;
-    uint64_t offset = (r.rip + CODE_BYTES) % PAGE_SIZE, code[G_N_ELEMENTS(detour_code)];
-    if (offset < CODE_BYTES && process_read(tid, r.rip - offset, code, sizeof code) &&
-        memcmp(code, detour_code, sizeof code) == 0 &&
-        leave_detour(tid, (const char *)detour_code + offset, &r))
+    const char *at = get_registers(tid, &r) ? find_in_detour(tid, r.rip) : NULL;
+    if (at && leave_detour(tid, at, &r))
         ptrace(PTRACE_SETREGS, tid, NULL, &r);
+}
+
+void tracee_call_see_through(pid_t tid, struct blocked_thread *blocked)
+{
+    const char *at = find_in_detour(tid, blocked->pc);
+    if (at && at != detour_leaving &&
+        process_read(tid, blocked->sp + offsetof(struct detour, pc), &blocked->pc,
+                     sizeof blocked->pc))
+        blocked->sp += DETOUR_STACK_BYTES;
 }
 
 void tracee_call_before_stop(G_GNUC_UNUSED pid_t tid)
 {
 }
 
-bool tracee_call_is_fragile(G_GNUC_UNUSED pid_t tid)
+bool tracee_call_is_fragile(pid_t tid)
 {
-    return false;
+    struct blocked_thread blocked;
+    return tracee_blocked(tid, &blocked) && call_may_time_out(tid, &blocked.call);
 }
 
 #endif

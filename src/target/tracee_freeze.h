@@ -10,13 +10,16 @@ struct frozen_thread {
     struct tracee_event stop;
 };
 
-typedef void frozen_fn(void *context, const struct frozen_thread *threads, size_t count);
+struct freeze_user {
+    /* Reads a thread without waking it. Returns its tracee_turns() at the time, or 0 if it has to
+     * be stopped. With `is_last_look`, only one that a stop would harm should be read. */
+    uint64_t (*read_sleeper)(void *context, pid_t tid, bool is_last_look);
+    /* Gets the threads that were not read so. Runs in the tracer, which shares our memory and
+     * descriptors but must start no thread. */
+    void (*use)(void *context, const struct frozen_thread *threads, size_t count);
+    void *context;
+};
 
-/* Calls `use` on a thread of its own, which is the tracer. `stopped_ns` gets the time from the
- * first request to stop until the last release.
- *
- * `sleepers` maps the ids of threads that were asleep to their tracee_turns() at the time. Those
- * that have not run by the moment when all others stand still are not touched. The rest are removed
- * from it, and stopped. */
-bool tracee_freeze(pid_t pid, GHashTable *sleepers, frozen_fn *use, void *context,
-                   uint64_t *stopped_ns, GError **error);
+/* A thread that was read asleep, and has not run by the moment when all others stand still, is not
+ * touched. `stopped_ns` gets the time from the first request to stop until the last release. */
+bool tracee_freeze(pid_t pid, const struct freeze_user *user, uint64_t *stopped_ns, GError **error);

@@ -13,6 +13,8 @@
 
 #include "arch/native.h"
 #include "target/procfs.h"
+#include "target/tracee_call.h"
+#include "target/walk.h"
 
 enum { X86_64_FS_BASE_WORD = 21 };
 
@@ -70,6 +72,7 @@ enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state)
     struct blocked_thread blocked;
     if (!tracee_blocked(tid, &blocked))
         return STATE_UNAVAILABLE;
+    tracee_call_see_through(tid, &blocked);
     *state = (struct thread_state){0};
     register_set(&state->registers, NATIVE_ARCH->pc, blocked.pc);
     register_set(&state->registers, NATIVE_ARCH->sp, blocked.sp);
@@ -91,15 +94,19 @@ bool tracee_read_schedule(int fd, struct schedule *schedule)
            schedule->turns > 0;
 }
 
+bool tracee_schedule(pid_t tid, struct schedule *schedule)
+{
+    int fd = tracee_open_schedule(tid);
+    bool is_read = fd >= 0 && tracee_read_schedule(fd, schedule);
+    if (fd >= 0)
+        close(fd);
+    return is_read;
+}
+
 uint64_t tracee_turns(pid_t tid)
 {
-    struct schedule schedule = {0};
-    int fd = tracee_open_schedule(tid);
-    if (fd >= 0) {
-        tracee_read_schedule(fd, &schedule);
-        close(fd);
-    }
-    return schedule.turns;
+    struct schedule schedule;
+    return tracee_schedule(tid, &schedule) ? schedule.turns : 0;
 }
 
 static bool fetch_memory(void *tid, uint64_t address, void *out, size_t size)
@@ -110,4 +117,13 @@ static bool fetch_memory(void *tid, uint64_t address, void *out, size_t size)
 void tracee_open_memory(pid_t tid, struct page_cache *cache)
 {
     page_cache_reset(cache, fetch_memory, GINT_TO_POINTER(tid));
+}
+
+void tracee_open_binaries(const struct layout *layout)
+{
+    for (size_t i = 0; i < layout->mappings->len; i++) {
+        struct binary *binary = g_array_index(layout->mappings, struct mapping, i).binary;
+        if (binary)
+            binary_unwind_info(binary);
+    }
 }

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "arch/arch.h"
+#include "target/layout.h"
 #include "target/page_cache.h"
 
 struct thread_state {
@@ -49,8 +50,14 @@ int tracee_open_schedule(pid_t tid);
 /* False if the thread is gone, or the kernel keeps no such account. */
 bool tracee_read_schedule(int fd, struct schedule *schedule);
 
-/* Opens, reads and closes. 0 on failure. */
+/* Opens, reads and closes. */
+bool tracee_schedule(pid_t tid, struct schedule *schedule);
+
+/* 0 on failure. */
 uint64_t tracee_turns(pid_t tid);
 
 /* Points `cache` at the thread's memory. */
 void tracee_open_memory(pid_t tid, struct page_cache *cache);
+
+/* Reads the unwind information of every binary, so that no stopped thread waits for the disk. */
+void tracee_open_binaries(const struct layout *layout);

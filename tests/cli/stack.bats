@@ -134,12 +134,15 @@ our_frames() {
 @test "a transfer that is being finished still fails when its reader goes" {
     need_x86_64 "only x86-64 can finish one"
     mkfifo pipe
-    start_target /usr/bin/python3 -uc \
-        'import os; print("ready"); print(os.write(os.open("pipe", os.O_WRONLY), bytes(10 ** 7)))'
+    # Only a stop finds the way out of libffi's frame.
+    start_target /usr/bin/python3 -uc 'import ctypes, os; print("ready")
+print(ctypes.CDLL(None).write(os.open("pipe", os.O_WRONLY), bytes(10 ** 7), 10 ** 7))'
     {
         head -c 1 >/dev/null
         wait_until in_state "$TARGET" S
         assert_true "$("$UNSPOOL" stack --json "$TARGET" | jq .stopped_ns) > 0"
+        wait_until in_state "$TARGET" S
+        assert_matches "$("$UNSPOOL" stack "$TARGET")" 'ffi_call .*<module>.* _start '
     } <pipe
     wait "$TARGET"
     assert_true "$(tail -1 target.out) > 0 && $(tail -1 target.out) < 10 ^ 7"

@@ -92,7 +92,7 @@ assert_near() {
     start_target "$TRANSFERS" sendmsg
     for _ in {1..10}; do
         "${RECORD[@]}" -F 4999 --wall -p "$TARGET" 3>&- &
-        wait_until is_traced "$TARGET"
+        wait_until is_watched_by $!
         kill -KILL $!
         wait $! || true
     done
@@ -107,7 +107,7 @@ assert_near() {
     "${RECORD[@]}" -p "$TARGET" 3>&- &
     recorder=$!
     end_later "$recorder"
-    wait_until is_traced "$TARGET"
+    wait_until is_watched_by "$recorder"
     for signal in WINCH CHLD USR2; do
         kill "-$signal" "$TARGET"
         wait_until grep -q '^ShdPnd:.0*$' "/proc/$TARGET/status"
@@ -140,7 +140,7 @@ assert_near() {
     "${RECORD[@]}" -d 0.2 -p "$TARGET"
     for _ in {1..5}; do
         "${RECORD[@]}" -p "$TARGET" 3>&- &
-        wait_until is_traced "$TARGET"
+        wait_until is_watched_by $!
         kill -KILL $!
         wait $! || true
     done
@@ -154,7 +154,7 @@ assert_near() {
     end_later "$pid"
     has_used_cpu_since() { (($(cut -d' ' -f1 "/proc/$pid/schedstat") > $1 + 20000000)); }
     kill -STOP "$pid"
-    wait_until in_state "$pid" t
+    wait_until in_state "$pid" T
     used=$(cut -d' ' -f1 "/proc/$pid/schedstat")
     run -124 timeout 0.2 tail --pid="$pid" -f /dev/null
     run -1 has_used_cpu_since "$used"

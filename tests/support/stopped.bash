@@ -13,7 +13,6 @@ build_tracee() {
     "${1:-gcc}" -O2 -g -D_GNU_SOURCE -pthread -o "$TRACEE" "$FIXTURES/stopped/tracee.c" "${@:2}"
 }
 
-# With frame pointers, a blocked call can't be walked without a stop.
 build_transfers() {
     "${1:-gcc}" -O2 -g -D_GNU_SOURCE -fno-omit-frame-pointer -fno-optimize-sibling-calls -pthread \
         -o "$TRANSFERS" "$FIXTURES/stopped/transfers.c"
@@ -51,6 +50,11 @@ wait_for_vfork() {
 
 is_traced() {
     [[ $(grep -hs '^TracerPid:' /proc/"$1"/task/*/status) == *[1-9]* ]]
+}
+
+# is_watched_by PID: whether that ptrace sampler has found its first thread.
+is_watched_by() {
+    [[ $(readlink /proc/"$1"/fd/*) == */schedstat* ]]
 }
 
 # start_target COMMAND...: leaves its pid in TARGET, once it has said in target.out that it is ready.
