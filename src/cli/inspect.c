@@ -5,7 +5,7 @@
 
 #include "cli/cli.h"
 #include "cli/plain_text.h"
-#include "target/snapshot.h"
+#include "target/threads/snapshot.h"
 
 enum { OPTION_JSON = 256, OPTION_RULES };
 

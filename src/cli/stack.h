@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "target/snapshot.h"
+#include "target/threads/snapshot.h"
 
 /* One logical frame: an inlined call has its own. Strings last as long as the dump. */
 struct named_frame {

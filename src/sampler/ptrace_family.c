@@ -13,7 +13,7 @@
 
 #include "target/clock.h"
 #include "target/procfs.h"
-#include "target/tracee.h"
+#include "target/threads/tracee.h"
 
 #define LISTING_NS (250 * NS_PER_MS)
 

@@ -1,7 +1,7 @@
 /* Pools time by thread name, and reports it in whole periods. */
 #include "sampler/ptrace_ledger.h"
 
-#include "target/tracee.h"
+#include "target/threads/tracee.h"
 
 /* The recorder forgets a thread a second after its end. */
 #define ENDED_NS (500 * NS_PER_MS)

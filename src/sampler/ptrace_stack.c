@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "arch/native.h"
-#include "target/asleep.h"
 #include "target/procfs.h"
+#include "target/threads/asleep.h"
 
 struct program {
     uint64_t faults;                          /* the whole process's, minor and major */

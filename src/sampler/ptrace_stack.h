@@ -7,8 +7,8 @@
 
 #include "sampler/sampler.h"
 #include "sampler/user_stack.h"
-#include "target/tracee.h"
-#include "target/tracee_state.h"
+#include "target/threads/tracee.h"
+#include "target/threads/tracee_state.h"
 
 /* A sample that is filled in here points into this, and lasts until the next. */
 struct ptrace_stacks {

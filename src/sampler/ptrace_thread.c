@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "arch/native.h"
-#include "target/tracee_call.h"
+#include "target/threads/tracee_call.h"
 
 #define DORMANT_AFTER_NS NS_PER_SECOND
 /* A sleep is reported in parts of at most this, so that it shows in a profile taken meanwhile. */

@@ -10,7 +10,7 @@
 
 #include "sampler/ptrace_ledger.h"
 #include "sampler/ptrace_stack.h"
-#include "target/tracee.h"
+#include "target/threads/tracee.h"
 
 /* What the threads of one recording share. */
 struct ptrace_context {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "support/fuzz.h"
-#include "target/snapshot.h"
+#include "target/threads/snapshot.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

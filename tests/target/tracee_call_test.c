@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "support/test.h"
-#include "target/tracee.h"
-#include "target/tracee_call.h"
+#include "target/threads/tracee.h"
+#include "target/threads/tracee_call.h"
 
 #ifdef __x86_64__
 

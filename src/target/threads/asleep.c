@@ -3,14 +3,14 @@
  * A walk from the pc and sp stops at the first frame whose CFA depends on fp. No inner frame has
  * saved fp, so the register still holds that frame's value, and the rest of the walk follows.
  */
-#include "target/asleep.h"
+#include "target/threads/asleep.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "arch/native.h"
-#include "target/frame_shape.h"
-#include "target/tracee_call.h"
+#include "target/threads/frame_shape.h"
+#include "target/threads/tracee_call.h"
 
 enum { LARGEST_SEARCHED_FRAME = 1 << 20 };
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "target/tracee_state.h"
+#include "target/threads/tracee_state.h"
 #include "target/walk.h"
 
 /* Fills in `state`, and `stack` as layout_walk() does; it must have stack pointers. False if the

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "target/core.h"
-#include "target/tracee_state.h"
+#include "target/threads/tracee_state.h"
 #include "target/walk.h"
 
 /* An 8 MiB stack holds half as many. */

@@ -3,7 +3,7 @@
  * 1. Each is known as an offset from the entry's sp, or varies. Paths that disagree make it vary.
  * 2. A jump through a register may lead to any code that nothing else leads to, as a switch does.
  */
-#include "target/frame_shape.h"
+#include "target/threads/frame_shape.h"
 
 #include <glib.h>
 

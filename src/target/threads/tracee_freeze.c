@@ -5,7 +5,7 @@
  * 2. The tracer is a process, in a group of its own and with signals blocked. Whatever suspends or
  *    kills us, it goes on to mend the calls that it has interrupted, and to release the threads.
  */
-#include "target/tracee_freeze.h"
+#include "target/threads/tracee_freeze.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -15,7 +15,7 @@
 
 #include "target/clock.h"
 #include "target/procfs.h"
-#include "target/tracee_state.h"
+#include "target/threads/tracee_state.h"
 
 #define SLEEPER_PATIENCE_NS (20 * NS_PER_MS) /* enough for a read from a disk */
 #define RUNNER_PATIENCE_NS  (2 * NS_PER_SECOND)

@@ -8,7 +8,7 @@
  * 2. A thread that stops in the detour is taken out again, as if the program's call had
  *    just returned the total so far. So walks and signal handlers see the program's own stack.
  */
-#include "target/tracee_call.h"
+#include "target/threads/tracee_call.h"
 
 #ifdef __x86_64__
 
@@ -19,7 +19,7 @@
 #include <sys/user.h>
 
 #include "target/procfs.h"
-#include "target/tracee.h"
+#include "target/threads/tracee.h"
 
 enum {
     ERESTARTSYS = 512, /* the kernel's own results, which ask it to restart the call */

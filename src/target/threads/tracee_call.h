@@ -12,7 +12,7 @@
 
 #include <sys/socket.h>
 
-#include "target/tracee_state.h"
+#include "target/threads/tracee_state.h"
 
 /* Whether the thread sleeps in a call that can't be mended: one whose timeout would start afresh,
  * or a transfer that this CPU can't finish. Such a thread must not be stopped. */

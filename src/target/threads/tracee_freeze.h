@@ -1,7 +1,7 @@
 /* Holds all the threads of a process still at once, for the length of one call. */
 #pragma once
 
-#include "target/tracee.h"
+#include "target/threads/tracee.h"
 
 struct frozen_thread {
     pid_t tid;

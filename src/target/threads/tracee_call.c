@@ -1,5 +1,5 @@
 /* Which system calls a stop cuts short, and what is then left of them to do. */
-#include "target/tracee_call.h"
+#include "target/threads/tracee_call.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,15 +1,15 @@
 /* Walks every thread of a frozen process or a core. */
-#include "target/snapshot.h"
+#include "target/threads/snapshot.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "target/asleep.h"
 #include "target/clock.h"
 #include "target/procfs.h"
-#include "target/tracee_call.h"
-#include "target/tracee_freeze.h"
+#include "target/threads/asleep.h"
+#include "target/threads/tracee_call.h"
+#include "target/threads/tracee_freeze.h"
 
 enum { USUAL_FRAMES = 1024, MOST_FREEZES = 4 };
 

@@ -1,5 +1,5 @@
 /* The ptrace requests behind tracee.h. */
-#include "target/tracee.h"
+#include "target/threads/tracee.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "target/procfs.h"
-#include "target/tracee_call.h"
+#include "target/threads/tracee_call.h"
 
 enum { PEEK = WEXITED | WNOHANG | WNOWAIT | __WALL, MOST_SEIZE_TRIES = 16, MOST_LISTINGS = 1000 };
 

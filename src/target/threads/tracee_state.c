@@ -1,5 +1,5 @@
 /* Reads a thread's registers and memory. */
-#include "target/tracee_state.h"
+#include "target/threads/tracee_state.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -13,7 +13,7 @@
 
 #include "arch/native.h"
 #include "target/procfs.h"
-#include "target/tracee_call.h"
+#include "target/threads/tracee_call.h"
 #include "target/walk.h"
 
 enum { X86_64_FS_BASE_WORD = 21 };

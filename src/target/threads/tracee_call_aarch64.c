@@ -5,7 +5,7 @@
  * real. So only a call that was seen before the stop is repeated. A transfer is not finished: no
  * register is free to return from a detour.
  */
-#include "target/tracee_call.h"
+#include "target/threads/tracee_call.h"
 
 #ifdef __aarch64__
 
@@ -14,7 +14,7 @@
 #include <sys/ptrace.h>
 #include <sys/user.h>
 
-#include "target/tracee.h"
+#include "target/threads/tracee.h"
 
 enum { CALL_BYTES = 4, NUMBER_REGISTER = 8 };
 
