@@ -112,7 +112,7 @@ static void set_timer(struct ptrace_sampler *sampler)
     timerfd_settime(sampler->timer, 0, &once, NULL);
 }
 
-static void look_at_threads(struct ptrace_sampler *sampler, enum ptrace_look look, bool may_sample)
+static void look_at_threads(struct ptrace_sampler *sampler, enum ptrace_look look, bool may_stop)
 {
     struct ptrace_context *context = &sampler->context;
     uint64_t now_ns = monotonic_ns();
@@ -127,7 +127,7 @@ static void look_at_threads(struct ptrace_sampler *sampler, enum ptrace_look loo
         enum ptrace_verdict verdict = ptrace_thread_tick(thread, look, now_ns);
         if (verdict == THREAD_GONE)
             g_hash_table_iter_remove(&threads);
-        else if (verdict == THREAD_DUE && may_sample)
+        else if (verdict == THREAD_DUE)
             g_ptr_array_add(due, thread);
     }
     g_hash_table_remove_all(context->fresh);
@@ -135,15 +135,15 @@ static void look_at_threads(struct ptrace_sampler *sampler, enum ptrace_look loo
     for (size_t i = due->len; i-- > 0;)
         if (ptrace_thread_sample_in_place(due->pdata[i]))
             g_ptr_array_remove_index_fast(due, i);
-    for (size_t i = 0; i < due->len; i++)
+    for (size_t i = 0; may_stop && i < due->len; i++)
         ptrace_thread_ask_to_stop(due->pdata[i]);
 }
 
 /* Looks at the threads between taking the kernel's total and comparing it with theirs. */
-static void look_and_audit(struct ptrace_sampler *sampler, enum ptrace_look look, bool may_sample)
+static void look_and_audit(struct ptrace_sampler *sampler, enum ptrace_look look, bool may_stop)
 {
     struct family_usage usage = family_usage(sampler->family);
-    look_at_threads(sampler, look, may_sample);
+    look_at_threads(sampler, look, may_stop);
     if (usage.has_jumped)
         sampler->context.ledger.counted_ns = usage.cpu_ns;
     uint64_t now_ns = monotonic_ns();
@@ -158,7 +158,7 @@ static bool has_started(const struct launch *launch)
     return !launch || poll(&(struct pollfd){launch->gate, POLLIN, 0}, 1, 0) > 0;
 }
 
-static void tick(struct ptrace_sampler *sampler, bool may_sample)
+static void tick(struct ptrace_sampler *sampler, bool may_stop)
 {
     const struct sampler_setup *setup = sampler->context.setup;
     uint64_t expirations, now_ns = monotonic_ns();
@@ -171,9 +171,9 @@ static void tick(struct ptrace_sampler *sampler, bool may_sample)
         sampler->context.start_ns = now_ns;
     if (sampler->context.start_ns && !is_fine && now_ns >= sampler->next_audit_ns &&
         setup->options->measure == MEASURE_CPU)
-        look_and_audit(sampler, LOOK_AT_ACTIVE, may_sample);
+        look_and_audit(sampler, LOOK_AT_ACTIVE, may_stop);
     else if (sampler->context.start_ns)
-        look_at_threads(sampler, is_fine ? LOOK_AT_YOUNG : LOOK_AT_ACTIVE, may_sample);
+        look_at_threads(sampler, is_fine ? LOOK_AT_YOUNG : LOOK_AT_ACTIVE, may_stop);
     set_timer(sampler);
 }
 

@@ -136,6 +136,14 @@ static void introduce(const struct ptrace_thread *thread)
                     thread->status.name);
 }
 
+static void write_off(struct ptrace_thread *thread)
+{
+    for (; thread->balance_ns >= thread->due_ns; thread->balance_ns -= period_of(thread)) {
+        introduce(thread);
+        ptrace_ledger_write_off(&thread->context->ledger, thread->tid);
+    }
+}
+
 void ptrace_thread_free(struct ptrace_thread *thread)
 {
     struct ptrace_context *context = thread->context;
@@ -253,6 +261,7 @@ enum ptrace_verdict ptrace_thread_tick(struct ptrace_thread *thread, enum ptrace
         now_ns < thread->tick_ns)
         return THREAD_NOT_DUE;
     thread->tick_ns = MAX(thread->tick_ns, context->start_ns);
+    bool was_running = is_running(thread);
     if ((look == LOOK_AT_ALL || !is_dormant(thread, now_ns)) && look_at(thread, now_ns) &&
         thread->sampled_sleep.number && !is_in_sampled_sleep(thread)) {
         charge_sleep(thread);
@@ -260,6 +269,9 @@ enum ptrace_verdict ptrace_thread_tick(struct ptrace_thread *thread, enum ptrace
     }
     if (thread->status.state == 'X')
         return THREAD_GONE;
+    /* Running time that no stop caught must not pass for sleep. */
+    if (was_running && !is_running(thread) && context->setup->options->measure == MEASURE_WALL)
+        write_off(thread);
     bool counts = add_elapsed_time(thread, now_ns);
     if (thread->balance_ns >= LONGEST_SLEEP_NS)
         charge_sleep(thread);
@@ -331,9 +343,7 @@ void ptrace_thread_ask_to_stop(struct ptrace_thread *thread)
     } else if (refusal) {
         recorder_note(context->setup->recorder, "%s has time with no stacks: %s",
                       thread->status.name, refusal->message);
-        introduce(thread);
-        for (; thread->balance_ns >= thread->due_ns; thread->balance_ns -= period_of(thread))
-            ptrace_ledger_write_off(&context->ledger, thread->tid);
+        write_off(thread);
     }
 }
 
