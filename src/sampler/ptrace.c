@@ -12,6 +12,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
@@ -24,6 +25,7 @@
 #define FINE_AUDIT_NS       (10 * NS_PER_MS)
 #define AUDIT_NS            (100 * NS_PER_MS)
 #define ASKING_NS           (20 * NS_PER_MS) /* how long one drain may go on asking for stops */
+#define STARVED_NS          (100 * NS_PER_MS)
 #define STOP_PATIENCE_NS    NS_PER_SECOND
 
 enum {
@@ -31,6 +33,7 @@ enum {
     FINE_TICKS = 10, /* to a period */
     SHORTEST_FINE_TICK_NS = 200000,
     SHORTEST_SLICE_NS = 100000,
+    URGENT_NICE = -20,
 };
 
 struct ptrace_sampler {
@@ -39,6 +42,7 @@ struct ptrace_sampler {
     struct family *family;
     GHashTable *threads; /* tid -> struct ptrace_thread */
     int timer, stops;
+    int usual_nice;
     uint64_t next_tick_ns, next_audit_ns, birth_ns;
 };
 
@@ -89,7 +93,8 @@ static void answer_all(struct ptrace_sampler *sampler)
 
 static bool has_fine_ticks(const struct ptrace_sampler *sampler, uint64_t now_ns)
 {
-    return sampler->birth_ns + FINE_AFTER_BIRTH_NS > now_ns;
+    return sampler->context.setup->options->measure == MEASURE_CPU &&
+           sampler->birth_ns + FINE_AFTER_BIRTH_NS > now_ns;
 }
 
 /* A spread of one whole period leaves no trace of the last tick's phase in a cycle of that length,
@@ -112,11 +117,26 @@ static void set_timer(struct ptrace_sampler *sampler)
     timerfd_settime(sampler->timer, 0, &once, NULL);
 }
 
+/* CPU time is recovered from the kernel's total, but nothing tells how long an unseen thread lived.
+ */
+static void count_missed_ticks(const struct ptrace_sampler *sampler, uint64_t now_ns)
+{
+    const struct sampler_setup *setup = sampler->context.setup;
+    uint64_t last_ns = sampler->context.update_ns;
+    if (setup->options->measure == MEASURE_CPU || !last_ns || sampler->birth_ns < last_ns ||
+        now_ns - last_ns < 2 * setup->period_ns + STARVED_NS)
+        return;
+    recorder_lose(setup->recorder, (now_ns - last_ns) / setup->period_ns);
+    recorder_note(setup->recorder, "we got too little CPU time to see every short thread, so time "
+                                   "is missing; running the target under nice helps");
+}
+
 static void look_at_threads(struct ptrace_sampler *sampler, enum ptrace_look look, bool may_stop)
 {
     struct ptrace_context *context = &sampler->context;
     uint64_t now_ns = monotonic_ns();
     family_update(sampler->family, now_ns);
+    count_missed_ticks(sampler, now_ns);
     context->update_ns = now_ns;
     context->ticks += look != LOOK_AT_YOUNG;
     context->dormant_stride = 1 + g_hash_table_size(sampler->threads) / DORMANT_LOOKS_PER_TICK;
@@ -272,6 +292,7 @@ static void finish(struct sampler *base)
         look_and_audit(sampler, LOOK_AT_ALL, false);
     release_all(sampler);
     set_own_slice(0);
+    setpriority(PRIO_PROCESS, 0, sampler->usual_nice);
     family_free(sampler->family);
     g_hash_table_unref(sampler->threads);
     ptrace_context_clear(context);
@@ -323,6 +344,10 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     ptrace_context_init(&sampler->context, setup);
     sampler->threads = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ptrace_thread_free);
     sampler->family = family_new(setup->pid, setup->launch, follow, sampler);
+    /* Where we may, we keep up with a target that has hundreds of threads running. */
+    sampler->usual_nice = getpriority(PRIO_PROCESS, 0);
+    if (sampler->usual_nice <= 0)
+        setpriority(PRIO_PROCESS, 0, URGENT_NICE);
     set_own_slice(SHORTEST_SLICE_NS);
     set_timer(sampler);
     return &sampler->base;

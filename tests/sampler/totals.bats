@@ -17,6 +17,7 @@ setup() {
 
 teardown() {
     end_server
+    [[ -z ${PUBLIC-} ]] || rm -rf "$PUBLIC"
 }
 
 # record SAMPLER ARGUMENT...: into p.folded. Sets `lost` from the summary.
@@ -66,6 +67,27 @@ check_wall_totals() {
     check_cpu_totals stream
 }
 
+@test "ptrace's CPU time adds up to the rusage of random workloads" {
+    check_cpu_totals ptrace
+}
+
+@test "ptrace's CPU time adds up for processes that wait for their first turn together" {
+    record ptrace -F 99 -- bash -c 'for i in {1..20}; do
+        for j in {1..20}; do /bin/true & done; "$0" burn 0.01; wait; done; times' "$TIMING"
+    assert_near "$(weight p.folded) / 99" "($(sed 's/0m//g; s/s//g' printed | xargs | tr ' ' +))" 12
+}
+
+@test "ptrace's wall time adds up to the lifetimes of random workloads' threads, or counts its loss" {
+    local seed lifetimes
+    for seed in $(seeds); do
+        record ptrace --wall -- "$TIMING" random "$seed"
+        read -r _ lifetimes <printed
+        ((lost > 0)) || assert_near "$(weight p.folded)" "$lifetimes" 25 || fail "seed $seed"
+    done
+    record ptrace --wall -- sh -c 'for i in $(seq 10); do sleep 0.5 & done; wait'
+    ((lost > 0)) || assert_near "$(weight p.folded '^sleep;.*nanosleep')" 5000000 15
+}
+
 @test "eBPF's wall time adds up to the lifetimes of random workloads' threads" {
     check_wall_totals bpf
 }
@@ -76,7 +98,7 @@ check_wall_totals() {
 
 @test "a thread that switches all the time gets no more wall time than has passed" {
     local sampler
-    for sampler in bpf stream; do
+    for sampler in ptrace bpf stream; do
         need_sampler "$sampler" --wall
         record "$sampler" --wall -- "$TIMING" ping 0.4
         assert_true "$(weight p.folded '^pong;') <= $(<printed) + 2000" || fail "$sampler: $(<said)"
@@ -104,6 +126,10 @@ check_cycles() {
     check_cycles stream
 }
 
+@test "ptrace gives true shares of work that repeats at the sampling rate, in every child" {
+    check_cycles ptrace
+}
+
 make_set_gid_program() {
     need_root
     install -g 65534 -m 2755 "$TIMING" set-gid
@@ -120,6 +146,39 @@ make_set_gid_program() {
         assert_true "$(weight p.folded '^set-gid;.unsampled. ') > 200" || fail "$(<p.folded)"
         assert_matches "$(<said)" 'set-gid runs with other privileges'
     done
+}
+
+@test "under ptrace, an ordinary user's set-group-ID child keeps its group, and its time counts" {
+    need_root
+    PUBLIC=$(mktemp -d /tmp/unspool-test.XXXXXX)
+    chmod 777 "$PUBLIC"
+    cd "$PUBLIC"
+    make_set_gid_program
+    install -g 65534 -m 2755 "$(command -v id)" id
+    install -m 755 "$UNSPOOL" unspool
+    XDG_CACHE_HOME=$PUBLIC setpriv --reuid 65533 --regid 65533 --clear-groups ./unspool record \
+        --sampler ptrace -o p.folded -- sh -c 'sleep 0.05; ./id -g; ./set-gid burn 0.3' >printed 2>said
+    assert_equal "$(<printed)" 65534
+    assert_near "$(weight p.folded '^set-gid;.unsampled. ')" 30 15
+    assert_matches "$(<said)" 'set-gid has time with no stacks'
+}
+
+@test "under ptrace, a command's orphans are sampled, and a process's earlier children are not" {
+    record ptrace -F 1000 -- sh -c '("$0" burn 0.2 &) | cat' "$TIMING"
+    assert_near "$(weight p.folded '^timing;_start')" 200 15
+    mkfifo gate
+    sh -c '("$0" burn 0.2; : >ready; read -r _ <gate); : >done; read -r _ <gate' "$TIMING" 3>&- &
+    local shell=$!
+    wait_until test -e ready
+    "$UNSPOOL" record --sampler ptrace -F 1000 -o p.folded -p "$shell" 3>&- &
+    wait_until sh -c 'readlink /proc/$0/fd/* | grep -q schedstat' $!
+    sleep 0.1
+    echo >gate
+    wait_until test -e 'done'
+    sleep 0.2
+    echo >gate
+    wait $!
+    assert_true "$(weight p.folded) < 20"
 }
 
 @test "set-group-ID children that are gone before we look still count" {
