@@ -177,6 +177,7 @@ static int open_on_threads(struct perf_events *events, struct request *request, 
         .witnessed_ns = g_new0(uint64_t, request->cpus->len),
         .fine_ns = fine_period_ns(request),
         .with_kernel = request->with_kernel,
+        .counts_losses = request->counts_losses && request->program < 0,
     };
     for (int kind = 0; kind < EVENT_KINDS; kind++)
         events->fds[kind] = g_array_new(false, false, sizeof(int));

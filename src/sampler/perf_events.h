@@ -28,6 +28,7 @@ struct perf_events {
     uint64_t fine_ns;       /* the fine clock's; 0 if it is not to be used */
     uint64_t *witnessed_ns; /* each witness's time, when it was last read */
     bool with_kernel;
+    bool counts_losses; /* as it does from Linux 6.0, with the stream */
 };
 
 /* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or at the command's exec.
@@ -44,7 +45,7 @@ bool perf_events_miss_a_cpu(struct perf_events *events);
 
 /* The time that the clocks have counted, in the kernel too. */
 uint64_t perf_events_cpu_ns(const struct perf_events *events);
-/* The samples of that kind that found their ring full. Before Linux 6.0, always 0. */
+/* The samples of that kind that found their ring full. 0 unless it `counts_losses`. */
 uint64_t perf_events_lost(const struct perf_events *events, enum event_kind kind);
 
 static inline bool sampler_has_thread_clocks(const struct sampler_setup *setup)

@@ -206,6 +206,8 @@ static void report(struct perf_feed *feed, const struct perf_ring *ring)
         read_u64(&record);
         if (is_trackers(feed, ring))
             go_blind(feed);
+        else if (feed->events.counts_losses)
+            feed->has_new_losses = true;
         else
             report_losses(feed, feed->lost_ns + read_u64(&record) * feed->sample_ns);
         break;
@@ -265,13 +267,16 @@ void perf_feed_begin_round(struct perf_feed *feed)
 {
     struct epoll_event ready[64];
     epoll_wait(feed->poll_fd, ready, G_N_ELEMENTS(ready), 0);
+    feed->settles = short_threads_prepare(&feed->short_threads);
 }
 
-/* Of events that are stopped. A ring only reports its losses along with its next record. */
-static void drain_last(struct perf_feed *feed)
+/* A ring reports its losses only along with its next record, and not which event had them. */
+static void read_losses(struct perf_feed *feed)
 {
     const struct perf_events *events = &feed->events;
-    perf_feed_drain(feed, monotonic_ns());
+    feed->has_new_losses = false;
+    if (!events->counts_losses)
+        return;
     report_losses(feed, perf_events_lost(events, EVENT_SWITCH) * feed->setup->period_ns +
                             perf_events_lost(events, EVENT_CLOCK) * events->tick_ns +
                             perf_events_lost(events, EVENT_FINE_CLOCK) * events->fine_ns);
@@ -290,7 +295,8 @@ static void follow_cpus(struct perf_feed *feed)
         recorder_note(recorder, "a CPU that came online has no samples: %s", error->message);
     } else {
         perf_events_stop(&feed->events);
-        drain_last(feed);
+        perf_feed_drain(feed, monotonic_ns());
+        read_losses(feed);
         perf_events_close(&feed->events);
         feed->events = fresh;
         feed->lost_ns = feed->complete_ns = 0;
@@ -306,6 +312,10 @@ static void follow_cpus(struct perf_feed *feed)
 
 void perf_feed_end_round(struct perf_feed *feed, uint64_t drained_ns)
 {
+    if (feed->has_new_losses || feed->settles)
+        read_losses(feed);
+    if (feed->settles)
+        short_threads_settle(&feed->short_threads);
     short_threads_review(&feed->short_threads);
     unclocked_review(&feed->unclocked, drained_ns);
     if (drained_ns < feed->check_cpus_ns)
@@ -317,10 +327,10 @@ void perf_feed_end_round(struct perf_feed *feed, uint64_t drained_ns)
 }
 
 /* A thread's clock on each CPU may be most of a period past its last sample. */
-static void note_missing_time(struct perf_feed *feed)
+static void note_missing_time(const struct perf_feed *feed)
 {
     struct session_progress progress = recorder_progress(feed->setup->recorder);
-    uint64_t used_ns = short_threads_used_ns(&feed->short_threads) + feed->unclocked.reported_ns;
+    uint64_t used_ns = feed->short_threads.used_ns + feed->unclocked.reported_ns;
     uint64_t due = used_ns / feed->setup->period_ns;
     uint64_t taken = progress.samples + progress.lost;
     if (due > taken + taken / 10 + 20)
@@ -334,7 +344,9 @@ static void note_missing_time(struct perf_feed *feed)
 void perf_feed_finish(struct perf_feed *feed)
 {
     struct perf_events *events = &feed->events;
-    drain_last(feed);
+    perf_feed_drain(feed, monotonic_ns());
+    read_losses(feed);
+    short_threads_read_clocks(&feed->short_threads);
     short_threads_settle(&feed->short_threads);
     unclocked_settle(&feed->unclocked, perf_events_cpu_ns(events), events->with_kernel);
     if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU && !feed->was_throttled)

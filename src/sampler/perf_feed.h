@@ -21,10 +21,11 @@ struct perf_feed {
     struct unclocked unclocked;
     struct stack_holes holes;
     bool was_throttled;
-    uint64_t blind_until_ns; /* reports before this may be missing; 0 if none are */
-    int64_t credit_ns;       /* for thinning */
-    uint64_t sample_ns;      /* what the last sample stood for, as the next that are lost will */
-    uint64_t lost_ns;        /* what those lost so far stood for */
+    bool has_new_losses, settles; /* in this round */
+    uint64_t blind_until_ns;      /* reports before this may be missing; 0 if none are */
+    int64_t credit_ns;            /* for thinning */
+    uint64_t sample_ns; /* what the last sample stood for, as the next that are lost will */
+    uint64_t lost_ns;   /* what those lost so far stood for */
     uint64_t spare[1 << 13];
 };
 

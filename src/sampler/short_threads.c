@@ -31,7 +31,7 @@ static struct machine_times read_machine_times(void)
 }
 
 /* A clock runs on while its virtual CPU does not, and then ticks only once. */
-uint64_t short_threads_used_ns(struct short_threads *threads)
+void short_threads_read_clocks(struct short_threads *threads)
 {
     struct machine_times now = read_machine_times(), then = threads->machine;
     uint64_t count_ns = MAX(perf_events_cpu_ns(threads->events), threads->counted_ns);
@@ -42,7 +42,6 @@ uint64_t short_threads_used_ns(struct short_threads *threads)
     threads->used_ns += (uint64_t)((1 - stolen) * (double)(count_ns - threads->counted_ns));
     threads->counted_ns = count_ns;
     threads->machine = now;
-    return threads->used_ns;
 }
 
 void short_threads_init(struct short_threads *threads, struct perf_events *events,
@@ -89,12 +88,21 @@ void short_threads_count(struct short_threads *threads, uint64_t samples)
     threads->pressure -= (int)MIN(samples, (uint64_t)threads->pressure);
 }
 
+bool short_threads_prepare(struct short_threads *threads)
+{
+    bool is_due = threads->ended->len >= LEAST_ENDED &&
+                  monotonic_ns() - threads->settled_ns >= SETTLE_EVERY_NS;
+    if (is_due)
+        short_threads_read_clocks(threads);
+    return is_due;
+}
+
 void short_threads_settle(struct short_threads *threads)
 {
     if (threads->ended->len < LEAST_ENDED)
         return;
     const struct ended_thread *ended = (const void *)threads->ended->data;
-    uint64_t count_ns = short_threads_used_ns(threads), most_ns = 1;
+    uint64_t count_ns = threads->used_ns, most_ns = 1;
     uint64_t missing_ns = count_ns - MIN(count_ns, threads->accounted_ns);
     for (size_t i = 0; i < threads->ended->len; i++)
         most_ns += ended[i].most_ns;
@@ -120,6 +128,4 @@ void short_threads_review(struct short_threads *threads)
     if (threads->is_fine != was_fine || threads->owes_switch)
         perf_events_use_clock(threads->events, threads->is_fine);
     threads->owes_switch = threads->is_fine != was_fine;
-    if (monotonic_ns() - threads->settled_ns >= SETTLE_EVERY_NS)
-        short_threads_settle(threads);
 }

@@ -37,9 +37,13 @@ void short_threads_exit(struct short_threads *threads, pid_t tid, uint64_t time_
 /* Samples of CPU time that were taken or lost, after thinning. */
 void short_threads_count(struct short_threads *threads, uint64_t samples);
 
-/* The clocks' count, less its share of the time that a hypervisor gave to other machines. */
-uint64_t short_threads_used_ns(struct short_threads *threads);
+/* Sets `used_ns` to the clocks' count, less its share of the machine's steal time. */
+void short_threads_read_clocks(struct short_threads *threads);
 
-/* Call these once the rings are empty: the first after each round, and the second at the end. */
+/* Call it before a round. True if the round is to end in a settlement, for which it reads the
+ * clocks: any later, they would count time whose samples are still in the rings. */
+bool short_threads_prepare(struct short_threads *threads);
+/* Call these once the rings are empty: the first after each round. The second settles up to the
+ * last reading of the clocks. */
 void short_threads_review(struct short_threads *threads);
 void short_threads_settle(struct short_threads *threads);
