@@ -207,66 +207,66 @@ static void name_without_binary(struct naming *naming, uint32_t id)
 }
 
 /* The places that lie in one binary. */
-struct batch {
+struct place_group {
     struct binary *binary;
     struct unspool_symbols *symbols; /* NULL if it has none, or has been overwritten */
     GArray *ids, *addresses;
 };
 
-static void free_batch(void *data)
+static void free_group(void *data)
 {
-    struct batch *batch = data;
-    g_array_unref(batch->ids);
-    g_array_unref(batch->addresses);
-    g_free(batch);
+    struct place_group *group = data;
+    g_array_unref(group->ids);
+    g_array_unref(group->addresses);
+    g_free(group);
 }
 
-static GPtrArray *make_batches(const struct stacks *stacks)
+static GPtrArray *make_groups(const struct stacks *stacks)
 {
-    GPtrArray *batches = g_ptr_array_new_with_free_func(free_batch);
+    GPtrArray *groups = g_ptr_array_new_with_free_func(free_group);
     g_autoptr(GHashTable) by_binary = g_hash_table_new(NULL, NULL);
     for (uint32_t id = 0; id < interner_count(stacks->places); id++) {
         const struct place *place = place_at(stacks, id);
         if (!place->owner || place->kind == FRAME_JIT)
             continue;
         struct binary *binary = place->owner;
-        struct batch *batch = g_hash_table_lookup(by_binary, binary);
-        if (!batch) {
+        struct place_group *group = g_hash_table_lookup(by_binary, binary);
+        if (!group) {
             binary->symbol_flags |= stacks->symbol_flags;
-            batch = g_new(struct batch, 1);
-            *batch = (struct batch){binary, NULL, g_array_new(false, false, sizeof id),
-                                    g_array_new(false, false, sizeof place->address)};
-            g_hash_table_insert(by_binary, binary, batch);
-            g_ptr_array_add(batches, batch);
+            group = g_new(struct place_group, 1);
+            *group = (struct place_group){binary, NULL, g_array_new(false, false, sizeof id),
+                                          g_array_new(false, false, sizeof place->address)};
+            g_hash_table_insert(by_binary, binary, group);
+            g_ptr_array_add(groups, group);
         }
-        g_array_append_val(batch->ids, id);
-        g_array_append_val(batch->addresses, place->address);
+        g_array_append_val(group->ids, id);
+        g_array_append_val(group->addresses, place->address);
     }
-    return batches;
+    return groups;
 }
 
 /* Most of the time goes into inflating one section of each debug file, so they go side by side. */
-static void prepare_batch(void *batches, size_t index, unsigned worker)
+static void prepare_group(void *groups, size_t index, unsigned worker)
 {
     (void)worker;
-    struct batch *batch = g_ptr_array_index((GPtrArray *)batches, index);
-    if (binary_is_intact(batch->binary))
-        batch->symbols = binary_symbols(batch->binary);
-    if (batch->symbols)
-        unspool_symbols_prepare(batch->symbols, (const uint64_t *)batch->addresses->data,
-                                batch->addresses->len);
+    struct place_group *group = g_ptr_array_index((GPtrArray *)groups, index);
+    if (binary_is_intact(group->binary))
+        group->symbols = binary_symbols(group->binary);
+    if (group->symbols)
+        unspool_symbols_prepare(group->symbols, (const uint64_t *)group->addresses->data,
+                                group->addresses->len);
 }
 
-static void name_batch(struct naming *naming, const struct batch *batch)
+static void name_group(struct naming *naming, const struct place_group *group)
 {
-    struct binary *binary = batch->binary;
-    const uint32_t *ids = (const uint32_t *)batch->ids->data;
-    const uint64_t *addresses = (const uint64_t *)batch->addresses->data;
+    struct binary *binary = group->binary;
+    const uint32_t *ids = (const uint32_t *)group->ids->data;
+    const uint64_t *addresses = (const uint64_t *)group->addresses->data;
     if (!binary_is_intact(binary)) {
         profile_note(naming->profile,
                      "%s was overwritten while we recorded, so its frames have no names",
                      binary->path);
-        for (size_t i = 0; i < batch->ids->len; i++) {
+        for (size_t i = 0; i < group->ids->len; i++) {
             g_autofree char *name = name_by_address(binary->path, addresses[i]);
             add_frame(naming, ids[i], name, NULL, (struct profile_frame){0});
         }
@@ -276,7 +276,7 @@ static void name_batch(struct naming *naming, const struct batch *batch)
     char build_id[BUILD_ID_TEXT_SIZE];
     usp_build_id_format(binary->build_id, build_id);
     uint32_t module = profile_intern_module(naming->profile, binary->path, build_id);
-    for (size_t i = 0; i < batch->ids->len; i++) {
+    for (size_t i = 0; i < group->ids->len; i++) {
         struct unspool_location chain[SYMBOLS_MAX_CHAIN];
         size_t length = binary_name(binary, addresses[i], chain);
         for (size_t link = 0; link < length; link++)
@@ -285,16 +285,16 @@ static void name_batch(struct naming *naming, const struct batch *batch)
                                              .module = module,
                                              .inlined = link + 1 < length});
     }
-    if (batch->symbols && unspool_symbols_problem(batch->symbols))
-        profile_note(naming->profile, "%s", unspool_symbols_problem(batch->symbols));
+    if (group->symbols && unspool_symbols_problem(group->symbols))
+        profile_note(naming->profile, "%s", unspool_symbols_problem(group->symbols));
     binary_release_pages(binary);
 }
 
-static void fetch_debug_info(struct naming *naming, const GPtrArray *batches)
+static void fetch_debug_info(struct naming *naming, const GPtrArray *groups)
 {
     g_autoptr(GPtrArray) binaries = g_ptr_array_new();
-    for (size_t i = 0; i < batches->len; i++)
-        g_ptr_array_add(binaries, ((struct batch *)batches->pdata[i])->binary);
+    for (size_t i = 0; i < groups->len; i++)
+        g_ptr_array_add(binaries, ((struct place_group *)groups->pdata[i])->binary);
     const char *note = downloads_fetch(binaries);
     if (note)
         profile_note(naming->profile, "%s", note);
@@ -302,13 +302,13 @@ static void fetch_debug_info(struct naming *naming, const GPtrArray *batches)
 
 static void name_places(struct naming *naming)
 {
-    g_autoptr(GPtrArray) batches = make_batches(naming->stacks);
+    g_autoptr(GPtrArray) groups = make_groups(naming->stacks);
     bool reads_dwarf = !(naming->stacks->symbol_flags & UNSPOOL_SYMBOLS_TABLES_ONLY);
     if (reads_dwarf)
-        fetch_debug_info(naming, batches);
-    usp_parallel(batches->len, reads_dwarf ? MAX_WORKERS : 1, prepare_batch, batches);
-    for (size_t i = 0; i < batches->len; i++)
-        name_batch(naming, batches->pdata[i]);
+        fetch_debug_info(naming, groups);
+    usp_parallel(groups->len, reads_dwarf ? MAX_WORKERS : 1, prepare_group, groups);
+    for (size_t i = 0; i < groups->len; i++)
+        name_group(naming, groups->pdata[i]);
     /* These come last, to give the kernel's names time to arrive. */
     for (uint32_t id = 0; id < interner_count(naming->stacks->places); id++)
         if (!naming->spans[id].count)
