@@ -252,10 +252,13 @@ static void add_tick(struct chrome *chrome, const struct track *track, struct ti
 {
     if (ticks->count == CHUNK_SIZE)
         flush_ticks(chrome, track, ticks);
-    const char *comma = ticks->count++ ? "," : "";
-    int64_t time_us = llround(time_ns / 1000);
-    text_append_integer(g_string_append(ticks->leaves, comma), leaf);
-    text_append_integer(g_string_append(ticks->gaps_us, comma), time_us - ticks->last_us);
+    if (ticks->count++) {
+        g_string_append_c(ticks->leaves, ',');
+        g_string_append_c(ticks->gaps_us, ',');
+    }
+    int64_t time_us = time_ns / 1000 + 0.5;
+    text_append_integer(ticks->leaves, leaf);
+    text_append_integer(ticks->gaps_us, time_us - ticks->last_us);
     ticks->last_us = time_us;
 }
 
@@ -285,7 +288,7 @@ static void add_ticks(struct chrome *chrome, const struct track *track,
     struct ticks ticks = {leaves, gaps_us, 0, 0, are_counted};
     double scale = profile_weighs_time(chrome->profile) ? 1 : UNTIMED_TICK_NS / tick, now_ns = 0;
     for (guint i = 0; i < track->samples->len; i++) {
-        const struct profile_sample *sample = track->samples->pdata[i];
+        const struct profile_sample *sample = track_sample(track, i);
         if (chrome->profile->timed && sample->time_ns >= now_ns + scale * tick) {
             if (i > 0 && !are_counted)
                 add_tick(chrome, track, &ticks, IDLE_ID, now_ns);

@@ -147,9 +147,10 @@ static void append_stacks(GString *out, const struct stack_tree *tree)
 }
 
 /* Times are in milliseconds, which an exponent gives us without any floating point. */
-static void append_samples(GString *out, const struct profile *profile, const GPtrArray *samples,
+static void append_samples(GString *out, const struct profile *profile, const struct track *track,
                            const struct stack_tree *tree, bool by_count)
 {
+    const GPtrArray *samples = track->samples;
     bool by_time = !by_count && profile_weighs_time(profile);
     bool by_bytes = !by_count && g_str_equal(profile_string(profile, profile->unit), "bytes");
     g_string_append_printf(out, ",\"samples\":{\"length\":%u,\"weightType\":\"%s\",", samples->len,
@@ -158,23 +159,23 @@ static void append_samples(GString *out, const struct profile *profile, const GP
                                       : "samples");
     g_string_append(out, "\"stack\":[");
     for (guint i = 0; i < samples->len; i++)
-        append_cell(out, i, stack_tree_leaf(tree, samples->pdata[i]), "null");
+        append_cell(out, i, stack_tree_leaf(tree, track_sample(track, i)), "null");
     g_string_append(out, "],\"time\":[");
     for (guint i = 0; i < samples->len; i++) {
-        const struct profile_sample *sample = samples->pdata[i];
+        const struct profile_sample *sample = track_sample(track, i);
         append_cell(out, i, profile->timed ? sample->time_ns / 1000 : i, "");
         g_string_append(out, profile->timed ? "e-3" : "");
     }
     g_string_append(out, "],\"weight\":[");
     for (guint i = 0; i < samples->len; i++) {
-        const struct profile_sample *sample = samples->pdata[i];
+        const struct profile_sample *sample = track_sample(track, i);
         append_cell(out, i, by_count ? sample->count : sample->weight, "");
         g_string_append(out, by_time ? "e-6" : "");
     }
     if (profile->timed && profile_weighs_time(profile)) {
         g_string_append(out, "],\"threadCPUDelta\":[");
         for (guint i = 0; i < samples->len; i++) {
-            const struct profile_sample *sample = samples->pdata[i];
+            const struct profile_sample *sample = track_sample(track, i);
             append_cell(out, i, sample->off_cpu ? 0 : sample->weight, "");
         }
     }
@@ -192,7 +193,7 @@ static void append_thread(GString *out, const struct track *track, const struct 
                            "\"processShutdownTime\":null,\"registerTime\":0,"
                            "\"unregisterTime\":null,\"pausedRanges\":[]",
                            track->pid, track->tid, track->pid == track->tid ? "true" : "false");
-    append_samples(out, tree->profile, track->samples, tree, by_count);
+    append_samples(out, tree->profile, track, tree, by_count);
     g_string_append(out, ",\"markers\":{\"length\":0,\"data\":[],\"name\":[],\"startTime\":[],"
                          "\"endTime\":[],\"phase\":[],\"category\":[]}}");
 }

@@ -27,20 +27,21 @@ void folded_write(const struct profile *profile, struct sink *sink)
     GString *out = sink->text;
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_NAME);
     paths_sort(paths);
-    g_autoptr(GPtrArray) fields = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) fields = g_ptr_array_new_with_free_func(text_free);
     for (guint id = 0; id < paths->steps->len; id++) {
         GString *field = g_string_new(NULL);
         text_append_printable(field, paths_step(paths, id)->name);
         g_string_replace(field, ";", WIDE_SEMICOLON, 0);
         g_string_append(field, step_suffix(paths_step(paths, id)));
-        g_ptr_array_add(fields, g_string_free(field, false));
+        g_ptr_array_add(fields, field);
     }
 
     bool by_count = profile_weighs_evenly(profile);
     for (guint i = 0; i < paths->list->len; i++) {
         const struct path *path = paths_at(paths, i);
         for (uint32_t level = 0; level < path->steps.depth; level++) {
-            g_string_append(out, fields->pdata[stack_at_level(path->steps, level)]);
+            const GString *field = fields->pdata[stack_at_level(path->steps, level)];
+            g_string_append_len(out, field->str, field->len);
             g_string_append_c(out, level + 1 < path->steps.depth ? ';' : ' ');
         }
         text_append_integer(out, value_of(profile, by_count, &path->tally));

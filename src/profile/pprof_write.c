@@ -10,6 +10,7 @@
 #include "profile/pprof.h"
 #include "profile/short_name.h"
 #include "profile/stack_order.h"
+#include "profile/text.h"
 
 struct writer {
     const struct profile *profile;
@@ -208,7 +209,12 @@ static const GString *labels_of(struct writer *writer, const struct profile_samp
 
 static void set_timeline(struct writer *writer, Pprof__Sample *record, const struct group *group)
 {
-    qsort(group->samples, group->size, sizeof *group->samples, profile_order_by_time);
+    size_t in_order = 1;
+    while (in_order < group->size &&
+           group->samples[in_order - 1]->time_ns <= group->samples[in_order]->time_ns)
+        in_order++;
+    if (in_order < group->size)
+        qsort(group->samples, group->size, sizeof *group->samples, profile_order_by_time);
     record->n_gaps = group->size;
     record->gaps = (uint64_t *)g_array_set_size(writer->gaps, group->size)->data;
     size_t width = writer->width, size = group->size * width;
@@ -310,18 +316,13 @@ static void prefetch_records(const struct group *groups, const struct keyed_stac
         __builtin_prefetch(&next[1].stack.entry->leaves[i]);
 }
 
-static void free_string(void *string)
-{
-    g_string_free(string, true);
-}
-
 static void write_records(struct writer *writer)
 {
     GArray **numbers[] = {&writer->location_ids, &writer->gaps, &writer->counts, &writer->weights};
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         *numbers[i] = g_array_new(false, false, sizeof(uint64_t));
     writer->label_keys = interner_new();
-    writer->packed_labels = g_ptr_array_new_with_free_func(free_string);
+    writer->packed_labels = g_ptr_array_new_with_free_func(text_free);
     g_autoptr(GString) scratch = g_string_new(NULL);
 
     const struct profile *profile = writer->profile;

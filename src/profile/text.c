@@ -72,7 +72,18 @@ void text_append_integer(GString *out, int64_t value)
     while (rest /= 10);
     if (value < 0)
         *--first = '-';
-    g_string_append_len(out, first, end - first);
+    if (out->len + (end - first) >= out->allocated_len) {
+        g_string_append_len(out, first, end - first);
+        return;
+    }
+    while (first < end)
+        out->str[out->len++] = *first++;
+    out->str[out->len] = '\0';
+}
+
+void text_free(void *string)
+{
+    g_string_free(string, true);
 }
 
 const char *text_basename(const char *path)

@@ -18,6 +18,9 @@ void text_append_json(GString *out, const char *text);
 
 void text_append_integer(GString *out, int64_t value);
 
+/* Frees a GString, as an array's free function. */
+void text_free(void *string);
+
 /* What follows the path's last slash. */
 const char *text_basename(const char *path);
 

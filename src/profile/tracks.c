@@ -109,7 +109,7 @@ static void find_keys(struct stack_tree *tree, const struct track *tracks, size_
     g_array_set_size(tree->keys, 0);
     for (size_t track = 0; track < count; track++) {
         for (guint i = 0; i < tracks[track].samples->len; i++) {
-            uint32_t key = key_of(tracks[track].samples->pdata[i]);
+            uint32_t key = key_of(track_sample(&tracks[track], i));
             if (!tree->leaves[key])
                 g_array_append_val(tree->keys, key);
             tree->leaves[key] = NO_NODE + LEAF_BIAS;

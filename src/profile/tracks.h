@@ -9,6 +9,18 @@ struct track {
     GPtrArray *samples;           /* by time */
 };
 
+/* For a loop over a track's samples, which lie all over memory. */
+static inline const struct profile_sample *track_sample(const struct track *track, guint i)
+{
+    enum { AHEAD = 16 };
+    if (i + AHEAD < track->samples->len) {
+        const struct profile_sample *later = track->samples->pdata[i + AHEAD];
+        __builtin_prefetch(&later->time_ns);
+        __builtin_prefetch(&later->cut_reason);
+    }
+    return track->samples->pdata[i];
+}
+
 /* An array of struct track, which owns their samples' arrays. */
 GArray *tracks_new(const struct profile *profile);
 
