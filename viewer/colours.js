@@ -7,7 +7,7 @@ import { byId } from './dom.js';
 /** @import { Tally } from './selection.js' */
 
 /**
- * The rows of src/profile/palette.h, which the command writes into the page.
+ * The rows of src/profile/formats/palette.h, which the command writes into the page.
  * @type {Record<string, [meaning: string, hue: number, saturation: number, lightness: number]>}
  */
 export const PALETTE = JSON.parse(byId('palette').textContent ?? '');

@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "profile/codecs.h"
-#include "profile/pprof.h"
+#include "profile/formats/codecs.h"
+#include "profile/formats/pprof.h"
 
 enum { FUNCTIONS = 8000, LINES = 4, THREADS = 16, MAX_FRAMES = 60, PERIOD_NS = 1001001 };
 
@@ -110,7 +110,7 @@ int main(int argc, char **argv)
     add_samples(profile, samples, stacks, random);
 
     g_autoptr(GString) pprof = g_string_new(NULL);
-    pprof_write(profile, &(struct sink){.text = pprof});
+    profile_format_named("pprof")->write(profile, &(struct sink){.text = pprof});
     if (argc > 3)
         split_records(pprof);
     g_autoptr(GBytes) file = gzip_compress(pprof->str, pprof->len);

@@ -7,7 +7,8 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR})
 find_program(PROTOC_C protoc-c REQUIRED)
 add_custom_command(OUTPUT pprof.pb-c.c pprof.pb-c.h
                    COMMAND ${PROTOC_C} --c_out=${generated} pprof.proto
-                   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DEPENDS pprof.proto VERBATIM)
+                   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/formats
+                   DEPENDS formats/pprof.proto VERBATIM)
 target_sources(layer_profile PRIVATE ${generated}/pprof.pb-c.c)
 target_include_directories(layer_profile SYSTEM PRIVATE ${generated})
 
@@ -16,6 +17,6 @@ add_custom_command(OUTPUT page.html svg.js
                    COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/viewer/bundle.cmake
                    DEPENDS ${viewer_files}
                    COMMENT "Bundling the viewer" VERBATIM)
-set_source_files_properties(html.c svg.c PROPERTIES
+set_source_files_properties(formats/html.c formats/svg.c PROPERTIES
                             OBJECT_DEPENDS "${generated}/page.html;${generated}/svg.js"
                             COMPILE_DEFINITIONS VIEWER_BUNDLES="${generated}")

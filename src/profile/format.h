@@ -1,22 +1,27 @@
 /* The file formats, and the one way in and out of them. docs/formats.md describes each. */
 #pragma once
 
+#include "image/bytes.h"
 #include "profile/profile.h"
 #include "profile/sink.h"
 
+/* Each is defined by its own file in formats/, and listed in formats/registry.c. */
 struct profile_format {
-    const char *name;   /* for --format */
+    const char *name;   /* for --format; NULL if it is only read */
     const char *ending; /* of a file's name */
-    /* One of these makes the file, before compression. The table, which takes a row count, has
-     * neither. */
-    void (*write)(const struct profile *profile, GString *out);
-    void (*stream)(const struct profile *profile, struct sink *sink);
+    /* Appends the file, before compression, and cannot fail. */
+    void (*write)(const struct profile *profile, struct sink *sink);
     bool gzipped;
     bool shows_comparisons;
+
+    /* NULL if it is only written. A reader trusts nothing in its input, and its errors do not name
+     * the file. `measure` is the one that will be shown, or NULL. */
+    bool (*recognize)(struct bytes file);
+    struct profile *(*read)(struct bytes file, const char *measure, GError **error);
 };
 
-/* Ends with an entry that has no name. */
-extern const struct profile_format profile_formats[];
+/* Ends with NULL. */
+extern const struct profile_format *const profile_formats[];
 
 /* NULL if there is none. */
 const struct profile_format *profile_format_named(const char *name);

@@ -12,6 +12,7 @@ struct sink {
     sink_taker *take;
     void *context;
     size_t piece_size; /* how much text to gather for `take`; 0 to keep it all */
+    size_t rows;       /* the most functions that a table lists; 0 for all */
     bool has_failed;
 };
 

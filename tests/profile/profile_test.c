@@ -2,8 +2,8 @@
 #include "support/test.h"
 
 #include "profile/analysis.h"
-#include "profile/codecs.h"
 #include "profile/combine.h"
+#include "profile/formats/codecs.h"
 
 static uint32_t random_string(struct profile *profile, GRand *random)
 {
@@ -176,7 +176,7 @@ static void pprof_that_is_cut_anywhere_is_refused(G_GNUC_UNUSED void **state)
 {
     g_autoptr(Profile) profile = random_profile(1);
     g_autoptr(GString) file = g_string_new(NULL);
-    pprof_write(profile, &(struct sink){.text = file});
+    profile_format_named("pprof")->write(profile, &(struct sink){.text = file});
     for (size_t size = 1; size < file->len; size++) {
         g_autoptr(GError) error = NULL;
         assert_null(pprof_read((struct bytes){(uint8_t *)file->str, size}, NULL, &error));
@@ -293,7 +293,7 @@ static void noise_is_not_flagged_and_a_slower_function_is(G_GNUC_UNUSED void **s
             const char *name = "";
             assert_true(analysis_largest_growth(same, &name) == 0);
             g_autoptr(GString) table = g_string_new(NULL);
-            table_write(changed, 1, table);
+            profile_format_named("table")->write(changed, &(struct sink){.text = table, .rows = 1});
             assert_non_null(strstr(table->str, " f0\n"));
             found += analysis_largest_growth(changed, &name) > 0 && g_str_equal(name, "f0");
         }

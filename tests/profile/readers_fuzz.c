@@ -1,20 +1,22 @@
 /* Any bytes are refused with a reason, or give a profile that every writer takes. */
 #include <stdlib.h>
 
-#include "profile/codecs.h"
 #include "profile/combine.h"
+#include "profile/format.h"
 #include "support/fuzz.h"
 
 static void write_every_format(const struct profile *profile)
 {
-    for (const struct profile_format *format = profile_formats; format->name; format++) {
+    for (size_t i = 0; profile_formats[i]; i++) {
+        const struct profile_format *format = profile_formats[i];
         /* A page is the pprof file again, and compressing would take most of the time. */
-        if (format->write == html_write || (profile->comparison && !format->shows_comparisons))
+        if (!format->name || g_str_equal(format->name, "html") ||
+            (profile->comparison && !format->shows_comparisons))
             continue;
         struct profile_format plain = *format;
         plain.gzipped = false;
         g_autoptr(GBytes) file = profile_encode(profile, &plain, 0);
-        if (format->write != pprof_write)
+        if (!g_str_equal(format->name, "pprof"))
             continue;
         g_autoptr(Profile) again = profile_decode(file, NULL, NULL);
         if (!again || profile_totals(again, false).weight != profile_totals(profile, false).weight)

@@ -1,7 +1,7 @@
 /* gzip, through libdeflate. */
 #include <libdeflate.h>
 
-#include "profile/codecs.h"
+#include "profile/formats/codecs.h"
 #include "profile/intake.h"
 
 typedef struct libdeflate_decompressor Decompressor; /* for g_autoptr */

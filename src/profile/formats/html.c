@@ -3,10 +3,10 @@
  * No name from the profile appears in the markup, so none can break out of it, and a page is read
  * back without loss.
  */
-#include "profile/codecs.h"
-#include "profile/embed.h"
+#include "profile/formats/codecs.h"
+#include "profile/formats/embed.h"
+#include "profile/formats/palette.h"
 #include "profile/intake.h"
-#include "profile/palette.h"
 
 EMBED_TEXT(html_template, "page.html");
 
@@ -31,8 +31,9 @@ static void append_palette(GString *out)
     g_string_append_c(out, '}');
 }
 
-void html_write(const struct profile *profile, GString *out)
+static void html_write(const struct profile *profile, struct sink *sink)
 {
+    GString *out = sink->text;
     g_autoptr(GString) plain = g_string_new(NULL);
     pprof_write_for_page(profile, plain);
     g_autoptr(GBytes) pprof = gzip_compress(plain->str, plain->len);
@@ -71,3 +72,5 @@ GBytes *html_extract(struct bytes file, GError **error)
     }
     return g_bytes_new_take(g_steal_pointer(&data), size);
 }
+
+const struct profile_format html_format = {"html", ".html", html_write, .shows_comparisons = true};

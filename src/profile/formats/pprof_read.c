@@ -1,11 +1,11 @@
 /* Reads pprof, whoever wrote it: the header, and then one record of samples at a time. */
 #include <inttypes.h>
 
-#include "profile/arena.h"
-#include "profile/codecs.h"
+#include "profile/formats/arena.h"
+#include "profile/formats/codecs.h"
+#include "profile/formats/pprof_values.h"
 #include "profile/intake.h"
 #include "profile/paths.h"
-#include "profile/pprof_values.h"
 #include "profile/text.h"
 
 enum { MAX_LABELS = 100, MAX_NOTES = 1000 };

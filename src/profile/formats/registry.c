@@ -1,40 +1,44 @@
-/* Picks the reader by a file's content, and the writer by a name. */
+/* The list of formats. Picks the reader by a file's content, and the writer by a name. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "profile/codecs.h"
+#include "profile/formats/codecs.h"
 #include "profile/intake.h"
 #include "profile/text.h"
-#include "profile/trace.h"
 
-const struct profile_format profile_formats[] = {
-    {"html", ".html", html_write, .shows_comparisons = true},
-    {"svg", ".svg", svg_write, .shows_comparisons = true},
-    {.name = "folded", .ending = ".folded", .stream = folded_write},
-    {"pprof", ".pb.gz", .stream = pprof_write, .gzipped = true, .shows_comparisons = true},
-    {"firefox", ".json.gz", firefox_write, .gzipped = true},
-    {.name = "chrome", .ending = ".json", .stream = chrome_write},
-    {"table", ".txt", NULL, .shows_comparisons = true},
-    {"tree", ".tree", tree_write, .shows_comparisons = true},
-    {0},
-};
+/* Readers are tried in this order. pprof has no magic number, so it comes last. */
+#define FORMATS(X) \
+    X(html)        \
+    X(svg)         \
+    X(firefox)     \
+    X(chrome)      \
+    X(table)       \
+    X(tree)        \
+    X(trace)       \
+    X(folded)      \
+    X(pprof)
+
+#define DECLARE(name) extern const struct profile_format name##_format;
+#define ADDRESS(name) &name##_format,
+FORMATS(DECLARE)
+const struct profile_format *const profile_formats[] = {FORMATS(ADDRESS) NULL};
 
 const struct profile_format *profile_format_named(const char *name)
 {
-    for (const struct profile_format *format = profile_formats; format->name; format++)
-        if (g_ascii_strcasecmp(name, format->name) == 0)
-            return format;
+    for (const struct profile_format *const *format = profile_formats; *format; format++)
+        if ((*format)->name && g_ascii_strcasecmp(name, (*format)->name) == 0)
+            return *format;
     return NULL;
 }
 
 const struct profile_format *profile_format_of_path(const char *path)
 {
     g_autofree char *lower_case = g_ascii_strdown(path, -1);
-    for (const struct profile_format *format = profile_formats; format->name; format++)
-        if (g_str_has_suffix(lower_case, format->ending))
-            return format;
+    for (const struct profile_format *const *format = profile_formats; *format; format++)
+        if ((*format)->name && g_str_has_suffix(lower_case, (*format)->ending))
+            return *format;
     return NULL;
 }
 
@@ -55,16 +59,11 @@ bool profile_write(const struct profile *profile, const struct profile_format *f
                    sink_taker *take, void *context)
 {
     g_autoptr(GString) out = g_string_new(NULL);
-    struct sink plain = {out, take, context, .piece_size = 256 << 10};
+    struct sink plain = {out, take, context, .piece_size = 256 << 10, .rows = rows};
     struct sink sink = format->gzipped
                            ? (struct sink){out, compress_piece, &plain, .piece_size = 32 << 20}
                            : plain;
-    if (format->stream)
-        format->stream(profile, &sink);
-    else if (format->write)
-        format->write(profile, out);
-    else
-        table_write(profile, rows, out);
+    format->write(profile, &sink);
     sink_flush(&sink);
     return !sink.has_failed;
 }
@@ -120,9 +119,10 @@ struct profile *profile_decode(GBytes *file, const struct profile_read_options *
     }
     struct bytes plain = view(content);
     const char *measure = options ? options->measure : NULL;
-    struct profile *profile = trace_recognize(plain)    ? trace_read(plain, measure, error)
-                              : folded_recognize(plain) ? folded_read(plain, error)
-                                                        : pprof_read(plain, measure, error);
+    const struct profile_format *const *format = profile_formats;
+    while (!(*format)->read || ((*format)->recognize && !(*format)->recognize(plain)))
+        format++;
+    struct profile *profile = (*format)->read(plain, measure, error);
     if (!profile)
         explain_known_formats(plain, error);
     else if (measure && !profile_show_named(profile, measure, error))

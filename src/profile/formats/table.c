@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "profile/analysis.h"
-#include "profile/codecs.h"
+#include "profile/format.h"
 #include "profile/short_name.h"
 #include "profile/text.h"
 
@@ -176,11 +176,12 @@ static void append_changes(const struct paths *paths, const GArray *functions, s
     append_left_out(functions->len - rows, out);
 }
 
-void table_write(const struct profile *profile, size_t rows, GString *out)
+static void table_write(const struct profile *profile, struct sink *sink)
 {
+    GString *out = sink->text;
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_FUNCTION);
     g_autoptr(GArray) functions = analysis_functions(paths);
-    rows = rows ? MIN(rows, functions->len) : functions->len;
+    size_t rows = sink->rows ? MIN(sink->rows, functions->len) : functions->len;
     append_heading(profile, out);
     if (profile->comparison)
         append_changes(paths, functions, rows, out);
@@ -188,8 +189,9 @@ void table_write(const struct profile *profile, size_t rows, GString *out)
         append_top(paths, functions, rows, out);
 }
 
-void tree_write(const struct profile *profile, GString *out)
+static void tree_write(const struct profile *profile, struct sink *sink)
 {
+    GString *out = sink->text;
     enum { DEEPEST_INDENT = 100 };
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_FUNCTION);
     g_autoptr(GArray) functions = analysis_functions(paths);
@@ -215,3 +217,8 @@ void tree_write(const struct profile *profile, GString *out)
         g_string_append(out, node->frame->inlined ? " [inlined]\n" : "\n");
     }
 }
+
+const struct profile_format table_format = {"table", ".txt", table_write,
+                                            .shows_comparisons = true};
+
+const struct profile_format tree_format = {"tree", ".tree", tree_write, .shows_comparisons = true};

@@ -2,7 +2,7 @@
  *
  * The strings are the profile's own, then "[truncated]", then each module's short name.
  */
-#include "profile/codecs.h"
+#include "profile/format.h"
 #include "profile/paths.h"
 #include "profile/text.h"
 #include "profile/tracks.h"
@@ -235,8 +235,9 @@ static void append_libraries(GString *out, const struct profile *profile)
     g_string_append_c(out, ']');
 }
 
-void firefox_write(const struct profile *profile, GString *out)
+static void firefox_write(const struct profile *profile, struct sink *sink)
 {
+    GString *out = sink->text;
     append_meta(g_string_append_c(out, '{'), profile);
     append_libraries(out, profile);
     append_strings(g_string_append(out, ",\"shared\":{"), profile);
@@ -255,3 +256,6 @@ void firefox_write(const struct profile *profile, GString *out)
     g_string_append(out, "]}\n");
     stack_tree_clear(&tree);
 }
+
+const struct profile_format firefox_format = {"firefox", ".json.gz", firefox_write,
+                                              .gzipped = true};

@@ -1,9 +1,8 @@
 /* Reads a trace file in two passes: first its stacks and its clock's rate, then its events. */
-#include "profile/trace.h"
-
 #include <inttypes.h>
 
-#include "profile/trace_stacks.h"
+#include "profile/format.h"
+#include "profile/formats/trace_stacks.h"
 #include "trace/format.h"
 
 struct open_span {
@@ -32,7 +31,7 @@ struct block {
     GArray *spans;
 };
 
-bool trace_recognize(struct bytes file)
+static bool trace_recognize(struct bytes file)
 {
     return bytes_equal(bytes_slice(file, 0, TRACE_MAGIC_SIZE),
                        (struct bytes){(const uint8_t *)TRACE_MAGIC, TRACE_MAGIC_SIZE});
@@ -266,7 +265,9 @@ static bool read_header(struct bytes file, const char *measure, struct reading *
            intake_refuse(error, "a trace has no measure '%s'; it has events and wall", measure);
 }
 
-struct profile *trace_read(struct bytes file, const char *measure, GError **error)
+/* Fills in both events and samples. A sample's leaf is its event's name. With a `measure` of NULL
+ * or "events", each span or instant counts once. With "wall", each span weighs its self time. */
+static struct profile *trace_read(struct bytes file, const char *measure, GError **error)
 {
     struct reading reading = {0};
     if (!read_header(file, measure, &reading, error))
@@ -283,3 +284,5 @@ struct profile *trace_read(struct bytes file, const char *measure, GError **erro
     trace_stacks_free(reading.stacks);
     return read ? g_steal_pointer(&profile) : NULL;
 }
+
+const struct profile_format trace_format = {.recognize = trace_recognize, .read = trace_read};

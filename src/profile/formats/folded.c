@@ -5,7 +5,7 @@
  */
 #include <string.h>
 
-#include "profile/codecs.h"
+#include "profile/format.h"
 #include "profile/intake.h"
 #include "profile/paths.h"
 #include "profile/text.h"
@@ -22,7 +22,7 @@ static uint64_t value_of(const struct profile *profile, bool by_count, const str
     return profile_weighs_time(profile) ? (weight + 500) / 1000 : weight;
 }
 
-void folded_write(const struct profile *profile, struct sink *sink)
+static void folded_write(const struct profile *profile, struct sink *sink)
 {
     GString *out = sink->text;
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_NAME);
@@ -66,7 +66,7 @@ static bool has_utf16_bom(struct bytes file)
 }
 
 /* A pprof file has control characters, its tags and lengths, among its first few bytes. */
-bool folded_recognize(struct bytes file)
+static bool folded_recognize(struct bytes file)
 {
     for (size_t i = 0; i < MIN(file.size, 64); i++)
         if (file.data[i] < ' ' && !g_ascii_isspace(file.data[i]))
@@ -213,7 +213,8 @@ static struct profile *read_text(const char *text, size_t size, GError **error)
     return g_steal_pointer(&profile);
 }
 
-struct profile *folded_read(struct bytes file, GError **error)
+static struct profile *folded_read(struct bytes file, G_GNUC_UNUSED const char *measure,
+                                   GError **error)
 {
     const char *text = file.size ? (const char *)file.data : "";
     if (!has_utf16_bom(file))
@@ -222,3 +223,6 @@ struct profile *folded_read(struct bytes file, GError **error)
     g_autofree char *converted = g_convert(text, file.size, "UTF-8", "UTF-16", NULL, &size, error);
     return converted ? read_text(converted, size, error) : NULL;
 }
+
+const struct profile_format folded_format = {"folded", ".folded", folded_write,
+                                             .recognize = folded_recognize, .read = folded_read};

@@ -4,9 +4,9 @@
 #include <math.h>
 
 #include "profile/analysis.h"
-#include "profile/codecs.h"
-#include "profile/embed.h"
-#include "profile/palette.h"
+#include "profile/format.h"
+#include "profile/formats/embed.h"
+#include "profile/formats/palette.h"
 #include "profile/short_name.h"
 #include "profile/text.h"
 
@@ -165,8 +165,9 @@ static void append_header(const struct picture *picture)
     append_legend(profile->comparison, out);
 }
 
-void svg_write(const struct profile *profile, GString *out)
+static void svg_write(const struct profile *profile, struct sink *sink)
 {
+    GString *out = sink->text;
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_FUNCTION);
     g_autoptr(GArray) nodes = analysis_tree(paths, TREE_BY_NAME, LEAST_WIDTH);
     struct picture picture = {.paths = paths, .out = out};
@@ -186,3 +187,5 @@ void svg_write(const struct profile *profile, GString *out)
         append_box(&picture, &g_array_index(nodes, struct tree_node, i));
     g_string_append_printf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", svg_script);
 }
+
+const struct profile_format svg_format = {"svg", ".svg", svg_write, .shows_comparisons = true};

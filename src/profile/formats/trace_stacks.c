@@ -1,5 +1,5 @@
 /* Names a trace's stacks, each distinct address once, from the files that have its build ids. */
-#include "profile/trace_stacks.h"
+#include "profile/formats/trace_stacks.h"
 
 #include "image/build_id.h"
 #include "report/stack_text.h"

@@ -11,7 +11,7 @@
  */
 #include <math.h>
 
-#include "profile/codecs.h"
+#include "profile/format.h"
 #include "profile/paths.h"
 #include "profile/short_name.h"
 #include "profile/text.h"
@@ -345,7 +345,7 @@ static void add_samples(struct chrome *chrome)
     stack_tree_clear(&tree);
 }
 
-void chrome_write(const struct profile *profile, struct sink *sink)
+static void chrome_write(const struct profile *profile, struct sink *sink)
 {
     GString *out = sink->text;
     struct chrome chrome = {.profile = profile, .sink = sink, .out = out, .first_id = FIRST_ID};
@@ -363,3 +363,5 @@ void chrome_write(const struct profile *profile, struct sink *sink)
                          profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
     g_string_append(out, "]}}\n");
 }
+
+const struct profile_format chrome_format = {"chrome", ".json", .write = chrome_write};

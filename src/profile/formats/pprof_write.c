@@ -5,9 +5,9 @@
  *    see no label for each instant.
  * 3. The strings come last, so a file that was cut anywhere does not read as a whole one.
  */
-#include "profile/codecs.h"
+#include "profile/formats/codecs.h"
+#include "profile/formats/pprof.h"
 #include "profile/paths.h"
-#include "profile/pprof.h"
 #include "profile/short_name.h"
 #include "profile/stack_order.h"
 #include "profile/text.h"
@@ -487,7 +487,7 @@ static void write_file(const struct profile *profile, bool is_for_page, struct s
     }
 }
 
-void pprof_write(const struct profile *profile, struct sink *sink)
+static void pprof_write(const struct profile *profile, struct sink *sink)
 {
     write_file(profile, false, sink);
 }
@@ -496,3 +496,6 @@ void pprof_write_for_page(const struct profile *profile, GString *out)
 {
     write_file(profile, true, &(struct sink){.text = out});
 }
+
+const struct profile_format pprof_format = {
+    "pprof", ".pb.gz", pprof_write, .gzipped = true, .shows_comparisons = true, .read = pprof_read};
