@@ -95,10 +95,11 @@ bool filter_json(struct filter_modules *modules, const char *line, size_t size, 
 {
     for (size_t form = 0; form < G_N_ELEMENTS(forms); form++) {
         const char *start = memmem(line, size, forms[form].start, strlen(forms[form].start));
+        if (!start)
+            continue;
         json_error_t position;
         json_auto_t *root =
-            start ? json_loadb(start, line + size - start, JSON_DISABLE_EOF_CHECK, &position)
-                  : NULL;
+            json_loadb(start, line + size - start, JSON_DISABLE_EOF_CHECK, &position);
         json_t *stacks = json_object_get(root, forms[form].stacks_key);
         if (!json_is_array(stacks))
             continue;

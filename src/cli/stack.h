@@ -3,16 +3,18 @@
 
 #include <stdio.h>
 
+#include <unspool/symbols.h>
+
 #include "target/threads/snapshot.h"
 
 /* One logical frame: an inlined call has its own. Strings last as long as the dump. */
 struct named_frame {
-    uint64_t pc;                 /* 0 for an interpreted frame */
-    const struct binary *binary; /* may be NULL */
-    uint64_t address;            /* the pc, as the binary was linked */
-    const char *function;        /* never NULL */
-    const char *file, *module;
-    uint32_t line;
+    uint64_t pc;                  /* 0 for an interpreted frame */
+    const struct binary *binary;  /* may be NULL */
+    uint64_t address;             /* the pc, as the binary was linked */
+    uint64_t lookup_address;      /* the same or, for a return address, the byte before */
+    struct unspool_location call; /* always has a function */
+    const char *module;
     bool inlined, interrupted, inferred, interpreted;
 };
 

@@ -1,9 +1,13 @@
 /* Groups a snapshot's threads by stack, and names each distinct frame once. */
 #include "cli/stack.h"
 
+#include "report/place.h"
 #include "sampler/python.h"
 #include "target/downloads.h"
 #include "target/names.h"
+
+/* Beside a frame word, in a bit that no address has: name the pc itself, not the byte before. */
+#define KEY_EXACT (FRAME_INTERRUPTED >> 1)
 
 static void free_group(void *data)
 {
@@ -13,9 +17,8 @@ static void free_group(void *data)
     g_free(group);
 }
 
-static GArray *name_word(struct snapshot *snapshot, uint64_t word)
+static GArray *name_word(struct snapshot *snapshot, uint64_t word, uint64_t lookup_pc)
 {
-    uint64_t lookup_pc = frame_word_lookup_pc(word);
     const struct mapping *mapping = layout_find(snapshot->layout, lookup_pc);
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     size_t length = 1;
@@ -26,7 +29,8 @@ static GArray *name_word(struct snapshot *snapshot, uint64_t word)
     if (mapping && mapping->binary) {
         frame.binary = mapping->binary;
         frame.address = frame.pc - mapping->bias;
-        length = binary_name(mapping->binary, lookup_pc - mapping->bias, chain);
+        frame.lookup_address = lookup_pc - mapping->bias;
+        length = binary_name(mapping->binary, frame.lookup_address, chain);
     } else {
         const char *name = mapping && !snapshot->core
                                ? layout_jit_name(snapshot->layout, lookup_pc, snapshot->time_ns)
@@ -37,21 +41,29 @@ static GArray *name_word(struct snapshot *snapshot, uint64_t word)
 
     GArray *frames = g_array_sized_new(false, false, sizeof frame, length);
     for (size_t i = 0; i < length; i++) {
-        frame.function = chain[i].function;
-        frame.file = chain[i].file;
-        frame.line = chain[i].line;
+        frame.call = chain[i];
+        /* A profile groups such frames by their function's start. Here the address is wanted. */
+        if (frame.binary && !chain[i].linkage_name) {
+            g_autofree char *name = name_by_address(frame.binary->path, frame.lookup_address);
+            frame.call.function = g_intern_string(name);
+        }
         frame.inlined = i + 1 < length;
         g_array_append_val(frames, frame);
     }
     return frames;
 }
 
-static void append_native(struct stack_dump *dump, GPtrArray *out, uint64_t word)
+static void append_native(struct stack_dump *dump, GPtrArray *out, const struct walked_stack *stack,
+                          size_t index)
 {
-    GArray *frames = g_hash_table_lookup(dump->names, GSIZE_TO_POINTER(word));
+    uint64_t word = stack->frames[index];
+    uint64_t named =
+        frame_word_to_name(word, index + 1 < stack->depth ? stack->frames[index + 1] : 0);
+    void *key = GSIZE_TO_POINTER(named == word ? word : word | KEY_EXACT);
+    GArray *frames = g_hash_table_lookup(dump->names, key);
     if (!frames) {
-        frames = name_word(dump->snapshot, word);
-        g_hash_table_insert(dump->names, GSIZE_TO_POINTER(word), frames);
+        frames = name_word(dump->snapshot, word, frame_word_lookup_pc(named));
+        g_hash_table_insert(dump->names, key, frames);
     }
     for (size_t i = 0; i < frames->len; i++)
         g_ptr_array_add(out, &g_array_index(frames, struct named_frame, i));
@@ -60,22 +72,22 @@ static void append_native(struct stack_dump *dump, GPtrArray *out, uint64_t word
 static guint hash_python_frame(const void *key)
 {
     const struct named_frame *frame = key;
-    return g_direct_hash(frame->function) + frame->line;
+    return g_direct_hash(frame->call.function) + frame->call.line;
 }
 
 static gboolean is_same_python_frame(const void *a, const void *b)
 {
     const struct named_frame *left = a, *right = b;
-    return left->line == right->line && left->function == right->function &&
-           left->file == right->file;
+    return left->call.line == right->call.line && left->call.function == right->call.function &&
+           left->call.file == right->call.file;
 }
 
 static void append_python(struct stack_dump *dump, GPtrArray *frames,
                           const struct python_merged_frame *merged)
 {
-    struct named_frame frame = {.function = g_intern_string(merged->function),
-                                .file = g_intern_string(merged->file),
-                                .line = merged->line,
+    struct named_frame frame = {.call = {.function = g_intern_string(merged->function),
+                                         .file = g_intern_string(merged->file),
+                                         .line = merged->line},
                                 .interpreted = true};
     if (!g_hash_table_contains(dump->python_frames, &frame))
         g_hash_table_add(dump->python_frames, g_memdup2(&frame, sizeof frame));
@@ -91,7 +103,7 @@ static void append_merged(struct stack_dump *dump, GPtrArray *frames,
         if (merged[i].function)
             append_python(dump, frames, &merged[i]);
         else
-            append_native(dump, frames, stack->frames[merged[i].native_index]);
+            append_native(dump, frames, stack, merged[i].native_index);
     }
 }
 
@@ -105,7 +117,7 @@ static struct stack_group *group_of_one(struct stack_dump *dump, struct snapshot
     if (python)
         append_merged(dump, group->frames, &thread->stack, python);
     for (size_t i = 0; !python && i < thread->stack.depth; i++)
-        append_native(dump, group->frames, thread->stack.frames[i]);
+        append_native(dump, group->frames, &thread->stack, i);
 
     if (thread->stack.end != UNSPOOL_END_WHOLE)
         group->cut_reason = unspool_end_name(thread->stack.end);

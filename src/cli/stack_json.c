@@ -36,10 +36,7 @@ static json_t *frame_json(const struct named_frame *frame)
     if (frame->binary && !*id)
         json_object_set_new(object, "layout",
                             json_sprintf("%" PRIx32, usp_elf_layout_sum(&frame->binary->elf)));
-    stack_json_set_call(object,
-                        &(struct unspool_location){
-                            .function = frame->function, .file = frame->file, .line = frame->line},
-                        frame->inlined);
+    stack_json_set_call(object, &frame->call, frame->inlined);
     return object;
 }
 

@@ -4,6 +4,8 @@
 
 #include "cli/plain_text.h"
 #include "cli/stack.h"
+#include "image/identity.h"
+#include "report/place.h"
 #include "report/recursion.h"
 
 enum {
@@ -94,6 +96,19 @@ static void print_heading(const struct stack_group *group, FILE *out)
     fputc('\n', out);
 }
 
+static void print_place(const struct named_frame *frame, FILE *out)
+{
+    char text[5 * PATH_MAX]; /* a byte of the path may take four */
+    struct writer writer = writer_over(text, sizeof text, -1);
+    const struct binary *binary = frame->binary;
+    put_place(&writer, (struct frame_place){
+                           .path = bytes_of_string(frame->module ? frame->module : binary->path),
+                           .address = frame->lookup_address,
+                           .build_id = binary->build_id,
+                           .layout_sum = usp_elf_layout_sum(&binary->elf)});
+    fwrite(text, 1, writer.used, out);
+}
+
 static void print_frame(size_t number, const struct named_frame *frame, FILE *out)
 {
     fprintf(out, "  #%-3zu ", number);
@@ -101,12 +116,14 @@ static void print_frame(size_t number, const struct named_frame *frame, FILE *ou
         fprintf(out, "%14s ", frame->inlined ? "(inlined)" : "(python)");
     else
         fprintf(out, "0x%012" PRIx64 " ", frame->pc);
-    plain_print(out, frame->function);
-    if (frame->file) {
+    plain_print(out, frame->call.function);
+    if (frame->call.file) {
         fputs(" at ", out);
-        plain_print(out, frame->file);
-        if (frame->line)
-            fprintf(out, ":%" PRIu32, frame->line);
+        plain_print(out, frame->call.file);
+        if (frame->call.line)
+            fprintf(out, ":%" PRIu32, frame->call.line);
+    } else if (frame->binary && !frame->inlined) {
+        print_place(frame, out);
     } else if (frame->module) {
         fputs(" in ", out);
         plain_print(out, frame->module);

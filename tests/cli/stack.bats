@@ -200,7 +200,7 @@ print(ctypes.CDLL(None).write(os.open("pipe", os.O_WRONLY), bytes(10 ** 7), 10 *
     start_target ./odd* spin
     rm odd*
     run -0 "$UNSPOOL" stack "$TARGET"
-    assert_matches "$output" 'main in .*odd \\x1b\[31m\\xff'
+    assert_matches "$output" 'main \(.*odd \\x1b\[31m\\xff'
     refute_matches "$output" $'\e'
     assert_equal "$("$UNSPOOL" stack --json "$TARGET" | jq -r .name)" 'odd \x1b[31m\xff'
 }
