@@ -249,9 +249,7 @@ static GPtrArray *make_groups(const struct stacks *stacks)
 static void prepare_group(void *groups, size_t index, unsigned worker)
 {
     (void)worker;
-    struct place_group *group = g_ptr_array_index((GPtrArray *)groups, index);
-    if (binary_is_intact(group->binary))
-        group->symbols = binary_symbols(group->binary);
+    const struct place_group *group = g_ptr_array_index((GPtrArray *)groups, index);
     if (group->symbols)
         unspool_symbols_prepare(group->symbols, (const uint64_t *)group->addresses->data,
                                 group->addresses->len);
@@ -306,6 +304,10 @@ static void name_places(struct naming *naming)
     bool reads_dwarf = !(naming->stacks->symbol_flags & UNSPOOL_SYMBOLS_TABLES_ONLY);
     if (reads_dwarf)
         fetch_debug_info(naming, groups);
+    for (size_t i = 0; i < groups->len; i++) {
+        struct place_group *group = groups->pdata[i];
+        group->symbols = binary_is_intact(group->binary) ? binary_symbols(group->binary) : NULL;
+    }
     usp_parallel(groups->len, reads_dwarf ? MAX_WORKERS : 1, prepare_group, groups);
     for (size_t i = 0; i < groups->len; i++)
         name_group(naming, groups->pdata[i]);
