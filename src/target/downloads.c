@@ -42,7 +42,7 @@ static void run_download(void *data, void *unused)
     (void)unused;
     struct download *download = data;
     const struct binary *binary = download->binary;
-    struct problem problem = {0};
+    struct problem problem = {.message = NULL};
     struct search search = {.root_fd = binary->root,
                             .use_network = true,
                             .watch = &download->watch,

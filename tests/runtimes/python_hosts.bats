@@ -6,10 +6,10 @@ load ../support/stopped
 
 setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
-    local flags=(-O2 -I/usr/include/python3.11 "$FIXTURES/python/launcher.c" -lpython3.11)
+    local flags=(-O2 "$FIXTURES/python/launcher.c" -lpython3.11)
     gcc "${flags[@]}" -o plain
-    gcc -DCOPIED=PyCode_Type -fno-pic -no-pie "${flags[@]}" -o copies_type
-    gcc -DCOPIED=PyCode_Type -DCOPIES_RUNTIME -fno-pic -no-pie "${flags[@]}" -o copies_both
+    gcc -DCOPIES_TYPE -fno-pic -no-pie "${flags[@]}" -o copies_type
+    gcc -DCOPIES_TYPE -DCOPIES_RUNTIME -fno-pic -no-pie "${flags[@]}" -o copies_both
     cp "$(gcc -print-file-name=libpython3.11.so.1.0)" libpython_idle.so
 }
 
@@ -44,6 +44,7 @@ assert_python_frames() {
 }
 
 @test "Python's frames are found in a host that has its own copy of _PyRuntime too" {
+    assert_matches "$(readelf -rW "$BUILT/copies_both" | grep _COPY)" _PyRuntime
     assert_python_frames "$BUILT/copies_both"
 }
 
@@ -54,7 +55,7 @@ assert_python_frames() {
 }
 
 @test "a Python that is linked in and stripped gets a note" {
-    gcc -O2 -no-pie -s -I/usr/include/python3.11 "$FIXTURES/python/launcher.c" -o stripped \
+    gcc -O2 -no-pie -s "$FIXTURES/python/launcher.c" -o stripped \
         -l:libpython3.11.a -lexpat -lz -lm
     start_target ./stripped -c 'print("ready", flush=True); import time; time.sleep(100)'
     run -0 "$UNSPOOL" stack "$TARGET"
