@@ -86,3 +86,16 @@ serve() {
     run -0 env DEBUGINFOD_TIMEOUT=500 timeout 60 "$UNSPOOL" agent --store full --debug-info -- "$HOST" plain spin
     refute_matches "$output" fetching
 }
+
+@test "stack asks once the process runs again, and prints after Ctrl-C" {
+    serve 1000
+    start_target "$HOST" plain forever
+    DEBUGINFOD_TIMEOUT=500 "$UNSPOOL" stack "$TARGET" >said 2>&1 3>&- &
+    dumper=$!
+    end_later "$dumper"
+    wait_until grep -q 'fetching debug info' said
+    run ! is_traced "$TARGET"
+    kill -INT "$dumper"
+    wait "$dumper"
+    assert_matches "$(<said)" 'outermost.*were skipped'
+}
