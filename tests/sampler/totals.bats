@@ -7,7 +7,7 @@ load ../support/common
 load record
 
 setup_file() {
-    gcc -O2 -g -pthread -o "$BATS_FILE_TMPDIR/timing" "$FIXTURES/record/timing.c"
+    gcc -O2 -g -fno-ipa-icf -pthread -o "$BATS_FILE_TMPDIR/timing" "$FIXTURES/record/timing.c"
 }
 
 setup() {
@@ -32,7 +32,7 @@ assert_near() {
 }
 
 seeds() {
-    [[ -n ${UNSPOOL_LONG_TESTS:-} ]] && seq 40 || seq 2
+    if [[ -n ${UNSPOOL_LONG_TESTS:-} ]]; then seq 40; else seq 2; fi
 }
 
 # check_cpu_totals SAMPLER: at 1,000 Hz, a sample is a millisecond.
@@ -52,10 +52,11 @@ check_wall_totals() {
     local seed lifetimes
     for seed in $(seeds); do
         record "$1" --wall -- "$TIMING" random "$seed"
-        ((lost == 0)) || skip "the machine is too busy: $(<said)"
         read -r _ lifetimes <printed
         # A thread can't time its own wait for its first turn on a CPU, nor its exit.
-        assert_near "$(weight p.folded)" "$lifetimes" 15 || fail "seed $seed"
+        assert_true "$(weight p.folded) < 1.15 * $lifetimes" || fail "seed $seed"
+        # Nothing says how long a wait lasted whose sample was lost.
+        ((lost > 0)) || assert_near "$(weight p.folded)" "$lifetimes" 15 || fail "seed $seed"
     done
 }
 
