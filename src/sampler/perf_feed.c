@@ -80,6 +80,7 @@ static void report_sample(struct perf_feed *feed, struct reader *record)
     sample.weight_ns = sample.off_cpu ? 0 : period_ns;
     short_threads_count(&feed->short_threads, !sample.off_cpu);
     read_kernel_frames(record, &sample);
+    sample.kernel_is_cut = sample.kernel_depth >= feed->most_kernel_frames;
     sample.user = read_user_state(record, sample.kernel_depth > 0, &registers, &memory);
     if (sample.off_cpu && sample.tid <= 0)
         return;
@@ -222,11 +223,19 @@ static void report(struct perf_feed *feed, const struct perf_ring *ring)
     }
 }
 
+static size_t most_kernel_frames(void)
+{
+    g_autofree char *setting = NULL;
+    g_file_get_contents("/proc/sys/kernel/perf_event_max_stack", &setting, NULL, NULL);
+    return setting ? MAX(g_ascii_strtoull(setting, NULL, 10), 1) : PERF_MAX_STACK_DEPTH;
+}
+
 bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, int program,
                     GError **error)
 {
     feed->setup = setup;
     feed->program = program;
+    feed->most_kernel_frames = most_kernel_frames();
     feed->poll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (!perf_events_open(&feed->events, setup, program, feed->poll_fd, error)) {
         close(feed->poll_fd);

@@ -13,6 +13,7 @@ struct perf_feed {
     struct perf_events events;
     const struct sampler_setup *setup;
     int program;
+    size_t most_kernel_frames;
     int poll_fd;            /* readable when a ring is filling up; from epoll */
     uint64_t check_cpus_ns; /* when to look next for CPUs that have come or gone */
     uint64_t complete_ns;   /* the rings' heads were read after this */

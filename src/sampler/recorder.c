@@ -280,6 +280,8 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
     thread->has_stack = true;
     const struct walked_stack *stack = &recorder->walked;
     stacks_push_kernel(recorder->stacks, sample->kernel_frames, sample->kernel_depth);
+    if (sample->kernel_is_cut)
+        stacks_push_named(recorder->stacks, FRAME_KERNEL, "[more frames]", NULL, 0);
     if (stack->depth)
         push_user(recorder, thread->process->layout, sample);
     thread->last_stack.id = stacks_end(recorder->stacks);

@@ -33,6 +33,7 @@ struct sample {
 
     const uint64_t *kernel_frames; /* the leaf comes first */
     size_t kernel_depth;
+    bool kernel_is_cut; /* it has as many frames as the kernel gives */
 
     enum user_stack user;
     struct walked_stack walked;

@@ -191,7 +191,7 @@ static void name_without_binary(struct naming *naming, uint32_t id)
     const struct stacks *stacks = naming->stacks;
     const struct place *place = place_at(stacks, id);
     const char *function = interner_value(stacks->strings, place->function);
-    if (place->kind == FRAME_KERNEL) {
+    if (place->kind == FRAME_KERNEL && !place->function) {
         function = kernel_names_find(stacks->kernel, place->address);
         if (!function && !kernel_names_known(stacks->kernel))
             profile_note(naming->profile,

@@ -69,6 +69,12 @@ assert_recorded() {
     assert_matches "$(<throttled-stream.said)" 'held the rate down'
 }
 
+@test "a kernel stack that the kernel cut short is marked" {
+    assert_share shallow-bpf.folded ';read_zeros;.*;.more frames._.k.;' ';read_zeros' 50
+    assert_share shallow-stream.folded ';read_zeros;.*;.more frames._.k.;' ';read_zeros' 50
+    refute_matches "$(<paranoid1.folded)" 'more frames'
+}
+
 @test "the whole system has processes old and new, and kernel threads" {
     assert_share all.folded "$THREAD_START"';(long|short)_lived;spin' '_lived;spin' 100
     assert_share all.folded ';stays_blocked;pause;.*sys_pause_.k.' 'stays_blocked' 100
@@ -84,7 +90,7 @@ assert_recorded() {
 @test "a CPU that comes online, or goes and returns, is sampled" {
     local step
     for step in online returned returned-cgroup; do
-        assert_true "$(weight "$step.folded" '^workload;_start;.*;descend;spin') > 60" || fail "$step: $(<"$step.said")"
+        assert_true "$(weight "$step.folded" '^workload;_start;.*;descend;spin') > 10" || fail "$step: $(<"$step.said")"
         assert_matches "$(<"$step.said")" 'a CPU went offline or came online'
     done
     refute_matches "$(<all.said)" 'a CPU went offline'

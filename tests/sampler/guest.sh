@@ -47,6 +47,12 @@ for sampler in bpf stream; do
 done
 echo "$rate" >/proc/sys/kernel/perf_event_max_sample_rate
 
+echo 2 >/proc/sys/kernel/perf_event_max_stack
+for sampler in bpf stream; do
+    step "shallow-$sampler" --sampler $sampler -- workload syscalls 0.1
+done
+echo 127 >/proc/sys/kernel/perf_event_max_stack
+
 # whole_system NAME 'COMMAND' OPTION...: records $target while the command runs.
 target=-a
 whole_system() {

@@ -69,6 +69,8 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         .is_tick = !taken->off_cpu,
         .kernel_frames = read_words(record, taken->kernel_depth),
         .kernel_depth = taken->kernel_depth,
+        .kernel_is_cut =
+            taken->kernel_depth >= MIN(self->feed.most_kernel_frames, BPF_MAX_KERNEL_FRAMES),
         .user = taken->kind,
         .walked = {.depth = taken->depth, .end = walk_end(taken->end)},
         .generation = taken->generation,
