@@ -1,5 +1,6 @@
 /* `unspool record`: samples a target, writes the profile, and sums it up on stderr. */
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,7 +77,9 @@ static void sample(struct session *session, const struct session_options *option
 {
     bool shown = false;
     while (session_run(session, PROGRESS_NS)) {
-        if (!may_show_progress(options))
+        /* After Ctrl-S, a write would hold up sampling. */
+        if (!may_show_progress(options) ||
+            poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) <= 0)
             continue;
         g_autofree char *line = describe(session_progress(session));
         /* With wrapping off, so that it stays one line in a narrow window. */

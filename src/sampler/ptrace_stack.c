@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "arch/native.h"
+#include "sampler/python_threads.h"
 #include "target/procfs.h"
 #include "target/threads/asleep.h"
 
@@ -144,6 +145,8 @@ bool ptrace_stacks_read_asleep(struct ptrace_stacks *stacks, struct sample *samp
     *is_complete = sample->walked.end == UNSPOOL_END_WHOLE;
     if (python_process_of(layout)) {
         uint64_t thread_pointer = asleep_thread_pointer(sample->tid);
+        if (!thread_pointer)
+            thread_pointer = python_thread_pointer(layout, &stacks->memory, sample->tid);
         sample->python = python_walk_stopped(recorder_python(stacks->setup->recorder), layout,
                                              &stacks->memory, thread_pointer);
         *is_complete &= thread_pointer != 0;

@@ -118,6 +118,17 @@ check_timers_under() {
     done
 }
 
+@test "a sleeping thread has its Python frames with no robust list, as under musl" {
+    need_x86_64 "has the number of a system call in it"
+    start_target /usr/bin/python3 -uc 'import asyncio, ctypes
+ctypes.CDLL(None).syscall(273, None, 24); print("ready"); asyncio.run(asyncio.sleep(1000))'
+    wait_until grep -qE '^(232|281) ' "/proc/$TARGET/syscall"
+    before=$(<"/proc/$TARGET/schedstat")
+    "$UNSPOOL" record --sampler ptrace --wall -d 0.3 -o out.folded -p "$TARGET"
+    assert_matches "$(<out.folded)" 'run_forever.*epoll_wait'
+    assert_equal "$(<"/proc/$TARGET/schedstat")" "$before"
+}
+
 @test "killing a dump shortens no transfer" {
     need_x86_64 "only x86-64 can finish one"
     start_target "$TRANSFERS" write
@@ -170,6 +181,9 @@ assert_runs_on() {
     printf '\023' >&"$keys"
     sleep 1.2
     assert_runs_on
+    before=$(<"/proc/$(<pid)/schedstat")
+    is_sampling() { [[ $(<"/proc/$(<pid)/schedstat") != "$before" ]]; }
+    wait_until is_sampling
 }
 
 @test "a target runs on while nobody reads its dump" {
