@@ -166,12 +166,14 @@ export class Controls {
     const menus = [];
     for (const facet of facets) {
       const chosen = state.filters.get(facet);
-      const values = this.#choices(facet, weights).slice(0, MOST_CHOICES);
+      const values = this.#choices(facet, weights);
+      const leftOut = values.splice(MOST_CHOICES).length;
       if (values.length < 2 && chosen === undefined) continue;
       if (chosen !== undefined && !values.includes(chosen)) values.push(chosen);
       const menu = document.createElement('select');
       menu.add(new Option(`Every ${facet}`, ''));
       for (const value of values) menu.add(new Option(value, value, false, value === chosen));
+      if (leftOut) menu.add(Object.assign(new Option(`… and ${formatCount(leftOut)} more`), { disabled: true }));
       Object.assign(menu, { id: `only-${facet}`, ariaLabel: facet });
       menu.classList.toggle('set', chosen !== undefined);
       menu.onchange = () => scene.filter(facet, menu.value || undefined);

@@ -1,9 +1,11 @@
-// Zoom and search for the SVG flame graph, whose boxes src/profile/svg.c writes.
+// Zoom and search for the SVG flame graph, whose boxes src/profile/formats/svg.c writes.
 
 import { fitName } from './names.js';
 import { matcherFor } from './search.js';
 
 const MATCH_FILL = document.getElementById('match')?.getAttribute('fill') ?? '';
+// Calls too narrow to draw may match too.
+const AT_LEAST = document.querySelector('#match[data-partial]') ? 'at least ' : '';
 
 const picture = /** @type {SVGSVGElement} */ (document.querySelector('svg'));
 
@@ -78,7 +80,7 @@ function searchPicture(text) {
     covered += width;
     coveredTo = x + width;
   }
-  matchedLine.textContent = text && `${((100 * covered) / SPAN).toFixed(1)}% matched`;
+  matchedLine.textContent = text && `${AT_LEAST}${((100 * covered) / SPAN).toFixed(1)}% matched`;
 }
 
 function askForSearch() {

@@ -106,6 +106,17 @@ server;main;wait 400000"
     assert_matches "$output" 'of 100 total'
 }
 
+@test "numeric labels, and each value of a repeated label, survive a conversion" {
+    need_go
+    {
+        printf '\x0a\x04\x08\x01\x10\x02\x22\x02\x08\x01\x12\x18\x08\x01\x10\x01' # one sample, with
+        printf '\x1a\x04\x08\x03\x10\x04\x1a\x04\x08\x03\x10\x05' # job=a, job=b
+        printf '\x1a\x06\x08\x06\x18\x40\x20\x07'                 # and size=64 bytes
+        printf '\x32\x00\x32\x07samples\x32\x05count\x32\x03job\x32\x01a\x32\x01b\x32\x04size\x32\x05bytes'
+    } | "$UNSPOOL" report - -o ours.pb.gz
+    assert_matches "$(go tool pprof -raw -symbolize=none ours.pb.gz)" 'job\.2:\[b] job:\[a] size:\[64 bytes]'
+}
+
 # foreign_pprof UNIT DROP KEEP: one sample of 7 UNIT, in main > work > alloc > grow > refill.
 foreign_pprof() {
     local id text

@@ -14,6 +14,7 @@ load ../support/common
     "$UNSPOOL" diff before.folded after.folded -o diff.html
     printf 'p;%s\n' 'f_[i];g_[j] 1' 'f;g 99' | "$UNSPOOL" report - -o namesakes.html
     printf 'p;f;g 1\n' | "$UNSPOOL" report - -o plain.html
+    { echo 'p;wait 1000000'; seq -f 'p%.0f;wait 1' 1200; } | "$UNSPOOL" report - -o many.html -o many.svg
     node "$BATS_TEST_DIRNAME/viewer_test.js"
 }
 

@@ -189,6 +189,14 @@ const cases = {
     assert.equal(await page.locator('#boxes g[display=inline]').count(), 3);
   },
 
+  async 'a search of the SVG and a long menu say that they leave some out'() {
+    await open('many.svg');
+    await press('/');
+    assert.equal(await page.textContent('#matched'), 'at least 99.9% matched');
+    await open('many.html');
+    assert.equal(await page.locator('#only-process option').last().textContent(), '… and 201 more');
+  },
+
   async 'speedscope opens our folded, pprof and Chrome files'() {
     for (const [file, name, total] of [
       ['example.folded', 'wait', '400,000 (29%)'],

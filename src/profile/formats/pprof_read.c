@@ -27,6 +27,25 @@ static bool check_fault(const struct pprof_reader *reader, GError **error)
            intake_refuse(error, "its pprof data is cut short or corrupt: %s", reader->tables.fault);
 }
 
+/* Our labels are text, and have one value. So a number is spelled out, and a key that repeats
+ * becomes "key.2", "key.3"... */
+static uint32_t with_other_label(struct pprof_reader *reader, uint32_t labels,
+                                 const Pprof__Sample *record, size_t index)
+{
+    const Pprof__Label *label = record->labels[index];
+    size_t repeats = 0;
+    for (size_t i = 0; i < index; i++)
+        repeats += record->labels[i]->key == label->key;
+    const char *key = pprof_text(&reader->tables, label->key);
+    g_autofree char *numbered = repeats ? g_strdup_printf("%s.%zu", key, repeats + 1) : NULL;
+    g_autofree char *number =
+        label->text ? NULL
+                    : g_strdup_printf("%" PRId64 "%s%.32s", label->number, label->unit ? " " : "",
+                                      pprof_text(&reader->tables, label->unit));
+    return profile_with_label(reader->profile, labels, numbered ? numbered : key,
+                              number ? number : pprof_text(&reader->tables, label->text));
+}
+
 static struct profile_sample read_new_labels(struct pprof_reader *reader,
                                              const Pprof__Sample *record)
 {
@@ -52,9 +71,8 @@ static struct profile_sample read_new_labels(struct pprof_reader *reader,
             sample.off_cpu = true;
         else if (key == PPROF_BASELINE && is_true)
             sample.baseline = true;
-        else if (text)
-            origin.labels = profile_with_label(reader->profile, origin.labels, name,
-                                               pprof_text(&reader->tables, label->text));
+        else if (text || label->number)
+            origin.labels = with_other_label(reader, origin.labels, record, i);
     }
     sample.origin = profile_intern_origin(reader->profile, origin);
     return sample;
@@ -62,11 +80,12 @@ static struct profile_sample read_new_labels(struct pprof_reader *reader,
 
 static struct profile_sample read_labels(struct pprof_reader *reader, const Pprof__Sample *record)
 {
-    uint64_t list[MAX_LABELS][3];
+    uint64_t list[MAX_LABELS][4];
     for (size_t i = 0; i < record->n_labels; i++) {
         list[i][0] = record->labels[i]->key;
         list[i][1] = record->labels[i]->text;
         list[i][2] = record->labels[i]->number;
+        list[i][3] = record->labels[i]->unit;
     }
     uint32_t id = interner_add(reader->label_lists, record->n_labels ? list : NULL,
                                record->n_labels * sizeof list[0]);
@@ -88,7 +107,12 @@ static bool read_stack(struct pprof_reader *reader, const Pprof__Sample *record,
         stack.depth -= g_str_equal(profile_string(profile, root), TRUNCATED_NAME);
     }
     sample->stack = profile_intern_stack(profile, stack.frames, stack.depth);
-    return intake_stack(&reader->intake, stack.depth, error);
+    if (!intake_stack(&reader->intake, stack.depth, error))
+        return false;
+    /* A shared frame takes some time, but next to no memory. */
+    if (reader->file->extras)
+        reader->intake.frames -= MIN(record->shared_frames, stack.depth) / 16 * 15;
+    return true;
 }
 
 static bool add_sample(struct pprof_reader *reader, struct profile_sample sample,

@@ -165,6 +165,16 @@ static void append_header(const struct picture *picture)
     append_legend(profile->comparison, out);
 }
 
+static bool is_all_drawn(const struct paths *paths, const GArray *nodes)
+{
+    size_t drawn = 0;
+    for (guint i = 0; i < nodes->len; i++) {
+        const struct tree_node *node = &g_array_index(nodes, struct tree_node, i);
+        drawn += paths_at(paths, node->first_path)->steps.depth == node->level + 1;
+    }
+    return drawn == paths->list->len;
+}
+
 static void svg_write(const struct profile *profile, struct sink *sink)
 {
     GString *out = sink->text;
@@ -182,6 +192,7 @@ static void svg_write(const struct profile *profile, struct sink *sink)
 
     append_header(&picture);
     append_fill(palette[COLOUR_MATCH], g_string_append(out, "<g id=\"match\""));
+    g_string_append(out, is_all_drawn(paths, nodes) ? "" : " data-partial=\"\"");
     g_string_append(out, "/>\n<g id=\"boxes\">\n");
     for (guint i = 0; i < nodes->len; i++)
         append_box(&picture, &g_array_index(nodes, struct tree_node, i));
