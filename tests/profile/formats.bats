@@ -60,6 +60,15 @@ server;main;wait 400000"
     done
 }
 
+@test "files of version 2 still open, with their measures and shared roots" {
+    local root
+    root="[unknown];main$(printf ';recurse%.0s' {1..200})"
+    for file in "$SAVED"/v2.{pb.gz,html}; do
+        assert_equal "$("$UNSPOOL" report "$file" -o -)" "$root;large 33554432"$'\n'"$root;small 1572960"
+        assert_matches "$("$UNSPOOL" report --measure alloc_objects "$file")" '5 samples, 24579 of alloc_objects'
+    done
+}
+
 @test "go tool pprof reads our totals, lines, inlining and labels" {
     need_go
     run -0 go tool pprof -top -lines -unit=ms example.pb.gz
