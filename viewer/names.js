@@ -1,12 +1,12 @@
-// Fits names into the room that there is.
+// Shortens names to fit a width.
 
 /** A folder, a C++ scope or a package, but not the `f.` of `f.cold` or `f.part.0`. */
 const OUTER_SCOPE =
   /^(?:[\w.-]+\/|[\w<…>]+::(?!<…>$)|[\w$]+\.(?![a-z_]+\.\d|cold$)(?=[^\d\s]\S*$))/;
 
 /**
- * Fits a name into `room` characters, giving up its outer scopes before its end. A function with no
- * name gives up its file before its address.
+ * Fits a name into `room` characters, dropping its outer scopes first. A function with no
+ * name loses its file before its address.
  * @param {string} name
  * @param {number} room
  */

@@ -238,7 +238,7 @@ export class ProfileBuilder {
     });
   }
 
-  /** Several binaries may have a function of one name. It takes after its heaviest frame. */
+  /** Several binaries may have a function of one name. Its heaviest frame gives its kind and binary. */
   #settleFunctions() {
     const { functions, frames, functionOfFrame, records, stacks } = this.profile;
     const weights = new Float64Array(frames.length);

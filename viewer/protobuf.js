@@ -36,8 +36,8 @@ export class Wire {
   }
 
   /**
-   * Visits each field up to `end`. A plain field comes with its value. Any other comes with where
-   * it ends, and the visitor may read it or leave it.
+   * Visits each field up to `end`. A varint comes with its value. A length-delimited field comes with
+   * its end, and the visitor may read it or leave it.
    * @param {number} end
    * @param {(field: number, valueOrEnd: number) => void} visit
    */
@@ -52,7 +52,7 @@ export class Wire {
   }
 
   /**
-   * A message of plain fields, indexed by field. Those up to 5 are 0 if they are absent.
+   * A message of varints, indexed by field. Those up to 5 are 0 if they are absent.
    * @param {number} end
    */
   plainFields(end) {

@@ -1,5 +1,5 @@
-// The profile, the reader's choices, and all that follows from them. Views draw from here, and
-// change nothing but through update().
+// The profile, the view state, and what is derived from them. Views read from here, and change the
+// state only through update().
 
 import { Judge } from './change.js';
 import { Search } from './search.js';
@@ -10,7 +10,7 @@ import { CallTree } from './tree.js';
 /** @import { Profile } from './profile.js' */
 /** @import { State } from './state.js' */
 
-/** Remembers one result, for as long as what it was made from stays the same. */
+/** Memoizes one result until its inputs change. */
 export class Memo {
   /** @type {unknown[] | undefined} */
   #inputs;

@@ -1,4 +1,4 @@
-// What the reader has chosen to see. It lives in the URL's fragment, so a link shows the same
+// The view state. It is kept in the URL's fragment, so a link shows the same
 // view and the browser's Back button undoes a step.
 
 const DEFAULT_STATE = {

@@ -51,7 +51,7 @@ static double ratio(double part, double whole)
     return whole > 0 ? part / whole : 0;
 }
 
-/* As a share of the whole. Both sides take up room, so that what vanished is still drawn. */
+/* As a share of the whole. Both sides count, so that a function that vanished is still drawn. */
 static double box_width(const struct paths *paths, const uint64_t weight[2])
 {
     double after = weight[SIDE_AFTER], all_after = paths->total.weight[SIDE_AFTER];
@@ -61,7 +61,7 @@ static double box_width(const struct paths *paths, const uint64_t weight[2])
     return ratio(after + before, all_after + all_before);
 }
 
-/* The node for the run of paths from `first` that take the same step at `level`. */
+/* The node for the consecutive paths from `first` that have the same step at `level`. */
 static struct tree_node node_at(const struct paths *paths, uint32_t level, uint32_t first,
                                 uint32_t end)
 {

@@ -15,11 +15,11 @@ struct copier {
     struct profile *to;
     const struct profile *from;
     struct profile_filter filter;
-    const struct matching *matching; /* NULL, but for a comparison */
+    const struct matching *matching; /* NULL except in a comparison */
     bool baseline;
     size_t first_measure;                  /* of those that `to` keeps */
     uint32_t *frames, *stacks, *origins;   /* the new ids, or UNSEEN */
-    uint8_t *name_matches, *stack_matches; /* what the filter says of each, once TESTED */
+    uint8_t *name_matches, *stack_matches; /* cached filter results, once TESTED */
     uint8_t cut_matches;
     GArray *scratch;
 };
@@ -164,7 +164,7 @@ static void copy_events(struct copier *copier)
     }
 }
 
-/* Those that the copied frames are on. */
+/* Only the lines that a copied frame refers to. */
 static void copy_source_lines(struct copier *copier)
 {
     const struct profile *from = copier->from;
@@ -274,8 +274,8 @@ static bool join_measure(struct profile_measure *sum, struct profile_measure oth
     return true;
 }
 
-/* Readies `sum` to take the samples of `other`. Unless both have the same measures, only the shown
- * ones are kept. */
+/* Checks that `other` can be merged into `sum`, and joins their measures. Unless both have the same
+ * measures, only the shown ones are kept. */
 static bool admit(struct profile *sum, struct intake *intake, const struct profile *other,
                   GError **error)
 {
@@ -332,7 +332,7 @@ bool merger_add(struct merger *merger, const struct profile *profile, GError **e
     return true;
 }
 
-/* Runs that lie far apart would leave a timeline of little but gaps, so they lose their times. */
+/* Runs that are far apart would make a mostly empty timeline, so their times are dropped. */
 static void settle_times(struct profile *sum, uint64_t span_ns)
 {
     if (span_ns / 10 > sum->duration_ns)

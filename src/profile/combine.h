@@ -1,4 +1,4 @@
-/* Profiles made from other profiles: merged, filtered or set side by side. */
+/* Profiles made from other profiles: merged, filtered or compared. */
 #pragma once
 
 #include "profile/intake.h"

@@ -1,4 +1,4 @@
-/* The file formats, and the one way in and out of them. docs/formats.md describes each. */
+/* The file formats, and the functions that read and write them. docs/formats.md describes each. */
 #pragma once
 
 #include "image/bytes.h"
@@ -40,7 +40,7 @@ struct profile_read_options {
     const char *measure; /* the one to show; NULL for the file's default */
 };
 
-/* Reads any format that we can, told by its content. `options` may be NULL. */
+/* Reads any format that we can, detected by its content. `options` may be NULL. */
 struct profile *profile_decode(GBytes *file, const struct profile_read_options *options,
                                GError **error);
 

@@ -1,4 +1,4 @@
-/* Gives each distinct run of bytes a small number.
+/* Interns byte strings: each distinct one gets a small integer id.
  *
  * Ids count up from 0 in order of arrival. A value is copied once and never moves. The copy is
  * aligned to 8 bytes and followed by a NUL. Structs used as values must have no padding.

@@ -1,4 +1,4 @@
-/* Takes out of a name what a rebuild can change. */
+/* Normalises names, by removing what a rebuild can change. */
 #include "profile/matching.h"
 
 #include <string.h>

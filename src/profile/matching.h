@@ -1,4 +1,4 @@
-/* Names that hold from one build of a program to the next, for comparing their profiles. */
+/* Names that are stable across builds of a program, for comparing their profiles. */
 #pragma once
 
 #include "profile/profile.h"

@@ -76,7 +76,7 @@ static void add_samples(struct builder *builder)
 {
     struct paths *paths = builder->paths;
     const struct profile *profile = paths->profile;
-    /* A stack nearly always takes the path that it took last time. */
+    /* Caches each stack's path, which depends also on the process and on truncation. */
     g_autofree struct last_path {
         uint32_t process, path;
         bool is_known, is_cut;

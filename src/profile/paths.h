@@ -1,6 +1,6 @@
-/* A profile as a reader sees it: distinct paths of names, from the process down to the leaf.
+/* A profile aggregated by call path: the names from the process down to the leaf, each a step.
  *
- * Lines, threads and times are summed away. A path's first step is its process, and its second is
+ * Lines, threads and times are ignored. A path's first step is its process, and its second is
  * "[truncated]" if the stack was cut short.
  */
 #pragma once
@@ -23,7 +23,7 @@ enum side { SIDE_AFTER, SIDE_BEFORE }; /* a sample's `baseline` */
 /* A sum of samples, for each side of a comparison. Any other profile has only SIDE_AFTER. */
 struct tally {
     uint64_t count[2], weight[2];
-    double variance[2]; /* of the weight, were the samples drawn again */
+    double variance[2]; /* the sampling variance of the weight */
 };
 
 struct path {

@@ -1,4 +1,4 @@
-/* A profile in memory: samples, and the tables of distinct things that they point into.
+/* A profile in memory: samples, and the interned tables that they refer to.
  *
  * 1. Strings, modules, frames, stacks, label sets and origins are interned: equal values have equal
  *    ids. Ids count up from 0, which is each table's empty value, and mean nothing in another
@@ -52,7 +52,7 @@ struct profile_labels {
     size_t count;
 };
 
-/* Where a sample was taken. Whatever is unknown is 0. */
+/* The process, thread and labels of a sample. Unknown fields are 0. */
 struct profile_origin {
     uint32_t pid, tid;
     uint32_t process, thread; /* strings */
@@ -110,7 +110,7 @@ struct profile_source_line {
 enum profile_comparison { PROFILE_SINGLE, PROFILE_COMPARE_SHARE, PROFILE_COMPARE_ABSOLUTE };
 
 struct profile {
-    /* Whoever fills the profile sets these. */
+    /* Set by the source or the reader. */
     uint32_t title;       /* string: the command line, the target or the query */
     uint64_t start_ns;    /* since the Unix epoch; 0 if unknown */
     uint64_t duration_ns; /* 0 if unknown */
@@ -169,8 +169,8 @@ bool profile_show_named(struct profile *profile, const char *name, GError **erro
 /* Drops every other measure. */
 void profile_keep_shown(struct profile *profile);
 
-/* A timed profile keeps each sample. Any other sums those that differ only in count and weight, so
- * its memory follows the number of distinct stacks. Set `timed` before the first. */
+/* A timed profile keeps each sample. Otherwise those that differ only in count and weight are
+ * summed, so its memory follows the number of distinct stacks. Set `timed` before the first. */
 void profile_add(struct profile *profile, struct profile_sample sample);
 /* For any number of measures: `values` has one for each, in place of the sample's own. */
 void profile_add_values(struct profile *profile, struct profile_sample sample,
@@ -186,7 +186,7 @@ uint32_t profile_sample_key(const struct profile *profile, struct interner *keys
                             const struct profile_sample *sample,
                             const struct profile_value *values);
 
-/* Makes a timed profile one that is not, and sums its samples. */
+/* Discards the samples' times, and sums samples with equal keys. */
 void profile_drop_times(struct profile *profile);
 
 /* Adds a note, unless it is already there. */
@@ -221,5 +221,5 @@ struct profile_totals {
     uint64_t whole; /* of `count`, those whose stacks were not cut short */
 };
 
-/* Sums one side of a comparison. Any other profile has only the side that is not the baseline. */
+/* Sums one side of a comparison. For any other profile, pass false. */
 struct profile_totals profile_totals(const struct profile *profile, bool baseline);

@@ -1,4 +1,4 @@
-/* Where a writer's output goes, piece by piece: some files are far larger than their profile. */
+/* A writer's buffered output stream: some files are far larger than their profile. */
 #pragma once
 
 #include <glib.h>
@@ -23,7 +23,7 @@ static inline void sink_flush(struct sink *sink)
     g_string_truncate(sink->text, 0);
 }
 
-/* Hands the text on once there is enough of it. */
+/* Flushes if the buffer is full. */
 static inline void sink_drain(struct sink *sink)
 {
     if (sink->piece_size && sink->text->len >= sink->piece_size)

@@ -1,4 +1,4 @@
-/* A merge sort that remembers common prefixes.
+/* An LCP merge sort, which tracks the longest common prefix of neighbouring stacks.
  *
  * Neighbours share dozens of outer frames, and reading those again at each comparison would take
  * most of the time. Of two stacks that follow a third, the one that shares more with it comes
@@ -9,8 +9,8 @@
 #include <stdbool.h>
 #include <string.h>
 
-/* Both heads know what they share with the stack that was last put out. Returns whether `left` goes
- * next, and leaves the other knowing what it shares with that one. */
+/* On entry, each head's `shared` is its LCP with the last stack output. Returns whether `left` goes
+ * next, and updates the other head's to its LCP with that one. */
 static bool goes_first(struct keyed_stack *left, struct keyed_stack *right)
 {
     if (left->shared != right->shared)
@@ -23,7 +23,7 @@ static bool goes_first(struct keyed_stack *left, struct keyed_stack *right)
     return is_left;
 }
 
-/* Frames lie all over memory, but a stack's comparisons will start about where `shared` says. */
+/* Stacks are scattered in memory, but `shared` says roughly where a comparison will start. */
 static void prefetch_ahead(const struct keyed_stack *head, const struct keyed_stack *end)
 {
     enum { AHEAD = 8 };

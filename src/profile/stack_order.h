@@ -1,4 +1,4 @@
-/* Sorts stacks from the root down, so that those that start alike lie side by side. */
+/* Sorts stacks lexicographically from the root, so that those with a common root are adjacent. */
 #pragma once
 
 #include "profile/stack_set.h"

@@ -1,13 +1,13 @@
 /* Names and numbers as text. Every name comes from outside, so each is escaped for where it lands.
- * All take any bytes, and spell those that are not UTF-8 as \xNN. */
+ * All take any bytes, and escape those that are not UTF-8 as \xNN. */
 #pragma once
 
 #include "profile/profile.h"
 
-/* Spells out NUL too, and changes nothing else. */
+/* Escapes NUL too, and changes nothing else. */
 void text_append_valid(GString *out, const char *text, size_t size);
 
-/* For a terminal or a line of a file: control characters are spelled out too. */
+/* For a terminal or a line of a file: control characters are escaped too. */
 void text_append_printable(GString *out, const char *text);
 
 /* The same, for XML or HTML content and attribute values. */

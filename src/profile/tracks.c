@@ -1,4 +1,4 @@
-/* Groups samples by thread, and joins stacks at their common roots. */
+/* Groups samples by thread, and builds a prefix tree of their stacks. */
 #include "profile/tracks.h"
 
 #include "profile/stack_order.h"
@@ -117,7 +117,7 @@ static void find_keys(struct stack_tree *tree, const struct track *tracks, size_
     }
 }
 
-/* In sorted order, each stack shares with the one before all that it can share. */
+/* In sorted order, a stack's longest common root is the one that it has with its predecessor. */
 void stack_tree_fill(struct stack_tree *tree, const struct track *tracks, size_t count)
 {
     find_keys(tree, tracks, count);

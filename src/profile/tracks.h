@@ -1,4 +1,4 @@
-/* A profile as timeline viewers take it: each thread's samples in order, and stacks as a tree. */
+/* What timeline formats need: each thread's samples in order, and stacks as a tree. */
 #pragma once
 
 #include "profile/profile.h"
@@ -9,7 +9,7 @@ struct track {
     GPtrArray *samples;           /* by time */
 };
 
-/* For a loop over a track's samples, which lie all over memory. */
+/* For a loop over a track's samples, which are scattered in memory. */
 static inline const struct profile_sample *track_sample(const struct track *track, guint i)
 {
     enum { AHEAD = 16 };

@@ -1,5 +1,5 @@
-/* Memory for protobuf-c that is released all at once, and refused past a cap: two bytes of a
- * message can ask for a hundred. */
+/* An arena allocator for protobuf-c, with a cap: two bytes of a message can make it allocate a
+ * hundred. */
 #pragma once
 
 #include <glib.h>

@@ -1,4 +1,4 @@
-/* Reads pprof, whoever wrote it: the header, and then one record of samples at a time. */
+/* Reads any tool's pprof: the header, and then one record of samples at a time. */
 #include <inttypes.h>
 
 #include "profile/formats/arena.h"
@@ -99,7 +99,8 @@ static struct profile_sample read_labels(struct pprof_reader *reader, const Ppro
 static bool read_stack(struct pprof_reader *reader, const Pprof__Sample *record,
                        struct profile_sample *sample, GError **error)
 {
-    /* We mark a stack that was cut short at its root, for other tools, which may hand it back. */
+    /* We mark a stack that was cut short at its root, for other tools, whose output may keep that
+     * frame. */
     struct profile *profile = reader->profile;
     struct profile_stack stack = pprof_stack(&reader->tables, record);
     if (sample->cut_reason && stack.depth) {

@@ -1,8 +1,8 @@
 /* What a pprof file's samples point into: its strings, mappings, functions and locations, as a
  * profile's strings and frames.
  *
- * An index or id that leads nowhere gives an empty value and sets `fault`, so a caller can read
- * straight on, and check once for each record.
+ * An invalid index or id gives an empty value and sets `fault`, so a caller can carry on,
+ * and check once for each record.
  */
 #pragma once
 

@@ -2,7 +2,7 @@
  *
  * 1. Protobuf messages merge when they are joined, so the file is a series of small Profiles.
  * 2. Samples that differ only in time share a record. Other tools then read a tenth as much, and
- *    see no label for each instant.
+ *    see no timestamp labels.
  * 3. The strings come last, so a file that was cut anywhere does not read as a whole one.
  */
 #include "profile/formats/codecs.h"
@@ -197,7 +197,7 @@ static GString *pack_labels(struct writer *writer, const struct profile_sample *
     return out;
 }
 
-/* Thousands of records have the same. */
+/* Cached, since thousands of records have the same labels. */
 static const GString *labels_of(struct writer *writer, const struct profile_sample *sample)
 {
     uint32_t key[] = {sample->origin, sample->cut_reason, sample->off_cpu, sample->baseline};
@@ -271,7 +271,7 @@ static void write_record(struct writer *writer, const struct group *group,
     if (writer->profile->timed)
         set_timeline(writer, &record, group);
 
-    /* Asking for the exact size would take as long as packing. */
+    /* Computing the exact size would take as long as packing. */
     enum { LONGEST_NUMBER = 10, OTHER_NUMBERS = 16 };
     const GString *labels = labels_of(writer, first);
     g_string_set_size(scratch, LONGEST_NUMBER * (record.n_location_ids + OTHER_NUMBERS +
@@ -303,7 +303,7 @@ static GArray *group_samples(const struct profile *profile, const struct profile
     return groups;
 }
 
-/* Sorted records lie all over memory. Each line fetches what the next will read a record later. */
+/* Sorted records are scattered in memory. Each line prefetches one more level of pointers. */
 static void prefetch_records(const struct group *groups, const struct keyed_stack *next,
                              size_t left)
 {
@@ -329,7 +329,7 @@ static void write_records(struct writer *writer)
     g_autofree const struct profile_sample **order =
         g_new(const struct profile_sample *, profile->samples->len);
     g_autoptr(GArray) groups = group_samples(profile, order);
-    /* Sorted, records that share most of their bytes lie side by side for gzip. */
+    /* Sorted, records that share most of their bytes are adjacent, which suits gzip. */
     g_autofree struct keyed_stack *stacks = g_new(struct keyed_stack, groups->len);
     for (guint i = 0; i < groups->len; i++) {
         uint32_t stack = g_array_index(groups, struct group, i).samples[0]->stack;

@@ -101,20 +101,20 @@ static void explain_known_formats(struct bytes file, GError **error)
 struct profile *profile_decode(GBytes *file, const struct profile_read_options *options,
                                GError **error)
 {
-    /* The wrappings, outermost first: a page may have been gzipped, and holds a gzipped file. */
+    /* The containers, outermost first: a page may have been gzipped, and holds a gzipped file. */
     static const struct {
         bool (*recognize)(struct bytes file);
         GBytes *(*open)(struct bytes file, GError **error);
-    } wrappings[] = {{gzip_recognize, gzip_expand},
-                     {html_recognize, html_extract},
-                     {gzip_recognize, gzip_expand}};
+    } containers[] = {{gzip_recognize, gzip_expand},
+                      {html_recognize, html_extract},
+                      {gzip_recognize, gzip_expand}};
 
     g_autoptr(GBytes) content = g_bytes_ref(file);
-    for (size_t i = 0; i < G_N_ELEMENTS(wrappings); i++) {
-        if (!wrappings[i].recognize(view(content)))
+    for (size_t i = 0; i < G_N_ELEMENTS(containers); i++) {
+        if (!containers[i].recognize(view(content)))
             continue;
         g_autoptr(GBytes) outer = content;
-        if (!(content = wrappings[i].open(view(outer), error)))
+        if (!(content = containers[i].open(view(outer), error)))
             return NULL;
     }
     struct bytes plain = view(content);
