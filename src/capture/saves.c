@@ -3,27 +3,15 @@
 
 #include "arch/native.h"
 #include "capture/memo.h"
-#include "capture/memory.h"
-#include "capture/own_stack.h"
 #include "capture/self.h"
-
-/* Offsets are in bytes below the CFA. */
-struct saves {
-    uint32_t cfa_offset; /* above the register */
-    uint32_t ra_offset;  /* 0 if the row is not plain */
-    uint32_t deepest;
-    uint16_t cfa_register, count;
-    struct save {
-        uint32_t column, offset;
-    } each[ROW_COLUMNS];
-};
 
 /* By the address that is looked up. */
 static struct memo known_saves = {.size = 8 << 20};
 
-static bool list_saves(const struct row *row, struct saves *saves)
+bool usp_saves_list(const struct row *row, struct saves *saves)
 {
     const struct arch *arch = NATIVE_ARCH;
+    memset(saves, 0, offsetof(struct saves, each));
     if (row->cfa_kind != CFA_REGISTER || row->cfa_offset < 0 || row->is_signal_frame ||
         row->ra_column != arch->ra || row->columns[arch->sp].kind != LOCATION_SAME)
         return false;
@@ -42,7 +30,7 @@ static bool list_saves(const struct row *row, struct saves *saves)
         else
             saves->each[saves->count++] = (struct save){column, offset};
     }
-    return true;
+    return saves->ra_offset;
 }
 
 static __attribute__((noinline)) void learn_saves(struct memo_key key, struct saves *saves)
@@ -54,10 +42,9 @@ static __attribute__((noinline)) void learn_saves(struct memo_key key, struct sa
     memset(saves, 0, offsetof(struct saves, each));
     if (!self.space.find_code(&self.space, key.word, &code) || !code.info ||
         usp_unwind_info_row(code.info, key.word - code.bias, &row) != ROW_FOUND ||
-        !list_saves(&row, saves))
+        !usp_saves_list(&row, saves))
         saves->ra_offset = 0;
-    const uint8_t *start = (uint8_t *)saves, *end = (uint8_t *)&saves->each[saves->count];
-    usp_memo_add(&known_saves, key, (struct bytes){start, end - start});
+    usp_memo_add(&known_saves, key, (struct bytes){(uint8_t *)saves, saves_size(saves)});
 }
 
 const struct module_record *usp_saves_module(const struct frame *frame)
@@ -67,12 +54,6 @@ const struct module_record *usp_saves_module(const struct frame *frame)
     return module && module_record_is_unique(module) && module_record_holds(module, address)
                ? module
                : NULL;
-}
-
-static bool is_readable(uint64_t start, uint64_t size)
-{
-    return (own_stack_holds(start) && own_stack_holds(start + size - 1)) ||
-           usp_memory_readable(start, size);
 }
 
 bool usp_saves_step(struct walk *walk, const struct module_record **module)
@@ -88,7 +69,7 @@ bool usp_saves_step(struct walk *walk, const struct module_record **module)
     if (!saves->ra_offset || !register_known(registers, saves->cfa_register))
         return false;
     uint64_t cfa = registers->value[saves->cfa_register] + saves->cfa_offset;
-    if (cfa <= walk->frame.sp || !is_readable(cfa - saves->deepest, saves->deepest))
+    if (cfa <= walk->frame.sp || !saves_are_readable(saves, cfa))
         return false;
 
     struct frame caller = {memory_peek_word(cfa - saves->ra_offset) & native_pc_mask(), .sp = cfa};

@@ -31,7 +31,8 @@ struct cie {
     struct bytes program;
     uint64_t code_factor;
     int64_t data_factor;
-    uint8_t ra_column, pointer_encoding;
+    const uint8_t *personality; /* its encoding, then the pointer; NULL if there is none */
+    uint8_t ra_column, pointer_encoding, lsda_encoding;
     bool has_augmentation_data, is_signal_frame;
 };
 
@@ -39,7 +40,14 @@ struct fde {
     size_t offset;
     uint64_t start, end; /* the function */
     struct bytes program;
+    const uint8_t *augmentation; /* reaches to the program */
     struct cie cie;
+};
+
+/* What an exception needs of a function, besides its rows. Each is 0 if the function has none. */
+struct cfi_handlers {
+    uint64_t personality, lsda;
+    bool personality_is_indirect; /* `personality` is a word that the loader fills in */
 };
 
 /* Finds .eh_frame by its header's segment, by its section, or else by its looks. `elf` must
@@ -66,8 +74,16 @@ bool usp_cfi_indexed_fde(const struct cfi *cfi, size_t position, struct fde *fde
 
 bool usp_cfi_find_fde(const struct cfi *cfi, uint64_t address, struct fde *fde);
 
+/* False if they are corrupt. */
+bool usp_cfi_handlers(const struct cfi *cfi, const struct fde *fde, struct cfi_handlers *handlers);
+
 /* Both return false if the FDE is corrupt. The visit then ends with a row that has no CFA. */
 bool usp_cfi_row_at(const struct cfi *cfi, const struct fde *fde, uint64_t address,
                     struct row *row);
 bool usp_cfi_visit_rows(const struct cfi *cfi, const struct fde *fde, visit_row_fn *visit,
                         void *context);
+
+/* usp_cfi_row_at for the registers from `first_column` on, which is how to reach vector registers.
+ * Also gives the bytes of pushed arguments, which a landing pad expects to be off the stack. */
+bool usp_cfi_columns_at(const struct cfi *cfi, const struct fde *fde, uint64_t address,
+                        unsigned first_column, struct row *row, uint64_t *args_size);

@@ -105,9 +105,10 @@ static bool read_augmentation(const struct cfi *cfi, const char *letters, struct
         } else if (*letters == 'S') {
             cie->is_signal_frame = true;
         } else if (*letters == 'L') {
-            read_u8(&data);
+            cie->lsda_encoding = read_u8(&data);
         } else if (*letters == 'P') {
-            /* The personality routine is only stepped over, so its base does not matter. */
+            /* The personality routine is only stepped over here, so its base does not matter. */
+            cie->personality = data.next;
             uint8_t encoding = read_u8(&data);
             if ((encoding & POINTER_BASE_MASK) != POINTER_ALIGNED)
                 encoding &= POINTER_FORMAT_MASK;
@@ -121,7 +122,7 @@ static bool read_augmentation(const struct cfi *cfi, const char *letters, struct
 
 static bool read_cie(const struct cfi *cfi, uint64_t offset, struct cie *cie)
 {
-    *cie = (struct cie){.offset = offset};
+    *cie = (struct cie){.offset = offset, .lsda_encoding = POINTER_OMITTED};
     struct entry entry;
     if (!read_entry(cfi, offset, &entry) || !entry.is_cie)
         return false;
@@ -161,8 +162,7 @@ static bool read_fde_body(const struct cfi *cfi, uint64_t offset, struct entry *
     fde->offset = offset;
     fde->start = usp_cfi_read_pointer(cfi, body, cie->pointer_encoding, 0);
     fde->end = fde->start + read_pointer_value(body, cie->pointer_encoding & POINTER_FORMAT_MASK);
-    if (cie->has_augmentation_data)
-        read_bytes(body, read_uleb128(body));
+    fde->augmentation = read_bytes(body, cie->has_augmentation_data ? read_uleb128(body) : 0).data;
     fde->program = read_bytes(body, body->left);
     /* Linkers leave a function that they dropped at address 0, or at the very top. */
     return !body->failed && fde->start != 0 && fde->start < fde->end;
@@ -172,6 +172,42 @@ bool usp_cfi_read_fde(const struct cfi *cfi, uint64_t offset, struct fde *fde)
 {
     struct entry entry;
     return read_entry(cfi, offset, &entry) && read_fde_body(cfi, offset, &entry, fde);
+}
+
+/* Zero stands for no pointer, whatever its base. */
+static uint64_t read_optional_pointer(const struct cfi *cfi, const struct fde *fde,
+                                      struct reader *reader, uint8_t encoding)
+{
+    struct reader ahead = *reader;
+    if (encoding == POINTER_OMITTED ||
+        (encoding != POINTER_ALIGNED &&
+         !read_pointer_value(&ahead, encoding & POINTER_FORMAT_MASK) && !ahead.failed))
+        return 0;
+    return usp_cfi_read_pointer(cfi, reader, encoding, fde->start);
+}
+
+static struct reader reader_between(const uint8_t *start, const uint8_t *end)
+{
+    return reader_over((struct bytes){start, end - start});
+}
+
+bool usp_cfi_handlers(const struct cfi *cfi, const struct fde *fde, struct cfi_handlers *handlers)
+{
+    const struct cie *cie = &fde->cie;
+    struct reader lsda = reader_between(fde->augmentation, fde->program.data);
+    *handlers =
+        (struct cfi_handlers){.lsda = read_optional_pointer(cfi, fde, &lsda, cie->lsda_encoding)};
+    if (!cie->personality)
+        return !lsda.failed;
+
+    struct reader personality = reader_between(cie->personality, cie->program.data);
+    uint8_t encoding = read_u8(&personality);
+    handlers->personality_is_indirect = encoding == POINTER_ABSOLUTE || encoding & POINTER_INDIRECT;
+    handlers->personality =
+        encoding == POINTER_ABSOLUTE
+            ? cfi->address + (personality.next - cfi->section.data)
+            : read_optional_pointer(cfi, fde, &personality, encoding & ~POINTER_INDIRECT);
+    return !lsda.failed && !personality.failed;
 }
 
 bool usp_cfi_next_fde(const struct cfi *cfi, size_t *offset, struct fde *fde)

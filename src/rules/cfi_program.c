@@ -48,7 +48,8 @@ struct machine {
     uint64_t address; /* where the row being built starts */
     struct row *row;
     struct location initial[ROW_COLUMNS];
-    unsigned remembered_count;
+    uint64_t args_size; /* no part of a remembered state */
+    unsigned first_column, remembered_count;
     struct row remembered[MAX_REMEMBERED_STATES];
 };
 
@@ -74,10 +75,11 @@ static uint64_t read_expression(struct machine *machine)
     return offset - machine->row->origin;
 }
 
-/* Vector registers have higher numbers, and no part in finding a frame. */
+/* Leaves out the registers that the row has no room for. */
 static void set_column(struct machine *machine, uint64_t column, enum location_kind kind,
                        uint64_t operand)
 {
+    column -= machine->first_column;
     if (column < ROW_COLUMNS)
         machine->row->columns[column] = (struct location){kind, narrow(machine, operand)};
 }
@@ -90,6 +92,7 @@ static void save_column(struct machine *machine, uint64_t column, uint64_t offse
 
 static void restore_column(struct machine *machine, uint64_t column)
 {
+    column -= machine->first_column;
     if (column < ROW_COLUMNS)
         machine->row->columns[column] = machine->initial[column];
 }
@@ -179,7 +182,7 @@ static void run_row_instruction(struct machine *machine, uint8_t opcode)
             *machine->row = machine->remembered[--machine->remembered_count];
         break;
     case CFA_GNU_ARGS_SIZE:
-        read_uleb128(&machine->program);
+        machine->args_size = read_uleb128(&machine->program);
         break;
     case CFA_AARCH64_NEGATE_RA_STATE: /* every return address is stripped, signed or not */
     case CFA_AARCH64_NEGATE_RA_STATE_WITH_PC:
@@ -236,7 +239,7 @@ static bool starts_with_link_register_pushed(const struct cfi *cfi, const struct
 }
 
 static bool start(struct machine *machine, const struct cfi *cfi, const struct fde *fde,
-                  struct row *row)
+                  unsigned first_column, struct row *row)
 {
     *row = (struct row){.ra_column = fde->cie.ra_column,
                         .is_signal_frame = fde->cie.is_signal_frame,
@@ -246,6 +249,8 @@ static bool start(struct machine *machine, const struct cfi *cfi, const struct f
     machine->fde = fde;
     machine->row = row;
     machine->address = fde->start;
+    machine->args_size = 0;
+    machine->first_column = first_column;
     machine->remembered_count = 0;
     memset(machine->initial, 0, sizeof machine->initial);
 
@@ -260,15 +265,23 @@ static bool start(struct machine *machine, const struct cfi *cfi, const struct f
     return true;
 }
 
-bool usp_cfi_row_at(const struct cfi *cfi, const struct fde *fde, uint64_t address, struct row *row)
+bool usp_cfi_columns_at(const struct cfi *cfi, const struct fde *fde, uint64_t address,
+                        unsigned first_column, struct row *row, uint64_t *args_size)
 {
     struct machine machine;
-    if (address >= fde->end || !start(&machine, cfi, fde, row))
+    if (address >= fde->end || !start(&machine, cfi, fde, first_column, row))
         return false;
     do
         machine.address = run_row(&machine);
     while (machine.address <= address);
+    *args_size = machine.args_size;
     return !machine.program.failed;
+}
+
+bool usp_cfi_row_at(const struct cfi *cfi, const struct fde *fde, uint64_t address, struct row *row)
+{
+    uint64_t args_size;
+    return usp_cfi_columns_at(cfi, fde, address, 0, row, &args_size);
 }
 
 bool usp_cfi_visit_rows(const struct cfi *cfi, const struct fde *fde, visit_row_fn *visit,
@@ -276,7 +289,7 @@ bool usp_cfi_visit_rows(const struct cfi *cfi, const struct fde *fde, visit_row_
 {
     struct machine machine;
     struct row row;
-    bool sound = start(&machine, cfi, fde, &row);
+    bool sound = start(&machine, cfi, fde, 0, &row);
     while (sound && machine.address < fde->end) {
         uint64_t end = run_row(&machine);
         sound = !machine.program.failed;

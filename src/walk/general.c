@@ -41,7 +41,8 @@ static bool in_frame(uint64_t address, uint64_t sp, uint64_t cfa)
 }
 
 static enum evaluation recover(const struct row *row, const struct expression_inputs *inputs,
-                               uint64_t cfa, unsigned column, uint64_t *value)
+                               uint64_t cfa, unsigned column, uint64_t *value,
+                               struct save_places *places)
 {
     struct space *space = inputs->memory;
     struct location location = usp_row_location(space->arch, row, column);
@@ -70,9 +71,11 @@ static enum evaluation recover(const struct row *row, const struct expression_in
         !in_frame(*value, inputs->registers->value[space->arch->sp], cfa))
         return from_register(inputs->registers, column, value);
     bool is_address = location.kind == LOCATION_OFFSET || location.kind == LOCATION_EXPRESSION;
-    if (result == EVALUATED && is_address && !space_read_word(space, *value, value))
-        return EVALUATION_UNREADABLE;
-    return result;
+    if (result != EVALUATED || !is_address)
+        return result;
+    if (places)
+        places->address[column] = *value;
+    return space_read_word(space, *value, value) ? EVALUATED : EVALUATION_UNREADABLE;
 }
 
 /* glibc's lazy-binding resolver for AArch64 leaves out of its CFA the pair that the PLT pushed. No
@@ -87,8 +90,8 @@ static uint64_t unstated_push(const struct arch *arch, const struct row *row)
                : 0;
 }
 
-enum step_result usp_step_row(struct space *space, const struct row *row, uint64_t bias,
-                              struct registers *registers)
+enum step_result usp_step_row_noting(struct space *space, const struct row *row, uint64_t bias,
+                                     struct registers *registers, struct save_places *places)
 {
     const struct arch *arch = space->arch;
     enum location_kind return_kind = usp_row_location(arch, row, row->ra_column).kind;
@@ -101,22 +104,30 @@ enum step_result usp_step_row(struct space *space, const struct row *row, uint64
     uint64_t cfa = 0, pc = 0;
     enum evaluation result = find_cfa(row, &inputs, &cfa);
     if (result == EVALUATED)
-        result = recover(row, &inputs, cfa, row->ra_column, &pc);
+        result = recover(row, &inputs, cfa, row->ra_column, &pc, places);
     uint64_t sp = cfa + unstated_push(arch, row);
     if (result == EVALUATED && row->columns[arch->sp].kind != LOCATION_SAME)
-        result = recover(row, &inputs, cfa, arch->sp, &sp);
+        result = recover(row, &inputs, cfa, arch->sp, &sp, places);
     if (result != EVALUATED)
         return result == EVALUATION_UNREADABLE ? STEP_UNREADABLE : STEP_NOT_PACKED;
 
     /* The link register is left out, since the call that made this frame overwrote it. */
     struct registers caller = {0};
     for (unsigned i = 0; i < ROW_COLUMNS && i < arch->register_count; i++)
-        if (i != arch->ra && recover(row, &inputs, cfa, i, &caller.value[i]) == EVALUATED)
+        if (i != arch->ra && recover(row, &inputs, cfa, i, &caller.value[i], places) == EVALUATED)
             caller.known |= REGISTER_BIT(i);
     register_set(&caller, arch->sp, sp);
     register_set(&caller, arch->pc, pc & space->pc_mask);
     *registers = caller;
+    if (places)
+        places->cfa = cfa;
     return STEP_DONE;
+}
+
+enum step_result usp_step_row(struct space *space, const struct row *row, uint64_t bias,
+                              struct registers *registers)
+{
+    return usp_step_row_noting(space, row, bias, registers, NULL);
 }
 
 enum step_result usp_step_ucontext(struct space *space, uint64_t ucontext,

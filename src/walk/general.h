@@ -10,3 +10,13 @@ enum step_result usp_step_row(struct space *space, const struct row *row, uint64
                               struct registers *registers);
 enum step_result usp_step_ucontext(struct space *space, uint64_t ucontext,
                                    struct registers *registers);
+
+/* For those who write to a frame: where a step found each register. */
+struct save_places {
+    uint64_t cfa;
+    uint64_t address[ROW_COLUMNS]; /* 0 for a register that was not read from memory */
+};
+
+/* usp_step_row, which also fills in `places`. They must start as zeros. */
+enum step_result usp_step_row_noting(struct space *space, const struct row *row, uint64_t bias,
+                                     struct registers *registers, struct save_places *places);
