@@ -15,6 +15,8 @@ target_link_options(unspool_shared PRIVATE -Wl,-z,now,-z,nodelete)
 target_link_libraries(unspool_shared PRIVATE -pthread)
 target_link_libraries(unspool_static INTERFACE -pthread)
 
+add_subdirectory(compat)
+
 if(UNSPOOL_TOOLS)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET GLOBAL glib-2.0)
