@@ -19,7 +19,41 @@ struct memo_key {
     uint32_t variant; /* for whatever else the answer depends on */
 };
 
+enum { MEMO_BYTES_PER_BUCKET = 512 };
+
+struct memo_entry {
+    const struct memo_entry *next;
+    struct memo_key key;
+    size_t size;
+    uint8_t value[];
+};
+
+/* The entries follow the buckets. */
+struct memo_table {
+    _Atomic size_t used;
+    const struct memo_entry *_Atomic buckets[];
+};
+
+static inline size_t memo_bucket_count(const struct memo *memo)
+{
+    return memo->size / MEMO_BYTES_PER_BUCKET;
+}
+
+static inline size_t memo_bucket_of(const struct memo *memo, struct memo_key key)
+{
+    return (key.word * 0x9e3779b97f4a7c15 >> 32) * memo_bucket_count(memo) >> 32;
+}
+
 /* No bytes if it is not there. They are aligned to 8. */
-struct bytes usp_memo_find(const struct memo *memo, struct memo_key key);
+static inline struct bytes usp_memo_find(const struct memo *memo, struct memo_key key)
+{
+    struct memo_table *table = memo->table;
+    for (const struct memo_entry *entry = table ? table->buckets[memo_bucket_of(memo, key)] : NULL;
+         entry; entry = entry->next)
+        if (entry->key.word == key.word && entry->key.module == key.module &&
+            entry->key.variant == key.variant)
+            return (struct bytes){entry->value, entry->size};
+    return (struct bytes){0};
+}
 
 void usp_memo_add(struct memo *memo, struct memo_key key, struct bytes value);

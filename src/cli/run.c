@@ -12,14 +12,14 @@
 #include "report/crash.h"
 #include "sampler/launch.h"
 
-#define PRELOAD_NAME "libunspool-preload.so"
-#define OWN_PROGRAM  "/proc/self/exe"
+#define OWN_PROGRAM "/proc/self/exe"
 
-enum { OPTION_THREADS = 256, OPTION_JSON, OPTION_NO_HELPER };
+enum { OPTION_THREADS = 256, OPTION_JSON, OPTION_NO_HELPER, OPTION_FAST_UNWIND };
 
 struct run_arguments {
     const char *output;
     GString *words;
+    bool fast_unwind;
     char **command;
 };
 
@@ -29,6 +29,8 @@ static const struct argp_option options[] = {
     {"json", OPTION_JSON, NULL, 0, "Write each report as one line of JSON", 0},
     {"no-helper", OPTION_NO_HELPER, NULL, 0,
      "Start no process after a crash, and so give no source lines", 0},
+    {"fast-unwind", OPTION_FAST_UNWIND, NULL, 0,
+     "Also speed up its exceptions, backtraces and calls to libunwind", 0},
     {0},
 };
 
@@ -44,6 +46,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
     case OPTION_NO_HELPER:
         g_string_append_printf(arguments->words, "%s%s", arguments->words->len ? "," : "",
                                options[1 + key - OPTION_THREADS].name);
+        return 0;
+    case OPTION_FAST_UNWIND:
+        arguments->fast_unwind = true;
         return 0;
     case ARGP_KEY_ARGS:
         arguments->command = state->argv + state->next;
@@ -70,14 +75,22 @@ static void prepend_to_variable(const char *name, const char *item)
     g_setenv(name, value, TRUE);
 }
 
-/* The folder of the preloaded library: in the build folder, or else where it is installed. */
-static char *find_preload(const char *self)
+/* A library to preload. Its folders count from the command's. */
+struct library {
+    const char *name, *built_in, *installed_in;
+};
+
+static const struct library crash_library = {"libunspool-preload.so", "preload",
+                                             INSTALLED_LIBRARIES "/unspool"};
+static const struct library compat_library = {"libunspool-compat.so", ".", INSTALLED_LIBRARIES};
+
+static char *find_folder(const struct library *wanted, const char *self)
 {
     g_autofree char *own_folder = g_path_get_dirname(self);
-    const char *places[] = {"preload", INSTALLED_PRELOAD_FOLDER};
+    const char *places[] = {wanted->built_in, wanted->installed_in};
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
         g_autofree char *folder = g_canonicalize_filename(places[i], own_folder);
-        g_autofree char *library = g_build_filename(folder, PRELOAD_NAME, NULL);
+        g_autofree char *library = g_build_filename(folder, wanted->name, NULL);
         if (access(library, R_OK) == 0)
             return g_steal_pointer(&folder);
     }
@@ -94,12 +107,12 @@ static char *path_for_loader(const char *folder)
     return g_strconcat(has_musl ? "/$LIB/../../.." : "", folder, NULL);
 }
 
-static bool preload(void)
+static bool preload(const struct library *wanted)
 {
     g_autofree char *self = g_file_read_link(OWN_PROGRAM, NULL);
-    g_autofree char *folder = self ? find_preload(self) : NULL;
+    g_autofree char *folder = self ? find_folder(wanted, self) : NULL;
     if (!folder) {
-        cli_say("cannot find " PRELOAD_NAME " from %s; install unspool again",
+        cli_say("cannot find %s from %s; install unspool again", wanted->name,
                 self ? self : OWN_PROGRAM);
         return false;
     }
@@ -111,12 +124,10 @@ static bool preload(void)
     }
     /* The loader splits LD_PRELOAD at spaces, but not its search path. */
     g_autofree char *path = path_for_loader(folder);
-    g_autofree char *library = g_build_filename(path, PRELOAD_NAME, NULL);
+    g_autofree char *library = g_build_filename(path, wanted->name, NULL);
     if (strchr(folder, ' '))
         prepend_to_variable("LD_LIBRARY_PATH", path);
-    prepend_to_variable("LD_PRELOAD", strchr(folder, ' ') ? PRELOAD_NAME : library);
-    /* AddressSanitizer otherwise refuses to start after another library. */
-    prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+    prepend_to_variable("LD_PRELOAD", strchr(folder, ' ') ? wanted->name : library);
     g_setenv(CRASH_HELPER_VARIABLE, self, TRUE);
     return true;
 }
@@ -174,8 +185,10 @@ static int run_command(int argc, char **argv)
     if (obstacle)
         cli_say("a crash in %s will go unreported: %s; have it call unspool_crash_install()", name,
                 obstacle);
-    if (!preload())
+    if ((arguments.fast_unwind && !preload(&compat_library)) || !preload(&crash_library))
         return EXIT_FAILURE;
+    /* AddressSanitizer otherwise refuses to start after another library. */
+    prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
     execvp(name, arguments.command);
     int error = errno;
     cli_say("cannot run %s: %s", name, g_strerror(error));

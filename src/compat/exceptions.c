@@ -15,27 +15,45 @@ enum { ABI_VERSION = 1 };
 /* Not a reason that the ABI has. */
 #define ASK_LIBGCC ((_Unwind_Reason_Code)-1)
 
-/* The plan of the first frame from here on that has a personality routine or leads nowhere. */
-static const struct plan *skip_idle_frames(struct _Unwind_Context *context, struct plan *scratch)
+static bool is_foreseen(const struct plan *plan)
+{
+    return plan_personality(plan) == plan->foreseen_personality;
+}
+
+/* The plan of the first frame from here on that may have something to run, or leads nowhere. */
+static inline __attribute__((always_inline)) const struct plan *
+skip_idle_frames(struct _Unwind_Context *context, struct plan *scratch)
 {
     const struct plan *plan;
     do
-        plan = usp_plan_for(context, scratch);
-    while (!plan->personality && plan_step(plan, context, NULL));
+        plan = plan_for(context, FOR_EXCEPTION, scratch);
+    while (is_foreseen(plan) && !plan->cleanup && plan_step(plan, context, NULL));
     return plan;
 }
 
-/* Runs the frame's personality routine, and then its landing pad if the routine says so. */
-static _Unwind_Reason_Code visit(const struct plan *plan, _Unwind_Action actions,
-                                 struct _Unwind_Exception *exception,
-                                 struct _Unwind_Context *context)
+static inline _Unwind_Reason_Code ask_personality(const struct plan *plan, _Unwind_Action actions,
+                                                  struct _Unwind_Exception *exception,
+                                                  struct _Unwind_Context *context)
 {
     _Unwind_Personality_Fn personality = (_Unwind_Personality_Fn)plan_personality(plan);
-    if (!personality)
+    if (personality && !is_foreseen(plan)) {
+        plan_describe(plan, context);
+        return personality(ABI_VERSION, actions, exception->exception_class, exception, context);
+    }
+    if (!personality || !plan->cleanup || (actions & _UA_SEARCH_PHASE))
         return _URC_CONTINUE_UNWIND;
-    plan_describe(plan, context);
-    _Unwind_Reason_Code reason =
-        personality(ABI_VERSION, actions, exception->exception_class, exception, context);
+    context->registers[__builtin_eh_return_data_regno(0)] = (uintptr_t)exception;
+    context->registers[__builtin_eh_return_data_regno(1)] = 0;
+    context->pc = plan->cleanup;
+    return _URC_INSTALL_CONTEXT;
+}
+
+/* Runs the frame's landing pad, if its personality routine says so. */
+static inline _Unwind_Reason_Code visit(const struct plan *plan, _Unwind_Action actions,
+                                        struct _Unwind_Exception *exception,
+                                        struct _Unwind_Context *context)
+{
+    _Unwind_Reason_Code reason = ask_personality(plan, actions, exception, context);
     if (reason == _URC_INSTALL_CONTEXT && (actions & _UA_CLEANUP_PHASE))
         usp_context_install(context->registers, context->registers[COLUMN_SP] + plan->args_size,
                             context->pc);
@@ -126,7 +144,7 @@ _Unwind_Reason_Code usp_force(struct _Unwind_Exception *exception, _Unwind_Stop_
     context_begin(context);
     while (!cpu_has_state_to_unwind()) {
         struct plan scratch;
-        const struct plan *plan = usp_plan_for(context, &scratch);
+        const struct plan *plan = plan_for(context, FOR_EXCEPTION, &scratch);
         struct _Unwind_Context caller = *context;
         bool is_last = !plan_step(plan, &caller, NULL);
         if (is_last && !plan_ends_stack(plan, context))
@@ -152,7 +170,7 @@ void usp_resume(struct _Unwind_Exception *exception, struct _Unwind_Context *con
         usp_force(exception, (_Unwind_Stop_Fn)exception->private_1, (void *)exception->private_2,
                   context);
     } else if (cpu_has_state_to_unwind() ||
-               clean_up(exception, context, usp_plan_for(context, &scratch)) == ASK_LIBGCC) {
+               clean_up(exception, context, skip_idle_frames(context, &scratch)) == ASK_LIBGCC) {
         __auto_type resume = ORIGINAL_BY(usp_original_load, LIBGCC, _Unwind_Resume);
         if (resume)
             resume(exception);

@@ -1,10 +1,9 @@
 /* Making plans from CFI, and keeping them. See plan.h. */
 #include "compat/plan.h"
 
-#include "capture/memo.h"
+#include "compat/lsda.h"
 
-/* A memo touches pages all over its buckets, so a program with few plans has only the small one. */
-static struct memo few_plans = {.size = 128 << 10}, more_plans = {.size = 32 << 20};
+struct memo usp_plans = {.size = 16 << 20};
 
 static bool list_vectors(const struct cfi *cfi, const struct fde *fde, uint64_t address,
                          struct plan *plan)
@@ -65,7 +64,7 @@ static bool is_signal_trampoline(uint64_t pc)
            bytes_equal((struct bytes){(const uint8_t *)pc, code.size}, code);
 }
 
-static void make_plan(const struct _Unwind_Context *context, struct plan *plan)
+static void make_plan(const struct _Unwind_Context *context, bool reads_lsda, struct plan *plan)
 {
     uint64_t address = context_lookup_pc(context);
     struct module module;
@@ -80,6 +79,8 @@ static void make_plan(const struct _Unwind_Context *context, struct plan *plan)
         plan->kind = read_fde(&cfi, &fde, address - module.elf.bias, plan);
     else
         plan->kind = is_signal_trampoline(context->pc) ? PLAN_SIGNAL : PLAN_ABSENT;
+    if (reads_lsda && plan->personality)
+        usp_lsda_foresee(&module.elf, address, plan);
 }
 
 static size_t plan_size(const struct plan *plan)
@@ -89,40 +90,27 @@ static size_t plan_size(const struct plan *plan)
     return offsetof(struct plan, saves) + saves_size(&plan->saves);
 }
 
-static struct memo_key key_for(const struct _Unwind_Context *context)
+/* Setting up the records and the memo costs more than one throw or trace does without them. */
+static bool is_worth_keeping(void)
 {
-    return (struct memo_key){context->pc, context->module->number, context_is_interrupted(context)};
+    static _Atomic int plans_to_forget = 64;
+    return plans_to_forget <= 0 || plans_to_forget-- <= 0;
 }
 
-static const struct plan *recall(const struct memo *memo, const struct _Unwind_Context *context)
-{
-    return (const struct plan *)usp_memo_find(memo, key_for(context)).data;
-}
-
-static __attribute__((noinline)) const struct plan *learn(const struct _Unwind_Context *context,
-                                                          struct plan *plan)
-{
-    make_plan(context, plan);
-    if (!context->module)
-        return plan;
-    struct bytes bytes = {(const uint8_t *)plan, plan_size(plan)};
-    usp_memo_add(&few_plans, key_for(context), bytes);
-    if (!recall(&few_plans, context))
-        usp_memo_add(&more_plans, key_for(context), bytes);
-    return plan;
-}
-
-const struct plan *usp_plan_for(struct _Unwind_Context *context, struct plan *scratch)
+const struct plan *usp_plan_learn(struct _Unwind_Context *context, enum plan_use use,
+                                  struct plan *scratch)
 {
     static const struct plan beyond_outermost = {.kind = PLAN_ABSENT};
-    if (!context->module || !module_record_holds(context->module, context_lookup_pc(context))) {
-        if (!context->pc)
-            return &beyond_outermost;
-        struct frame frame = context_frame(context);
-        context->module = usp_saves_module(&frame);
-    }
-    const struct plan *plan = NULL;
-    if (context->module && !(plan = recall(&few_plans, context)))
-        plan = recall(&more_plans, context);
-    return plan ? plan : learn(context, scratch);
+    if (!context->pc)
+        return &beyond_outermost;
+    struct frame frame = context_frame(context);
+    context->module = is_worth_keeping() ? usp_saves_module(&frame) : NULL;
+    const struct plan *plan = context->module ? plan_recall(context, use) : NULL;
+    if (plan)
+        return plan;
+    make_plan(context, context->module && use == FOR_EXCEPTION, scratch);
+    if (context->module)
+        usp_memo_add(&usp_plans, plan_key(context, use),
+                     (struct bytes){(const uint8_t *)scratch, plan_size(scratch)});
+    return scratch;
 }

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "capture/memo.h"
 #include "capture/saves.h"
 #include "compat/context.h"
 #include "compat/original.h"
@@ -22,6 +23,8 @@ enum plan_kind {
 /* Addresses are run-time ones, and 0 where there is none. */
 struct plan {
     uint64_t function, lsda, personality;
+    /* This routine would do nothing here but run `cleanup`, if that is not 0. See lsda.h. */
+    uint64_t foreseen_personality, cleanup;
     uint32_t function_size, args_size;
     uint8_t kind;
     bool personality_is_indirect;
@@ -36,8 +39,35 @@ struct plan {
     };
 };
 
+/* Only an exception's plan is worth a look at the LSDA. */
+enum plan_use { FOR_TRACE = 0, FOR_EXCEPTION = 2 };
+
+extern __attribute__((visibility("hidden"))) struct memo usp_plans;
+
+static inline struct memo_key plan_key(const struct _Unwind_Context *context, enum plan_use use)
+{
+    return (struct memo_key){context->pc, context->module->number,
+                             use | context_is_interrupted(context)};
+}
+
+static inline const struct plan *plan_recall(const struct _Unwind_Context *context,
+                                             enum plan_use use)
+{
+    return (const struct plan *)usp_memo_find(&usp_plans, plan_key(context, use)).data;
+}
+
+/* plan_for, for a frame that is new or in another module. */
+const struct plan *usp_plan_learn(struct _Unwind_Context *context, enum plan_use use,
+                                  struct plan *scratch);
+
 /* The plan for the context's frame, which is `scratch` if it was not known. */
-const struct plan *usp_plan_for(struct _Unwind_Context *context, struct plan *scratch);
+static inline __attribute__((always_inline)) const struct plan *
+plan_for(struct _Unwind_Context *context, enum plan_use use, struct plan *scratch)
+{
+    /* A key names its module, so finding it proves that the frame lies there. */
+    const struct plan *plan = context->module ? plan_recall(context, use) : NULL;
+    return __builtin_expect(plan != NULL, 1) ? plan : usp_plan_learn(context, use, scratch);
+}
 
 /* For a frame that plan_step can't leave: whether libgcc could not either. */
 static inline bool plan_ends_stack(const struct plan *plan, const struct _Unwind_Context *context)
@@ -69,6 +99,11 @@ static inline void plan_restore_vectors(const struct plan *plan, struct _Unwind_
 
 static inline uint64_t plan_cfa(const struct plan *plan, const struct _Unwind_Context *context)
 {
+    /* A branch, unlike an index, lets the CPU go on before the plan has been read. */
+    if (__builtin_expect(plan->saves.cfa_register == COLUMN_SP, 1)) {
+        __asm__("");
+        return context->registers[COLUMN_SP] + plan->saves.cfa_offset;
+    }
     return context->registers[plan->saves.cfa_register] + plan->saves.cfa_offset;
 }
 

@@ -30,7 +30,7 @@ _Unwind_Reason_Code usp_trace(_Unwind_Trace_Fn visit, void *argument,
 {
     context_begin(context);
     for (struct plan scratch;;) {
-        const struct plan *plan = usp_plan_for(context, &scratch);
+        const struct plan *plan = plan_for(context, FOR_TRACE, &scratch);
         bool is_last = plan->kind >= PLAN_ABSENT;
         if (is_last && !plan_ends_stack(plan, context))
             return trace_by_libgcc((struct relay){visit, argument, context, false});
@@ -49,6 +49,6 @@ EXPORTED void *_Unwind_FindEnclosingFunction(void *return_address)
 {
     struct plan scratch;
     struct _Unwind_Context context = {.pc = (uintptr_t)return_address};
-    uint64_t function = usp_plan_for(&context, &scratch)->function;
+    uint64_t function = plan_for(&context, FOR_TRACE, &scratch)->function;
     return (void *)(function ? function : usp_libgcc_function_at(context_lookup_pc(&context)));
 }

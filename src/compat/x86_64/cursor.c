@@ -77,7 +77,7 @@ int usp_cursor_step(struct cursor *cursor)
 {
     struct plan scratch;
     struct _Unwind_Context *context = &cursor->context;
-    const struct plan *plan = usp_plan_for(context, &scratch);
+    const struct plan *plan = plan_for(context, FOR_TRACE, &scratch);
     context->args_size = 0;
     if (may_follow(cursor, plan) && plan_step(plan, context, cursor->saved_at))
         return context->pc != 0;
@@ -128,7 +128,7 @@ int usp_cursor_get_proc_info(struct cursor *cursor, struct unw_proc_info *info)
 {
     enum { FORMAT_TABLE = 1 };
     struct plan scratch;
-    const struct plan *plan = usp_plan_for(&cursor->context, &scratch);
+    const struct plan *plan = plan_for(&cursor->context, FOR_TRACE, &scratch);
     /* As with libunwind, a caller that asks is taken to resume at a landing pad. */
     cursor->context.args_size = plan->args_size;
     if (plan->function)
@@ -146,7 +146,7 @@ int usp_cursor_get_proc_name(struct cursor *cursor, char *name, size_t size, uin
     int saved_errno = errno;
     struct namer namer = {0};
     struct frame frame = context_frame(&cursor->context);
-    struct named_frame named =
+    struct frame_label named =
         usp_name_frame(&namer, frame_word(&frame), usp_module_number(frame_lookup_pc(&frame)));
     size_t length = named.symbol.size < size ? named.symbol.size : size - 1;
     bytes_copy(named.symbol, 0, name, length);
