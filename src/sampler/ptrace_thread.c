@@ -70,13 +70,19 @@ static bool is_running(const struct ptrace_thread *thread)
     return thread->status.state == 'R';
 }
 
-/* Elapsed time is never paid ahead, so it stays within the clock's. CPU time falls due at random,
- * or like threads would all be sampled at the same age. */
+/* Elapsed time is never paid ahead, so it stays within the clock's. Each period of CPU time
+ * falls due at a random point, or work that repeats at the sampling rate would be seen unevenly. */
 static void set_due(struct ptrace_thread *thread)
 {
     thread->due_ns = measures_cpu(thread)
                          ? 1 + (int64_t)(g_random_double() * (double)period_of(thread))
                          : period_of(thread);
+}
+
+static void pay_period(struct ptrace_thread *thread)
+{
+    thread->balance_ns -= period_of(thread);
+    set_due(thread);
 }
 
 /* Where descriptors have run out, each reading opens the file. */
@@ -138,7 +144,7 @@ static void introduce(const struct ptrace_thread *thread)
 
 static void write_off(struct ptrace_thread *thread)
 {
-    for (; thread->balance_ns >= thread->due_ns; thread->balance_ns -= period_of(thread)) {
+    for (; thread->balance_ns >= thread->due_ns; pay_period(thread)) {
         introduce(thread);
         ptrace_ledger_write_off(&thread->context->ledger, thread->tid);
     }
@@ -293,12 +299,11 @@ static void charge(struct ptrace_thread *thread, struct sample *sample, uint64_t
     sample->time_ns = monotonic_ns();
     introduce(thread);
     recorder_sample(recorder, sample);
-    thread->balance_ns -= period_of(thread);
     /* A thread that is seldom caught running owes several periods. */
-    while (!sample->off_cpu && thread->balance_ns >= period_of(thread) &&
-           recorder_repeat(recorder, sample->tid, sample->time_ns, sample->weight_ns, false))
-        thread->balance_ns -= period_of(thread);
-    set_due(thread);
+    do
+        pay_period(thread);
+    while (!sample->off_cpu && thread->balance_ns >= thread->due_ns &&
+           recorder_repeat(recorder, sample->tid, sample->time_ns, sample->weight_ns, false));
     const uint64_t *value = thread->context->stacks.state.registers.value;
     thread->sampled_sleep =
         (struct sleep){sample->off_cpu ? sleeps : 0, value[NATIVE_ARCH->pc],
@@ -359,6 +364,7 @@ void ptrace_thread_answered(struct ptrace_thread *thread, const struct tracee_ev
     add_elapsed_time(thread, monotonic_ns());
     struct sample sample = sample_of(thread);
     /* This stop was one more sleep, and going back is another. */
-    if (thread->balance_ns > 0 && ptrace_stacks_read_stopped(&context->stacks, &sample))
+    if (thread->balance_ns >= thread->due_ns &&
+        ptrace_stacks_read_stopped(&context->stacks, &sample))
         charge(thread, &sample, thread->status.sleeps + 2);
 }

@@ -182,8 +182,8 @@ assert_runs_on() {
     sleep 1.2
     assert_runs_on
     before=$(<"/proc/$(<pid)/schedstat")
-    is_sampling() { [[ $(<"/proc/$(<pid)/schedstat") != "$before" ]]; }
-    wait_until is_sampling
+    has_run() { [[ $(<"/proc/$(<pid)/schedstat") != "$before" ]]; }
+    wait_until has_run
 }
 
 @test "a target runs on while nobody reads its dump" {

@@ -73,8 +73,7 @@ check_wall_totals() {
 }
 
 @test "ptrace's CPU time adds up for processes that wait for their first turn together" {
-    record ptrace -F 99 -- bash -c 'for i in {1..20}; do
-        for j in {1..20}; do /bin/true & done; "$0" burn 0.01; wait; done; times' "$TIMING"
+    record ptrace -F 99 -- bash -c 'for _ in {1..300}; do "$0" burn 0.002 & done; wait; times' "$TIMING"
     assert_near "$(weight p.folded) / 99" "($(sed 's/0m//g; s/s//g' printed | xargs | tr ' ' +))" 12
 }
 
