@@ -1,7 +1,7 @@
 /* Ids are given out in order, so new tasks are found by trying those given out since the last
  * update. A listing of /proc, now and then, finds any that this misses.
  */
-#include "sampler/ptrace_family.h"
+#include "sampler/ptrace/family.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

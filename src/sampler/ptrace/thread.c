@@ -1,5 +1,5 @@
-/* One thread under the ptrace sampler. See ptrace_thread.h for the rules. */
-#include "sampler/ptrace_thread.h"
+/* One thread under the ptrace sampler. See thread.h for the rules. */
+#include "sampler/ptrace/thread.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 /* Pools time by thread name, and reports it in whole periods. */
-#include "sampler/ptrace_ledger.h"
+#include "sampler/ptrace/ledger.h"
 
 #include "target/threads/tracee.h"
 

@@ -18,8 +18,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "sampler/ptrace_family.h"
-#include "sampler/ptrace_thread.h"
+#include "sampler/ptrace/family.h"
+#include "sampler/ptrace/thread.h"
 
 #define FINE_AFTER_BIRTH_NS (200 * NS_PER_MS)
 #define FINE_AUDIT_NS       (10 * NS_PER_MS)

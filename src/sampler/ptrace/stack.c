@@ -1,5 +1,5 @@
 /* Walks a stopped or a sleeping thread, reading its mappings no more often than it must. */
-#include "sampler/ptrace_stack.h"
+#include "sampler/ptrace/stack.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "sampler/ptrace_ledger.h"
-#include "sampler/ptrace_stack.h"
+#include "sampler/ptrace/ledger.h"
+#include "sampler/ptrace/stack.h"
 #include "target/threads/tracee.h"
 
 /* What the threads of one recording share. */
