@@ -15,7 +15,8 @@ export class Judge {
     this.total = selection.total;
     this.comparison = comparison;
     if (!comparison) return;
-    this.#threshold = noiseThreshold(selection.costs().filter(({ total }) => isTestable(total)).length);
+    const tested = selection.costs().filter(({ total }) => isTestable(total));
+    this.#threshold = noiseThreshold(tested.length);
   }
 
   /**

@@ -173,7 +173,8 @@ export class Controls {
       const menu = document.createElement('select');
       menu.add(new Option(`Every ${facet}`, ''));
       for (const value of values) menu.add(new Option(value, value, false, value === chosen));
-      if (leftOut) menu.add(Object.assign(new Option(`… and ${formatCount(leftOut)} more`), { disabled: true }));
+      const more = `… and ${formatCount(leftOut)} more`;
+      if (leftOut) menu.append(element('option', { disabled: true }, more));
       Object.assign(menu, { id: `only-${facet}`, ariaLabel: facet });
       menu.classList.toggle('set', chosen !== undefined);
       menu.onchange = () => scene.filter(facet, menu.value || undefined);

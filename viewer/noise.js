@@ -43,8 +43,9 @@ function effectiveCounts(part, whole) {
 
 /** @type {(counts: number[], share: number) => number} */
 function deviance([first, second], share) {
-  /** @type {(count: number, odds: number) => number} */
-  const term = (count, odds) => (count > 0 ? count * Math.log(count / ((first + second) * odds)) : 0);
+  const sum = first + second;
+  /** @type {(count: number, part: number) => number} */
+  const term = (count, part) => (count > 0 ? count * Math.log(count / (sum * part)) : 0);
   return 2 * (term(first, share) + term(second, 1 - share));
 }
 

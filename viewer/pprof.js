@@ -1,4 +1,4 @@
-// Decodes the page's profile, whose messages src/profile/formats/pprof.proto describes, into the model.
+// Decodes the page's profile. src/profile/formats/pprof/pprof.proto describes its messages.
 
 import { Wire } from './protobuf.js';
 import { ProfileBuilder } from './profile.js';

@@ -19,7 +19,7 @@
  * @typedef {object} Values a record's, in every measure
  * @property {number[]} count
  * @property {number[]} weight
- * @property {number[] | undefined} counts for each time, one for each measure; unless all times agree
+ * @property {number[] | undefined} counts by time and measure, unless all times agree
  * @property {number[] | undefined} weights likewise
  *
  * @typedef {object} SampleRecord
@@ -43,7 +43,12 @@
 function valuesIn({ count, weight, counts, weights }, index) {
   /** @param {number[] | undefined} rows */
   const column = (rows) => rows?.filter((_, i) => i % weight.length === index);
-  return { count: count[index], weight: weight[index], counts: column(counts), weights: column(weights) };
+  return {
+    count: count[index],
+    weight: weight[index],
+    counts: column(counts),
+    weights: column(weights),
+  };
 }
 
 export class Profile {
@@ -86,8 +91,9 @@ export class Profile {
   showing(name) {
     const index = this.measures.findIndex((measure) => measure.name === name);
     if (index < 0 || name === this.measure) return this;
-    const records = this.records.map((record) => ({ ...record, ...valuesIn(record.values, index) }));
-    return Object.assign(new Profile(), this, { measure: name, unit: this.measures[index].unit, records });
+    const records = this.records.map((old) => ({ ...old, ...valuesIn(old.values, index) }));
+    const { unit } = this.measures[index];
+    return Object.assign(new Profile(), this, { measure: name, unit, records });
   }
 
   /** @param {number} place in `stacks` */
@@ -199,7 +205,8 @@ export class ProfileBuilder {
   pushSharedFrames(count) {
     const { profile } = this;
     const end = profile.records.at(-1)?.root ?? 0;
-    while (this.#stackSize + count > profile.stacks.length) profile.stacks = doubled(profile.stacks);
+    while (this.#stackSize + count > profile.stacks.length)
+      profile.stacks = doubled(profile.stacks);
     profile.stacks.copyWithin(this.#stackSize, end - count, end);
     this.#stackSize += count;
   }
@@ -238,7 +245,7 @@ export class ProfileBuilder {
     });
   }
 
-  /** Several binaries may have a function of one name. Its heaviest frame gives its kind and binary. */
+  /** Several binaries may have a function of one name. Its heaviest frame decides which. */
   #settleFunctions() {
     const { functions, frames, functionOfFrame, records, stacks } = this.profile;
     const weights = new Float64Array(frames.length);

@@ -36,8 +36,8 @@ export class Wire {
   }
 
   /**
-   * Visits each field up to `end`. A varint comes with its value. A length-delimited field comes with
-   * its end, and the visitor may read it or leave it.
+   * Visits each field up to `end`. A varint comes with its value. A length-delimited field comes
+   * with its end, and the visitor may read it or leave it.
    * @param {number} end
    * @param {(field: number, valueOrEnd: number) => void} visit
    */

@@ -33,7 +33,13 @@ export class Scene {
   state = parseState(location.hash);
   onChange = () => {};
   #opened;
-  #memos = { profile: new Memo(), selection: new Memo(), judge: new Memo(), tree: new Memo(), search: new Memo() };
+  #memos = {
+    profile: new Memo(),
+    selection: new Memo(),
+    judge: new Memo(),
+    tree: new Memo(),
+    search: new Memo(),
+  };
   #darkScheme = matchMedia('(prefers-color-scheme: dark)');
 
   /** @param {Profile} profile */

@@ -132,7 +132,8 @@ export class SampleSelection {
     const { functions, comparison } = this.profile;
     if (total.after + total.before === 0) return false;
     if (functions[id].kind !== 'process' || self.after + self.before > 0) return true;
-    return comparison !== '' && (total.after < this.total.after || total.before < this.total.before);
+    const isAll = total.after === this.total.after && total.before === this.total.before;
+    return comparison !== '' && !isAll;
   }
 
   /**

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "profile/formats/codecs.h"
-#include "profile/formats/pprof.h"
+#include "profile/formats/pprof/pprof.h"
 
 enum { FUNCTIONS = 8000, LINES = 4, THREADS = 16, MAX_FRAMES = 60, PERIOD_NS = 1001001 };
 

@@ -7,8 +7,8 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR})
 find_program(PROTOC_C protoc-c REQUIRED)
 add_custom_command(OUTPUT pprof.pb-c.c pprof.pb-c.h
                    COMMAND ${PROTOC_C} --c_out=${generated} pprof.proto
-                   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/formats
-                   DEPENDS formats/pprof.proto VERBATIM)
+                   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/formats/pprof
+                   DEPENDS formats/pprof/pprof.proto VERBATIM)
 target_sources(layer_profile PRIVATE ${generated}/pprof.pb-c.c)
 target_include_directories(layer_profile SYSTEM PRIVATE ${generated})
 

@@ -90,5 +90,5 @@ go_top() {
     ((starred <= 8)) # one unlucky run stars four tables
     ./allocator 3 >more.pb.gz
     run -3 "$UNSPOOL" diff --absolute --fail-above 50 heap.pb.gz more.pb.gz
-    assert_matches "$output" 'main.keep grew'
+    assert_matches "$output" $'\ngrew [^\n]* main.keep\n'
 }

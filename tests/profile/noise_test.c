@@ -18,9 +18,11 @@ static uint64_t poisson(GRand *random, double mean)
         return llround(mean + sqrt(-2 * mean * log(1 - g_rand_double(random))) *
                                   cos(2 * G_PI * g_rand_double(random)));
     uint64_t count = 0;
-    for (; mean > 0; mean -= 100)
-        for (double left = exp(MIN(mean, 100)); (left *= g_rand_double(random)) > 1;)
+    for (int done = 0; done < mean; done += 100) {
+        double left = exp(MIN(mean - done, 100));
+        while ((left *= g_rand_double(random)) > 1)
             count++;
+    }
     return count;
 }
 

@@ -256,7 +256,7 @@ static void add_tick(struct chrome *chrome, const struct track *track, struct ti
         g_string_append_c(ticks->leaves, ',');
         g_string_append_c(ticks->gaps_us, ',');
     }
-    int64_t time_us = time_ns / 1000 + 0.5;
+    int64_t time_us = (time_ns + 500) / 1000;
     text_append_integer(ticks->leaves, leaf);
     text_append_integer(ticks->gaps_us, time_us - ticks->last_us);
     ticks->last_us = time_us;

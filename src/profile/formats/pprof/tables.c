@@ -1,5 +1,5 @@
 /* Turns a pprof file's tables into frames, each location once. */
-#include "profile/formats/pprof_tables.h"
+#include "profile/formats/pprof/tables.h"
 
 #include "profile/intake.h"
 #include "symbols/demangle.h"

@@ -1,6 +1,6 @@
 /* pprof has no field for the number of samples behind a value, which the noise test needs. Our own
  * files state it. In others it is worked out from the event and period that they declare. */
-#include "profile/formats/pprof_values.h"
+#include "profile/formats/pprof/values.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* A bump allocator over a list of blocks. */
-#include "profile/formats/arena.h"
+#include "profile/formats/pprof/arena.h"
 
 #include "profile/intake.h"
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "profile/formats/pprof.h"
+#include "profile/formats/pprof/pprof.h"
 
 struct pprof_tables {
     const Pprof__Profile *file;

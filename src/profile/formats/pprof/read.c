@@ -1,9 +1,9 @@
 /* Reads any tool's pprof: the header, and then one record of samples at a time. */
 #include <inttypes.h>
 
-#include "profile/formats/arena.h"
 #include "profile/formats/codecs.h"
-#include "profile/formats/pprof_values.h"
+#include "profile/formats/pprof/arena.h"
+#include "profile/formats/pprof/values.h"
 #include "profile/intake.h"
 #include "profile/paths.h"
 #include "profile/text.h"

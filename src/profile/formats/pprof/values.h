@@ -1,7 +1,7 @@
 /* A pprof file's sample types and values, as a profile's measures and values. */
 #pragma once
 
-#include "profile/formats/pprof_tables.h"
+#include "profile/formats/pprof/tables.h"
 
 struct pprof_columns {
     const Pprof__Profile *file;
