@@ -351,6 +351,7 @@ size_t python_merge(struct python *python, struct layout *layout, const struct p
     g_array_set_size(python->merged, 0);
 
     size_t next = 0, end = group_end(stack, 0);
+    bool calls_loop = false;
     for (size_t i = 0; i < native->depth; i++) {
         bool runs_python =
             end > next && frame_holds(native, i, stack->frames[end - 1].stack_address);
@@ -361,7 +362,10 @@ size_t python_merge(struct python *python, struct layout *layout, const struct p
         }
         const struct mapping *mapping =
             layout_find(layout, frame_word_lookup_pc(native->frames[i]));
-        if (i >= foldable || !(runs_python || is_folded(found, mapping)))
+        /* Under -X perf, the loop is called through generated code that names the function. */
+        bool is_trampoline = calls_loop && mapping && !mapping->path;
+        calls_loop = runs_python;
+        if (i >= foldable || !(runs_python || is_trampoline || is_folded(found, mapping)))
             g_array_append_val(python->merged, ((struct python_merged_frame){.native_index = i}));
     }
     /* The callers of a native stack that is cut short are still known, as far
