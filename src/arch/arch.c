@@ -15,8 +15,8 @@ bool usp_registers_from_user(const struct arch *arch, struct bytes user_regs,
 {
     *registers = (struct registers){0};
     for (unsigned i = 0; i < arch->register_count; i++) {
-        uint64_t value;
-        if (!bytes_copy(user_regs, 8 * arch->user_word[i], &value, sizeof value))
+        uint64_t value = 0;
+        if (!bytes_copy(user_regs, arch->word_size * arch->user_word[i], &value, arch->word_size))
             return false;
         register_set(registers, i, value);
     }
@@ -27,7 +27,7 @@ void usp_registers_from_ucontext(const struct arch *arch, const void *ucontext,
                                  struct registers *registers)
 {
     for (unsigned i = 0; i < arch->register_count; i++)
-        memcpy(&registers->value[i], (const char *)ucontext + 8 * arch->ucontext_word[i], 8);
+        registers->value[i] = ((const uintptr_t *)ucontext)[arch->ucontext_word[i]];
     registers->known = REGISTER_BIT(arch->register_count) - 1;
 }
 
@@ -35,8 +35,8 @@ struct rule usp_signal_rule(const struct arch *arch)
 {
     return (struct rule){
         .kind = RULE_SIGNAL,
-        .cfa_offset = arch->ucontext_offset + 8 * arch->ucontext_word[arch->sp],
-        .ra_offset = arch->ucontext_offset + 8 * arch->ucontext_word[arch->pc],
-        .fp_offset = arch->ucontext_offset + 8 * arch->ucontext_word[arch->fp],
+        .cfa_offset = arch->ucontext_offset + arch->word_size * arch->ucontext_word[arch->sp],
+        .ra_offset = arch->ucontext_offset + arch->word_size * arch->ucontext_word[arch->pc],
+        .fp_offset = arch->ucontext_offset + arch->word_size * arch->ucontext_word[arch->fp],
     };
 }

@@ -18,6 +18,8 @@ struct registers {
 struct arch {
     const char *name;
     uint16_t elf_machine;
+    uint8_t word_size; /* of an address, a register and a stack slot, in bytes */
+    const struct instruction_set *instructions;
     uint8_t register_count;
     uint8_t pc, sp, fp;
     uint8_t ra; /* the column of a CFI row that holds the return address */
@@ -45,6 +47,7 @@ const struct arch *usp_arch_for(uint16_t elf_machine);
 bool usp_registers_from_user(const struct arch *arch, struct bytes user_regs,
                              struct registers *registers);
 
+/* From one of this process. */
 void usp_registers_from_ucontext(const struct arch *arch, const void *ucontext,
                                  struct registers *registers);
 

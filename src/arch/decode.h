@@ -68,7 +68,7 @@ extern const struct instruction_set usp_x86_64_instructions, usp_aarch64_instruc
 
 static inline const struct instruction_set *instruction_set_of(const struct arch *arch)
 {
-    return arch == &usp_x86_64 ? &usp_x86_64_instructions : &usp_aarch64_instructions;
+    return arch->instructions;
 }
 
 static inline void instruction_add_move(struct instruction *instruction, enum move_kind kind,

@@ -12,7 +12,7 @@ enum rule_kind {
     RULE_NONE,    /* nothing covers the address */
     RULE_SP,      /* CFA = sp + cfa_offset */
     RULE_FP,      /* CFA = fp + cfa_offset */
-    RULE_PLT,     /* CFA = sp + 8, or sp + 16 once pc % 16 >= cfa_offset: an x86 lazy PLT entry */
+    RULE_PLT,     /* an x86 lazy PLT entry: CFA = sp + ra_offset, twice if pc % 16 >= cfa_offset */
     RULE_SIGNAL,  /* sp = [sp + cfa_offset], pc = [sp + ra_offset], fp = [sp + fp_offset] */
     RULE_END,     /* there is no caller */
     RULE_COMPLEX, /* only the full row can say */
@@ -29,8 +29,14 @@ struct rule {
     uint32_t fp_offset; /* fp = [CFA - fp_offset], or unchanged if this is 0 */
 };
 
-/* What a chain of frame pointers assumes of every frame, on either CPU. */
-#define FRAME_POINTER_RULE ((struct rule){RULE_FP, 16, 8, 16})
+/* What a chain of frame pointers assumes of every frame: a frame record of two words. */
+static inline struct rule frame_pointer_rule(uint32_t word_size)
+{
+    return (struct rule){RULE_FP, 2 * word_size, word_size, 2 * word_size};
+}
+
+/* The same, for the CPU that this is compiled for. */
+#define FRAME_POINTER_RULE frame_pointer_rule(sizeof(void *))
 
 static inline bool rule_equal(struct rule a, struct rule b)
 {

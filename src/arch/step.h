@@ -42,6 +42,7 @@ enum step_result {
     STEP_NOT_PACKED, /* the rule alone does not lead to the caller */
 };
 
+/* Reads a word of the target's size. */
 typedef bool read_word_fn(void *memory, uint64_t address, uint64_t *word);
 
 static inline __attribute__((always_inline)) enum step_result
@@ -70,7 +71,7 @@ step_packed(struct rule rule, struct frame *frame, uint64_t pc_mask, read_word_f
     else if (rule.kind == RULE_FP)
         cfa = frame->fp + rule.cfa_offset;
     else if (rule.kind == RULE_PLT)
-        cfa = frame->sp + (frame->pc % 16 >= rule.cfa_offset ? 16 : 8);
+        cfa = frame->sp + (rule.ra_offset << (frame->pc % 16 >= rule.cfa_offset));
     else if (rule.kind == RULE_SIGNAL)
         return step_out_of_signal(rule, frame, read_word, memory);
     else

@@ -39,6 +39,13 @@ static inline bool bytes_copy(struct bytes bytes, uint64_t offset, void *out, si
     return true;
 }
 
+/* Turns `count` packed words of 4 or 8 bytes, at the start of `words`, into that many elements. */
+static inline void words_widen(uint64_t *words, size_t count, size_t word_size)
+{
+    for (uint32_t word; word_size == sizeof word && count--; words[count] = word)
+        memcpy(&word, (const uint8_t *)words + count * sizeof word, sizeof word);
+}
+
 static inline bool bytes_equal(struct bytes a, struct bytes b)
 {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);

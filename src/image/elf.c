@@ -5,17 +5,18 @@
 static void find_header_tables(struct elf *elf, const Elf64_Ehdr *header)
 {
     Elf64_Shdr first = {0};
-    bool has_sections = header->e_shoff && header->e_shentsize == sizeof first &&
-                        bytes_copy(elf->file, header->e_shoff, &first, sizeof first);
+    bool has_sections = header->e_shoff && header->e_shentsize == ELF_SIZE(elf, Shdr) &&
+                        usp_elf_read_section(elf, bytes_from(elf->file, header->e_shoff), &first);
 
     uint64_t segment_count = header->e_phnum == PN_XNUM ? first.sh_info : header->e_phnum;
-    if (header->e_phentsize == sizeof(Elf64_Phdr))
-        elf->segments = bytes_slice(elf->file, header->e_phoff, segment_count * sizeof(Elf64_Phdr));
+    if (header->e_phentsize == ELF_SIZE(elf, Phdr))
+        elf->segments =
+            bytes_slice(elf->file, header->e_phoff, segment_count * ELF_SIZE(elf, Phdr));
 
     uint64_t section_count = header->e_shnum ? header->e_shnum : first.sh_size;
     if (!has_sections || section_count > UINT32_MAX)
         return;
-    elf->sections = bytes_slice(elf->file, header->e_shoff, section_count * sizeof first);
+    elf->sections = bytes_slice(elf->file, header->e_shoff, section_count * ELF_SIZE(elf, Shdr));
 
     Elf64_Shdr names;
     size_t names_index = header->e_shstrndx == SHN_XINDEX ? first.sh_link : header->e_shstrndx;
@@ -28,34 +29,39 @@ const char *usp_elf_open(struct elf *elf, struct bytes file)
     *elf = (struct elf){.file = file};
     if (file.size < EI_NIDENT || memcmp(file.data, ELFMAG, SELFMAG) != 0)
         return "not an ELF file";
-    if (file.data[EI_CLASS] != ELFCLASS64)
-        return "32-bit programs are not supported";
+    elf->is_32_bit = file.data[EI_CLASS] != ELFCLASS64;
     if (file.data[EI_DATA] != ELFDATA2LSB)
         return "big-endian programs are not supported";
 
     Elf64_Ehdr header;
-    if (!bytes_copy(file, 0, &header, sizeof header))
+    if (!usp_elf_read_header(elf, file, &header))
         return "the ELF header is cut short";
     elf->type = header.e_type;
     elf->machine = header.e_machine;
     elf->entry = header.e_entry;
     find_header_tables(elf, &header);
-    return NULL;
+    return elf->is_32_bit ? "32-bit programs are not supported" : NULL;
 }
 
 void usp_elf_open_loaded(struct elf *elf, struct bytes program_headers, uint64_t bias)
 {
-    *elf = (struct elf){.segments = program_headers, .bias = bias};
+    *elf =
+        (struct elf){.segments = program_headers, .bias = bias, .is_32_bit = sizeof(void *) == 4};
 }
 
 bool usp_elf_segment(const struct elf *elf, size_t index, Elf64_Phdr *segment)
 {
-    return bytes_copy(elf->segments, index * sizeof *segment, segment, sizeof *segment);
+    /* A capture asks this several times for each frame that is not cached. */
+    if (!elf->is_32_bit)
+        return bytes_copy(elf->segments, index * sizeof *segment, segment, sizeof *segment);
+    return usp_elf_read_segment(elf, bytes_from(elf->segments, index * sizeof(Elf32_Phdr)),
+                                segment);
 }
 
 bool usp_elf_section(const struct elf *elf, size_t index, Elf64_Shdr *section)
 {
-    return bytes_copy(elf->sections, index * sizeof *section, section, sizeof *section);
+    return usp_elf_read_section(elf, bytes_from(elf->sections, index * ELF_SIZE(elf, Shdr)),
+                                section);
 }
 
 bool usp_elf_find_segment(const struct elf *elf, uint32_t type, Elf64_Phdr *segment)

@@ -1,8 +1,9 @@
-/* Bounds-checked views of a 64-bit little-endian ELF file, or of a module as it lies in memory.
+/* Bounds-checked views of a little-endian ELF file, or of a module as it lies in memory.
  *
  * 1. Nothing here allocates or makes a system call, so a signal handler may use all of it.
  * 2. What is damaged or cut off reads as absent.
  * 3. An "address" is a link-time virtual address. Add the load bias to get a run-time one.
+ * 4. The records of either class are handed out in their 64-bit form.
  */
 #pragma once
 
@@ -18,7 +19,25 @@ struct elf {
     struct bytes section_names;
     uint64_t entry;
     uint16_t type, machine;
+    bool is_32_bit;
 };
+
+static inline size_t elf_word_size(const struct elf *elf)
+{
+    return elf->is_32_bit ? 4 : 8;
+}
+
+/* The size in this file of a record such as Phdr. */
+#define ELF_SIZE(elf, record) ((elf)->is_32_bit ? sizeof(Elf32_##record) : sizeof(Elf64_##record))
+
+/* Each reads the record at the start of `bytes`, which are of the file's class. */
+bool usp_elf_read_header(const struct elf *elf, struct bytes bytes, Elf64_Ehdr *header);
+bool usp_elf_read_segment(const struct elf *elf, struct bytes bytes, Elf64_Phdr *segment);
+bool usp_elf_read_section(const struct elf *elf, struct bytes bytes, Elf64_Shdr *section);
+
+/* Looks up a tag in pairs of words that end with tag 0: a dynamic segment or an auxiliary vector.
+ */
+bool usp_elf_find_tag(struct bytes pairs, size_t word_size, uint64_t tag, uint64_t *value);
 
 /* Returns NULL, or why the bytes can't be read, as words that fit after "FILE: ". */
 const char *usp_elf_open(struct elf *elf, struct bytes file);
@@ -63,6 +82,7 @@ struct bytes usp_elf_build_id(const struct elf *elf);
 
 struct elf_symbols {
     struct bytes entries, names;
+    bool is_32_bit;
 };
 
 /* The table of type SHT_SYMTAB or SHT_DYNSYM. The latter is found without section headers too. */
@@ -72,8 +92,13 @@ struct elf_symbols usp_elf_symbols(const struct elf *elf, uint32_t type);
 static inline const char *usp_elf_symbol(const struct elf_symbols *symbols, size_t index,
                                          Elf64_Sym *symbol)
 {
-    if (!bytes_copy(symbols->entries, index * sizeof *symbol, symbol, sizeof *symbol))
+    Elf32_Sym narrow;
+    if (!bytes_copy(symbols->entries, index * ELF_SIZE(symbols, Sym),
+                    symbols->is_32_bit ? (void *)&narrow : symbol, ELF_SIZE(symbols, Sym)))
         return NULL;
+    if (symbols->is_32_bit)
+        *symbol = (Elf64_Sym){narrow.st_name,  narrow.st_info,  narrow.st_other,
+                              narrow.st_shndx, narrow.st_value, narrow.st_size};
     if (symbol->st_name >= symbols->names.size)
         return "";
     return (const char *)symbols->names.data + symbol->st_name;

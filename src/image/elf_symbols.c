@@ -4,18 +4,8 @@
 bool usp_elf_dynamic(const struct elf *elf, int64_t tag, uint64_t *value)
 {
     Elf64_Phdr segment;
-    if (!usp_elf_find_segment(elf, PT_DYNAMIC, &segment))
-        return false;
-    struct bytes entries = usp_elf_segment_bytes(elf, &segment);
-    Elf64_Dyn entry;
-    for (size_t at = 0; bytes_copy(entries, at, &entry, sizeof entry) && entry.d_tag != DT_NULL;
-         at += sizeof entry) {
-        if (entry.d_tag == tag) {
-            *value = entry.d_un.d_val;
-            return true;
-        }
-    }
-    return false;
+    return usp_elf_find_segment(elf, PT_DYNAMIC, &segment) &&
+           usp_elf_find_tag(usp_elf_segment_bytes(elf, &segment), elf_word_size(elf), tag, value);
 }
 
 static struct bytes dynamic_table(const struct elf *elf, int64_t tag)
@@ -29,13 +19,13 @@ static struct bytes dynamic_table(const struct elf *elf, int64_t tag)
 }
 
 /* The GNU hash table holds no count: the last symbol ends the chain that starts highest. */
-static uint64_t count_from_gnu_hash(struct bytes table)
+static uint64_t count_from_gnu_hash(struct bytes table, size_t word_size)
 {
     struct reader reader = reader_over(table);
     uint64_t bucket_count = read_unsigned(&reader, 4);
     uint64_t first_hashed = read_unsigned(&reader, 4);
     uint64_t bloom_words = read_unsigned(&reader, 4);
-    read_bytes(&reader, 4 + 8 * bloom_words);
+    read_bytes(&reader, 4 + word_size * bloom_words);
 
     uint64_t last = 0;
     for (uint64_t i = 0; i < bucket_count && !reader.failed; i++) {
@@ -55,11 +45,11 @@ static struct elf_symbols symbols_from_dynamic(const struct elf *elf)
     uint32_t listed;
     uint64_t count = bytes_copy(dynamic_table(elf, DT_HASH), 4, &listed, sizeof listed)
                          ? listed
-                         : count_from_gnu_hash(dynamic_table(elf, DT_GNU_HASH));
+                         : count_from_gnu_hash(dynamic_table(elf, DT_GNU_HASH), elf_word_size(elf));
     uint64_t names_size = 0;
     usp_elf_dynamic(elf, DT_STRSZ, &names_size);
     return (struct elf_symbols){
-        .entries = bytes_slice(dynamic_table(elf, DT_SYMTAB), 0, count * sizeof(Elf64_Sym)),
+        .entries = bytes_slice(dynamic_table(elf, DT_SYMTAB), 0, count * ELF_SIZE(elf, Sym)),
         .names = bytes_slice(dynamic_table(elf, DT_STRTAB), 0, names_size),
     };
 }
@@ -69,8 +59,8 @@ static struct elf_symbols symbols_from_sections(const struct elf *elf, uint32_t 
     Elf64_Shdr table, names;
     for (size_t i = 0; usp_elf_section(elf, i, &table); i++)
         if (table.sh_type == type && usp_elf_section(elf, table.sh_link, &names))
-            return (struct elf_symbols){usp_elf_section_bytes(elf, &table),
-                                        usp_elf_section_bytes(elf, &names)};
+            return (struct elf_symbols){.entries = usp_elf_section_bytes(elf, &table),
+                                        .names = usp_elf_section_bytes(elf, &names)};
     return (struct elf_symbols){0};
 }
 
@@ -79,6 +69,7 @@ struct elf_symbols usp_elf_symbols(const struct elf *elf, uint32_t type)
     struct elf_symbols symbols = symbols_from_sections(elf, type);
     if (!symbols.entries.size && type == SHT_DYNSYM)
         symbols = symbols_from_dynamic(elf);
+    symbols.is_32_bit = elf->is_32_bit;
     /* With a NUL at the end, every offset inside starts a string. */
     while (symbols.names.size && symbols.names.data[symbols.names.size - 1])
         symbols.names.size--;

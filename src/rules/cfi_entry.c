@@ -1,7 +1,7 @@
 /* The entries of a CFI section: CIEs, FDEs and the pointers in them. */
 #include "rules/cfi_entry.h"
 
-static uint64_t read_pointer_value(struct reader *reader, uint8_t format)
+static uint64_t read_pointer_value(const struct cfi *cfi, struct reader *reader, uint8_t format)
 {
     switch (format) {
     case POINTER_SDATA4:
@@ -18,6 +18,7 @@ static uint64_t read_pointer_value(struct reader *reader, uint8_t format)
         return read_uleb128(reader);
     case POINTER_ABSOLUTE:
     case POINTER_SIGNED:
+        return read_unsigned(reader, cfi->arch->word_size);
     case POINTER_SDATA8:
     case POINTER_UDATA8:
         return read_unsigned(reader, 8);
@@ -39,8 +40,8 @@ uint64_t usp_cfi_read_pointer(const struct cfi *cfi, struct reader *reader, uint
     uint64_t here = cfi->address + ((uintptr_t)reader->next - (uintptr_t)cfi->section.data);
     uint8_t base = encoding & POINTER_BASE_MASK;
     if (base == POINTER_ALIGNED)
-        read_bytes(reader, -here % 8);
-    uint64_t pointer = read_pointer_value(reader, encoding & POINTER_FORMAT_MASK);
+        read_bytes(reader, -here % cfi->arch->word_size);
+    uint64_t pointer = read_pointer_value(cfi, reader, encoding & POINTER_FORMAT_MASK);
 
     if (base == POINTER_PC_RELATIVE)
         pointer += here;
@@ -57,7 +58,10 @@ uint64_t usp_cfi_read_pointer(const struct cfi *cfi, struct reader *reader, uint
 
     if (!(encoding & POINTER_INDIRECT))
         return pointer;
-    if (!cfi->elf || !bytes_copy(usp_elf_bytes_at(cfi->elf, pointer), 0, &pointer, sizeof pointer))
+    struct reader slot =
+        reader_over(cfi->elf ? usp_elf_bytes_at(cfi->elf, pointer) : (struct bytes){0});
+    pointer = read_unsigned(&slot, cfi->arch->word_size);
+    if (slot.failed)
         reader_fail(reader);
     return without_bias(cfi, pointer);
 }
@@ -133,7 +137,7 @@ static bool read_cie(const struct cfi *cfi, uint64_t offset, struct cie *cie)
     if (!augmentation || (version != 1 && version != 3 && version != 4))
         return false;
     read_bytes(body, strlen(augmentation) + 1);
-    if (version == 4 && read_unsigned(body, 2) != 8) /* 8-byte addresses, then no segments */
+    if (version == 4 && read_unsigned(body, 2) != cfi->arch->word_size) /* then no segments */
         return false;
 
     cie->code_factor = read_uleb128(body);
@@ -161,7 +165,8 @@ static bool read_fde_body(const struct cfi *cfi, uint64_t offset, struct entry *
     struct reader *body = &entry->body;
     fde->offset = offset;
     fde->start = usp_cfi_read_pointer(cfi, body, cie->pointer_encoding, 0);
-    fde->end = fde->start + read_pointer_value(body, cie->pointer_encoding & POINTER_FORMAT_MASK);
+    fde->end =
+        fde->start + read_pointer_value(cfi, body, cie->pointer_encoding & POINTER_FORMAT_MASK);
     fde->augmentation = read_bytes(body, cie->has_augmentation_data ? read_uleb128(body) : 0).data;
     fde->program = read_bytes(body, body->left);
     /* Linkers leave a function that they dropped at address 0, or at the very top. */
@@ -181,7 +186,7 @@ static uint64_t read_optional_pointer(const struct cfi *cfi, const struct fde *f
     struct reader ahead = *reader;
     if (encoding == POINTER_OMITTED ||
         (encoding != POINTER_ALIGNED &&
-         !read_pointer_value(&ahead, encoding & POINTER_FORMAT_MASK) && !ahead.failed))
+         !read_pointer_value(cfi, &ahead, encoding & POINTER_FORMAT_MASK) && !ahead.failed))
         return 0;
     return usp_cfi_read_pointer(cfi, reader, encoding, fde->start);
 }

@@ -4,7 +4,8 @@
 /* .eh_frame_hdr points to the section, and usually holds its search table. */
 static void open_by_header(struct cfi *cfi, const Elf64_Phdr *segment)
 {
-    struct cfi header = {.section = usp_elf_segment_bytes(cfi->elf, segment),
+    struct cfi header = {.arch = cfi->arch,
+                         .section = usp_elf_segment_bytes(cfi->elf, segment),
                          .address = segment->p_vaddr,
                          .data_base = segment->p_vaddr,
                          .elf = cfi->elf};
@@ -59,7 +60,7 @@ static void open_by_looks(struct cfi *cfi)
 {
     /* Constants follow code, so going backwards spares reading the code. */
     Elf64_Phdr segment;
-    for (size_t i = cfi->elf->segments.size / sizeof segment; i-- > 0;)
+    for (size_t i = cfi->elf->segments.size / ELF_SIZE(cfi->elf, Phdr); i-- > 0;)
         if (usp_elf_segment(cfi->elf, i, &segment) && segment.p_type == PT_LOAD &&
             !(segment.p_flags & PF_W) && open_by_looks_in(cfi, &segment))
             return;

@@ -18,12 +18,22 @@ static uint64_t fail(struct machine *machine)
     return 0;
 }
 
+static size_t word_size(const struct machine *machine)
+{
+    return machine->inputs->is_32_bit ? 4 : 8;
+}
+
 static void push(struct machine *machine, uint64_t value)
 {
     if (machine->depth == STACK_DEPTH)
         fail(machine);
     else
-        machine->stack[machine->depth++] = value;
+        machine->stack[machine->depth++] = machine->inputs->is_32_bit ? (uint32_t)value : value;
+}
+
+static int64_t as_signed(const struct machine *machine, uint64_t value)
+{
+    return machine->inputs->is_32_bit ? (int32_t)value : (int64_t)value;
 }
 
 static uint64_t pop(struct machine *machine)
@@ -88,7 +98,7 @@ static void jump_if(struct machine *machine, bool taken)
 static uint64_t binary_operation(struct machine *machine, uint8_t opcode)
 {
     uint64_t b = pop(machine), a = pop(machine);
-    int64_t signed_a = (int64_t)a, signed_b = (int64_t)b;
+    int64_t signed_a = as_signed(machine, a), signed_b = as_signed(machine, b);
     switch (opcode) {
     case OP_PLUS:
         return a + b;
@@ -146,7 +156,7 @@ static void run_operation(struct machine *machine, uint8_t opcode)
         push(machine, read_leb128(code, opcode == OP_CONSTS));
         break;
     case OP_ADDR:
-        push(machine, read_unsigned(code, 8) + machine->inputs->bias);
+        push(machine, read_unsigned(code, word_size(machine)) + machine->inputs->bias);
         break;
     case OP_REG0 ... OP_REG0 + 31:
         push(machine, register_value(machine, opcode - OP_REG0));
@@ -161,7 +171,7 @@ static void run_operation(struct machine *machine, uint8_t opcode)
         push_register_plus_offset(machine, read_uleb128(code));
         break;
     case OP_DEREF:
-        dereference(machine, 8);
+        dereference(machine, word_size(machine));
         break;
     case OP_DEREF_SIZE:
         dereference(machine, read_u8(code));
@@ -186,7 +196,7 @@ static void run_operation(struct machine *machine, uint8_t opcode)
         break;
     case OP_ABS: {
         uint64_t value = pop(machine);
-        push(machine, (int64_t)value < 0 ? -value : value);
+        push(machine, as_signed(machine, value) < 0 ? -value : value);
         break;
     }
     case OP_NEG:

@@ -53,6 +53,7 @@ struct expression_inputs {
     uint64_t bias; /* for DW_OP_addr */
     bool (*read)(void *memory, uint64_t address, void *out, size_t size);
     void *memory;
+    bool is_32_bit; /* of addresses, and of all arithmetic */
 };
 
 enum evaluation {

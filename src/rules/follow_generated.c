@@ -23,7 +23,8 @@ static enum evidence read_exit(struct search *search, bool interrupted, struct r
         return EVIDENCE_NONE;
     if (fp.kind == ORIGIN_MEMORY && fp.base == arch->sp && fp.offset >= 0 &&
         fp.offset < sp.offset) {
-        usp_row_from_slot(arch, origin_sum(arch->sp, (int32_t)(fp.offset + 8U)), true, row);
+        usp_row_from_slot(
+            arch, origin_sum(arch->sp, (int32_t)((int64_t)fp.offset + arch->word_size)), true, row);
         return EVIDENCE_TAIL_JUMP;
     }
     struct instruction load = {0};
@@ -130,7 +131,7 @@ static uint32_t framed_size(const struct search *search)
     const struct arch *arch = search->isa->arch;
     struct origin sp = current_sp(search), fp = search->state.registers[arch->fp];
     return usp_follow_has_fp(&search->state, arch) && sp.kind == ORIGIN_SUM && sp.base == fp.base
-               ? fp.offset + FRAME_POINTER_RULE.cfa_offset - sp.offset
+               ? fp.offset + 2U * arch->word_size - sp.offset
                : 0;
 }
 
@@ -198,7 +199,7 @@ struct follow_finding usp_follow_generated(const struct instruction_set *isa,
     const struct code_point point = {isa, .offset = pc, .interrupted = interrupted};
     struct search search = {.isa = isa, .reader = reader};
     struct follow_finding found = {.evidence = EVIDENCE_NONE, .witness = pc};
-    usp_row_from_slot(isa->arch, origin_sum(isa->arch->fp, 8), true, row);
+    usp_row_from_slot(isa->arch, origin_sum(isa->arch->fp, isa->arch->word_size), true, row);
     follow_to_exits(&search, &point, false, &found, row);
     if (found.evidence > EVIDENCE_OWNS_FP)
         follow_to_exits(&search, &point, true, &found, row);

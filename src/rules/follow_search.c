@@ -110,7 +110,7 @@ static void note_fp_signs(struct search *search)
         return;
     bool sets_sp = move->kind == MOVE_ADD && move->reg == arch->sp;
     /* V8 pops the return address, and then its arguments. Its callers are found from fp. */
-    bool has_left = origin_equal(current_sp(search), origin_sum(arch->fp, 16));
+    bool has_left = origin_equal(current_sp(search), origin_sum(arch->fp, 2 * arch->word_size));
     if (move->base == arch->fp && fp_is_first(search) && (sets_sp || move->offset < 0))
         search->fp_signs |= FP_ADDRESSES_LOCALS | (sets_sp ? FP_SPANS_A_CALL : 0);
     else if (sets_sp && move->base != arch->sp && move->base != arch->fp && !has_left)
@@ -134,11 +134,12 @@ static void return_if_tail_call(struct search *search)
     struct origin sp = current_sp(search);
     if (jump->flow != FLOW_COMPUTED || !search->isa->call_push || sp.kind != ORIGIN_SUM ||
         !origin_equal(search->state.registers[arch->fp],
-                      (struct origin){ORIGIN_MEMORY, sp.base, (int32_t)(sp.offset - 8U)}))
+                      (struct origin){ORIGIN_MEMORY, sp.base,
+                                      (int32_t)((int64_t)sp.offset - arch->word_size)}))
         return;
     *jump = (struct instruction){.length = jump->length, .flow = FLOW_RETURN};
     instruction_add_move(jump, MOVE_LOAD, arch->ra, arch->sp, 0);
-    instruction_add_move(jump, MOVE_ADD, arch->sp, arch->sp, 8);
+    instruction_add_move(jump, MOVE_ADD, arch->sp, arch->sp, arch->word_size);
 }
 
 bool usp_search_decode(const struct search *search, size_t offset, struct instruction *instruction)
@@ -193,8 +194,8 @@ bool usp_search_leave_by_fp(struct search *search, const struct code_point *poin
     const struct arch *arch = point->isa->arch;
     struct instruction *leave = &search->instruction;
     *leave = (struct instruction){.clobbered = arch->callee_saved & ~REGISTER_BIT(arch->fp)};
-    instruction_add_move(leave, MOVE_ADD, arch->sp, arch->fp, 16);
-    instruction_add_move(leave, MOVE_LOAD, arch->ra, arch->fp, 8);
+    instruction_add_move(leave, MOVE_ADD, arch->sp, arch->fp, 2 * arch->word_size);
+    instruction_add_move(leave, MOVE_LOAD, arch->ra, arch->fp, arch->word_size);
     instruction_add_move(leave, MOVE_LOAD, arch->fp, arch->fp, 0);
     return usp_follow_apply(&search->state, arch, leave) &&
            usp_search_read_return(search, point->interrupted, row);
@@ -210,9 +211,10 @@ void usp_search_pass_call(struct search *search)
 void usp_row_from_slot(const struct arch *arch, struct origin slot, bool has_record,
                        struct row *row)
 {
-    *row = row_with_cfa(arch, slot.base, (int32_t)(slot.offset + 8U));
+    *row = row_with_cfa(arch, slot.base, (int32_t)((int64_t)slot.offset + arch->word_size));
     for (uint32_t rest = arch->callee_saved; rest; rest &= rest - 1)
         row->columns[__builtin_ctz(rest)].kind = LOCATION_UNDEFINED;
-    row->columns[arch->ra] = (struct location){LOCATION_OFFSET, -8};
-    row->columns[arch->fp] = (struct location){has_record ? LOCATION_OFFSET : LOCATION_SAME, -16};
+    row->columns[arch->ra] = (struct location){LOCATION_OFFSET, -arch->word_size};
+    row->columns[arch->fp] =
+        (struct location){has_record ? LOCATION_OFFSET : LOCATION_SAME, -2 * arch->word_size};
 }

@@ -63,7 +63,8 @@ static int32_t run_block(struct sweep *sweep, struct block at)
             break;
         enum flow flow = instruction->flow;
         bool is_aligned = sweep->sp_at_call == NO_OFFSET || (at.sp ^ sweep->sp_at_call) % 16 == 0;
-        if (flow == FLOW_RETURN && is_aligned && record + 16LL == at.sp)
+        if (flow == FLOW_RETURN && is_aligned &&
+            record + 2LL * search->isa->arch->word_size == at.sp)
             return record;
         bool jumps = flow == FLOW_JUMP || flow == FLOW_BRANCH;
         int64_t target = at.pc + instruction->target;
@@ -90,7 +91,7 @@ bool usp_follow_sweep(struct search *search, const struct code_point *point, str
         int32_t record = run_block(&sweep, block);
         if (record >= 0) {
             const struct arch *arch = search->isa->arch;
-            usp_row_from_slot(arch, origin_sum(arch->sp, record + 8), true, row);
+            usp_row_from_slot(arch, origin_sum(arch->sp, record + arch->word_size), true, row);
             return true;
         }
     }

@@ -20,6 +20,17 @@ static bool fetch(const struct search *search, uint64_t address, void *out, size
     return address >= PAGE && search->registry->read(search->registry->memory, address, out, size);
 }
 
+/* Reads a record whose fields are all words, into one of 64-bit fields that is `size` bytes long.
+ */
+static bool fetch_words(const struct search *search, uint64_t address, void *out, size_t size)
+{
+    size_t count = size / sizeof(uint64_t), word_size = search->registry->arch->word_size;
+    if (!fetch(search, address, out, count * word_size))
+        return false;
+    words_widen(out, count, word_size);
+    return true;
+}
+
 bool usp_generated_row_in(const struct cfi *cfi, uint64_t address, struct row *row,
                           uint64_t *function)
 {
@@ -75,12 +86,15 @@ static bool search_object(const struct search *search, const struct object *obje
 {
     uint64_t frames = object->frames;
     if ((object->lowest_pc != UINT64_MAX && object->lowest_pc > search->address) ||
-        (object->flags & OBJECT_SORTED && !fetch(search, frames, &frames, sizeof frames)))
+        (object->flags & OBJECT_SORTED && !fetch_words(search, frames, &frames, sizeof frames)))
         return false;
     if (!(object->flags & OBJECT_FROM_ARRAY))
         return search_eh_frame(search, frames);
-    uint64_t section;
-    for (int i = 0; i < MAX_OBJECTS && fetch(search, frames + 8UL * i, &section, 8) && section; i++)
+    uint64_t section, word_size = search->registry->arch->word_size;
+    for (int i = 0;
+         i < MAX_OBJECTS && fetch_words(search, frames + word_size * i, &section, sizeof section) &&
+         section;
+         i++)
         if (search_eh_frame(search, section))
             return true;
     return false;
@@ -89,7 +103,8 @@ static bool search_object(const struct search *search, const struct object *obje
 static bool search_list(const struct search *search, uint64_t head)
 {
     struct object object = {.next = head};
-    for (int i = 0; i < MAX_OBJECTS && fetch(search, object.next, &object, sizeof object); i++) {
+    for (int i = 0; i < MAX_OBJECTS && fetch_words(search, object.next, &object, sizeof object);
+         i++) {
         if (object.flags >> 32 || !object.frames)
             return false;
         if (search_object(search, &object))
@@ -100,9 +115,8 @@ static bool search_list(const struct search *search, uint64_t head)
 
 enum { NODE_INNER, NODE_LEAF, INNER_FANOUT = 15, LEAF_FANOUT = 10 };
 
-/* libgcc's struct btree_node. */
+/* libgcc's struct btree_node, after its lock. */
 struct node {
-    uint64_t lock;
     uint32_t count, type;
     union {
         struct {
@@ -114,11 +128,19 @@ struct node {
     };
 };
 
+static bool fetch_node(const struct search *search, uint64_t address, struct node *node)
+{
+    uint64_t head = address + search->registry->arch->word_size,
+             size = offsetof(struct node, ranges);
+    return fetch(search, head, node, size) &&
+           fetch_words(search, head + size, node->ranges, sizeof node->ranges);
+}
+
 /* Returns the object that covers the address, or 0. */
 static __attribute__((noinline)) uint64_t find_in_tree(const struct search *search, uint64_t at)
 {
     struct node node;
-    for (int i = 0; i < MAX_TREE_HEIGHT && fetch(search, at, &node, sizeof node); i++) {
+    for (int i = 0; i < MAX_TREE_HEIGHT && fetch_node(search, at, &node); i++) {
         for (size_t j = 0; node.type == NODE_LEAF && j < node.count && j < LEAF_FANOUT; j++)
             if (search->address - node.ranges[j].start < node.ranges[j].size)
                 return node.ranges[j].object;
@@ -135,18 +157,19 @@ static __attribute__((noinline)) uint64_t find_in_tree(const struct search *sear
 static bool search_libgcc(const struct search *search)
 {
     const struct registry *registry = search->registry;
-    uint64_t words[16];
-    for (uint64_t done = 0; done < registry->variables_size; done += sizeof words) {
-        size_t left = registry->variables_size - done;
-        size_t size = left < sizeof words ? left : sizeof words;
-        if (!fetch(search, registry->variables + done, words, size))
+    uint64_t words[16], word_size = registry->arch->word_size;
+    for (uint64_t done = 0, count; done < registry->variables_size / word_size; done += count) {
+        count = registry->variables_size / word_size - done;
+        count = count < sizeof words / sizeof *words ? count : sizeof words / sizeof *words;
+        if (!fetch_words(search, registry->variables + done * word_size, words,
+                         count * sizeof *words))
             return false;
-        for (size_t i = 0; i < size / sizeof *words; i++) {
+        for (size_t i = 0; i < count; i++) {
             struct object object;
-            if (words[i] % sizeof *words || words[i] >> 48)
+            if (words[i] % word_size || words[i] >> 48)
                 continue;
             if (search_list(search, words[i]) ||
-                (fetch(search, find_in_tree(search, words[i]), &object, sizeof object) &&
+                (fetch_words(search, find_in_tree(search, words[i]), &object, sizeof object) &&
                  search_object(search, &object)))
                 return true;
         }
@@ -176,18 +199,17 @@ static __attribute__((noinline)) bool search_object_file(const struct search *se
 static bool search_gdb(const struct search *search)
 {
     struct {
-        uint32_t version, action;
-        uint64_t relevant, first;
-    } descriptor;
-    struct {
         uint64_t next, previous, file, size;
     } entry;
-    if (!fetch(search, search->registry->jit_descriptor, &descriptor, sizeof descriptor) ||
-        descriptor.version != 1)
+    /* The descriptor is a version and an action, of 32 bits each, and then two pointers. */
+    uint32_t version;
+    uint64_t descriptor = search->registry->jit_descriptor;
+    if (!fetch(search, descriptor, &version, sizeof version) || version != 1 ||
+        !fetch_words(search, descriptor + 8 + search->registry->arch->word_size, &entry.next,
+                     sizeof entry.next))
         return false;
     uint8_t *scratch = search->registry->scratch;
-    entry.next = descriptor.first;
-    for (int i = 0; i < MAX_OBJECTS && fetch(search, entry.next, &entry, sizeof entry); i++)
+    for (int i = 0; i < MAX_OBJECTS && fetch_words(search, entry.next, &entry, sizeof entry); i++)
         if (entry.size <= REGISTRY_SCRATCH_BYTES &&
             fetch(search, entry.file, scratch, entry.size) &&
             search_object_file(search, (struct bytes){scratch, entry.size}))

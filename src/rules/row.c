@@ -21,11 +21,12 @@ struct location usp_row_location(const struct arch *arch, const struct row *row,
     return location;
 }
 
-/* The linker's expression for lazy PLT entries: sp + 8 + ((pc & 15) >= threshold) * 8. */
-static bool is_plt_expression(struct bytes expression, uint32_t *threshold)
+/* The linker's expression for lazy PLT entries: sp + word + ((pc & 15) >= threshold) * word. */
+static bool is_plt_expression(const struct arch *arch, struct bytes expression, uint32_t *threshold)
 {
-    static const uint8_t before[] = {OP_BREG0 + 7, 8, OP_BREG0 + 16, 0, OP_LIT0 + 15, OP_AND};
-    static const uint8_t after[] = {OP_GE, OP_LIT0 + 3, OP_SHL, OP_PLUS};
+    const uint8_t before[] = {OP_BREG0 + arch->sp, arch->word_size, OP_BREG0 + arch->pc, 0,
+                              OP_LIT0 + 15,        OP_AND};
+    const uint8_t after[] = {OP_GE, OP_LIT0 + __builtin_ctz(arch->word_size), OP_SHL, OP_PLUS};
     struct reader reader = reader_over(expression);
     bool starts =
         bytes_equal(read_bytes(&reader, sizeof before), (struct bytes){before, sizeof before});
@@ -49,8 +50,9 @@ static bool pack_cfa(const struct arch *arch, const struct row *row, struct rule
 {
     if (row->cfa_kind == CFA_EXPRESSION) {
         rule->kind = RULE_PLT;
-        return arch == &usp_x86_64 &&
-               is_plt_expression(usp_row_expression(row, row->cfa_expression), &rule->cfa_offset);
+        return !arch->has_link_register && row->columns[arch->ra].operand == -arch->word_size &&
+               is_plt_expression(arch, usp_row_expression(row, row->cfa_expression),
+                                 &rule->cfa_offset);
     }
     rule->kind = row->cfa_register == arch->sp ? RULE_SP : RULE_FP;
     rule->cfa_offset = row->cfa_offset;

@@ -60,7 +60,10 @@ bool usp_sframe_open(struct sframe *sframe, const struct arch *arch, const struc
     uint64_t rows_offset = read_unsigned(&header, 4);
     read_bytes(&header, auxiliary_size);
     if (header.failed || sframe->version < 1 || sframe->version > 3 ||
-        !(sframe->flags & FLAG_SORTED) || abi != (arch == &usp_x86_64 ? ABI_X86_64 : ABI_AARCH64))
+        !(sframe->flags & FLAG_SORTED) ||
+        arch != (abi == ABI_X86_64    ? &usp_x86_64
+                 : abi == ABI_AARCH64 ? &usp_aarch64
+                                      : NULL))
         return false;
 
     size_t header_size = section.size - header.left;

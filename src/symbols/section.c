@@ -27,7 +27,8 @@ static bool has_old_spelling(const char *name)
 bool usp_section_find(const struct elf *elf, const char *name, Elf64_Shdr *header)
 {
     /* Backwards, since gcc puts a .dwo's type units first, in sections of the same name. */
-    for (size_t i = elf->sections.size / sizeof *header; i-- && usp_elf_section(elf, i, header);) {
+    for (size_t i = elf->sections.size / ELF_SIZE(elf, Shdr);
+         i-- && usp_elf_section(elf, i, header);) {
         const char *found = usp_elf_section_name(elf, header);
         if (has_old_spelling(found) ? strcmp(found + 2, name + 1) == 0 : strcmp(found, name) == 0)
             return header->sh_type != SHT_NOBITS && header->sh_size;

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "arch/arch.h"
+
 enum {
     MAX_SEGMENTS = 1 << 24,
     MAX_NOTE_BYTES = 64 << 20,    /* the kernel's own limit for NT_FILE is at most 16 MiB */
@@ -30,30 +32,27 @@ static struct bytes view(GBytes *bytes)
     return all;
 }
 
-/* Up to pr_reg, this record is the same on every 64-bit CPU. */
+/* struct elf_prstatus, whose fields up to pr_reg depend only on the word size. */
 static bool take_thread(struct core *core, GBytes *note)
 {
-    const size_t head_size = offsetof(struct elf_prstatus, pr_reg);
-    struct elf_prstatus status;
-    if (!bytes_copy(view(note), 0, &status, head_size))
+    const size_t signal_offset = 12, pid_offset = 16 + 2 * core->word_size;
+    const size_t head_size = 32 + 10 * core->word_size, size = g_bytes_get_size(note);
+    struct core_thread thread = {0};
+    if (size < head_size)
         return false;
-    struct core_thread thread = {
-        .tid = status.pr_pid,
-        .signal = status.pr_cursig,
-        .registers = g_bytes_new_from_bytes(note, head_size, g_bytes_get_size(note) - head_size),
-    };
+    bytes_copy(view(note), pid_offset, &thread.tid, sizeof thread.tid);
+    bytes_copy(view(note), signal_offset, &thread.signal, sizeof(int16_t));
+    thread.registers = g_bytes_new_from_bytes(note, head_size, size - head_size);
     g_array_append_val(core->threads, thread);
     return true;
 }
 
+/* struct elf_prpsinfo: three words, then four ids and the name. */
 static bool take_process(struct core *core, GBytes *note)
 {
-    struct elf_prpsinfo info;
-    if (!bytes_copy(view(note), 0, &info, sizeof info))
-        return false;
-    core->pid = info.pr_pid;
-    memcpy(core->name, info.pr_fname, sizeof info.pr_fname);
-    return true;
+    size_t ids = 3 * core->word_size;
+    return bytes_copy(view(note), ids, &core->pid, sizeof core->pid) &&
+           bytes_copy(view(note), ids + 4 * sizeof core->pid, core->name, sizeof core->name - 1);
 }
 
 /* A count and a page size; then start, end and page offset for each; then the paths. */
@@ -63,14 +62,15 @@ static bool take_files(struct core *core, GBytes *note)
         return false;
     core->file_note = g_bytes_ref(note);
     struct reader reader = reader_over(view(note));
-    uint64_t count = read_unsigned(&reader, 8), page_size = read_unsigned(&reader, 8);
-    struct reader ranges = reader_over(read_bytes(&reader, MIN(count, UINT32_MAX) * 3 * 8));
+    size_t word = core->word_size;
+    uint64_t count = read_unsigned(&reader, word), page_size = read_unsigned(&reader, word);
+    struct reader ranges = reader_over(read_bytes(&reader, MIN(count, UINT32_MAX) * 3 * word));
     while (ranges.left) {
         /* Cores keep no inodes, but a layout takes a file without one for anonymous memory. */
         struct mapped_file file = {.inode = core->files->len + 1};
-        file.start = read_unsigned(&ranges, 8);
-        file.end = read_unsigned(&ranges, 8);
-        file.offset = read_unsigned(&ranges, 8) * page_size;
+        file.start = read_unsigned(&ranges, word);
+        file.end = read_unsigned(&ranges, word);
+        file.offset = read_unsigned(&ranges, word) * page_size;
         file.path = bytes_string((struct bytes){reader.next, reader.left}, 0);
         if (!file.path || file.start >= file.end)
             return false;
@@ -159,17 +159,31 @@ static bool read_notes(struct core *core, const Elf64_Phdr *segment)
     return true;
 }
 
-static uint64_t count_segments(struct core *core, const Elf64_Ehdr *header)
+static bool read_segment(struct core *core, const struct elf *elf, uint64_t offset,
+                         Elf64_Phdr *segment)
+{
+    uint8_t record[sizeof *segment];
+    return usp_elf_read_segment(
+        elf,
+        (struct bytes){record, core_file_read(core->file, offset, record, ELF_SIZE(elf, Phdr))},
+        segment);
+}
+
+static uint64_t count_segments(struct core *core, const struct elf *elf, const Elf64_Ehdr *header)
 {
     if (header->e_phnum != PN_XNUM)
         return header->e_phnum;
     Elf64_Shdr first;
-    if (read_exactly(core, header->e_shoff, &first, sizeof first))
+    uint8_t record[sizeof first];
+    if (usp_elf_read_section(elf,
+                             (struct bytes){record, core_file_read(core->file, header->e_shoff,
+                                                                   record, ELF_SIZE(elf, Shdr))},
+                             &first))
         return MIN(first.sh_info, MAX_SEGMENTS);
     /* The count was cut off with the file's end. The kernel's notes follow the last header. */
     Elf64_Phdr notes;
-    if (read_exactly(core, header->e_phoff, &notes, sizeof notes))
-        return MIN((notes.p_offset - header->e_phoff) / sizeof notes, MAX_SEGMENTS);
+    if (read_segment(core, elf, header->e_phoff, &notes))
+        return MIN((notes.p_offset - header->e_phoff) / ELF_SIZE(elf, Phdr), MAX_SEGMENTS);
     return 0;
 }
 
@@ -182,11 +196,12 @@ static int by_address(const void *a, const void *b)
 /* Returns the size that the file should have. */
 static uint64_t read_segments(struct core *core, const Elf64_Ehdr *header, Elf64_Phdr *notes)
 {
-    uint64_t count = count_segments(core, header);
-    uint64_t size = header->e_phoff + count * sizeof(Elf64_Phdr);
+    const struct elf *elf = &(struct elf){.is_32_bit = core->word_size == 4};
+    uint64_t count = count_segments(core, elf, header);
+    uint64_t size = header->e_phoff + count * ELF_SIZE(elf, Phdr);
     Elf64_Phdr segment;
     for (uint64_t i = 0; i < count; i++) {
-        if (!read_exactly(core, header->e_phoff + i * sizeof segment, &segment, sizeof segment))
+        if (!read_segment(core, elf, header->e_phoff + i * ELF_SIZE(elf, Phdr), &segment))
             break;
         if (segment.p_type == PT_NOTE && notes->p_type != PT_NOTE)
             *notes = segment;
@@ -221,15 +236,18 @@ static void check_size(struct core *core, uint64_t expected)
 static const char *read_header(struct core *core, Elf64_Ehdr *header)
 {
     struct elf elf;
-    struct bytes start = {(uint8_t *)header, core_file_read(core->file, 0, header, sizeof *header)};
+    uint8_t record[sizeof *header];
+    struct bytes start = {record, core_file_read(core->file, 0, record, sizeof record)};
     const char *fault = usp_elf_open(&elf, start);
     if (fault)
         return core_file_fault(core->file) ? core_file_fault(core->file) : fault;
     if (elf.type != ET_CORE)
         return "not a core dump, but a program or library";
-    if (elf.machine != EM_X86_64 && elf.machine != EM_AARCH64)
+    if (!usp_arch_for(elf.machine))
         return "only x86-64 and AArch64 are supported";
     core->machine = elf.machine;
+    core->word_size = elf_word_size(&elf);
+    usp_elf_read_header(&elf, start, header);
     return NULL;
 }
 
@@ -335,9 +353,7 @@ bool core_read(struct core *core, uint64_t address, void *out, size_t size)
 
 uint64_t core_auxv(const struct core *core, uint64_t type)
 {
-    Elf64_auxv_t entry;
-    for (size_t at = 0; bytes_copy(view(core->auxv), at, &entry, sizeof entry); at += sizeof entry)
-        if (entry.a_type == type)
-            return entry.a_un.a_val;
-    return 0;
+    uint64_t value = 0;
+    usp_elf_find_tag(view(core->auxv), core->word_size, type, &value);
+    return value;
 }

@@ -20,6 +20,7 @@ struct core_thread {
 struct core {
     struct core_file *file;
     uint16_t machine;
+    size_t word_size;
     pid_t pid;
     char name[17];
     GArray *threads;  /* struct core_thread; the one that caused the dump comes first */

@@ -31,7 +31,7 @@ static void find_symbols(struct anchors *anchors, struct elf_symbols symbols)
         if (strcmp(name, "__jit_debug_descriptor") == 0) {
             anchors->jit_descriptor = symbol.st_value;
         } else if (is_libgcc_root(name)) {
-            uint64_t start = symbol.st_value, end = start + sizeof(uint64_t);
+            uint64_t start = symbol.st_value, end = start + (symbols.is_32_bit ? 4 : 8);
             if (anchors->variables - start + NEAR < 2UL * NEAR) {
                 end = MAX(end, anchors->variables + anchors->variables_size);
                 start = MIN(start, anchors->variables);

@@ -44,17 +44,16 @@ static struct binary *find_file(const struct survey *survey, const char *path,
     return binaries_find(survey->binaries, survey->tid, &file);
 }
 
-static uint64_t entry_address(pid_t tid)
+static uint64_t entry_address(pid_t tid, const struct elf *program)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/auxv", tid);
-    g_autofree Elf64_auxv_t *entries = NULL;
+    g_autofree uint8_t *entries = NULL;
     size_t size = 0;
+    uint64_t entry = 0;
     g_file_get_contents(path, (char **)&entries, &size, NULL);
-    for (size_t i = 0; i < size / sizeof *entries; i++)
-        if (entries[i].a_type == AT_ENTRY)
-            return entries[i].a_un.a_val;
-    return 0;
+    usp_elf_find_tag((struct bytes){entries, size}, elf_word_size(program), AT_ENTRY, &entry);
+    return entry;
 }
 
 static struct binary *find_started(const struct survey *survey)
@@ -81,7 +80,7 @@ static void ask_loader(struct survey *survey)
         return;
     survey->started = binary_ref(find_started(survey));
     struct elf elf = survey->started ? survey->started->elf : (struct elf){0};
-    survey->started_bias = entry_address(survey->tid) - elf.entry;
+    survey->started_bias = entry_address(survey->tid, &elf) - elf.entry;
     survey->modules = loader_modules(&survey->memory, &elf, survey->started_bias);
 }
 

@@ -1,13 +1,21 @@
 /* Follows r_debug, as a debugger does. */
 #include "target/loader.h"
 
-#include <link.h>
-
 enum { MAX_MODULES = 1 << 14, MAX_NAMESPACES = 16, PROBES = 5, PROBE_BYTES = 64 };
 
 static bool fetch(const struct memory *memory, uint64_t address, void *out, size_t size)
 {
     return address && memory->read(memory->context, address, out, size);
+}
+
+/* Reads `count` words of the process that `elf` is part of. */
+static bool fetch_words(const struct memory *memory, const struct elf *elf, uint64_t address,
+                        uint64_t *words, size_t count)
+{
+    if (!fetch(memory, address, words, count * elf_word_size(elf)))
+        return false;
+    words_widen(words, count, elf_word_size(elf));
+    return true;
 }
 
 static uint64_t exported(const struct elf *elf, const char *wanted)
@@ -35,35 +43,38 @@ static uint64_t find_r_debug(const struct memory *memory, const struct elf *star
     if (is_dynamic_loader(started)) {
         if (!exported(started, "_dl_debug_addr"))
             return bias + exported(started, "_r_debug");
-        fetch(memory, bias + exported(started, "_dl_debug_addr"), &address, sizeof address);
+        fetch_words(memory, started, bias + exported(started, "_dl_debug_addr"), &address, 1);
         return address;
     }
     Elf64_Phdr dynamic;
-    Elf64_Dyn entry;
+    uint64_t entry[2]; /* a tag and its value */
     if (!usp_elf_find_segment(started, PT_DYNAMIC, &dynamic))
         return 0;
     for (uint64_t at = bias + dynamic.p_vaddr;
-         fetch(memory, at, &entry, sizeof entry) && entry.d_tag != DT_NULL; at += sizeof entry)
-        if (entry.d_tag == DT_DEBUG)
-            return entry.d_un.d_ptr;
+         fetch_words(memory, started, at, entry, 2) && entry[0] != DT_NULL;
+         at += ELF_SIZE(started, Dyn))
+        if (entry[0] == DT_DEBUG)
+            return entry[1];
     return 0;
 }
 
 GArray *loader_modules(const struct memory *memory, const struct elf *started, uint64_t bias)
 {
+    enum { VERSION, FIRST_LINK, DEBUG_WORDS = 5 };  /* struct r_debug */
+    enum { BIAS, NAME, DYNAMIC, NEXT, LINK_WORDS }; /* struct link_map */
     GArray *modules = g_array_new(false, false, sizeof(struct loader_module));
-    uint64_t at = find_r_debug(memory, started, bias);
-    struct r_debug debug;
-    for (int i = 0; i < MAX_NAMESPACES && fetch(memory, at, &debug, sizeof debug); i++) {
-        struct link_map link = {.l_next = debug.r_map};
+    uint64_t at = find_r_debug(memory, started, bias), debug[DEBUG_WORDS];
+    for (int i = 0; i < MAX_NAMESPACES && fetch_words(memory, started, at, debug, DEBUG_WORDS);
+         i++) {
+        uint64_t link[LINK_WORDS] = {[NEXT] = debug[FIRST_LINK]};
         while (modules->len < MAX_MODULES &&
-               fetch(memory, (uintptr_t)link.l_next, &link, sizeof link)) {
-            struct loader_module module = {link.l_addr, (uintptr_t)link.l_ld,
-                                           (uintptr_t)link.l_name};
+               fetch_words(memory, started, link[NEXT], link, LINK_WORDS)) {
+            struct loader_module module = {link[BIAS], link[DYNAMIC], link[NAME]};
             g_array_append_val(modules, module);
         }
         /* From version 2 on, a link to the next namespace follows. */
-        if (debug.r_version < 2 || !fetch(memory, at + sizeof debug, &at, sizeof at))
+        if ((int32_t)debug[VERSION] < 2 ||
+            !fetch_words(memory, started, at + DEBUG_WORDS * elf_word_size(started), &at, 1))
             break;
     }
     return modules;
@@ -100,7 +111,7 @@ static enum likeness probe(const struct memory *memory, uint64_t address, struct
         size_t offset = (code.size - size) * i / (PROBES - 1);
         if (!fetch(memory, address + offset, found, size))
             return CODE_UNREADABLE;
-        if (memcmp(found, code.data + offset, size) == 0)
+        if (bytes_equal((struct bytes){found, size}, bytes_slice(code, offset, size)))
             same++;
         else if (memcmp(found, zeros, size) == 0)
             blank++;

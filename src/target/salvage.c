@@ -29,16 +29,14 @@ static bool is_wanted(const Elf64_Phdr *segment)
 }
 
 /* glibc's loader adds the bias to these. */
-static void undo_relocation(uint8_t *entries, size_t size, uint64_t bias)
+static void undo_relocation(uint8_t *entries, size_t size, size_t word_size, uint64_t bias)
 {
-    Elf64_Dyn entry;
-    for (size_t at = 0; bytes_copy((struct bytes){entries, size}, at, &entry, sizeof entry);
-         at += sizeof entry) {
-        bool is_table = entry.d_tag == DT_SYMTAB || entry.d_tag == DT_STRTAB ||
-                        entry.d_tag == DT_HASH || entry.d_tag == DT_GNU_HASH;
-        if (is_table && entry.d_un.d_ptr >= bias)
-            entry.d_un.d_ptr -= bias;
-        memcpy(entries + at, &entry, sizeof entry);
+    for (struct reader reader = reader_over((struct bytes){entries, size}); reader.left;) {
+        uint64_t tag = read_unsigned(&reader, word_size), value = read_unsigned(&reader, word_size);
+        bool is_table =
+            tag == DT_SYMTAB || tag == DT_STRTAB || tag == DT_HASH || tag == DT_GNU_HASH;
+        if (is_table && value >= bias && !reader.failed)
+            memcpy(entries + size - reader.left - word_size, &(uint64_t){value - bias}, word_size);
     }
 }
 
@@ -64,10 +62,10 @@ struct binary *binary_salvage(pid_t tid, const struct mapped_file *file, size_t 
             !process_read(tid, bias + segment.p_vaddr, image + segment.p_offset, segment.p_filesz))
             return NULL;
         if (segment.p_type == PT_DYNAMIC)
-            undo_relocation(image + segment.p_offset, segment.p_filesz, bias);
+            undo_relocation(image + segment.p_offset, segment.p_filesz, elf_word_size(&elf), bias);
     }
-    Elf64_Ehdr *header = (Elf64_Ehdr *)image;
-    header->e_shoff = header->e_shnum = header->e_shstrndx = 0;
+    /* The section headers were not loaded. e_shoff is the third word after e_version. */
+    memset(image + offsetof(Elf64_Ehdr, e_entry) + 2 * elf_word_size(&elf), 0, elf_word_size(&elf));
     g_autofree char *path = mapped_file_name(file);
     return find_head(tid, file) == head_address
                ? binary_from_bytes(path, (struct bytes){image, size})

@@ -100,7 +100,8 @@ enum step_result usp_step_row_noting(struct space *space, const struct row *row,
     if (return_kind == LOCATION_SAME && row->ra_column == arch->pc)
         return STEP_NOT_PACKED;
 
-    const struct expression_inputs inputs = {registers, bias, read_for_expression, space};
+    const struct expression_inputs inputs = {registers, bias, read_for_expression, space,
+                                             arch->word_size == 4};
     uint64_t cfa = 0, pc = 0;
     enum evaluation result = find_cfa(row, &inputs, &cfa);
     if (result == EVALUATED)
@@ -136,7 +137,8 @@ enum step_result usp_step_ucontext(struct space *space, uint64_t ucontext,
     const struct arch *arch = space->arch;
     struct registers saved = {.known = REGISTER_BIT(arch->register_count) - 1};
     for (unsigned i = 0; i < arch->register_count; i++)
-        if (!space_read_word(space, ucontext + 8 * arch->ucontext_word[i], &saved.value[i]))
+        if (!space_read_word(space, ucontext + arch->word_size * arch->ucontext_word[i],
+                             &saved.value[i]))
             return STEP_UNREADABLE;
     *registers = saved;
     return STEP_DONE;

@@ -6,6 +6,7 @@
 enum {
     WINDOW_BYTES = 128,
     CHECKED_BYTES = 32, /* at the pc, and where the evidence lies */
+    UNIT = 4,
     PAGE = 4096,
     MAX_SCANNED_BYTES = 16 << 10,
     MAX_PUSHED_BYTES = 32,
@@ -70,11 +71,12 @@ static uint64_t hash_code(struct window *window, uint64_t hash, uint64_t address
     return hash;
 }
 
-/* A cache entry's word. Offsets are in words, and the witness counts from the pc. */
+/* A cache entry's word. Offsets are in units of the smallest word, and the witness counts from the
+ * pc. */
 union packed_finding {
     uint64_t word;
     struct {
-        uint64_t evidence : 3, is_from_fp : 1, cfa : 14, ra : 6, fp : 8;
+        uint64_t evidence : 3, is_from_fp : 1, cfa : 15, ra : 5, fp : 8;
         uint64_t frame_size : 12;
         int64_t witness : 20;
     };
@@ -82,8 +84,8 @@ union packed_finding {
 
 static struct rule unpack_rule(union packed_finding packed)
 {
-    return (struct rule){packed.is_from_fp ? RULE_FP : RULE_SP, packed.cfa * 8, packed.ra * 8,
-                         packed.fp * 8};
+    return (struct rule){packed.is_from_fp ? RULE_FP : RULE_SP, packed.cfa * UNIT, packed.ra * UNIT,
+                         packed.fp * UNIT};
 }
 
 /* A rule says nothing of the other registers that a callee must keep. */
@@ -127,21 +129,23 @@ static struct follow_finding find_evidence(struct walk *walk, struct window *win
     if ((uint32_t)checksum == (uint32_t)mix(hash, packed.word) &&
         checksum >> 32 == hash_code(window, hash, pc + packed.witness) >> 32) {
         row_from_rule(space->arch, unpack_rule(packed), row);
-        return (struct follow_finding){packed.evidence, pc + packed.witness, packed.frame_size * 8};
+        return (struct follow_finding){packed.evidence, pc + packed.witness,
+                                       packed.frame_size * UNIT};
     }
 
     struct follow_finding found = examine(walk, window, row);
     struct rule rule = usp_row_pack(space->arch, row);
     packed = (union packed_finding){.evidence = found.evidence,
                                     .is_from_fp = rule.kind == RULE_FP,
-                                    .cfa = rule.cfa_offset / 8,
-                                    .ra = rule.ra_offset / 8,
-                                    .fp = rule.fp_offset / 8,
-                                    .frame_size = found.frame_size / 8,
+                                    .cfa = rule.cfa_offset / UNIT,
+                                    .ra = rule.ra_offset / UNIT,
+                                    .fp = rule.fp_offset / UNIT,
+                                    .frame_size = found.frame_size / UNIT,
                                     .witness = (int64_t)(found.witness - pc)};
     if (pc + packed.witness != found.witness)
         packed.witness = 0;
-    if (rule_equal(rule, unpack_rule(packed)) && packed.frame_size * 8U == found.frame_size) {
+    if (rule_equal(rule, unpack_rule(packed)) &&
+        (uint32_t)packed.frame_size * UNIT == found.frame_size) {
         checksum = hash_code(window, hash, pc + packed.witness) >> 32 << 32 |
                    (uint32_t)mix(hash, packed.word);
         atomic_store_explicit(&entry->packed, packed.word, memory_order_relaxed);
@@ -161,7 +165,7 @@ static bool no_return_address_below(struct walk *walk, uint64_t end)
 {
     if (end - walk->frame.sp > MAX_SCANNED_BYTES)
         return false;
-    for (uint64_t slot = walk->frame.sp, word; slot < end; slot += sizeof word)
+    for (uint64_t slot = walk->frame.sp, word; slot < end; slot += walk->space->arch->word_size)
         if (!space_read_word(walk->space, slot, &word) || may_be_return_address(walk->space, word))
             return false;
     return true;
@@ -179,9 +183,12 @@ static bool saves_callers_sp(struct walk *walk)
     } words;
     struct space *space = walk->space;
     struct code caller;
-    uint64_t fp = walk->frame.fp, cfa = fp + FRAME_POINTER_RULE.cfa_offset;
-    return space_read(space, cfa - sizeof words, &words, sizeof words) &&
-           words.callers_sp - cfa - 1 < MAX_SP_EXTENSION &&
+    size_t count = sizeof words / sizeof(uint64_t), word_size = space->arch->word_size;
+    uint64_t fp = walk->frame.fp, cfa = fp + 2UL * word_size;
+    if (!space_read(space, cfa - count * word_size, &words, count * word_size))
+        return false;
+    words_widen((uint64_t *)&words, count, word_size);
+    return words.callers_sp - cfa - 1 < MAX_SP_EXTENSION &&
            (-words.operand_stack < MAX_SCANNED_BYTES ||
             fp - words.operand_stack < MAX_SCANNED_BYTES) &&
            words.method > PAGE && words.method - walk->frame.sp > MAX_SCANNED_BYTES &&
@@ -191,9 +198,9 @@ static bool saves_callers_sp(struct walk *walk)
 static void set_row_by_fp(struct walk *walk, struct row *row)
 {
     const struct arch *arch = walk->space->arch;
-    row_from_rule(arch, FRAME_POINTER_RULE, row);
+    row_from_rule(arch, frame_pointer_rule(arch->word_size), row);
     if (saves_callers_sp(walk))
-        row->columns[arch->sp] = (struct location){LOCATION_RED_ZONE, -24};
+        row->columns[arch->sp] = (struct location){LOCATION_RED_ZONE, -3 * arch->word_size};
 }
 
 /* False too if the row needs more than the frame's own three registers. */
@@ -220,21 +227,21 @@ static bool row_is_refuted(struct walk *walk, const struct row *row, bool is_wea
 static bool may_skip_caller(struct walk *walk, const struct row *row)
 {
     struct frame caller;
-    uint64_t slot = walk->frame.sp, word;
+    uint64_t slot = walk->frame.sp, word, word_size = walk->space->arch->word_size;
     if (!try_row(walk, row, &caller))
         return false;
     if (walk->space->arch->has_link_register)
         return caller.sp != slot;
     if (space_read_word(walk->space, slot, &word) && word == walk->frame.fp)
-        slot += sizeof word;
-    return caller.sp > slot + sizeof word && space_read_word(walk->space, slot, &word) &&
+        slot += word_size;
+    return caller.sp > slot + word_size && space_read_word(walk->space, slot, &word) &&
            may_be_return_address(walk->space, word);
 }
 
 /* The body may have pushed a few words below what the prologue allocated. */
 static bool prologue_proves_fp(struct walk *walk, uint32_t frame_size)
 {
-    uint64_t bottom = walk->frame.fp + FRAME_POINTER_RULE.cfa_offset - frame_size;
+    uint64_t bottom = walk->frame.fp + 2UL * walk->space->arch->word_size - frame_size;
     return frame_size && bottom - walk->frame.sp <= MAX_PUSHED_BYTES &&
            no_return_address_below(walk, bottom);
 }

@@ -51,7 +51,14 @@ static inline bool space_read(struct space *space, uint64_t address, void *out, 
 /* A read_word_fn over a struct space. */
 static inline bool space_read_word(void *space, uint64_t address, uint64_t *word)
 {
-    return space_read(space, address, word, sizeof *word);
+    /* Two calls, so that each has a constant size and becomes one load. */
+    uint32_t narrow;
+    if (((struct space *)space)->arch->word_size == sizeof *word)
+        return space_read(space, address, word, sizeof *word);
+    if (!space_read(space, address, &narrow, sizeof narrow))
+        return false;
+    *word = narrow;
+    return true;
 }
 
 /* Reads instructions: from the binary if `code` has one, else from memory. */

@@ -66,9 +66,10 @@ void usp_walk_begin(struct walk *walk, struct space *space, const struct registe
 
 bool usp_walk_interrupted_register(struct walk *walk, unsigned number, uint64_t *value)
 {
+    const struct arch *arch = walk->space->arch;
     if (walk->ucontext && number < REGISTER_COUNT)
         return space_read_word(
-            walk->space, walk->ucontext + 8 * walk->space->arch->ucontext_word[number], value);
+            walk->space, walk->ucontext + arch->word_size * arch->ucontext_word[number], value);
     if (!register_known(walk->origin, number))
         return false;
     *value = walk->origin->value[number];
@@ -234,8 +235,8 @@ static void move_by_frame_pointer(struct walk *walk, struct move *move)
     move->end = UNSPOOL_END_NO_FRAME_POINTER;
     move->caller = walk->frame;
     move->done = walk->frame.fp >= walk->frame.sp &&
-                 step_packed(FRAME_POINTER_RULE, &move->caller, walk->space->pc_mask,
-                             space_read_word, walk->space) == STEP_DONE;
+                 step_packed(frame_pointer_rule(walk->space->arch->word_size), &move->caller,
+                             walk->space->pc_mask, space_read_word, walk->space) == STEP_DONE;
 }
 
 static bool stop(struct walk *walk, enum unspool_end end)
@@ -251,7 +252,8 @@ static bool makes_progress(struct walk *walk, const struct frame *caller)
     uint64_t word;
     /* The same pc again is recursion, unless a rule marches on without reading anything. */
     if (caller->sp > frame->sp)
-        return caller->pc != frame->pc || space_read_word(walk->space, caller->sp - 8, &word) ||
+        return caller->pc != frame->pc ||
+               space_read_word(walk->space, caller->sp - walk->space->arch->word_size, &word) ||
                stop(walk, UNSPOOL_END_UNREADABLE);
 
     bool stays = caller->sp == frame->sp;

@@ -15,8 +15,12 @@ static uint64_t pointer(uint8_t encoding, struct bytes bytes)
     static const Elf64_Phdr segment = {PT_LOAD, .p_vaddr = 0x9000, .p_filesz = 8, .p_memsz = 8};
     struct elf elf = {.file = {(const uint8_t *)&stored, 8},
                       .segments = {(const uint8_t *)&segment, sizeof segment}};
-    struct cfi cfi = {
-        .section = bytes, .address = 0x1004, .text_base = 0x2000, .data_base = 0x3000, .elf = &elf};
+    struct cfi cfi = {.arch = &usp_x86_64,
+                      .section = bytes,
+                      .address = 0x1004,
+                      .text_base = 0x2000,
+                      .data_base = 0x3000,
+                      .elf = &elf};
     struct reader reader = reader_over(bytes);
     uint64_t value = usp_cfi_read_pointer(&cfi, &reader, encoding, 0x4000);
     return reader.failed || reader.left ? FAILED : value;
@@ -69,7 +73,7 @@ static enum evaluation evaluate(struct bytes expression, uint64_t *result)
     struct registers registers = {0};
     register_set(&registers, 7, 0x508);
     return usp_expression_evaluate(
-        expression, &(struct expression_inputs){&registers, 0x1000, read_memory, NULL},
+        expression, &(struct expression_inputs){&registers, 0x1000, read_memory, NULL, false},
         &(uint64_t){100}, result);
 }
 

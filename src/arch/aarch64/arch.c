@@ -1,5 +1,5 @@
 /* AArch64, as its procedure call standard and Linux define it. */
-#include "arch/arch.h"
+#include "arch/decode.h"
 
 #include <elf.h>
 
@@ -11,6 +11,8 @@ static const uint32_t sigreturn_code[] = {
 const struct arch usp_aarch64 = {
     .name = "AArch64",
     .elf_machine = EM_AARCH64,
+    .word_size = 8,
+    .instructions = &usp_aarch64_instructions,
     .register_count = 33,
     .pc = 32,
     .sp = 31,

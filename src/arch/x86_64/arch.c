@@ -1,5 +1,5 @@
 /* x86-64, as its System V ABI and Linux define it. */
-#include "arch/arch.h"
+#include "arch/decode.h"
 
 #include <elf.h>
 
@@ -11,6 +11,8 @@ static const uint8_t sigreturn_code[] = {
 const struct arch usp_x86_64 = {
     .name = "x86-64",
     .elf_machine = EM_X86_64,
+    .word_size = 8,
+    .instructions = &usp_x86_64_instructions,
     .register_count = 17,
     .pc = 16,
     .sp = 7,
