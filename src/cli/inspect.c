@@ -1,10 +1,9 @@
 /* unspool inspect: will this unwind, and what would frame pointers buy? */
-#include "cli/inspect.h"
-
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/plain_text.h"
+#include "dump/plain_text.h"
+#include "inspect/inspect.h"
 #include "target/threads/snapshot.h"
 
 enum { OPTION_JSON = 256, OPTION_RULES };
@@ -95,29 +94,9 @@ static void list_rules(struct request *request, struct binary *binary, uint64_t 
     inspect_print_rules(binary, address, request->has_address, stdout);
 }
 
-/* Returns NULL, or why there is nothing to inspect. */
-static const char *check_binary(const struct elf *elf)
-{
-    Elf64_Shdr text;
-    if (elf->type == ET_CORE)
-        return "a core dump; see `unspool stack`";
-    if (elf->type != ET_EXEC && elf->type != ET_DYN)
-        return "not a linked program or library";
-    if (!usp_arch_for(elf->machine))
-        return "only x86-64 and AArch64 are supported";
-    if (usp_elf_find_section(elf, ".text", &text) && text.sh_type == SHT_NOBITS)
-        return "a debug file, with no code; inspect the binary that it belongs to";
-    Elf64_Phdr segment;
-    for (size_t i = 0; usp_elf_segment(elf, i, &segment); i++)
-        if (segment.p_type == PT_LOAD && segment.p_filesz &&
-            !usp_elf_segment_bytes(elf, &segment).data)
-            return "the file is cut short";
-    return elf->segments.size ? NULL : "its program headers are missing or damaged";
-}
-
 static void inspect(struct request *request, struct binary *binary, uint64_t bias)
 {
-    const char *fault = check_binary(&binary->elf);
+    const char *fault = inspect_obstacle(&binary->elf);
     if (fault) {
         complain(request, binary->path, fault);
     } else if (request->rules) {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "cli/plain_text.h"
+#include "dump/plain_text.h"
 
 /* libc must see it, to give each subcommand --version. */
 __attribute__((visibility("default"))) const char *argp_program_version =

@@ -1,10 +1,9 @@
 /* unspool stack: every thread's stack, from a live process or a core. */
-#include "cli/stack.h"
-
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/plain_text.h"
+#include "dump/dump.h"
+#include "dump/plain_text.h"
 #include "target/downloads.h"
 
 enum { OPTION_JSON = 256, OPTION_SYSROOT, OPTION_INTERPRETER_FRAMES };

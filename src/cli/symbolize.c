@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/filter.h"
 #include "cli/symbolize_format.h"
+#include "dump/filter/filter.h"
 #include "symbols/parallel.h"
 #include "symbols/symbols.h"
 #include "target/binary.h"
@@ -296,7 +296,8 @@ static int filter(struct session *session, char **logs)
         filter_log(in, stdout,
                    &(struct filter_options){.debug_directories = session->debug_directories->str,
                                             .binaries = (void *)session->files->pdata,
-                                            .root_fd = session->root_fd});
+                                            .root_fd = session->root_fd,
+                                            .say = cli_say});
     fclose(in);
     return status;
 }

@@ -1,5 +1,6 @@
 /* Where a frame's code lies, as logs, crash reports and dumps all write it, so that it can be named
- * later and elsewhere. docs/logging.md gives the form, and src/cli/filter.c reads it back. */
+ * later and elsewhere. docs/logging.md gives the form, and src/dump/filter/filter.c reads it back.
+ */
 #pragma once
 
 #include "arch/step.h"

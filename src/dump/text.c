@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cli/plain_text.h"
-#include "cli/stack.h"
+#include "dump/dump.h"
+#include "dump/plain_text.h"
 #include "image/identity.h"
 #include "report/place.h"
 #include "report/recursion.h"
@@ -96,7 +96,7 @@ static void print_heading(const struct stack_group *group, FILE *out)
     fputc('\n', out);
 }
 
-static void print_place(const struct named_frame *frame, FILE *out)
+static void print_place(const struct dump_frame *frame, FILE *out)
 {
     char text[5 * PATH_MAX]; /* a byte of the path may take four */
     struct writer writer = writer_over(text, sizeof text, -1);
@@ -109,7 +109,7 @@ static void print_place(const struct named_frame *frame, FILE *out)
     fwrite(text, 1, writer.used, out);
 }
 
-static void print_frame(size_t number, const struct named_frame *frame, FILE *out)
+static void print_frame(size_t number, const struct dump_frame *frame, FILE *out)
 {
     fprintf(out, "  #%-3zu ", number);
     if (frame->inlined || frame->interpreted)

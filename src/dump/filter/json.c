@@ -1,11 +1,11 @@
 /* A crash report's frame gains `source`. A dump's is replaced by one frame for each inlined call.
  */
-#include "cli/filter_json.h"
+#include "dump/filter/json.h"
 
 #include <glib.h>
 #include <stdlib.h>
 
-#include "cli/stack_json.h"
+#include "dump/json.h"
 #include "report/crash.h"
 #include "symbols/demangle.h"
 

@@ -1,8 +1,9 @@
 /* Prints a dump as JSON, in the format that docs/dumps.md describes. */
+#include "dump/json.h"
+
 #include <inttypes.h>
 
-#include "cli/stack.h"
-#include "cli/stack_json.h"
+#include "dump/dump.h"
 #include "image/build_id.h"
 #include "image/identity.h"
 
@@ -14,6 +15,13 @@ static json_t *address_json(uint64_t address)
     return json_sprintf("0x%" PRIx64, address);
 }
 
+json_t *call_json(const struct unspool_location *call, bool inlined)
+{
+    return json_pack("{s:o, s:o, s:I, s:I, s:b}", "function", plain_json(call->function), "file",
+                     plain_json(call->file), "line", (json_int_t)call->line, "column",
+                     (json_int_t)call->column, "inlined", inlined);
+}
+
 void stack_json_set_call(json_t *frame, const struct unspool_location *call, bool inlined)
 {
     json_object_update_new(frame, call_json(call, inlined));
@@ -23,7 +31,7 @@ void stack_json_set_call(json_t *frame, const struct unspool_location *call, boo
         json_object_set_new(frame, "column", json_null());
 }
 
-static json_t *frame_json(const struct named_frame *frame)
+static json_t *frame_json(const struct dump_frame *frame)
 {
     char id[BUILD_ID_TEXT_SIZE] = "";
     if (frame->binary)

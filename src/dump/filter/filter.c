@@ -4,15 +4,14 @@
  * 2. A line that is no frame is copied byte for byte.
  * 3. A frame keeps its path and build id until it has a source line, so it can be filtered again.
  */
-#include "cli/filter.h"
+#include "dump/filter/filter.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "cli/cli.h"
-#include "cli/filter_json.h"
+#include "dump/filter/json.h"
 #include "profile/text.h"
 #include "symbols/demangle.h"
 
@@ -151,8 +150,6 @@ static void copy_lines(struct filter *filter, FILE *in)
         if (is_live && poll(&(struct pollfd){fileno(in), POLLIN, 0}, 1, 0) == 0)
             fflush(filter->out);
     }
-    if (ferror(in))
-        cli_say("cannot read the log: %s", g_strerror(errno));
 }
 
 int filter_log(FILE *in, FILE *out, const struct filter_options *options)
@@ -168,6 +165,8 @@ int filter_log(FILE *in, FILE *out, const struct filter_options *options)
     for (int part = SYMBOL; part < PART_COUNT; part++)
         filter.parts[part] = g_string_new(NULL);
     copy_lines(&filter, in);
+    if (ferror(in))
+        options->say("cannot read the log: %s", g_strerror(errno));
     for (int part = SYMBOL; part < PART_COUNT; part++)
         g_string_free(filter.parts[part], true);
     usp_demangler_free(&filter.demangler);

@@ -1,8 +1,8 @@
 /* Lists one function's rules, each as equations for its caller's registers. */
 #include <inttypes.h>
 
-#include "cli/inspect.h"
-#include "cli/plain_text.h"
+#include "dump/plain_text.h"
+#include "inspect/inspect.h"
 #include "runtimes/go_function.h"
 #include "target/walk.h"
 

@@ -1,11 +1,11 @@
 /* Finds a logged module's file, and never uses one of another build. With no build id to tell by,
  * the file must have the layout that the log gives, and each symbol where the log has it. */
-#include "cli/filter_modules.h"
+#include "dump/filter/modules.h"
 
+#include <glib.h>
 #include <unistd.h>
 
 #include "capture/maps.h"
-#include "cli/cli.h"
 #include "image/build_id.h"
 #include "image/identity.h"
 #include "profile/text.h"
@@ -194,7 +194,7 @@ static void open_module(const struct filter_options *options, struct logged_modu
     if (!module->symbols && can_tell)
         module->symbols = open_embedded(&wanted, &module->archive);
     if (!module->symbols && !g_str_equal(path, "[vdso]"))
-        cli_say("%s: %s; give its folder with --debug-dir", path, why);
+        options->say("%s: %s; give its folder with --debug-dir", path, why);
 }
 
 /* `found` is the file's own name for the function at the frame's address. */
@@ -239,15 +239,16 @@ int filter_modules_lookup(struct filter_modules *modules, struct logged_frame fr
     length = MIN(length, SYMBOLS_MAX_CHAIN);
     const char *problem = unspool_symbols_problem(module->symbols);
     if (problem && !module->said_problem) {
-        cli_say("%s", problem);
+        modules->options->say("%s", problem);
         module->said_problem = true;
     }
     if (*frame.build_id || !*frame.symbol || !length ||
         has_symbol_in_place(module->symbols, frame, chain[length - 1].linkage_name))
         return length;
     if (!module->is_doubted)
-        cli_say("%s: it is from another build: its symbols are not where the log has them",
-                module->path);
+        modules->options->say(
+            "%s: it is from another build: its symbols are not where the log has them",
+            module->path);
     module->is_doubted = true;
     return 0;
 }

@@ -1,9 +1,9 @@
 /* Prints an inspection, for people or as a line of JSON. */
 #include <inttypes.h>
 
-#include "cli/inspect.h"
-#include "cli/plain_text.h"
+#include "dump/plain_text.h"
 #include "image/build_id.h"
+#include "inspect/inspect.h"
 
 enum { FORMAT_VERSION = 1 };
 

@@ -1,7 +1,7 @@
 /* Names the frames of a crash report or a dump in JSON. */
 #pragma once
 
-#include "cli/filter_modules.h"
+#include "dump/filter/modules.h"
 
 /* Writes the line with its frames named. False, with nothing written, if it holds neither. */
 bool filter_json(struct filter_modules *modules, const char *line, size_t size, FILE *out);

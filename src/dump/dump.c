@@ -1,5 +1,5 @@
 /* Groups a snapshot's threads by stack, and names each distinct frame once. */
-#include "cli/stack.h"
+#include "dump/dump.h"
 
 #include "report/place.h"
 #include "sampler/python.h"
@@ -22,10 +22,10 @@ static GArray *name_word(struct snapshot *snapshot, uint64_t word, uint64_t look
     const struct mapping *mapping = layout_find(snapshot->layout, lookup_pc);
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     size_t length = 1;
-    struct named_frame frame = {.pc = frame_word_pc(word),
-                                .module = mapping ? mapping->path : NULL,
-                                .interrupted = word & FRAME_INTERRUPTED,
-                                .inferred = word & FRAME_INFERRED};
+    struct dump_frame frame = {.pc = frame_word_pc(word),
+                               .module = mapping ? mapping->path : NULL,
+                               .interrupted = word & FRAME_INTERRUPTED,
+                               .inferred = word & FRAME_INFERRED};
     if (mapping && mapping->binary) {
         frame.binary = mapping->binary;
         frame.address = frame.pc - mapping->bias;
@@ -66,18 +66,18 @@ static void append_native(struct stack_dump *dump, GPtrArray *out, const struct 
         g_hash_table_insert(dump->names, key, frames);
     }
     for (size_t i = 0; i < frames->len; i++)
-        g_ptr_array_add(out, &g_array_index(frames, struct named_frame, i));
+        g_ptr_array_add(out, &g_array_index(frames, struct dump_frame, i));
 }
 
 static guint hash_python_frame(const void *key)
 {
-    const struct named_frame *frame = key;
+    const struct dump_frame *frame = key;
     return g_direct_hash(frame->call.function) + frame->call.line;
 }
 
 static gboolean is_same_python_frame(const void *a, const void *b)
 {
-    const struct named_frame *left = a, *right = b;
+    const struct dump_frame *left = a, *right = b;
     return left->call.line == right->call.line && left->call.function == right->call.function &&
            left->call.file == right->call.file;
 }
@@ -85,10 +85,10 @@ static gboolean is_same_python_frame(const void *a, const void *b)
 static void append_python(struct stack_dump *dump, GPtrArray *frames,
                           const struct python_merged_frame *merged)
 {
-    struct named_frame frame = {.call = {.function = g_intern_string(merged->function),
-                                         .file = g_intern_string(merged->file),
-                                         .line = merged->line},
-                                .interpreted = true};
+    struct dump_frame frame = {.call = {.function = g_intern_string(merged->function),
+                                        .file = g_intern_string(merged->file),
+                                        .line = merged->line},
+                               .interpreted = true};
     if (!g_hash_table_contains(dump->python_frames, &frame))
         g_hash_table_add(dump->python_frames, g_memdup2(&frame, sizeof frame));
     g_ptr_array_add(frames, g_hash_table_lookup(dump->python_frames, &frame));

@@ -1,10 +1,10 @@
 /* Measures a binary's unwind information, frame pointers and names against its code. */
-#include "cli/inspect.h"
+#include "inspect/inspect.h"
 
 #include <stdlib.h>
 
 #include "arch/decode.h"
-#include "cli/inspect_spans.h"
+#include "inspect/spans.h"
 #include "rules/table.h"
 #include "runtimes/go_function.h"
 #include "target/walk.h"
@@ -263,6 +263,25 @@ static void read_markings(const struct elf *elf, struct inspection *inspection)
         if (known->names[bit] && (bits >> bit & 1))
             inspection->markings[count++] = known->names[bit];
     inspection->allows_shadow_stack = bits >> known->shadow_stack_bit & 1;
+}
+
+const char *inspect_obstacle(const struct elf *elf)
+{
+    Elf64_Shdr text;
+    if (elf->type == ET_CORE)
+        return "a core dump; see `unspool stack`";
+    if (elf->type != ET_EXEC && elf->type != ET_DYN)
+        return "not a linked program or library";
+    if (!usp_arch_for(elf->machine))
+        return "only x86-64 and AArch64 are supported";
+    if (usp_elf_find_section(elf, ".text", &text) && text.sh_type == SHT_NOBITS)
+        return "a debug file, with no code; inspect the binary that it belongs to";
+    Elf64_Phdr segment;
+    for (size_t i = 0; usp_elf_segment(elf, i, &segment); i++)
+        if (segment.p_type == PT_LOAD && segment.p_filesz &&
+            !usp_elf_segment_bytes(elf, &segment).data)
+            return "the file is cut short";
+    return elf->segments.size ? NULL : "its program headers are missing or damaged";
 }
 
 struct inspection inspect_binary(struct binary *binary)

@@ -1,7 +1,7 @@
 /* Finds the file behind each module that a log mentions, and looks addresses up in it. */
 #pragma once
 
-#include "cli/filter.h"
+#include "dump/filter/filter.h"
 #include "symbols/symbols.h"
 
 struct filter_modules;

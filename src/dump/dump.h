@@ -8,7 +8,7 @@
 #include "target/threads/snapshot.h"
 
 /* One logical frame: an inlined call has its own. Strings last as long as the dump. */
-struct named_frame {
+struct dump_frame {
     uint64_t pc;                  /* 0 for an interpreted frame */
     const struct binary *binary;  /* may be NULL */
     uint64_t address;             /* the pc, as the binary was linked */
@@ -20,17 +20,17 @@ struct named_frame {
 
 struct stack_group {
     GPtrArray *threads;     /* struct snapshot_thread */
-    GPtrArray *frames;      /* struct named_frame, innermost first; equal frames are one object */
+    GPtrArray *frames;      /* struct dump_frame, innermost first; equal frames are one object */
     const char *cut_reason; /* NULL if the stack is whole */
 };
 
 struct stack_dump {
     struct snapshot *snapshot;
     GPtrArray *groups; /* struct stack_group, in the order of their first threads */
-    GHashTable *names; /* frame word -> GArray of struct named_frame */
+    GHashTable *names; /* frame word -> GArray of struct dump_frame */
     struct python *python;
     GHashTable *python_stacks; /* struct snapshot_thread -> struct python_stack */
-    GHashTable *python_frames; /* the distinct struct named_frame */
+    GHashTable *python_frames; /* the distinct struct dump_frame */
 };
 
 /* Takes the snapshot, which must outlive the dump. Clear the dump even if this fails. */

@@ -1,5 +1,5 @@
 /* Arithmetic on sorted runs of addresses. */
-#include "cli/inspect_spans.h"
+#include "inspect/spans.h"
 
 GArray *spans_new(void)
 {

@@ -31,7 +31,10 @@ struct inspection {
     bool allows_shadow_stack;
 };
 
-/* The binary must be for a supported CPU, and outlive the result. */
+/* Returns NULL, or why there is nothing to inspect. */
+const char *inspect_obstacle(const struct elf *elf);
+
+/* The binary must have no obstacle, and outlive the result. */
 struct inspection inspect_binary(struct binary *binary);
 
 void inspect_print_text(const struct inspection *found, FILE *out);

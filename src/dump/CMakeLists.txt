@@ -1,0 +1,1 @@
+unspool_layer(layer_sampler)
