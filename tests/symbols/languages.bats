@@ -102,3 +102,13 @@ END
         refute_matches "$output" $'(^|\n)(_Z|operator\(\)|run\n)'
     done
 }
+
+@test "inlined lambdas are told apart by line tables alone" {
+    for compiler in g++ clang++; do
+        $compiler -std=c++20 -g1 -O2 "$SOURCES/members.cc" -o members
+        run -0 functions members
+        for lambda in add triple; do
+            assert_matches "$output" "\{at members.cc:$(line_of members.cc $lambda)\}::operator\(\)"
+        done
+    done
+}

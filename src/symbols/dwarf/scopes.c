@@ -2,6 +2,7 @@
 #include "symbols/dwarf/scopes.h"
 
 #include <dwarf.h>
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "image/names.h"
@@ -118,19 +119,35 @@ static uint32_t add_name(struct walker *walker, struct bytes name)
     return offset;
 }
 
-/* The base name of the file that declares a DIE, or "". Good until the next string is added. */
-static const char *file_declaring(struct walker *walker, Dwarf_Die *die)
+/* The base name of one of the builder's paths, or "". Good until the next string is added. */
+static const char *base_name_of(const struct walker *walker, uint32_t path)
 {
-    const char *path = NULL;
-    if (die->cu == walker->unit) {
-        uint32_t offset =
-            usp_lines_file(walker->from.lines, usp_die_number(die, DW_AT_decl_file, UINT64_MAX));
-        if (offset && !walker->builder->strings.failed)
-            path = (const char *)walker->builder->strings.data + offset;
-    } else {
-        path = dwarf_decl_file(die);
-    }
+    const struct buffer *strings = &walker->builder->strings;
+    return path && !strings->failed ? basename((const char *)strings->data + path) : "";
+}
+
+static const char *file_named_by(struct walker *walker, Dwarf_Die *die, unsigned attribute)
+{
+    if (die->cu == walker->unit)
+        return base_name_of(
+            walker, usp_lines_file(walker->from.lines, usp_die_number(die, attribute, UINT64_MAX)));
+    const char *path = dwarf_decl_file(die);
     return path ? basename(path) : "";
+}
+
+/* `length` is what asprintf returned for `made`. */
+static uint32_t add_made_name(struct walker *walker, char *made, int length, const char *otherwise)
+{
+    if (length < 0)
+        return add_name(walker, usp_choose_name(otherwise, NULL, false));
+    uint32_t offset = add_name(walker, (struct bytes){(const uint8_t *)made, length});
+    free(made);
+    return offset;
+}
+
+static bool is_call_operator(const char *name)
+{
+    return strncmp(name, "operator()", strlen("operator()")) == 0;
 }
 
 /* "Class::member". A lambda's class has no name, and goes by where it is defined. */
@@ -138,24 +155,52 @@ static uint32_t add_member_name(struct walker *walker, Dwarf_Die *class, const c
 {
     const char *class_name = dwarf_diename(class);
     int line = 0, column = 0;
-    char *name;
+    char *name = NULL;
     int length = -1;
     if (class_name && class_name[0] != '<' && strncmp(class_name, "__lambda", 8) != 0) {
         length = asprintf(&name, "%s::%s", class_name, member);
     } else if (dwarf_decl_line(class, &line) == 0) {
         dwarf_decl_column(class, &column);
-        bool is_lambda = strncmp(member, "operator()", 10) == 0 || strstr(member, "<lambda>");
+        bool is_lambda = is_call_operator(member) || strstr(member, "<lambda>");
         length = asprintf(&name, "{%s at %s:%d:%d}::%s", is_lambda ? "lambda" : "unnamed type",
-                          file_declaring(walker, class), line, column, member);
+                          file_named_by(walker, class, DW_AT_decl_file), line, column, member);
     }
-    if (length < 0)
-        return add_name(walker, usp_choose_name(member, NULL, false));
-    uint32_t offset = add_name(walker, (struct bytes){(const uint8_t *)name, length});
-    free(name);
-    return offset;
+    return add_made_name(walker, name, length, member);
 }
 
-static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, Dwarf_Attribute *reference)
+/* With -g1 or -gline-tables-only, a call operator has no class and no line of its own. So it goes
+ * by a line of its body: that of a call inlined into it, or else that of its entry. */
+static uint32_t add_operator_name(struct walker *walker, Dwarf_Die *call, uint64_t entry,
+                                  const char *member)
+{
+    const struct line_row *row =
+        last_record_at(buffer_bytes(&walker->builder->rows), sizeof *row, entry);
+    uint64_t line = row && entry != UINT64_MAX ? row->line : 0;
+    const char *file = base_name_of(walker, row ? row->file : 0);
+    Dwarf_Die inner;
+    if (dwarf_child(call, &inner) == 0 && dwarf_tag(&inner) == DW_TAG_inlined_subroutine) {
+        line = usp_die_number(&inner, DW_AT_call_line, 0);
+        file = file_named_by(walker, &inner, DW_AT_call_file);
+    }
+    char *name = NULL;
+    int length = line ? asprintf(&name, "{at %s:%" PRIu64 "}::%s", file, line, member) : -1;
+    return add_made_name(walker, name, length, member);
+}
+
+static uint32_t add_inlined_name(struct walker *walker, Dwarf_Die *call, uint64_t entry,
+                                 Dwarf_Die *origin)
+{
+    struct declaration declared = usp_die_declaration(origin, walker->is_c_family);
+    Dwarf_Die class;
+    if (usp_class_of_bare_member(&declared, &class))
+        return add_member_name(walker, &class, declared.name);
+    if (declared.name && is_call_operator(declared.name))
+        return add_operator_name(walker, call, entry, declared.name);
+    return add_name(walker, usp_choose_name(declared.name, NULL, false));
+}
+
+static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, uint64_t entry,
+                             Dwarf_Attribute *reference)
 {
     Dwarf_Die origin;
     if (!usp_die_follow(reference, &origin))
@@ -163,12 +208,7 @@ static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, Dwarf_Attrib
     size_t slot = (uintptr_t)origin.addr % RECENT_NAMES;
     if (walker->recent[slot].origin != origin.addr) {
         walker->recent[slot].origin = origin.addr;
-        struct declaration declared = usp_die_declaration(&origin, walker->is_c_family);
-        Dwarf_Die class;
-        walker->recent[slot].name =
-            usp_class_of_bare_member(&declared, &class)
-                ? add_member_name(walker, &class, declared.name)
-                : add_name(walker, usp_choose_name(declared.name, NULL, false));
+        walker->recent[slot].name = add_inlined_name(walker, die, entry, &origin);
     }
     return walker->recent[slot].name;
 }
@@ -195,10 +235,10 @@ static uint16_t fit_to_lines(const struct walker *walker, uint64_t entry, uint64
 }
 
 static struct scope inlined_call(struct walker *walker, Dwarf_Die *die, struct attributes *found,
-                                 uint32_t caller)
+                                 uint64_t entry, uint32_t caller)
 {
     return (struct scope){
-        .name = inlined_name(walker, die, &found->origin),
+        .name = inlined_name(walker, die, entry, &found->origin),
         .caller = caller,
         .call_file =
             found->file.valp ? usp_lines_file(walker->from.lines, number_of(&found->file)) : 0,
@@ -224,7 +264,7 @@ static bool add_scope(struct walker *walker, Dwarf_Die *die, bool is_inlined, st
     struct scope scope = {.caller = SPAN_NONE};
     place->in_function = true;
     if (is_inlined) {
-        scope = inlined_call(walker, die, &found, place->scope);
+        scope = inlined_call(walker, die, &found, entry, place->scope);
     } else if (entry != UINT64_MAX) {
         struct declaration declared = usp_die_declaration(die, walker->is_c_family);
         scope.name = function_name(walker, declared.name, entry);
