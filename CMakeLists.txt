@@ -9,7 +9,7 @@ option(UNSPOOL_TOOLS "Build the command and libunspool-symbols as well as libuns
        ${PROJECT_IS_TOP_LEVEL})
 cmake_dependent_option(UNSPOOL_BPF "Build the eBPF sampler, with clang" ON UNSPOOL_TOOLS OFF)
 cmake_dependent_option(UNSPOOL_STATIC_LIBRARIES "Link the command's libraries into it, but for libc"
-                       ON UNSPOOL_TOOLS OFF)
+                       OFF UNSPOOL_TOOLS OFF)
 option(UNSPOOL_WERROR "Treat compiler warnings as errors" OFF)
 set(UNSPOOL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 

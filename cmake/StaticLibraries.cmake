@@ -1,4 +1,4 @@
-# Links the command's libraries into it, since loading them would be most of a short run. libc stays
+# Links the command's libraries into it, to make one portable file that also starts sooner. libc stays
 # shared, so that the network libraries can still be loaded when they are needed.
 
 set(modules glib-2.0 jansson sqlite3 libprotobuf-c libxxhash libdw libdeflate libzstd liblzma)

@@ -74,7 +74,8 @@ END
     cpack --config "$UNSPOOL_BUILD/CPackConfig.cmake" -B . -D CPACK_DEBIAN_COMPRESSION_TYPE=zstd
     assert_matches "$(dpkg-deb --field unspool_*.deb Depends)" 'libc6.*libdw1'
     assert_matches "$(dpkg-deb --field unspool_*.deb Built-Using)" 'libiberty \(= '
-    assert_matches "$(dpkg-deb --field unspool_*.deb Depends Built-Using)" 'glib2.0'
+    assert_matches "$(dpkg-deb --field unspool_*.deb Depends)" 'libglib2.0.*libsqlite3'
+    refute_matches "$(dpkg-deb --field unspool_*.deb Built-Using)" 'glib|elfutils|sqlite'
     dpkg-deb --extract unspool_*.deb root
     grep -q LGPL "$(find root -path '*/third-party/libiberty-dev')"
     local prefix
@@ -95,14 +96,15 @@ FetchContent_Declare(unspool GIT_REPOSITORY file://$PWD/upstream GIT_TAG $(git -
 FetchContent_MakeAvailable(unspool)"
 }
 
-@test "FetchContent from a git URL builds the command, here with shared libraries" {
+@test "FetchContent from a git URL builds the command, here as one portable file" {
     printf '%s\n' 'cmake_minimum_required(VERSION 3.21)' 'project(user C)' "$(fetch_content)" >CMakeLists.txt
     cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=None -DUNSPOOL_TOOLS=ON -DUNSPOOL_BPF=OFF \
-        -DUNSPOOL_STATIC_LIBRARIES=OFF
+        -DUNSPOOL_STATIC_LIBRARIES=ON
     cmake --build build --target unspool
     mkdir empty
     cd empty
     command_works ../build/_deps/unspool-build/unspool
+    refute_matches "$(readelf -dW ../build/_deps/unspool-build/unspool)" 'libglib|libdw|libsqlite'
 }
 
 @test "FetchContent from a git URL builds the library, with no pkg-config and no other library" {
@@ -150,4 +152,12 @@ FetchContent_MakeAvailable(unspool)"
     done
     grep -q 'sampler' "$PREFIX/share/man/man1/unspool-record.1"
     assert_equal "$(complete_words record --sam)" --sampler
+}
+
+@test "on a system that is not Debian, the demo says what to install" {
+    mkdir bin
+    ln -s "$(command -v bash)" "$(command -v dirname)" "$(command -v realpath)" "$(command -v cmake)" bin
+    run -1 env PATH="$PWD/bin" bash "$UNSPOOL_SOURCE/scripts/demo"
+    assert_matches "$output" 'not Debian.*the program clang.*development files of libbpf'
+    refute_matches "$output" 'program cmake'
 }
