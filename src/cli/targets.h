@@ -3,7 +3,7 @@
 
 #include <argp.h>
 
-#include "sampler/session.h"
+#include "sources/session.h"
 
 /* An argp child. In the parent's ARGP_KEY_INIT, point its child_inputs[] entry at a struct
  * session_options that holds the defaults. Parse with ARGP_IN_ORDER: the first argument that is not

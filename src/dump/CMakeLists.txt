@@ -1,1 +1,1 @@
-unspool_layer(layer_sampler)
+unspool_layer(layer_sources)

@@ -2,7 +2,7 @@
 # Go programs, always stripped: Debian's Go and conda-forge's newest, on both CPUs.
 
 load ../support/common
-load ../sampler/record
+load ../sources/record
 load runtimes
 
 setup() {

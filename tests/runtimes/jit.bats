@@ -2,7 +2,7 @@
 # Real JIT compilers: whole stacks, with their own names for their code.
 
 load ../support/common
-load ../sampler/record
+load ../sources/record
 
 setup_file() {
     javac -J-XX:TieredStopAtLevel=1 -d "$BATS_FILE_TMPDIR" "$FIXTURES/jit/Work.java"

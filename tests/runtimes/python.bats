@@ -2,7 +2,7 @@
 # CPython's frames, against what each version says of itself.
 
 load ../support/common
-load ../sampler/record
+load ../sources/record
 load runtimes
 
 SCRIPTS=$FIXTURES/python

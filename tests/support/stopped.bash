@@ -1,8 +1,8 @@
 # What the tests of dumps and of the ptrace sampler share: targets to start, wait for and end.
 # shellcheck disable=SC2034 # TARGET is for the tests
 
-# shellcheck source=tests/sampler/record.bash
-source "$UNSPOOL_SOURCE/tests/sampler/record.bash"
+# shellcheck source=tests/sources/record.bash
+source "$UNSPOOL_SOURCE/tests/sources/record.bash"
 
 TRACEE=$BATS_FILE_TMPDIR/tracee
 TRANSFERS=$BATS_FILE_TMPDIR/transfers

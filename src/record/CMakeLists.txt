@@ -1,0 +1,1 @@
+unspool_layer(layer_target layer_profile)

@@ -1,0 +1,73 @@
+/* A direct-mapped cache of pages of JIT code, which outlasts their processes. */
+#include "record/jit_pages.h"
+
+#include "target/clock.h"
+#include "target/procfs.h"
+
+/* A JIT uses its memory again, so an older copy says too little of what ran. */
+#define OLDEST_COPY_NS (250 * NS_PER_MS)
+
+static bool fetch(pid_t pid, uint64_t address, uint8_t *out)
+{
+    return process_read(pid, address, out, JIT_PAGE_BYTES) ||
+           process_read(procfs_live_thread(pid), address, out, JIT_PAGE_BYTES);
+}
+
+/* Room that a JIT has yet to use is filled with one byte. */
+static bool is_filler(const uint8_t *bytes, size_t size)
+{
+    enum { LEAST_RUN = 4 };
+    return size < LEAST_RUN || memcmp(bytes, bytes + 1, LEAST_RUN - 1) == 0;
+}
+
+enum { PART_BYTES = JIT_PAGE_BYTES / 64 };
+
+/* Replaces the copy in a slot, if the page can still be read. */
+static bool refresh(struct jit_page *page, uint8_t *bytes, struct jit_page fresh, bool is_kept)
+{
+    uint8_t now[JIT_PAGE_BYTES];
+    if (!fetch(fresh.pid, fresh.address, now))
+        return false;
+    for (size_t at = 0; is_kept && at < JIT_PAGE_BYTES; at += PART_BYTES)
+        fresh.unchanged |= (uint64_t)!memcmp(bytes + at, now + at, PART_BYTES) << at / PART_BYTES;
+    memcpy(bytes, now, sizeof now);
+    *page = fresh;
+    return true;
+}
+
+static enum code_reading read_in_page(struct jit_pages *kept, const struct layout *layout,
+                                      uint64_t time_ns, uint64_t address, void *out, size_t size)
+{
+    const struct mapping *mapping = layout_find(layout, address);
+    if (!mapping)
+        return CODE_UNREAD;
+    size_t within = address % JIT_PAGE_BYTES;
+    size_t slot = (address / JIT_PAGE_BYTES + mapping->generation * 37) % JIT_PAGES;
+    struct jit_page *page = &kept->pages[slot];
+    uint8_t *bytes = kept->bytes[slot];
+    struct jit_page fresh = {layout->pid, address - within, mapping->generation, monotonic_ns(), 0};
+    bool is_kept = page->pid == fresh.pid && page->address == fresh.address &&
+                   page->generation == fresh.generation;
+    bool is_later = (is_kept && page->read_ns >= time_ns) || refresh(page, bytes, fresh, is_kept);
+    if (!is_later && (!is_kept || time_ns - page->read_ns > OLDEST_COPY_NS ||
+                      is_filler(bytes + within, JIT_PAGE_BYTES - within)))
+        return CODE_UNREAD;
+    memcpy(out, bytes + within, size);
+    bool is_certain = is_later;
+    for (size_t part = within / PART_BYTES; part * PART_BYTES < within + size; part++)
+        is_certain &= page->unchanged >> part & 1;
+    return is_certain ? CODE_CERTAIN : CODE_LIKELY;
+}
+
+enum code_reading jit_pages_read(struct jit_pages *kept, const struct layout *layout,
+                                 uint64_t time_ns, uint64_t address, void *out, size_t size)
+{
+    enum code_reading worst = CODE_CERTAIN;
+    for (size_t done = 0, part; done < size && worst != CODE_UNREAD; done += part) {
+        part = MIN(size - done, JIT_PAGE_BYTES - (address + done) % JIT_PAGE_BYTES);
+        enum code_reading reading =
+            read_in_page(kept, layout, time_ns, address + done, (uint8_t *)out + done, part);
+        worst = MIN(worst, reading);
+    }
+    return worst;
+}

@@ -1,0 +1,448 @@
+/* Turns reports into samples: finds the thread, walks the stack if it is raw, and interns it.
+ *
+ * Until it is taken, the profile's samples hold ids from `stacks`, not its own.
+ */
+#include "record/recorder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+#include <unspool/symbols.h>
+
+#include "image/build_id.h"
+#include "profile/source.h"
+#include "record/stacks.h"
+#include "record/tasks.h"
+#include "record/user_stack.h"
+#include "target/procfs.h"
+
+struct recorder {
+    const struct session_options *options;
+    struct binaries *binaries;
+    struct python *python;
+    struct tasks tasks;
+    struct stacks *stacks;
+    struct profile *profile;
+    uint64_t start_ns; /* of the profile */
+    struct session_progress progress;
+    GPtrArray *notes;
+    bool distrusts;
+    int kernel_namer;
+    struct jit_pages jit;
+    struct walked_stack walked;
+    uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
+};
+
+static void begin_profile(struct recorder *recorder, uint64_t time_ns)
+{
+    recorder->stacks =
+        stacks_new(recorder->options->symbols_only ? UNSPOOL_SYMBOLS_TABLES_ONLY : 0);
+    stacks_use_kernel_namer(recorder->stacks, recorder->kernel_namer);
+    recorder->profile = profile_new();
+    recorder->profile->timed = true;
+    recorder->start_ns = time_ns;
+}
+
+struct recorder *recorder_new(const struct session_options *options)
+{
+    struct recorder *recorder = g_new0(struct recorder, 1);
+    recorder->options = options;
+    recorder->kernel_namer = -1;
+    recorder->binaries = binaries_new();
+    recorder->python = python_new(options->interpreter_frames);
+    recorder->notes = g_ptr_array_new_with_free_func(g_free);
+    tasks_init(&recorder->tasks);
+    begin_profile(recorder, monotonic_ns());
+    return recorder;
+}
+
+void recorder_begin(struct recorder *recorder, uint64_t time_ns)
+{
+    recorder->start_ns = time_ns;
+}
+
+void recorder_use_kernel_namer(struct recorder *recorder, int namer)
+{
+    recorder->kernel_namer = fcntl(namer, F_DUPFD_CLOEXEC, 0);
+    stacks_use_kernel_namer(recorder->stacks, recorder->kernel_namer);
+}
+
+void recorder_free(struct recorder *recorder)
+{
+    profile_free(recorder->profile);
+    stacks_free(recorder->stacks);
+    tasks_clear(&recorder->tasks);
+    binaries_free(recorder->binaries);
+    python_free(recorder->python);
+    g_ptr_array_unref(recorder->notes);
+    if (recorder->kernel_namer >= 0)
+        close(recorder->kernel_namer);
+    g_free(recorder);
+}
+
+struct python *recorder_python(struct recorder *recorder)
+{
+    return recorder->python;
+}
+
+void recorder_note(struct recorder *recorder, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *note = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    if (!g_ptr_array_find_with_equal_func(recorder->notes, note, g_str_equal, NULL))
+        g_ptr_array_add(recorder->notes, g_steal_pointer(&note));
+}
+
+static void load_layout(struct recorder *recorder, struct process *process, pid_t tid)
+{
+    if (!process->layout)
+        process->layout = layout_new(process->pid, 0);
+    g_autoptr(GError) error = NULL;
+    if (!layout_load(process->layout, recorder->binaries, tid, &error) && error->code == EACCES)
+        recorder_note(recorder, "some stacks are cut short, since we may not read the mappings of "
+                                "their processes; that takes CAP_SYS_PTRACE");
+}
+
+static struct layout *layout_of(struct recorder *recorder, struct thread *thread)
+{
+    /* Reports come late, so the thread that one speaks of may have ended. */
+    if (!thread->process->layout)
+        load_layout(recorder, thread->process, procfs_live_thread(thread->process->pid));
+    return thread->process->layout;
+}
+
+struct layout *recorder_layout(struct recorder *recorder, pid_t pid, pid_t tid)
+{
+    return layout_of(recorder, tasks_get(&recorder->tasks, pid, tid));
+}
+
+struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid)
+{
+    struct thread *thread = tasks_get(&recorder->tasks, pid, tid);
+    load_layout(recorder, thread->process, tid);
+    return thread->process->layout;
+}
+
+static uint32_t origin_of(struct profile *profile, const struct thread *thread)
+{
+    struct process *process = thread->process;
+    uint32_t labels = 0;
+    if (process_cgroup(process))
+        labels = profile_with_label(profile, labels, "cgroup", process_cgroup(process));
+    const struct binary *program = process->layout ? process->layout->program : NULL;
+    char text[BUILD_ID_TEXT_SIZE];
+    if (program && usp_build_id_format(program->build_id, text))
+        labels = profile_with_label(profile, labels, "build_id", text);
+    if (program && program->root >= 0)
+        labels = profile_with_label(profile, labels, FOREIGN_ROOT_LABEL, "true");
+    return profile_intern_origin(profile, (struct profile_origin){
+                                              .pid = MAX(process->pid, 0),
+                                              .tid = MAX(thread->tid, 0),
+                                              .process = profile_intern(profile, process->name),
+                                              .thread = profile_intern(profile, thread->name),
+                                              .labels = labels,
+                                          });
+}
+
+static void add_sample(struct recorder *recorder, struct thread *thread,
+                       const struct kept_stack *stack, uint64_t time_ns, uint64_t weight_ns,
+                       bool off_cpu)
+{
+    /* In an exec, the program is not known yet. */
+    if (!thread->origin || thread->process->in_exec) {
+        thread->origin = origin_of(recorder->profile, thread);
+        source_roots_add(recorder->options->source_roots, thread->origin, thread->tid);
+    }
+    profile_add(recorder->profile,
+                (struct profile_sample){
+                    .time_ns = MAX(time_ns, recorder->start_ns) - recorder->start_ns,
+                    .count = 1,
+                    .weight = weight_ns,
+                    .stack = stack->id,
+                    .origin = thread->origin,
+                    .cut_reason = stack->cut_reason
+                                      ? profile_intern(recorder->profile, stack->cut_reason)
+                                      : 0,
+                    .off_cpu = off_cpu,
+                });
+    recorder->progress.samples++;
+    recorder->progress.with_user_stack += stack->has_user_part;
+    recorder->progress.whole += stack->has_user_part && !stack->cut_reason;
+    recorder->progress.walked_in_kernel += stack->walked_in_kernel;
+}
+
+static void end_block(struct recorder *recorder, struct thread *thread, uint64_t time_ns)
+{
+    if (thread->blocked_ns && time_ns > thread->blocked_ns) {
+        add_sample(recorder, thread, &thread->last_stack, thread->blocked_ns,
+                   time_ns - thread->blocked_ns, true);
+        thread->weighed_ns += thread->weighed_ns ? time_ns - thread->blocked_ns : 0;
+    }
+    thread->blocked_ns = 0;
+}
+
+/* A perf clock also runs through the context switches, which count as time off the CPU. So in a
+ * wall profile, a tick weighs the time since the last that was not spent there. */
+static uint64_t weigh(const struct recorder *recorder, struct thread *thread,
+                      const struct sample *sample)
+{
+    enum { LONGEST_GAP = 8 }; /* in periods; a longer one means that samples were lost */
+    if (!sample->is_tick || recorder->options->measure != MEASURE_WALL)
+        return sample->weight_ns;
+    uint64_t gap_ns = sample->time_ns - thread->weighed_ns;
+    thread->weighed_ns = sample->time_ns;
+    return gap_ns <= LONGEST_GAP * sample->weight_ns ? gap_ns : sample->weight_ns;
+}
+
+/* Leaves the frames in `recorder->walked`, and returns all but the id. */
+static struct kept_stack walk_user(struct recorder *recorder, struct thread *thread,
+                                   const struct sample *sample)
+{
+    struct walked_stack *stack = &recorder->walked;
+    *stack =
+        (struct walked_stack){recorder->frames, recorder->stack_pointers, 0, UNSPOOL_END_WHOLE};
+    if (sample->user == USER_STACK_NONE)
+        return (struct kept_stack){0};
+    if (sample->user == USER_STACK_32_BIT) {
+        recorder_note(recorder, "32-bit processes are not supported, so they have no user stacks");
+        return (struct kept_stack){.has_user_part = true, .cut_reason = "a 32-bit process"};
+    }
+    struct kept_stack kept = {
+        .cut_reason = user_stack_find(sample, layout_of(recorder, thread), &recorder->jit,
+                                      recorder->options->frame_pointers, stack),
+        .has_user_part = true,
+        .walked_in_kernel = sample->walked_in_kernel,
+    };
+    /* Until an exec returns, the registers are the old program's, and lead nowhere in the new. */
+    if (thread->process->in_exec && sample->kernel_depth && kept.cut_reason && stack->depth == 1) {
+        stack->depth = 0;
+        return (struct kept_stack){0};
+    }
+    if (thread->process->in_exec)
+        thread->origin = 0;
+    thread->process->in_exec = false;
+    return kept;
+}
+
+/* A signal trampoline is returned to but calls nothing, so the byte before it is not its own. */
+static uint64_t word_to_name(const struct walked_stack *stack, size_t index)
+{
+    return stack->frames[index] |
+           (index + 1 < stack->depth ? stack->frames[index + 1] & FRAME_INTERRUPTED : 0);
+}
+
+static void push_user(struct recorder *recorder, struct layout *layout, const struct sample *sample)
+{
+    const struct walked_stack *native = &recorder->walked;
+    const struct python_stack *python = sample->python;
+    if (!python && sample->user == USER_STACK_RAW && sample->memory->read)
+        python =
+            python_walk_stopped(recorder->python, layout, sample->memory, sample->thread_pointer);
+    if (!python && python_problem(layout))
+        recorder_note(recorder, "%s", python_problem(layout));
+    else if (sample->is_blind_to_python && python_process_of(layout))
+        recorder_note(recorder,
+                      "the stream sampler can't see Python's own frames; to get them, run "
+                      "as root, or with --sampler ptrace");
+    else if (python_missing_frames(layout, python, native))
+        recorder_note(recorder, "%s", python_missing_frames(layout, python, native));
+
+    const struct python_merged_frame *merged = NULL;
+    size_t depth =
+        python ? python_merge(recorder->python, layout, python, native, &merged) : native->depth;
+    for (size_t i = 0; i < depth; i++) {
+        if (merged && merged[i].function)
+            stacks_push_named(recorder->stacks, FRAME_INTERPRETED, merged[i].function,
+                              merged[i].file, merged[i].line);
+        else
+            stacks_push_user(recorder->stacks, layout,
+                             word_to_name(native, merged ? merged[i].native_index : i),
+                             sample->time_ns);
+    }
+}
+
+const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample)
+{
+    struct thread *thread = tasks_get(&recorder->tasks, sample->pid, sample->tid);
+    if (thread->blocked_ns) {
+        /* We never heard when it woke. */
+        thread->blocked_ns = thread->weighed_ns = 0;
+        recorder_lose(recorder, 1);
+    }
+    if (recorder->distrusts) {
+        recorder_lose(recorder, 1);
+        recorder->walked.depth = 0;
+        return &recorder->walked;
+    }
+    thread->last_stack = walk_user(recorder, thread, sample);
+    thread->has_stack = true;
+    const struct walked_stack *stack = &recorder->walked;
+    stacks_push_kernel(recorder->stacks, sample->kernel_frames, sample->kernel_depth);
+    if (sample->kernel_is_cut)
+        stacks_push_named(recorder->stacks, FRAME_KERNEL, "[more frames]", NULL, 0);
+    if (stack->depth)
+        push_user(recorder, thread->process->layout, sample);
+    thread->last_stack.id = stacks_end(recorder->stacks);
+
+    if (!sample->off_cpu || sample->weight_ns)
+        add_sample(recorder, thread, &thread->last_stack, sample->time_ns,
+                   weigh(recorder, thread, sample), sample->off_cpu);
+    else if (!thread->exit_ns && sample->tid > 0)
+        thread->blocked_ns = MAX(sample->time_ns, recorder->start_ns);
+    return stack;
+}
+
+bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns,
+                     bool off_cpu)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (!thread || !thread->has_stack)
+        return false;
+    add_sample(recorder, thread, &thread->last_stack, time_ns, weight_ns, off_cpu);
+    return true;
+}
+
+bool recorder_unsampled(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (!thread)
+        return false;
+    stacks_push_named(recorder->stacks, FRAME_LIBRARY, "[unsampled]", NULL, 0);
+    struct kept_stack stack = {.id = stacks_end(recorder->stacks)};
+    add_sample(recorder, thread, &stack, time_ns, weight_ns, false);
+    return true;
+}
+
+void recorder_wake(struct recorder *recorder, pid_t tid, uint64_t time_ns)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (thread)
+        end_block(recorder, thread, time_ns);
+}
+
+void recorder_forget_block(struct recorder *recorder, pid_t tid)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (thread)
+        thread->blocked_ns = 0;
+}
+
+bool recorder_has_stack(const struct recorder *recorder, pid_t tid)
+{
+    const struct thread *thread = tasks_find(&recorder->tasks, tid);
+    return thread && thread->has_stack;
+}
+
+void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
+                   pid_t tid)
+{
+    struct thread *parent = tasks_get(&recorder->tasks, parent_pid, parent_tid);
+    struct layout *layout =
+        pid == parent_pid ? NULL : layout_copy(layout_of(recorder, parent), pid);
+    struct thread *child = tasks_fork(&recorder->tasks, parent, pid, tid);
+    if (layout)
+        process_set_layout(child->process, layout);
+}
+
+void recorder_exec(struct recorder *recorder, pid_t pid, const char *name)
+{
+    tasks_exec(tasks_get(&recorder->tasks, pid, pid), name);
+}
+
+void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name)
+{
+    tasks_rename(tasks_get(&recorder->tasks, pid, tid), name);
+}
+
+void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file)
+{
+    layout_report(recorder_layout(recorder, pid, tid), recorder->binaries, procfs_live_thread(pid),
+                  file);
+}
+
+void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (!thread)
+        return;
+    end_block(recorder, thread, time_ns);
+    tasks_exit(&recorder->tasks, thread, time_ns);
+}
+
+void recorder_lose(struct recorder *recorder, uint64_t samples)
+{
+    recorder->profile->lost += samples;
+    recorder->progress.lost += samples;
+}
+
+void recorder_charge(struct recorder *recorder, uint64_t in_kernel_ns)
+{
+    recorder->progress.in_kernel_ns += in_kernel_ns;
+}
+
+void recorder_distrust(struct recorder *recorder)
+{
+    recorder->distrusts = true;
+    recorder_note(recorder, "we fell behind the kernel's reports of processes and their mappings, "
+                            "so the samples of that time are lost");
+}
+
+void recorder_start_afresh(struct recorder *recorder)
+{
+    recorder->distrusts = false;
+    tasks_reread(&recorder->tasks);
+}
+
+struct session_progress recorder_progress(const struct recorder *recorder)
+{
+    return recorder->progress;
+}
+
+static void name_samples(struct profile *profile, struct stacks *stacks, bool summed)
+{
+    g_autofree uint32_t *named = stacks_name(stacks, profile);
+    size_t count;
+    g_autofree struct profile_sample *samples = g_array_steal(profile->samples, &count);
+    profile->timed = !summed;
+    for (size_t i = 0; i < count; i++) {
+        samples[i].stack = named[samples[i].stack];
+        profile_add(profile, samples[i]);
+    }
+}
+
+struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns)
+{
+    g_autoptr(GPtrArray) threads = g_ptr_array_new();
+    GHashTableIter iterator;
+    struct thread *thread;
+    for (g_hash_table_iter_init(&iterator, recorder->tasks.threads);
+         g_hash_table_iter_next(&iterator, NULL, (void **)&thread);) {
+        g_ptr_array_add(threads, thread);
+        uint64_t blocked_ns = thread->blocked_ns;
+        end_block(recorder, thread, time_ns);
+        thread->blocked_ns = blocked_ns ? MAX(blocked_ns, time_ns) : 0;
+    }
+
+    struct profile *profile = recorder->profile;
+    struct stacks *stacks = recorder->stacks;
+    profile->start_ns = epoch_ns(recorder->start_ns);
+    profile->duration_ns = time_ns - recorder->start_ns;
+    for (size_t i = 0; i < recorder->notes->len; i++)
+        profile_note(profile, "%s", (const char *)recorder->notes->pdata[i]);
+    name_samples(profile, stacks, recorder->options->summed);
+
+    begin_profile(recorder, time_ns);
+    for (size_t i = 0; i < threads->len; i++) {
+        thread = threads->pdata[i];
+        thread->origin = 0;
+        thread->has_stack &= recorder->options->measure != MEASURE_CPU && !thread->exit_ns;
+        if (thread->has_stack)
+            thread->last_stack.id = stacks_copy(recorder->stacks, stacks, thread->last_stack.id);
+    }
+    stacks_free(stacks);
+    tasks_sweep(&recorder->tasks, time_ns);
+    binaries_trim(recorder->binaries);
+    return profile;
+}

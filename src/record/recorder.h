@@ -1,0 +1,104 @@
+/* Follows processes and threads through a sampler's reports, and gathers their samples.
+ *
+ * 1. Reports come in order of time, which is CLOCK_MONOTONIC in nanoseconds.
+ * 2. A process or thread that no report introduced is read from /proc when it first shows up.
+ * 3. Nothing that a report points to is kept, so stack bytes go no further than the walk.
+ */
+#pragma once
+
+#include "sampler/python.h"
+#include "sources/session.h"
+#include "target/clock.h"
+#include "target/walk.h"
+
+struct recorder;
+
+enum user_stack {
+    USER_STACK_NONE,   /* a kernel thread, or a process between two programs */
+    USER_STACK_WALKED, /* `walked` and `generation` are set */
+    USER_STACK_RAW,    /* `registers` and `memory` are set */
+    USER_STACK_32_BIT, /* which we don't walk */
+};
+
+struct stack_piece {
+    uint64_t address;
+    struct bytes bytes;
+};
+
+struct sample {
+    uint64_t time_ns, weight_ns;
+    pid_t pid, tid;
+    bool off_cpu;
+    bool is_tick; /* of a perf clock, with the period as its weight */
+
+    const uint64_t *kernel_frames; /* the leaf comes first */
+    size_t kernel_depth;
+    bool kernel_is_cut; /* it has as many frames as the kernel gives */
+
+    enum user_stack user;
+    struct walked_stack walked;
+    uint64_t generation; /* of the layout that it was walked against */
+    bool walked_in_kernel;
+    const struct registers *registers;
+    const struct memory *memory;
+    const struct stack_piece *pieces; /* the whole copy, if `memory` has only its start */
+    size_t piece_count;
+    struct bytes code; /* from the pc on, if that was copied too */
+
+    /* Python's frames at that moment, or else what finds them if `memory` can read anything. */
+    const struct python_stack *python;
+    uint64_t thread_pointer;
+    bool is_blind_to_python;
+};
+
+struct recorder *recorder_new(const struct session_options *options);
+void recorder_free(struct recorder *recorder);
+
+/* For kernel_names_new(). Keeps a copy of the descriptor, since names come after sampling ends. */
+void recorder_use_kernel_namer(struct recorder *recorder, int namer);
+
+/* Sets the moment that the first profile starts at. */
+void recorder_begin(struct recorder *recorder, uint64_t time_ns);
+/* The samples since the last call, named. Threads that are still blocked count up to `time_ns`. */
+struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns);
+struct python *recorder_python(struct recorder *recorder);
+struct session_progress recorder_progress(const struct recorder *recorder);
+
+/* Returns the user stack, which lasts until the next report. */
+const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample);
+
+/* An off-CPU sample with no weight lasts until the thread wakes, unless it is forgotten. */
+void recorder_wake(struct recorder *recorder, pid_t tid, uint64_t time_ns);
+void recorder_forget_block(struct recorder *recorder, pid_t tid);
+bool recorder_has_stack(const struct recorder *recorder, pid_t tid);
+
+/* Adds a sample with the stack of the thread's last one. False if it has had none. */
+bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns,
+                     bool off_cpu);
+
+/* Adds CPU time that a thread used unseen, as the one frame "[unsampled]". False if the thread is
+ * not known, as it is not from a second after its exit. */
+bool recorder_unsampled(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns);
+
+/* A new thread, which is a new process if `pid` differs from `parent_pid`. */
+void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
+                   pid_t tid);
+/* Empties the process's layout. */
+void recorder_exec(struct recorder *recorder, pid_t pid, const char *name);
+void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name);
+void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file);
+void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns);
+void recorder_lose(struct recorder *recorder, uint64_t samples);
+/* Adds to the time that the sampler has run in the kernel. */
+void recorder_charge(struct recorder *recorder, uint64_t in_kernel_ns);
+/* Reports other than samples are missing, so nothing tells what code a sample was in. Samples count
+ * as lost until the fresh start, after which each process is read from /proc again. */
+void recorder_distrust(struct recorder *recorder);
+void recorder_start_afresh(struct recorder *recorder);
+
+/* Reads the process's mappings afresh from /proc, for a sampler that is not told of changes. */
+struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid);
+struct layout *recorder_layout(struct recorder *recorder, pid_t pid, pid_t tid);
+
+/* Says, once, what a reader of the profile should know. */
+void recorder_note(struct recorder *recorder, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -1,0 +1,191 @@
+/* Keeps the tables of processes and threads in step with forks and exits. */
+#include "record/tasks.h"
+
+#include <errno.h>
+#include <signal.h>
+
+#include "record/cgroup.h"
+#include "target/clock.h"
+#include "target/procfs.h"
+
+#define KEEP_ENDED_NS NS_PER_SECOND
+
+void tasks_init(struct tasks *tasks)
+{
+    *tasks =
+        (struct tasks){g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL), G_QUEUE_INIT};
+}
+
+void process_set_layout(struct process *process, struct layout *layout)
+{
+    g_clear_pointer(&process->layout, layout_unref);
+    process->layout = layout;
+}
+
+const char *process_cgroup(struct process *process)
+{
+    g_autofree char *text = process->cgroup_is_own ? NULL : procfs_read(process->pid, "cgroup");
+    char *own = cgroup_choose(text);
+    if (own) {
+        g_free(process->cgroup);
+        process->cgroup = own;
+    }
+    process->cgroup_is_own = true;
+    return process->cgroup;
+}
+
+static void free_thread(struct tasks *tasks, struct thread *thread)
+{
+    struct process *process = thread->process;
+    g_free(thread->name);
+    g_free(thread);
+    if (--process->threads > 0)
+        return;
+    if (g_hash_table_lookup(tasks->processes, GINT_TO_POINTER(process->pid)) == process)
+        g_hash_table_remove(tasks->processes, GINT_TO_POINTER(process->pid));
+    process_set_layout(process, NULL);
+    g_free(process->name);
+    g_free(process->cgroup);
+    g_free(process);
+}
+
+void tasks_clear(struct tasks *tasks)
+{
+    GHashTableIter iterator;
+    void *thread;
+    for (g_hash_table_iter_init(&iterator, tasks->threads);
+         g_hash_table_iter_next(&iterator, NULL, &thread);)
+        free_thread(tasks, thread);
+    g_hash_table_unref(tasks->threads);
+    g_hash_table_unref(tasks->processes);
+    g_queue_clear(&tasks->ended);
+}
+
+struct thread *tasks_find(const struct tasks *tasks, pid_t tid)
+{
+    return g_hash_table_lookup(tasks->threads, GINT_TO_POINTER(tid));
+}
+
+/* Both of these take over `name`. */
+static struct process *add_process(struct tasks *tasks, pid_t pid, char *name)
+{
+    struct process *process = g_new0(struct process, 1);
+    process->pid = pid;
+    process->name = name;
+    g_hash_table_insert(tasks->processes, GINT_TO_POINTER(pid), process);
+    return process;
+}
+
+static struct thread *add_thread(struct tasks *tasks, struct process *process, pid_t tid,
+                                 char *name)
+{
+    struct thread *old = tasks_find(tasks, tid), *thread = g_new0(struct thread, 1);
+    thread->tid = tid;
+    thread->process = process;
+    thread->name = name;
+    process->threads++;
+    g_hash_table_insert(tasks->threads, GINT_TO_POINTER(tid), thread);
+    if (old)
+        free_thread(tasks, old);
+    return thread;
+}
+
+static char *read_name(pid_t tid, const char *fallback)
+{
+    char *name = procfs_line(tid, "comm");
+    return name ? name : g_strdup(fallback);
+}
+
+struct thread *tasks_get(struct tasks *tasks, pid_t pid, pid_t tid)
+{
+    struct thread *thread = tasks_find(tasks, tid);
+    if (thread && thread->process->pid == pid)
+        return thread;
+    struct process *process = g_hash_table_lookup(tasks->processes, GINT_TO_POINTER(pid));
+    if (!process)
+        process = add_process(tasks, pid, read_name(pid, "[unknown]"));
+    return add_thread(tasks, process, tid, read_name(tid, process->name));
+}
+
+struct thread *tasks_fork(struct tasks *tasks, const struct thread *parent, pid_t pid, pid_t tid)
+{
+    struct process *process = parent->process;
+    if (pid != process->pid) {
+        process = add_process(tasks, pid, g_strdup(parent->name));
+        process->cgroup = g_strdup(parent->process->cgroup ? parent->process->cgroup
+                                                           : process_cgroup(parent->process));
+    }
+    return add_thread(tasks, process, tid, g_strdup(parent->name));
+}
+
+void tasks_rename(struct thread *thread, const char *name)
+{
+    g_free(thread->name);
+    thread->name = g_strdup(name);
+    thread->origin = 0;
+    if (thread->tid == thread->process->pid) {
+        g_free(thread->process->name);
+        thread->process->name = g_strdup(name);
+    }
+}
+
+void tasks_exec(struct thread *thread, const char *name)
+{
+    /* When another thread calls exec, the first exits and hands it its id. */
+    thread->exit_ns = 0;
+    thread->has_stack = false;
+    thread->process->in_exec = true;
+    thread->process->cgroup_is_own = false;
+    process_set_layout(thread->process, layout_new(thread->process->pid, 0));
+    tasks_rename(thread, name);
+}
+
+static void forget_ended(struct tasks *tasks, uint64_t time_ns)
+{
+    while (!g_queue_is_empty(&tasks->ended)) {
+        void *tid = g_queue_peek_head(&tasks->ended);
+        struct thread *thread = g_hash_table_lookup(tasks->threads, tid);
+        if (thread && thread->exit_ns) {
+            if (thread->exit_ns + KEEP_ENDED_NS > time_ns)
+                return;
+            g_hash_table_remove(tasks->threads, tid);
+            free_thread(tasks, thread);
+        }
+        g_queue_pop_head(&tasks->ended);
+    }
+}
+
+static void mark_ended(struct tasks *tasks, struct thread *thread, uint64_t time_ns)
+{
+    thread->exit_ns = time_ns;
+    g_queue_push_tail(&tasks->ended, GINT_TO_POINTER(thread->tid));
+}
+
+void tasks_exit(struct tasks *tasks, struct thread *thread, uint64_t time_ns)
+{
+    mark_ended(tasks, thread, time_ns);
+    forget_ended(tasks, time_ns);
+}
+
+void tasks_sweep(struct tasks *tasks, uint64_t time_ns)
+{
+    forget_ended(tasks, time_ns);
+    GHashTableIter iterator;
+    struct thread *thread;
+    for (g_hash_table_iter_init(&iterator, tasks->threads);
+         g_hash_table_iter_next(&iterator, NULL, (void **)&thread);)
+        if (!thread->exit_ns && thread->tid > 0 && kill(thread->tid, 0) != 0 && errno == ESRCH)
+            mark_ended(tasks, thread, time_ns);
+}
+
+void tasks_reread(struct tasks *tasks)
+{
+    GHashTableIter iterator;
+    struct thread *thread;
+    for (g_hash_table_iter_init(&iterator, tasks->threads);
+         g_hash_table_iter_next(&iterator, NULL, (void **)&thread);) {
+        process_set_layout(thread->process, NULL);
+        g_autofree char *name = read_name(thread->tid, thread->name);
+        tasks_rename(thread, name);
+    }
+}

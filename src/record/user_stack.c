@@ -1,0 +1,107 @@
+/* Walks a raw sample, or checks a walked one against the mappings of its moment. */
+#include "record/user_stack.h"
+
+#include "arch/native.h"
+
+static const char *end_reason(enum unspool_end end)
+{
+    return end == UNSPOOL_END_WHOLE ? NULL : unspool_end_name(end);
+}
+
+/* The kernel walked with the mappings that we last gave it. Where code has been replaced since, it
+ * has followed the wrong rule, so that frame is the last that can be believed. */
+static const char *check_walked(struct walked_stack *stack, const struct layout *layout,
+                                uint64_t generation)
+{
+    for (size_t i = 0; layout->generation != generation && i < stack->depth; i++) {
+        const struct mapping *mapping = layout_find(layout, frame_word_lookup_pc(stack->frames[i]));
+        if (!mapping || mapping->generation > generation) {
+            stack->depth = i + (mapping != NULL);
+            return "its code had just been replaced";
+        }
+    }
+    return end_reason(stack->end);
+}
+
+/* The kernel follows frame pointers knowing nothing of the code, so they may lead anywhere. */
+static const char *check_chain(struct walked_stack *stack, const struct layout *layout)
+{
+    for (size_t i = 0; i < stack->depth; i++) {
+        uint64_t pc = frame_word_lookup_pc(stack->frames[i]);
+        const struct mapping *mapping = layout_find(layout, pc);
+        const struct unwind_info *info =
+            mapping && mapping->binary ? binary_unwind_info(mapping->binary) : NULL;
+        if (!mapping) {
+            stack->depth = MAX(i, 1);
+            break;
+        }
+        if (i + 1 == stack->depth && info &&
+            usp_unwind_info_rule(info, pc - mapping->bias).kind == RULE_END)
+            return NULL;
+    }
+    return end_reason(stack->end);
+}
+
+/* Generated code is all that is read from the process, whose stack has moved on. */
+struct copy_reader {
+    const struct sample *sample;
+    const struct layout *layout;
+    struct jit_pages *jit;
+    enum code_reading worst;
+};
+
+static bool read_outer_stack(void *context, uint64_t address, void *out, size_t size)
+{
+    const struct sample *sample = ((struct copy_reader *)context)->sample;
+    for (size_t i = 0; i < sample->piece_count; i++)
+        if (bytes_copy(sample->pieces[i].bytes, address - sample->pieces[i].address, out, size))
+            return true;
+    return false;
+}
+
+static enum code_reading read_generated(void *context, uint64_t address, void *out, size_t size)
+{
+    struct copy_reader *reader = context;
+    const struct sample *sample = reader->sample;
+    uint64_t offset = address - sample->registers->value[NATIVE_ARCH->pc];
+    if (!offset && sample->code.size)
+        return bytes_copy(sample->code, 0, out, size) ? CODE_CERTAIN : CODE_UNREAD;
+    enum code_reading reading =
+        jit_pages_read(reader->jit, reader->layout, sample->time_ns, address, out, size);
+    reader->worst = MIN(reader->worst, reading);
+    return reading;
+}
+
+static void walk_copy(struct copy_reader *reader, enum walk_path path, struct walked_stack *stack)
+{
+    const struct sample *sample = reader->sample;
+    struct memory memory = *sample->memory;
+    memory.read = read_outer_stack;
+    memory.read_generated = read_generated;
+    memory.context = reader;
+    memory.time_ns = sample->time_ns;
+    layout_walk(reader->layout, sample->registers, &memory, path, stack, USER_STACK_MAX_DEPTH);
+}
+
+const char *user_stack_find(const struct sample *sample, const struct layout *layout,
+                            struct jit_pages *jit, bool frame_pointers, struct walked_stack *stack)
+{
+    if (sample->user == USER_STACK_WALKED) {
+        *stack = sample->walked;
+        return frame_pointers ? check_chain(stack, layout)
+                              : check_walked(stack, layout, sample->generation);
+    }
+    enum walk_path path = frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST;
+    struct copy_reader reader = {sample, layout, jit, CODE_CERTAIN};
+    if (sample->memory->read)
+        layout_walk(layout, sample->registers, sample->memory, path, stack, USER_STACK_MAX_DEPTH);
+    else
+        walk_copy(&reader, path, stack);
+    const struct mapping *last =
+        layout_find(layout, frame_word_lookup_pc(stack->frames[stack->depth - 1]));
+    if (stack->end != UNSPOOL_END_WHOLE && last && last->path && !last->binary)
+        return "a binary that was gone, or that we may not read";
+    if (stack->end == UNSPOOL_END_NO_RULE && last && !last->path && reader.worst != CODE_CERTAIN)
+        return "JIT code that was gone or may have changed, or that we may not read";
+    return end_reason(stack->end);
+}

@@ -1,0 +1,144 @@
+/* Checks the kernel, fills in the program's settings and map sizes, and loads it. */
+#include "sources/bpf/program.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <sys/sysinfo.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "sources/bpf/abi.h"
+#include "sources/kernel_version.h"
+#include "sources/perf/cpu.h"
+
+__asm__(".pushsection .rodata\n"
+        ".balign 8\n"
+        "object_start: .incbin \"" BPF_OBJECT_FILE "\"\n"
+        "object_end:\n"
+        ".popsection");
+
+extern const char object_start[] __attribute__((visibility("hidden")));
+extern const char object_end[] __attribute__((visibility("hidden")));
+
+#define FIRST_PID_NAMESPACE 0xeffffffcU
+
+enum { MIB = 1 << 20 };
+
+static int log_problem(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+    if (level == LIBBPF_WARN)
+        g_logv("libbpf", G_LOG_LEVEL_DEBUG, format, arguments);
+    return 0;
+}
+
+static uint64_t our_pid_namespace(void)
+{
+    struct stat status;
+    return stat("/proc/self/ns/pid", &status) != 0 || status.st_ino == FIRST_PID_NAMESPACE
+               ? 0
+               : status.st_ino;
+}
+
+/* At the rate of continuous profiling, memory matters more, and far fewer samples need room. */
+static bool is_slow(const struct sampler_setup *setup)
+{
+    return setup->options->frequency && setup->options->frequency < 50;
+}
+
+static struct bpf_settings settings_for(const struct sampler_setup *setup)
+{
+    const struct arch *arch = NATIVE_ARCH;
+    struct stat cgroup = {0};
+    if (setup->cgroup >= 0)
+        fstat(setup->cgroup, &cgroup);
+    uint64_t ring_size = is_slow(setup) ? 2 * MIB : 8 * MIB;
+    while (ring_size < 32 * MIB && ring_size < get_nprocs() * (uint64_t)MIB / 2)
+        ring_size *= 2;
+    return (struct bpf_settings){
+        .pc_mask = native_pc_mask(),
+        .ring_size = ring_size,
+        .pid_namespace = our_pid_namespace(),
+        .cgroup = cgroup.st_ino,
+        .pid = setup->pid,
+        .period_ns = setup->period_ns,
+        .arena_mask = (setup->pid || is_slow(setup) ? 16 : 32) * MIB / sizeof(uint32_t) - 1,
+        .frame_pointers = setup->options->frame_pointers,
+        .is_aarch64 = arch->elf_machine == EM_AARCH64,
+        .register_words = SAVED_REGISTER_WORDS,
+        .pc = arch->user_word[arch->pc],
+        .sp = arch->user_word[arch->sp],
+        .fp = arch->user_word[arch->fp],
+        .lr = arch->user_word[arch->ra],
+        .result = arch->user_word[0],
+        .go_g = arch->user_word[GO_G_REGISTER],
+        .go_saved_sp = arch->user_word[GO_SAVED_SP_REGISTER],
+        .mode = MODE_WORD,
+        .mode_mask = MODE_MASK,
+        .mode_64_bit = MODE_64_BIT,
+    };
+}
+
+static int configure_and_load(struct bpf_object *object, const struct sampler_setup *setup)
+{
+    struct bpf_settings settings = settings_for(setup);
+    bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata.settings"), &settings,
+                               sizeof settings);
+    bpf_map__set_value_size(bpf_object__find_map_by_name(object, "arena"),
+                            (settings.arena_mask + 1) * sizeof(uint32_t));
+    bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "scratches"),
+                             libbpf_num_possible_cpus());
+    bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "samples"), settings.ring_size);
+    bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "processes"),
+                             setup->pid || is_slow(setup) ? 512 : 2048);
+    bpf_program__set_autoload(bpf_object__find_program_by_name(object, "list_sleepers"),
+                              program_lists_sleepers(setup));
+    return -bpf_object__load(object);
+}
+
+/* Asking for a map is quicker than opening the object, and tells a refusal from a failure. */
+static int probe_permission(void)
+{
+    int map = bpf_map_create(BPF_MAP_TYPE_LRU_HASH, NULL, 4, 4, 1, NULL);
+    return map < 0 ? errno : close(map);
+}
+
+struct bpf_object *program_load(const struct sampler_setup *setup, GError **error)
+{
+    libbpf_set_print(log_problem);
+    struct utsname kernel;
+    uname(&kernel);
+    int cause = probe_permission();
+    const char *problem = cause ? NULL : kernel_problem(kernel.release, kernel.version);
+    if (!cause && !problem && access("/sys/kernel/btf/vmlinux", R_OK) != 0)
+        problem = "this kernel does not describe its types in /sys/kernel/btf/vmlinux "
+                  "(CONFIG_DEBUG_INFO_BTF)";
+    if (problem) {
+        g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE, problem);
+        return NULL;
+    }
+    struct bpf_object *object = NULL;
+    if (!cause) {
+        object = bpf_object__open_mem(object_start, (uintptr_t)object_end - (uintptr_t)object_start,
+                                      NULL);
+        cause = object ? configure_and_load(object, setup) : errno;
+    }
+    if (!cause)
+        return object;
+    bpf_object__close(object);
+    if (cause == EPERM)
+        g_set_error(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED,
+                    "eBPF needs root, or CAP_BPF and CAP_PERFMON");
+    else
+        g_set_error(
+            error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE,
+            "the kernel did not load our eBPF program: %s; G_MESSAGES_DEBUG=libbpf shows why",
+            g_strerror(cause));
+    return NULL;
+}
+
+void registers_from_saved(const uint64_t *saved, struct registers *registers)
+{
+    usp_registers_from_user(
+        NATIVE_ARCH, (struct bytes){(const uint8_t *)saved, BPF_REGISTER_WORDS * sizeof *saved},
+        registers);
+}

@@ -1,0 +1,22 @@
+/* Loads the embedded eBPF object, sized for the target. */
+#pragma once
+
+#include <bpf/libbpf.h>
+
+#include "sources/sampler.h"
+
+/* NULL, with what is missing and how to get it, if this kernel or this user can't run it. */
+struct bpf_object *program_load(const struct sampler_setup *setup, GError **error);
+
+/* Whether the target has threads that blocked before we came, and their time counts. */
+static inline bool program_lists_sleepers(const struct sampler_setup *setup)
+{
+    return setup->options->measure != MEASURE_CPU && !setup->launch;
+}
+
+/* Samples the threads that have been blocked since before the start. Drains the sampler. */
+void sleepers_report(struct bpf_object *object, struct sampler *sampler,
+                     const struct sampler_setup *setup);
+
+/* From the BPF_REGISTER_WORDS that the programs copy. */
+void registers_from_saved(const uint64_t *saved, struct registers *registers);

@@ -1,0 +1,215 @@
+/* The eBPF sampler: samples come through one ring, and are merged by time with perf's reports. */
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include "sources/bpf/program.h"
+#include "sources/bpf/tables.h"
+#include "sources/perf/feed.h"
+
+_Static_assert((int)BPF_NO_USER_STACK == USER_STACK_NONE && (int)BPF_WALKED == USER_STACK_WALKED &&
+                   (int)BPF_RAW == USER_STACK_RAW && (int)BPF_32_BIT == USER_STACK_32_BIT,
+               "the program's kinds of stack are the recorder's");
+
+struct bpf_sampler {
+    struct sampler sampler;
+    const struct sampler_setup *setup;
+    struct bpf_object *object;
+    struct ring_buffer *ring;
+    int ring_fd, losses_fd;
+    struct bpf_tables tables;
+    uint64_t round_ns; /* when this round of draining began */
+    uint64_t lost;
+    bool owes_sleepers, is_finishing;
+    struct perf_feed feed;
+};
+
+static uint64_t *read_words(struct reader *record, size_t count)
+{
+    return (uint64_t *)read_bytes(record, count * sizeof(uint64_t)).data;
+}
+
+static enum unspool_end walk_end(enum bpf_walk_end end)
+{
+    if (end == BPF_WHOLE)
+        return UNSPOOL_END_WHOLE;
+    return end == BPF_CHAIN_ENDED ? UNSPOOL_END_NO_FRAME_POINTER : UNSPOOL_END_FULL;
+}
+
+/* Splits the copy at the pages that it lacks. Returns the number of pieces. */
+static size_t split_copy(const struct bpf_sample *taken, const struct bpf_state *state,
+                         struct bytes copy, struct stack_piece *pieces)
+{
+    size_t count = 0;
+    for (size_t offset = 0; offset < copy.size; offset += BPF_COPY_PAGE) {
+        if (state->unread[offset / BPF_COPY_PAGE])
+            continue;
+        uint64_t address = taken->outer_address && offset >= BPF_PART_COPY
+                               ? taken->outer_address + offset - BPF_PART_COPY
+                               : taken->stack_address + offset;
+        if (!count || address != pieces[count - 1].address + pieces[count - 1].bytes.size)
+            pieces[count++] = (struct stack_piece){address, {copy.data + offset, 0}};
+        pieces[count - 1].bytes.size += BPF_COPY_PAGE;
+    }
+    return count;
+}
+
+static void report(struct bpf_sampler *self, const struct bpf_sample *taken, struct reader *record)
+{
+    struct registers registers;
+    struct stack_piece pieces[BPF_MAX_FIRST_COPY / BPF_COPY_PAGE];
+    struct memory memory = {0};
+    struct sample sample = {
+        .time_ns = taken->time_ns,
+        .weight_ns = taken->off_cpu ? 0 : self->setup->period_ns,
+        .pid = (pid_t)taken->pid,
+        .tid = (pid_t)taken->tid,
+        .off_cpu = taken->off_cpu,
+        .is_tick = !taken->off_cpu,
+        .kernel_frames = read_words(record, taken->kernel_depth),
+        .kernel_depth = taken->kernel_depth,
+        .kernel_is_cut =
+            taken->kernel_depth >= MIN(self->feed.most_kernel_frames, BPF_MAX_KERNEL_FRAMES),
+        .user = taken->kind,
+        .walked = {.depth = taken->depth, .end = walk_end(taken->end)},
+        .generation = taken->generation,
+        .walked_in_kernel = taken->kind == BPF_WALKED,
+        .registers = &registers,
+        .memory = &memory,
+    };
+    sample.walked.frames = read_words(record, taken->depth);
+    if (taken->interpreter_size) {
+        sample.walked.stack_pointers = read_words(record, taken->depth);
+        sample.python = (const void *)read_bytes(record, taken->interpreter_size).data;
+    }
+    const struct bpf_state *state = (const void *)read_bytes(record, sizeof *state).data;
+    if (state) { /* only a raw sample goes on */
+        registers_from_saved(state->registers, &registers);
+        sample.code = (struct bytes){state->code, state->code_size};
+        sample.pieces = pieces;
+        sample.piece_count =
+            split_copy(taken, state, read_bytes(record, taken->stack_size), pieces);
+    }
+    if (sample.piece_count) {
+        memory.stack = pieces[0].bytes;
+        memory.stack_address = pieces[0].address;
+    }
+    struct recorder *recorder = self->setup->recorder;
+    recorder_charge(recorder, taken->cost_ns);
+    short_threads_count(&self->feed.short_threads, !taken->off_cpu);
+    const struct walked_stack *stack = recorder_sample(recorder, &sample);
+    if (self->is_finishing || self->setup->options->frame_pointers || !stack->depth ||
+        sample.pid <= 0)
+        return;
+    struct layout *layout = recorder_layout(recorder, sample.pid, sample.tid);
+    if (!taken->serial)
+        python_expect(recorder_python(recorder), layout->program);
+    if (taken->end == BPF_UNKNOWN_CODE || taken->generation != layout->generation)
+        bpf_tables_supply(&self->tables, taken, layout, stack);
+}
+
+static int on_record(void *context, void *data, size_t size)
+{
+    struct bpf_sampler *self = context;
+    const struct bpf_sample *taken = data;
+    perf_feed_drain(&self->feed, taken->time_ns);
+    struct reader record = reader_over(bytes_from((struct bytes){data, size}, sizeof *taken));
+    report(self, taken, &record);
+    /* However fast samples come, a round ends. */
+    return taken->time_ns > self->round_ns && !self->is_finishing ? -EAGAIN : 0;
+}
+
+static void report_losses(struct bpf_sampler *self)
+{
+    uint64_t lost = self->lost;
+    bpf_map_lookup_elem(self->losses_fd, &(uint32_t){0}, &lost);
+    recorder_lose(self->setup->recorder, lost - self->lost);
+    short_threads_count(&self->feed.short_threads, lost - self->lost);
+    self->lost = lost;
+}
+
+static void drain(struct sampler *sampler)
+{
+    struct bpf_sampler *self = (struct bpf_sampler *)sampler;
+    if (self->owes_sleepers) {
+        self->owes_sleepers = false;
+        sleepers_report(self->object, sampler, self->setup);
+    }
+    perf_feed_begin_round(&self->feed);
+    self->round_ns = monotonic_ns();
+    /* A sample that is still being written hides those behind it, which may be older than what is
+     * in perf's rings. So those are only read further once this ring is empty. */
+    struct pollfd unread = {self->ring_fd, POLLIN, 0};
+    int result;
+    do
+        result = ring_buffer__consume(self->ring);
+    while (result >= 0 && poll(&unread, 1, 0) > 0);
+    if (result >= 0)
+        perf_feed_drain(&self->feed, self->round_ns);
+    report_losses(self);
+    if (!self->is_finishing)
+        perf_feed_end_round(&self->feed, self->round_ns);
+}
+
+static void release(struct bpf_sampler *self)
+{
+    python_use_bpf(recorder_python(self->setup->recorder), NULL);
+    ring_buffer__free(self->ring);
+    bpf_object__close(self->object);
+    g_free(self);
+}
+
+static void finish(struct sampler *sampler)
+{
+    struct bpf_sampler *self = (struct bpf_sampler *)sampler;
+    perf_events_stop(&self->feed.events);
+    self->is_finishing = true;
+    drain(sampler);
+    perf_feed_finish(&self->feed);
+    bpf_tables_clear(&self->tables);
+    release(self);
+}
+
+static void expect_command(const struct sampler_setup *setup)
+{
+    g_autofree char *path = launch_interpreter(setup->launch);
+    struct binary *program = path ? binary_open(path, NULL) : NULL;
+    python_expect(recorder_python(setup->recorder), program);
+    binary_unref(program);
+}
+
+static struct sampler *start(const struct sampler_setup *setup, GError **error)
+{
+    struct bpf_object *object = program_load(setup, error);
+    if (!object)
+        return NULL;
+    struct bpf_sampler *self = g_new0(struct bpf_sampler, 1);
+    self->setup = setup;
+    self->object = object;
+    self->ring_fd = bpf_object__find_map_fd_by_name(object, "samples");
+    self->losses_fd = bpf_object__find_map_fd_by_name(object, "losses");
+    self->owes_sleepers = program_lists_sleepers(setup);
+    self->ring = ring_buffer__new(self->ring_fd, on_record, self, NULL);
+    bool connected = self->ring && python_use_bpf(recorder_python(setup->recorder), object);
+    if (!connected)
+        g_set_error(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE, "cannot map eBPF's ring: %s",
+                    g_strerror(errno));
+    int program = bpf_program__fd(bpf_object__find_program_by_name(object, "on_sample"));
+    if (!connected || !perf_feed_open(&self->feed, setup, program, error)) {
+        release(self);
+        return NULL;
+    }
+    recorder_use_kernel_namer(
+        setup->recorder, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
+    if (setup->launch)
+        expect_command(setup);
+    bpf_tables_init(&self->tables, object);
+    int poll_fd = self->feed.poll_fd;
+    epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,
+              &(struct epoll_event){.events = EPOLLIN | EPOLLET});
+    self->sampler = (struct sampler){poll_fd, perf_events_round_ns(setup), drain, finish};
+    return &self->sampler;
+}
+
+const struct sampler_type bpf_sampler = {"eBPF", 999, start};

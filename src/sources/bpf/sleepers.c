@@ -1,0 +1,78 @@
+/* A thread that stays blocked causes no event. An iterator gives us its registers and kernel stack
+ * without waking it, and we read its user stack from outside.
+ */
+#include <bpf/bpf.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "sources/bpf/abi.h"
+#include "sources/bpf/program.h"
+#include "target/procfs.h"
+
+static GArray *list_sleepers(struct bpf_object *object)
+{
+    struct bpf_link *link =
+        bpf_program__attach_iter(bpf_object__find_program_by_name(object, "list_sleepers"), NULL);
+    FILE *list = link ? fdopen(bpf_iter_create(bpf_link__fd(link)), "r") : NULL;
+    GArray *sleepers = g_array_new(false, false, sizeof(struct bpf_sleeper));
+    for (struct bpf_sleeper sleeper; list && fread(&sleeper, sizeof sleeper, 1, list) == 1;)
+        g_array_append_val(sleepers, sleeper);
+    if (list)
+        fclose(list);
+    bpf_link__destroy(link);
+    return sleepers;
+}
+
+/* If so, what we read of its stack belongs with the registers. */
+static bool has_not_run(const struct bpf_sleeper *sleeper)
+{
+    g_autofree char *status = procfs_read((pid_t)sleeper->tid, "status");
+    return status && !strstr(status, "\nState:\tR") && !strstr(status, "\nState:\tZ") &&
+           procfs_number(status, "\nvoluntary_ctxt_switches:", 0) +
+                   procfs_number(status, "\nnonvoluntary_ctxt_switches:", 0) ==
+               sleeper->switches;
+}
+
+static bool read_memory(void *context, uint64_t address, void *out, size_t size)
+{
+    const struct bpf_sleeper *sleeper = context;
+    return process_read((pid_t)sleeper->tid, address, out, size);
+}
+
+void sleepers_report(struct bpf_object *object, struct sampler *sampler,
+                     const struct sampler_setup *setup)
+{
+    /* A wait may be a process's first sample, and then lasts too long to go without Python's
+     * frames. */
+    if (setup->pid)
+        python_expect_process(recorder_python(setup->recorder),
+                              recorder_layout(setup->recorder, setup->pid, setup->pid));
+    g_autoptr(GArray) sleepers = list_sleepers(object);
+    /* Those that blocked since the start have samples by now. */
+    sampler->drain(sampler);
+    for (size_t i = 0; i < sleepers->len; i++) {
+        struct bpf_sleeper *sleeper = &g_array_index(sleepers, struct bpf_sleeper, i);
+        struct registers registers;
+        registers_from_saved(sleeper->registers, &registers);
+        struct memory memory = {.read = read_memory, .context = sleeper};
+        struct sample sample = {
+            .pid = (pid_t)sleeper->pid,
+            .tid = (pid_t)sleeper->tid,
+            .off_cpu = true,
+            .kernel_frames = sleeper->kernel_frames,
+            .kernel_depth = sleeper->kernel_depth,
+            .user = (enum user_stack)sleeper->kind,
+            .registers = &registers,
+            .memory = &memory,
+            .thread_pointer = sleeper->thread_pointer,
+        };
+        if (!setup->pid && sample.user == USER_STACK_RAW && sample.pid > 0)
+            python_expect_process(recorder_python(setup->recorder),
+                                  recorder_layout(setup->recorder, sample.pid, sample.tid));
+        if (recorder_has_stack(setup->recorder, sample.tid))
+            continue;
+        recorder_sample(setup->recorder, &sample);
+        if (!has_not_run(sleeper))
+            recorder_forget_block(setup->recorder, sample.tid);
+    }
+}

@@ -1,0 +1,31 @@
+/* Gives the eBPF program the tables and mappings that it turns out to need.
+ *
+ * 1. Nothing is sent ahead. A sample in unknown code comes raw, and its stack says what to send.
+ * 2. Tables share one arena of fixed size. When that is full it is emptied, and fills on demand.
+ * 3. A large table is built on another thread, because the ring fills fastest while it is missing.
+ */
+#pragma once
+
+#include <bpf/libbpf.h>
+
+#include "sources/bpf/abi.h"
+#include "target/walk.h"
+
+struct bpf_tables {
+    int arena, processes; /* maps */
+    uint32_t arena_words, used_words;
+    uint32_t epoch; /* how often the arena has been emptied */
+    uint64_t emptied_ns;
+    uint32_t last_serial;
+    uint64_t table_count; /* ever loaded */
+    GThreadPool *builder;
+    GQueue builds; /* given to the builder, oldest first */
+};
+
+void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object);
+void bpf_tables_clear(struct bpf_tables *tables);
+
+/* Call it for a sample that met unknown code or stale mappings, with the stack that
+ * we made of it. */
+void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sample,
+                       struct layout *layout, const struct walked_stack *stack);

@@ -1,0 +1,141 @@
+/* What the eBPF programs read from the kernel's own structures, found by name when they load. */
+#pragma once
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "sources/bpf/abi.h"
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+    unsigned inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned level;
+    struct upid numbers[1];
+};
+
+struct mm_struct {
+    unsigned long start_code, end_code, start_stack;
+};
+
+struct kernfs_node {
+    uint64_t id;
+};
+
+struct cgroup {
+    struct kernfs_node *kn;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
+struct css_set {
+    struct cgroup_subsys_state *subsys[1];
+};
+
+struct thread_struct {
+    unsigned long fsbase; /* x86-64 */
+    struct {
+        unsigned long tp_value;
+    } uw; /* AArch64 */
+};
+
+struct task_struct {
+    unsigned __state, flags;
+    int pid, tgid;
+    uint64_t start_time, self_exec_id;
+    unsigned long nvcsw, nivcsw;
+    struct mm_struct *mm;
+    struct task_struct *group_leader, *real_parent;
+    struct pid *thread_pid;
+    struct css_set *cgroups;
+    struct thread_struct thread;
+};
+
+#pragma clang attribute pop
+
+enum cgroup_subsys_id { perf_event_cgrp_id };
+
+enum {
+    PF_FORKNOEXEC = 0x40,
+    PF_KTHREAD = 0x200000,
+    MOST_NAMESPACE_LEVELS = 8,
+    MOST_CGROUP_LEVELS = 32
+};
+
+const volatile struct bpf_settings settings SEC(".rodata.settings");
+
+/* Its id as we see it, which is the one that perf reports: 0 if it is outside our namespace. */
+static __always_inline uint32_t id_in_our_namespace(struct task_struct *task)
+{
+    if (!settings.pid_namespace)
+        return task->pid;
+    struct pid *pid = task->thread_pid;
+    unsigned levels = pid->level;
+    for (unsigned level = 0; level < MOST_NAMESPACE_LEVELS && level <= levels; level++) {
+        struct upid *number =
+            (void *)((char *)pid->numbers + level * bpf_core_type_size(struct upid));
+        if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
+            return BPF_CORE_READ(number, nr);
+    }
+    return 0;
+}
+
+/* Differs after an exec, and for another process with the same id. */
+static __always_inline uint64_t process_identity(struct task_struct *task)
+{
+    return task->group_leader->start_time + task->self_exec_id;
+}
+
+static __always_inline uint64_t thread_pointer(struct task_struct *task)
+{
+    if (bpf_core_field_exists(task->thread.fsbase))
+        return task->thread.fsbase;
+    return task->thread.uw.tp_value;
+}
+
+/* Returns BPF_RAW if they lead to a stack. */
+static __always_inline enum bpf_sample_kind read_user_registers(struct task_struct *task,
+                                                                uint64_t *registers)
+{
+    /* From when an exec drops the old program until the new one is mapped, there is no code. */
+    if ((task->flags & PF_KTHREAD) || !task->mm || !task->mm->start_code)
+        return BPF_NO_USER_STACK;
+    bpf_probe_read_kernel(registers, settings.register_words * sizeof *registers,
+                          (void *)bpf_task_pt_regs(task));
+    /* Workers that the kernel adds to a process, as for io_uring, never run its code. */
+    if (!registers[settings.sp])
+        return BPF_NO_USER_STACK;
+    return (registers[settings.mode] & settings.mode_mask) == settings.mode_64_bit ? BPF_RAW
+                                                                                   : BPF_32_BIT;
+}
+
+static __always_inline bool is_in_target_cgroup(struct task_struct *task)
+{
+    struct cgroup_subsys_state *state = NULL;
+    size_t controller = bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
+    bpf_probe_read_kernel(&state, sizeof state,
+                          (char *)task->cgroups->subsys + controller * sizeof state);
+    for (int level = 0; level < MOST_CGROUP_LEVELS && state; level++) {
+        if (BPF_CORE_READ(state, cgroup, kn, id) == settings.cgroup)
+            return true;
+        state = BPF_CORE_READ(state, parent);
+    }
+    return false;
+}

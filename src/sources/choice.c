@@ -1,0 +1,91 @@
+/* Tries the samplers in order of merit, and says why a better one was passed over. */
+#include "sources/choice.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "runtimes/go.h"
+#include "runtimes/python.h"
+
+#ifndef UNSPOOL_BPF
+static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
+{
+    (void)setup;
+    g_set_error(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED,
+                "this unspool was built with -DUNSPOOL_BPF=OFF");
+    return NULL;
+}
+
+const struct sampler_type bpf_sampler = {"eBPF", 999, refuse};
+#endif
+
+static const struct sampler_type *const types[] = {[SAMPLER_BPF] = &bpf_sampler,
+                                                   [SAMPLER_STREAM] = &stream_sampler,
+                                                   [SAMPLER_PTRACE] = &ptrace_sampler};
+
+static struct sampler *start(struct sampler_setup *setup, enum sampler_kind kind,
+                             const struct sampler_type **chosen, GError **error)
+{
+    *chosen = types[kind];
+    unsigned frequency = setup->options->frequency;
+    setup->period_ns = NS_PER_SECOND / (frequency ? frequency : (*chosen)->default_frequency);
+    /* These are held back while the sampler takes its own, so that binaries, /proc and the outputs
+     * can still be opened afterwards. */
+    int spares[16];
+    size_t held = 0;
+    while (held < G_N_ELEMENTS(spares) && (spares[held] = open("/", O_PATH | O_CLOEXEC)) >= 0)
+        held++;
+    struct sampler *sampler = NULL;
+    if (held == G_N_ELEMENTS(spares))
+        sampler = (*chosen)->start(setup, error);
+    else
+        g_set_error(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE,
+                    "too few file descriptors are left; raise `ulimit -n`");
+    while (held)
+        close(spares[--held]);
+    return sampler;
+}
+
+/* Python keeps its frames on the heap, and Go some of them on a second stack. */
+static bool needs_more_than_a_copy(const struct sampler_setup *setup)
+{
+    if (!setup->pid)
+        return false;
+    g_autofree char *link = g_strdup_printf("/proc/%d/exe", setup->pid);
+    g_autofree char *interpreter = setup->launch ? launch_interpreter(setup->launch) : NULL;
+    struct binary *program = binary_open(interpreter ? interpreter : link, NULL);
+    struct go_program go;
+    bool needs_more =
+        program && (usp_python_is_used_by(&program->elf) || usp_go_open(&go, &program->elf));
+    binary_unref(program);
+    return needs_more;
+}
+
+struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler_type **chosen,
+                               GError **error)
+{
+    if (setup->options->sampler != SAMPLER_AUTO)
+        return start(setup, setup->options->sampler, chosen, error);
+
+    g_autoptr(GError) no_bpf = NULL, no_stream = NULL, no_ptrace = NULL;
+    struct sampler *sampler = start(setup, SAMPLER_BPF, chosen, &no_bpf);
+    if (sampler)
+        return sampler;
+    if (needs_more_than_a_copy(setup) && (sampler = start(setup, SAMPLER_PTRACE, chosen, NULL)))
+        return sampler;
+    if ((sampler = start(setup, SAMPLER_STREAM, chosen, &no_stream))) {
+        /* An ordinary user hears what root would add from the stream sampler. */
+        if (no_bpf->code != SAMPLER_NOT_PERMITTED)
+            recorder_note(setup->recorder, "not using eBPF: %s", no_bpf->message);
+        return sampler;
+    }
+    if (setup->pid && (sampler = start(setup, SAMPLER_PTRACE, chosen, &no_ptrace))) {
+        recorder_note(setup->recorder, "not using perf events: %s", no_stream->message);
+        return sampler;
+    }
+    if (no_ptrace && g_str_equal(no_ptrace->message, no_stream->message))
+        g_clear_error(&no_ptrace);
+    g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "%s%s%s", no_stream->message,
+                no_ptrace ? "; and " : "", no_ptrace ? no_ptrace->message : "");
+    return NULL;
+}

@@ -1,0 +1,367 @@
+/* Parses perf records, in the formats that perf_events.c asks for. */
+#include "sources/perf/feed.h"
+
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "sources/perf/cpu.h"
+#include "sources/perf/thinning.h"
+
+enum { ROUNDS_BETWEEN_CPU_CHECKS = 10 };
+
+static uint64_t read_u64(struct reader *reader)
+{
+    return read_unsigned(reader, 8);
+}
+
+static pid_t read_id(struct reader *reader)
+{
+    return (pid_t)read_unsigned(reader, 4);
+}
+
+static void read_kernel_frames(struct reader *record, struct sample *sample)
+{
+    struct bytes chain = read_bytes(record, read_u64(record) * sizeof(uint64_t));
+    /* The first entry only says that the rest are the kernel's. */
+    if (chain.size > sizeof(uint64_t)) {
+        sample->kernel_frames = (const uint64_t *)chain.data + 1;
+        sample->kernel_depth = chain.size / sizeof(uint64_t) - 1;
+    }
+}
+
+static enum user_stack read_user_state(struct reader *record, bool in_kernel,
+                                       struct registers *registers, struct memory *memory)
+{
+    static const uint8_t numbers[] = PERF_REGISTER_NUMBERS;
+    uint64_t abi = read_u64(record);
+    if (abi != PERF_SAMPLE_REGS_ABI_64)
+        return abi == PERF_SAMPLE_REGS_ABI_NONE ? USER_STACK_NONE : USER_STACK_32_BIT;
+    for (size_t i = 0; i < sizeof numbers; i++)
+        register_set(registers, numbers[i], read_u64(record));
+    struct bytes room = read_bytes(record, read_u64(record));
+    memory->stack = bytes_slice(room, 0, read_u64(record));
+    memory->stack_address = registers->value[NATIVE_ARCH->sp];
+    /* An exec has thrown the stack away, or else this is a worker that the kernel made. */
+    if (in_kernel && !memory->stack.size && (may_be_in_exec(registers) || !memory->stack_address))
+        return USER_STACK_NONE;
+    return USER_STACK_RAW;
+}
+
+/* A copy that met an absent page ends where that starts. Any other was as large as it could be. */
+static void review_short_copy(struct perf_feed *feed, const struct sample *sample)
+{
+    const struct memory *copy = sample->memory;
+    uint64_t end = copy->stack_address + copy->stack.size;
+    if (!copy->stack.size || end % getpagesize() == 0)
+        stack_holes_fill(&feed->holes, sample->tid, sample->time_ns, end);
+    else
+        recorder_note(feed->setup->recorder,
+                      "some stacks reach beyond the stream sampler's copy; to get them whole, run "
+                      "as root, or with --sampler ptrace");
+}
+
+static void report_sample(struct perf_feed *feed, struct reader *record)
+{
+    struct registers registers = {.known = 0};
+    struct memory memory = {0};
+    struct sample sample = {.registers = &registers, .memory = &memory, .is_blind_to_python = true};
+    sample.pid = read_id(record);
+    sample.tid = read_id(record);
+    sample.time_ns = read_u64(record);
+    uint64_t period = read_u64(record), period_ns = feed->setup->period_ns;
+    sample.off_cpu = period == 1;
+    feed->sample_ns = sample.off_cpu ? period_ns : period;
+    if (feed->sample_ns < period_ns &&
+        !thinning_keeps(&feed->credit_ns, period, period_ns, g_random_int()))
+        return;
+    sample.is_tick = !sample.off_cpu;
+    sample.weight_ns = sample.off_cpu ? 0 : period_ns;
+    short_threads_count(&feed->short_threads, !sample.off_cpu);
+    read_kernel_frames(record, &sample);
+    sample.kernel_is_cut = sample.kernel_depth >= feed->most_kernel_frames;
+    sample.user = read_user_state(record, sample.kernel_depth > 0, &registers, &memory);
+    if (sample.off_cpu && sample.tid <= 0)
+        return;
+    const struct walked_stack *stack = recorder_sample(feed->setup->recorder, &sample);
+    if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE)
+        review_short_copy(feed, &sample);
+}
+
+static void report_mapping(struct recorder *recorder, struct reader *record, uint64_t time_ns)
+{
+    pid_t pid = read_id(record), tid = read_id(record);
+    struct mapped_file file = {.start = read_u64(record), .time_ns = time_ns};
+    file.end = file.start + read_u64(record);
+    file.offset = read_u64(record);
+    unsigned major = read_unsigned(record, 4), minor = read_unsigned(record, 4);
+    file.device = makedev(major, minor);
+    file.inode = read_u64(record);
+    read_bytes(record, 12); /* the inode's generation, and the protection */
+    file.shared = read_unsigned(record, 4) & MAP_SHARED;
+    file.path = (const char *)record->next;
+    if (pid > 0)
+        recorder_map(recorder, pid, tid, &file);
+}
+
+static void report_task(struct perf_feed *feed, uint32_t type, struct reader *record,
+                        uint64_t time_ns)
+{
+    pid_t pid = read_id(record), parent_pid = read_id(record);
+    pid_t tid = read_id(record), parent_tid = read_id(record);
+    if (tid <= 0)
+        return;
+    if (type == PERF_RECORD_EXIT) {
+        if (pid != tid || !unclocked_adopt(&feed->unclocked, pid, time_ns))
+            recorder_exit(feed->setup->recorder, tid, time_ns);
+        short_threads_exit(&feed->short_threads, tid, time_ns);
+    } else {
+        unclocked_disown(&feed->unclocked, tid);
+        recorder_fork(feed->setup->recorder, parent_pid, parent_tid, pid, tid);
+        short_threads_fork(&feed->short_threads, tid, time_ns);
+    }
+}
+
+static void report_name(struct perf_feed *feed, bool is_exec, struct reader *record)
+{
+    pid_t pid = read_id(record), tid = read_id(record);
+    struct recorder *recorder = feed->setup->recorder;
+    if (is_exec)
+        unclocked_disown(&feed->unclocked, pid);
+    if (pid > 0 && is_exec)
+        recorder_exec(recorder, pid, (const char *)record->next);
+    else if (pid > 0)
+        recorder_rename(recorder, pid, tid, (const char *)record->next);
+}
+
+static void report_switch(const struct sampler_setup *setup, uint16_t flags, struct bytes record,
+                          uint64_t time_ns)
+{
+    pid_t tid = 0;
+    bytes_copy(record, record.size - sizeof time_ns - sizeof tid, &tid, sizeof tid);
+    if (!(flags & PERF_RECORD_MISC_SWITCH_OUT))
+        recorder_wake(setup->recorder, tid, time_ns);
+    else if ((flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) &&
+             setup->options->measure != MEASURE_WALL)
+        recorder_forget_block(setup->recorder, tid); /* it is only waiting for a CPU */
+}
+
+/* Losses are counted in whole periods, though a tick stands for less. */
+static void report_losses(struct perf_feed *feed, uint64_t total_ns)
+{
+    uint64_t period_ns = feed->setup->period_ns;
+    if (total_ns <= feed->lost_ns)
+        return;
+    uint64_t samples = total_ns / period_ns - feed->lost_ns / period_ns;
+    recorder_lose(feed->setup->recorder, samples);
+    short_threads_count(&feed->short_threads, samples);
+    feed->lost_ns = total_ns;
+}
+
+static bool is_trackers(const struct perf_feed *feed, const struct perf_ring *ring)
+{
+    return ring < feed->events.rings + feed->events.cpu_count;
+}
+
+/* The ring has room again, so whatever it lost came before now. */
+static void go_blind(struct perf_feed *feed)
+{
+    feed->blind_until_ns = monotonic_ns();
+    recorder_distrust(feed->setup->recorder);
+}
+
+static void advance(struct perf_feed *feed, uint64_t time_ns)
+{
+    if (feed->blind_until_ns && time_ns > feed->blind_until_ns) {
+        feed->blind_until_ns = 0;
+        recorder_start_afresh(feed->setup->recorder);
+    }
+}
+
+static void report(struct perf_feed *feed, const struct perf_ring *ring)
+{
+    struct recorder *recorder = feed->setup->recorder;
+    struct bytes bytes = perf_ring_peek(ring, feed->spare);
+    const struct perf_event_header *header = (const void *)bytes.data;
+    struct reader record = reader_over(bytes_from(bytes, sizeof *header));
+    switch (header->type) {
+    case PERF_RECORD_SAMPLE:
+        report_sample(feed, &record);
+        break;
+    case PERF_RECORD_MMAP2:
+        report_mapping(recorder, &record, ring->next_ns);
+        break;
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT:
+        report_task(feed, header->type, &record, ring->next_ns);
+        break;
+    case PERF_RECORD_COMM:
+        report_name(feed, header->misc & PERF_RECORD_MISC_COMM_EXEC, &record);
+        break;
+    case PERF_RECORD_SWITCH:
+    case PERF_RECORD_SWITCH_CPU_WIDE:
+        report_switch(feed->setup, header->misc, bytes, ring->next_ns);
+        break;
+    case PERF_RECORD_LOST:
+        read_u64(&record);
+        if (is_trackers(feed, ring))
+            go_blind(feed);
+        else if (feed->events.counts_losses)
+            feed->has_new_losses = true;
+        else
+            report_losses(feed, feed->lost_ns + read_u64(&record) * feed->sample_ns);
+        break;
+    case PERF_RECORD_THROTTLE:
+        feed->was_throttled = true;
+        feed->events.fine_ns = 0;
+        recorder_note(recorder, "the kernel held the rate down, so some CPU time is missing; lower "
+                                "-F, or raise kernel.perf_event_max_sample_rate");
+        break;
+    default:
+        break;
+    }
+}
+
+static size_t most_kernel_frames(void)
+{
+    g_autofree char *setting = NULL;
+    g_file_get_contents("/proc/sys/kernel/perf_event_max_stack", &setting, NULL, NULL);
+    return setting ? MAX(g_ascii_strtoull(setting, NULL, 10), 1) : PERF_MAX_STACK_DEPTH;
+}
+
+bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, int program,
+                    GError **error)
+{
+    feed->setup = setup;
+    feed->program = program;
+    feed->most_kernel_frames = most_kernel_frames();
+    feed->poll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (!perf_events_open(&feed->events, setup, program, feed->poll_fd, error)) {
+        close(feed->poll_fd);
+        return false;
+    }
+    feed->sample_ns = feed->events.tick_ns;
+    unclocked_init(&feed->unclocked, setup);
+    short_threads_init(&feed->short_threads, &feed->events, setup);
+    return true;
+}
+
+void perf_feed_drain(struct perf_feed *feed, uint64_t time_ns)
+{
+    struct perf_ring *rings = feed->events.rings, *end = rings + feed->events.ring_count;
+    if (time_ns > feed->complete_ns) {
+        feed->complete_ns = monotonic_ns();
+        feed->earliest_ns = 0;
+        for (struct perf_ring *ring = rings; ring < end; ring++)
+            perf_ring_refresh(ring);
+    }
+    while (feed->earliest_ns <= time_ns) {
+        struct perf_ring *earliest = rings;
+        for (struct perf_ring *ring = rings; ring < end; ring++)
+            if (ring->next_ns < earliest->next_ns)
+                earliest = ring;
+        feed->earliest_ns = earliest->next_ns;
+        if (earliest->next_ns <= time_ns) {
+            advance(feed, earliest->next_ns);
+            report(feed, earliest);
+            if (!perf_ring_pop(earliest, is_trackers(feed, earliest)))
+                go_blind(feed);
+        }
+    }
+    advance(feed, time_ns);
+}
+
+void perf_feed_begin_round(struct perf_feed *feed)
+{
+    struct epoll_event ready[64];
+    epoll_wait(feed->poll_fd, ready, G_N_ELEMENTS(ready), 0);
+    feed->settles = short_threads_prepare(&feed->short_threads);
+}
+
+/* A ring reports its losses only along with its next record, and not which event had them. */
+static void read_losses(struct perf_feed *feed)
+{
+    const struct perf_events *events = &feed->events;
+    feed->has_new_losses = false;
+    if (!events->counts_losses)
+        return;
+    report_losses(feed, perf_events_lost(events, EVENT_SWITCH) * feed->setup->period_ns +
+                            perf_events_lost(events, EVENT_CLOCK) * events->tick_ns +
+                            perf_events_lost(events, EVENT_FINE_CLOCK) * events->fine_ns);
+}
+
+/* Threads' own events outlast a CPU's absence, and can't be replaced: children hold copies. */
+static void follow_cpus(struct perf_feed *feed)
+{
+    struct recorder *recorder = feed->setup->recorder;
+    struct perf_events fresh;
+    g_autoptr(GError) error = NULL;
+    if (feed->setup->pid) {
+        recorder_note(recorder, "the set of CPUs changed, and one that was offline at the start "
+                                "has no samples; --cgroup and -a follow such changes");
+    } else if (!perf_events_open(&fresh, feed->setup, feed->program, feed->poll_fd, &error)) {
+        recorder_note(recorder, "a CPU that came online has no samples: %s", error->message);
+    } else {
+        perf_events_stop(&feed->events);
+        perf_feed_drain(feed, monotonic_ns());
+        read_losses(feed);
+        perf_events_close(&feed->events);
+        feed->events = fresh;
+        feed->lost_ns = feed->complete_ns = 0;
+        recorder_note(
+            recorder,
+            "a CPU went offline or came online, as in a suspend, and may lack "
+            "up to %d ms of samples from then",
+            (int)(ROUNDS_BETWEEN_CPU_CHECKS * perf_events_round_ns(feed->setup) / NS_PER_MS));
+        /* That CPU's forks and mappings went unreported too. */
+        recorder_start_afresh(recorder);
+    }
+}
+
+void perf_feed_end_round(struct perf_feed *feed, uint64_t drained_ns)
+{
+    if (feed->has_new_losses || feed->settles)
+        read_losses(feed);
+    if (feed->settles)
+        short_threads_settle(&feed->short_threads);
+    short_threads_review(&feed->short_threads);
+    unclocked_review(&feed->unclocked, drained_ns);
+    if (drained_ns < feed->check_cpus_ns)
+        return;
+    if (perf_events_miss_a_cpu(&feed->events))
+        follow_cpus(feed);
+    feed->check_cpus_ns =
+        drained_ns + ROUNDS_BETWEEN_CPU_CHECKS * perf_events_round_ns(feed->setup);
+}
+
+/* A thread's clock on each CPU may be most of a period past its last sample. */
+static void note_missing_time(const struct perf_feed *feed)
+{
+    struct session_progress progress = recorder_progress(feed->setup->recorder);
+    uint64_t used_ns = feed->short_threads.used_ns + feed->unclocked.reported_ns;
+    uint64_t due = used_ns / feed->setup->period_ns;
+    uint64_t taken = progress.samples + progress.lost;
+    if (due > taken + taken / 10 + 20)
+        recorder_note(feed->setup->recorder,
+                      "%d%% of the CPU time has no samples: it went to %sthreads that ran for less "
+                      "than a period each; raise -F, or use --cgroup",
+                      (int)(100 * (due - taken) / due),
+                      feed->events.with_kernel ? "" : "the kernel, or to ");
+}
+
+void perf_feed_finish(struct perf_feed *feed)
+{
+    struct perf_events *events = &feed->events;
+    perf_feed_drain(feed, monotonic_ns());
+    read_losses(feed);
+    short_threads_read_clocks(&feed->short_threads);
+    short_threads_settle(&feed->short_threads);
+    unclocked_settle(&feed->unclocked, perf_events_cpu_ns(events), events->with_kernel);
+    if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU && !feed->was_throttled)
+        note_missing_time(feed);
+    unclocked_clear(&feed->unclocked);
+    short_threads_clear(&feed->short_threads);
+    perf_events_close(events);
+    close(feed->poll_fd);
+}

@@ -1,0 +1,155 @@
+/* Walks a stopped or a sleeping thread, reading its mappings no more often than it must. */
+#include "sources/ptrace/stack.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "arch/native.h"
+#include "record/python_threads.h"
+#include "target/procfs.h"
+#include "target/threads/asleep.h"
+
+struct program {
+    uint64_t faults;                          /* the whole process's, minor and major */
+    uint64_t code_start, code_end, stack_top; /* only an exec changes these */
+};
+
+void ptrace_stacks_init(struct ptrace_stacks *stacks, const struct sampler_setup *setup)
+{
+    stacks->setup = setup;
+    stacks->programs = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+}
+
+void ptrace_stacks_clear(struct ptrace_stacks *stacks)
+{
+    g_hash_table_unref(stacks->programs);
+}
+
+void ptrace_stacks_forget(struct ptrace_stacks *stacks, pid_t pid)
+{
+    g_hash_table_remove(stacks->programs, GINT_TO_POINTER(pid));
+}
+
+/* The fields are numbered as in proc_pid_stat(5). */
+static bool read_program(pid_t tid, struct program *program)
+{
+    enum { STATE = 3, MINOR_FAULTS = 10, MAJOR_FAULTS = 12, CODE_START = 26, CODE_END, STACK_TOP };
+    g_autofree char *text = procfs_read(tid, "stat");
+    const char *field = text ? strrchr(text, ')') : NULL;
+    uint64_t values[STACK_TOP + 1] = {0};
+    for (int number = STATE; number <= STACK_TOP && field && (field = strchr(field, ' ')); number++)
+        values[number] = g_ascii_strtoull(++field, NULL, 10);
+    *program = (struct program){values[MINOR_FAULTS] + values[MAJOR_FAULTS], values[CODE_START],
+                                values[CODE_END], values[STACK_TOP]};
+    return field && program->code_end;
+}
+
+void ptrace_stacks_refresh(struct ptrace_stacks *stacks, pid_t pid, pid_t tid, uint64_t pc)
+{
+    struct recorder *recorder = stacks->setup->recorder;
+    const struct program *old = g_hash_table_lookup(stacks->programs, GINT_TO_POINTER(pid));
+    struct program now;
+    if (!read_program(tid, &now))
+        return;
+    if (!old || old->code_start != now.code_start || old->code_end != now.code_end ||
+        old->stack_top != now.stack_top) {
+        g_autofree char *name = procfs_line(pid, "comm");
+        if (name)
+            recorder_exec(recorder, pid, name);
+    } else if (now.faults && now.faults == old->faults &&
+               (!pc || layout_find(recorder_layout(recorder, pid, tid), pc))) {
+        return;
+    }
+    struct layout *layout = recorder_reload(recorder, pid, tid);
+    g_hash_table_insert(stacks->programs, GINT_TO_POINTER(pid), g_memdup2(&now, sizeof now));
+    if (!pc) {
+        tracee_open_binaries(layout);
+        python_process_of(layout);
+    }
+}
+
+static struct layout *begin_walk(struct ptrace_stacks *stacks, struct sample *sample)
+{
+    struct layout *layout = recorder_layout(stacks->setup->recorder, sample->pid, sample->tid);
+    tracee_open_memory(sample->tid, &stacks->pages);
+    stacks->memory = (struct memory){.read = page_cache_read,
+                                     .context = &stacks->pages,
+                                     .signature_mask = stacks->state.signature_mask};
+    sample->user = USER_STACK_WALKED;
+    sample->walked =
+        (struct walked_stack){.frames = stacks->frames, .stack_pointers = stacks->stack_pointers};
+    sample->generation = layout->generation;
+    return layout;
+}
+
+static void walk(struct ptrace_stacks *stacks, const struct layout *layout, struct sample *sample)
+{
+    layout_walk(layout, &stacks->state.registers, &stacks->memory,
+                stacks->setup->options->frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST,
+                &sample->walked, USER_STACK_MAX_DEPTH);
+}
+
+/* Reading the mappings takes most of a stop. But a whole stack whose binaries are all still in
+ * their places is right, whatever else has been mapped. */
+static bool walk_by_known_mappings(struct ptrace_stacks *stacks, struct sample *sample, uint64_t pc)
+{
+    struct layout *layout = begin_walk(stacks, sample);
+    const struct mapping *checked = layout_find(layout, pc);
+    const struct mapping *checked_before = checked; /* stacks go to and fro between binaries */
+    if (layout->jit || python_process_of(layout) || !mapping_is_in_place(checked, sample->tid))
+        return false;
+    walk(stacks, layout, sample);
+    if (sample->walked.end != UNSPOOL_END_WHOLE)
+        return false;
+    for (size_t i = 0; i < sample->walked.depth; i++) {
+        const struct mapping *mapping =
+            layout_find(layout, frame_word_lookup_pc(sample->walked.frames[i]));
+        if (mapping == checked)
+            continue;
+        if (mapping != checked_before && !mapping_is_in_place(mapping, sample->tid))
+            return false;
+        checked_before = checked;
+        checked = mapping;
+    }
+    return true;
+}
+
+bool ptrace_stacks_read_stopped(struct ptrace_stacks *stacks, struct sample *sample)
+{
+    enum state_result result = tracee_stopped_state(sample->tid, &stacks->state);
+    uint64_t pc = stacks->state.registers.value[NATIVE_ARCH->pc];
+    if (result != STATE_READ) {
+        sample->user = USER_STACK_32_BIT;
+        return result == STATE_32_BIT;
+    }
+    if (walk_by_known_mappings(stacks, sample, pc))
+        return true;
+    ptrace_stacks_refresh(stacks, sample->pid, sample->tid, pc);
+    sample->user = USER_STACK_RAW;
+    sample->registers = &stacks->state.registers;
+    sample->memory = &stacks->memory;
+    sample->thread_pointer = stacks->state.thread_pointer;
+    return true;
+}
+
+bool ptrace_stacks_read_asleep(struct ptrace_stacks *stacks, struct sample *sample,
+                               bool *is_complete)
+{
+    stacks->state.signature_mask = 0;
+    struct layout *layout = begin_walk(stacks, sample);
+    if (!asleep_walk(sample->tid, layout, &stacks->memory, &stacks->state, &sample->walked,
+                     USER_STACK_MAX_DEPTH))
+        return false;
+    if (stacks->setup->options->frame_pointers)
+        walk(stacks, layout, sample);
+    *is_complete = sample->walked.end == UNSPOOL_END_WHOLE;
+    if (python_process_of(layout)) {
+        uint64_t thread_pointer = asleep_thread_pointer(sample->tid);
+        if (!thread_pointer)
+            thread_pointer = python_thread_pointer(layout, &stacks->memory, sample->tid);
+        sample->python = python_walk_stopped(recorder_python(stacks->setup->recorder), layout,
+                                             &stacks->memory, thread_pointer);
+        *is_complete &= thread_pointer != 0;
+    }
+    return true;
+}

@@ -1,0 +1,55 @@
+/* Pages of JIT code, read from this process and then unmapped. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "record/jit_pages.h"
+#include "target/clock.h"
+
+static void a_recent_copy_serves_where_it_held_code(void **state)
+{
+    (void)state;
+    static struct jit_pages kept;
+    const size_t size = 2 * (size_t)JIT_PAGE_BYTES;
+    char *code = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint64_t start = (uintptr_t)code;
+    struct layout *layout = layout_new(getpid(), 0);
+    layout_map(layout, &(struct mapped_file){.start = start, .end = start + size}, NULL);
+
+    char found[8];
+    const char *versions[] = {"earlier", "current", "current"};
+    const enum code_reading readings[] = {CODE_LIKELY, CODE_LIKELY, CODE_CERTAIN};
+    uint64_t time_ns = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(versions); i++) {
+        memcpy(code, versions[i], sizeof found);
+        time_ns = monotonic_ns() + 1;
+        assert_int_equal(jit_pages_read(&kept, layout, time_ns, start, found, sizeof found),
+                         readings[i]);
+        assert_string_equal(found, versions[i]);
+    }
+    mprotect(code, size, PROT_NONE);
+    time_ns += 200 * NS_PER_MS;
+    for (size_t i = 0; i < JIT_PAGES; i++)
+        kept.pages[i].read_ns = time_ns - 200 * NS_PER_MS; /* however long the read took */
+    memset(found, 0, sizeof found);
+    assert_int_equal(jit_pages_read(&kept, layout, time_ns, start, found, sizeof found),
+                     CODE_LIKELY);
+    assert_string_equal(found, "current");
+
+    assert_false(jit_pages_read(&kept, layout, time_ns, start + 64, found, sizeof found));
+    assert_false(jit_pages_read(&kept, layout, time_ns, start + JIT_PAGE_BYTES, found, 1));
+    assert_false(jit_pages_read(&kept, layout, time_ns + NS_PER_SECOND, start, found, 1));
+    layout_unref(layout);
+    munmap(code, size);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_recent_copy_serves_where_it_held_code)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
