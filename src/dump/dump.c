@@ -3,6 +3,7 @@
 
 #include "report/place.h"
 #include "sampler/python.h"
+#include "sampler/python_threads.h"
 #include "target/downloads.h"
 #include "target/names.h"
 
@@ -164,8 +165,12 @@ static void copy_python_stack(void *context, const struct snapshot_thread *threa
                               const struct memory *memory)
 {
     struct stack_dump *dump = context;
+    struct layout *layout = dump->snapshot->layout;
+    uint64_t thread_pointer = thread->thread_pointer || dump->snapshot->core
+                                  ? thread->thread_pointer
+                                  : python_thread_pointer(layout, memory, thread->tid);
     const struct python_stack *stack =
-        python_walk_stopped(dump->python, dump->snapshot->layout, memory, thread->thread_pointer);
+        python_walk_stopped(dump->python, layout, memory, thread_pointer);
     if (stack)
         g_hash_table_insert(dump->python_stacks, (void *)thread,
                             g_memdup2(stack, python_stack_size(stack)));

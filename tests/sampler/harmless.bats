@@ -124,6 +124,7 @@ check_timers_under() {
 ctypes.CDLL(None).syscall(273, None, 24); print("ready"); asyncio.run(asyncio.sleep(1000))'
     wait_until grep -qE '^(232|281) ' "/proc/$TARGET/syscall"
     before=$(<"/proc/$TARGET/schedstat")
+    assert_matches "$("$UNSPOOL" stack "$TARGET")" 'python.*run_forever'
     "$UNSPOOL" record --sampler ptrace --wall -d 0.3 -o out.folded -p "$TARGET"
     assert_matches "$(<out.folded)" 'run_forever.*epoll_wait'
     assert_equal "$(<"/proc/$TARGET/schedstat")" "$before"
