@@ -1,9 +1,9 @@
 /* Groups a snapshot's threads by stack, and names each distinct frame once. */
 #include "dump/dump.h"
 
+#include "record/python_threads.h"
 #include "report/place.h"
 #include "sampler/python.h"
-#include "sampler/python_threads.h"
 #include "target/downloads.h"
 #include "target/names.h"
 
