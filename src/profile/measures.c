@@ -2,11 +2,6 @@
 #include "profile/intake.h"
 #include "profile/text.h"
 
-size_t profile_measure_count(const struct profile *profile)
-{
-    return MAX(profile->measures->len, 1);
-}
-
 struct profile_measure profile_measure(const struct profile *profile, size_t index)
 {
     if (profile->measures->len)

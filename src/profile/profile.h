@@ -159,7 +159,12 @@ uint32_t profile_with_label(struct profile *profile, uint32_t labels, const char
 /* Declares 1 to PROFILE_MAX_MEASURES measures, and copies their strings. Once there are samples,
  * their number must not change. */
 void profile_declare(struct profile *profile, const struct profile_measure *measures, size_t count);
-size_t profile_measure_count(const struct profile *profile);
+
+static inline size_t profile_measure_count(const struct profile *profile)
+{
+    return MAX(profile->measures->len, 1);
+}
+
 /* Its event is never NULL. */
 struct profile_measure profile_measure(const struct profile *profile, size_t index);
 

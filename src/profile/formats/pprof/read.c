@@ -17,7 +17,8 @@ struct pprof_reader {
     struct intake intake;
     struct pprof_columns columns;
     uint32_t default_process;
-    struct interner *label_lists;
+    struct interner *label_lists; /* as they are packed */
+    GString *label_key;
     GArray *sample_of_labels; /* what each of those lists says, in an otherwise empty sample */
 };
 
@@ -30,12 +31,12 @@ static bool check_fault(const struct pprof_reader *reader, GError **error)
 /* Our labels are text, and have one value. So a number is spelled out, and a key that repeats
  * becomes "key.2", "key.3"... */
 static uint32_t with_other_label(struct pprof_reader *reader, uint32_t labels,
-                                 const Pprof__Sample *record, size_t index)
+                                 const Pprof__Label *const *list, size_t index)
 {
-    const Pprof__Label *label = record->labels[index];
+    const Pprof__Label *label = list[index];
     size_t repeats = 0;
     for (size_t i = 0; i < index; i++)
-        repeats += record->labels[i]->key == label->key;
+        repeats += list[i]->key == label->key;
     const char *key = pprof_text(&reader->tables, label->key);
     g_autofree char *numbered = repeats ? g_strdup_printf("%s.%zu", key, repeats + 1) : NULL;
     g_autofree char *number =
@@ -47,12 +48,18 @@ static uint32_t with_other_label(struct pprof_reader *reader, uint32_t labels,
 }
 
 static struct profile_sample read_new_labels(struct pprof_reader *reader,
-                                             const Pprof__Sample *record)
+                                             const Pprof__Sample *record, struct arena *arena)
 {
+    const Pprof__Label *list[MAX_LABELS];
     struct profile_sample sample = {0};
     struct profile_origin origin = {.process = reader->default_process};
     for (size_t i = 0; i < record->n_labels; i++) {
-        const Pprof__Label *label = record->labels[i];
+        const Pprof__Label *label = list[i] =
+            pprof__label__unpack(&arena->allocator, record->labels[i].len, record->labels[i].data);
+        if (!label) {
+            reader->tables.fault = "a label cannot be decoded";
+            break;
+        }
         const char *name = pprof_text(&reader->tables, label->key);
         enum pprof_key key = pprof_key_named(name);
         uint32_t text = pprof_string(&reader->tables, label->text);
@@ -72,25 +79,24 @@ static struct profile_sample read_new_labels(struct pprof_reader *reader,
         else if (key == PPROF_BASELINE && is_true)
             sample.baseline = true;
         else if (text || label->number)
-            origin.labels = with_other_label(reader, origin.labels, record, i);
+            origin.labels = with_other_label(reader, origin.labels, list, i);
     }
     sample.origin = profile_intern_origin(reader->profile, origin);
     return sample;
 }
 
-static struct profile_sample read_labels(struct pprof_reader *reader, const Pprof__Sample *record)
+static struct profile_sample read_labels(struct pprof_reader *reader, const Pprof__Sample *record,
+                                         struct arena *arena)
 {
-    uint64_t list[MAX_LABELS][4];
+    GString *key = g_string_truncate(reader->label_key, 0);
     for (size_t i = 0; i < record->n_labels; i++) {
-        list[i][0] = record->labels[i]->key;
-        list[i][1] = record->labels[i]->text;
-        list[i][2] = record->labels[i]->number;
-        list[i][3] = record->labels[i]->unit;
+        uint32_t size = record->labels[i].len;
+        g_string_append_len(key, (const char *)&size, sizeof size);
+        g_string_append_len(key, (const char *)record->labels[i].data, size);
     }
-    uint32_t id = interner_add(reader->label_lists, record->n_labels ? list : NULL,
-                               record->n_labels * sizeof list[0]);
+    uint32_t id = interner_add(reader->label_lists, key->str, key->len);
     if (id == reader->sample_of_labels->len) {
-        struct profile_sample sample = read_new_labels(reader, record);
+        struct profile_sample sample = read_new_labels(reader, record, arena);
         g_array_append_val(reader->sample_of_labels, sample);
     }
     return g_array_index(reader->sample_of_labels, struct profile_sample, id);
@@ -119,10 +125,10 @@ static bool read_stack(struct pprof_reader *reader, const Pprof__Sample *record,
 static bool add_sample(struct pprof_reader *reader, struct profile_sample sample,
                        const struct profile_value *values, GError **error)
 {
-    struct intake before = reader->intake;
+    uint64_t count = reader->intake.count, weight = reader->intake.weight;
     if (!intake_values(&reader->intake, values, profile_measure_count(reader->profile), error))
         return false;
-    if (reader->intake.count > before.count || reader->intake.weight > before.weight)
+    if (reader->intake.count > count || reader->intake.weight > weight)
         profile_add_values(reader->profile, sample, values);
     return true;
 }
@@ -174,7 +180,7 @@ static bool read_record(struct pprof_reader *reader, ProtobufCBinaryData packed,
     if (record->n_labels > MAX_LABELS)
         return intake_refuse(error, "a sample is over the limit of %d labels", MAX_LABELS);
 
-    struct profile_sample sample = read_labels(reader, record);
+    struct profile_sample sample = read_labels(reader, record, arena);
     if (sample.baseline && !reader->profile->comparison)
         reader->profile->comparison = PROFILE_COMPARE_ABSOLUTE;
     struct profile_value values[PROFILE_MAX_MEASURES];
@@ -245,11 +251,13 @@ static struct profile *read_unpacked(const Pprof__Profile *file, const char *mea
                                      GError **error)
 {
     g_autoptr(Profile) profile = profile_new();
+    g_autoptr(GString) label_key = g_string_new(NULL);
     g_autoptr(Interner) label_lists = interner_new();
     g_autoptr(GArray) sample_of_labels = g_array_new(false, false, sizeof(struct profile_sample));
     struct pprof_reader reader = {.file = file,
                                   .profile = profile,
                                   .label_lists = label_lists,
+                                  .label_key = label_key,
                                   .sample_of_labels = sample_of_labels};
     pprof_tables_init(&reader.tables, file, profile);
     bool ok = read_file(&reader, measure, error);

@@ -129,7 +129,8 @@ static void add_label(struct writer *writer, GString *packed, const char *key, u
     label.number = number;
     Pprof__Sample part = PPROF__SAMPLE__INIT;
     part.n_labels = 1;
-    part.labels = (Pprof__Label *[]){&label};
+    uint8_t bytes[64]; /* three numbers and their tags */
+    part.labels = &(ProtobufCBinaryData){pprof__label__pack(&label, bytes), bytes};
     pprof_append_message(packed, &part.base);
 }
 
