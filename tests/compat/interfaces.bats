@@ -79,3 +79,18 @@ as_libunwind() {
     LD_PRELOAD=$COMPAT run -0 ./local_only wild
     assert_equal "$output" -7
 }
+
+@test "a profiler's signal may come at any moment of a throw" {
+    c++ -O2 "$FIXTURES/compat/profiled.cc" -o profiled -lunwind
+    assert_equal "$(LD_PRELOAD=$COMPAT ./profiled)" '0 destructors lost, 0 walks cut short'
+}
+
+@test "run --fast-unwind preloads it, from the build and from an installed tree" {
+    local command
+    c++ -O1 -rdynamic "$FIXTURES/compat/searches.cc" -o searches
+    cmake --install "$UNSPOOL_BUILD" --prefix 'a prefix' >/dev/null
+    for command in "$UNSPOOL" 'a prefix/bin/unspool'; do
+        assert_equal "$("$command" run --fast-unwind -- env ./searches)" '10 destructors, 0 searches'
+        refute_matches "$("$command" run -- ./searches)" ' 0 searches'
+    done
+}
