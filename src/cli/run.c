@@ -68,21 +68,28 @@ static const struct argp parser = {
     .doc = "Run a command, and report its stack if it, or any program that it starts, crashes.",
 };
 
-static void prepend_to_variable(const char *name, const char *item)
+enum list_end { AT_FRONT, AT_BACK };
+
+static void add_to_variable(const char *name, const char *item, enum list_end end)
 {
     const char *before = g_getenv(name);
-    g_autofree char *value = g_strjoin(":", item, before && *before ? before : NULL, NULL);
+    g_autofree char *value = !before || !*before ? g_strdup(item)
+                             : end == AT_FRONT   ? g_strjoin(":", item, before, NULL)
+                                                 : g_strjoin(":", before, item, NULL);
     g_setenv(name, value, TRUE);
 }
 
 /* A library to preload. Its folders count from the command's. */
 struct library {
     const char *name, *built_in, *installed_in;
+    enum list_end end;
 };
 
 static const struct library crash_library = {"libunspool-preload.so", "preload",
-                                             INSTALLED_LIBRARIES "/unspool"};
-static const struct library compat_library = {"libunspool-compat.so", ".", INSTALLED_LIBRARIES};
+                                             INSTALLED_LIBRARIES "/unspool", AT_FRONT};
+/* It calls no wrapper that comes after it, and its folder holds other libraries. */
+static const struct library compat_library = {"libunspool-compat.so", ".", INSTALLED_LIBRARIES,
+                                              AT_BACK};
 
 static char *find_folder(const struct library *wanted, const char *self)
 {
@@ -126,8 +133,8 @@ static bool preload(const struct library *wanted)
     g_autofree char *path = path_for_loader(folder);
     g_autofree char *library = g_build_filename(path, wanted->name, NULL);
     if (strchr(folder, ' '))
-        prepend_to_variable("LD_LIBRARY_PATH", path);
-    prepend_to_variable("LD_PRELOAD", strchr(folder, ' ') ? wanted->name : library);
+        add_to_variable("LD_LIBRARY_PATH", path, wanted->end);
+    add_to_variable("LD_PRELOAD", strchr(folder, ' ') ? wanted->name : library, wanted->end);
     g_setenv(CRASH_HELPER_VARIABLE, self, TRUE);
     return true;
 }
@@ -188,7 +195,7 @@ static int run_command(int argc, char **argv)
     if ((arguments.fast_unwind && !preload(&compat_library)) || !preload(&crash_library))
         return EXIT_FAILURE;
     /* AddressSanitizer otherwise refuses to start after another library. */
-    prepend_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0");
+    add_to_variable("ASAN_OPTIONS", "verify_asan_link_order=0", AT_FRONT);
     execvp(name, arguments.command);
     int error = errno;
     cli_say("cannot run %s: %s", name, g_strerror(error));

@@ -13,6 +13,8 @@ set_target_properties(unspool_compat PROPERTIES OUTPUT_NAME unspool-compat EXPOR
 add_library(unspool::compat ALIAS unspool_compat)
 # libgcc takes over by unwinding through these functions, so they need tables.
 target_compile_options(unspool_compat PRIVATE -fno-plt -fasynchronous-unwind-tables)
+# Each step waits on the last one's pc, which is slow to get through a vector register.
+target_compile_options(unspool_compat PRIVATE -fno-tree-slp-vectorize)
 target_link_libraries(unspool_compat PRIVATE unspool_static ${CMAKE_DL_LIBS})
 target_link_options(unspool_compat PRIVATE -Wl,-z,now,-z,nodelete,-Bsymbolic-functions
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -2,6 +2,8 @@
  *
  * The context is ours or libgcc's, which have one layout. Any other goes back to its own library.
  */
+#include <stdlib.h>
+
 #include "compat/context.h"
 #include "compat/original.h"
 
@@ -17,27 +19,26 @@ static bool is_foreign(const struct _Unwind_Context *context)
 
 static uint64_t *place_of(struct _Unwind_Context *context, int column)
 {
+    if (column < 0 || column >= COLUMN_COUNT)
+        abort();
     uint64_t *entry = &context->registers[column];
     return context->by_value[column] ? entry : (uint64_t *)*entry;
 }
 
-/* AArch64 has a column for the length of its vectors, which only the CPU knows. */
-static bool is_held(int column)
-{
-    enum { COLUMN_VECTOR_LENGTH = 46 };
-    return column >= 0 && column < COLUMN_COUNT && column != COLUMN_VECTOR_LENGTH;
-}
-
 EXPORTED _Unwind_Word _Unwind_GetGR(struct _Unwind_Context *context, int column)
 {
-    if (is_foreign(context) || !is_held(column))
+    if (is_foreign(context))
         return FOREIGN(_Unwind_GetGR)(context, column);
+    /* AArch64 has a column for the length of its vectors, which libgcc asks of the CPU. */
+    enum { COLUMN_VECTOR_LENGTH = 46 };
+    if (SAVED_VECTOR_COUNT != 0 && column == COLUMN_VECTOR_LENGTH)
+        return ORIGINAL_BY(usp_original_load, LIBGCC, _Unwind_GetGR)(context, column);
     return *place_of(context, column);
 }
 
 EXPORTED void _Unwind_SetGR(struct _Unwind_Context *context, int column, _Unwind_Word value)
 {
-    if (is_foreign(context) || !is_held(column))
+    if (is_foreign(context))
         FOREIGN(_Unwind_SetGR)(context, column, value);
     else
         *place_of(context, column) = value;

@@ -26,11 +26,8 @@
 #include "compat/aarch64/cpu.h"
 #endif
 
-#define EXPORTED __attribute__((visibility("default")))
-
-/* The value of a macro, as text for assembly. */
-#define AS_TEXT(macro)        AS_TEXT_AS_IT_IS(macro)
-#define AS_TEXT_AS_IT_IS(any) #any
+#define EXPORTED     __attribute__((visibility("default")))
+#define FOR_ASSEMBLY __attribute__((used))
 
 #define CONTEXT_INTERRUPTED (1ULL << 63)
 #define CONTEXT_EXTENDED    (1ULL << 62) /* `by_value` is there */
@@ -98,11 +95,13 @@ _Noreturn void usp_context_install(const uint64_t *registers, uint64_t sp, uint6
 
 /* An exported function that needs its caller's registers is a stub in entry.c. It passes its own
  * arguments to one of these, and then the caller's frame, which lacks context_begin. */
-_Unwind_Reason_Code usp_raise(struct _Unwind_Exception *exception, struct _Unwind_Context *context);
-_Unwind_Reason_Code usp_rethrow(struct _Unwind_Exception *exception,
-                                struct _Unwind_Context *context);
-void usp_resume(struct _Unwind_Exception *exception, struct _Unwind_Context *context);
-_Unwind_Reason_Code usp_force(struct _Unwind_Exception *exception, _Unwind_Stop_Fn stop,
-                              void *argument, struct _Unwind_Context *context);
-_Unwind_Reason_Code usp_trace(_Unwind_Trace_Fn visit, void *argument,
-                              struct _Unwind_Context *context);
+FOR_ASSEMBLY _Unwind_Reason_Code usp_raise(struct _Unwind_Exception *exception,
+                                           struct _Unwind_Context *context);
+FOR_ASSEMBLY _Unwind_Reason_Code usp_rethrow(struct _Unwind_Exception *exception,
+                                             struct _Unwind_Context *context);
+FOR_ASSEMBLY void usp_resume(struct _Unwind_Exception *exception, struct _Unwind_Context *context);
+FOR_ASSEMBLY _Unwind_Reason_Code usp_force(struct _Unwind_Exception *exception,
+                                           _Unwind_Stop_Fn stop, void *argument,
+                                           struct _Unwind_Context *context);
+FOR_ASSEMBLY _Unwind_Reason_Code usp_trace(_Unwind_Trace_Fn visit, void *argument,
+                                           struct _Unwind_Context *context);

@@ -2,6 +2,7 @@
 #include "compat/original.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdatomic.h>
 
@@ -66,8 +67,13 @@ void *usp_original_find(struct original *original)
 void *usp_original_load(struct original *original)
 {
     void *function = usp_original_find(original);
-    void *library = function ? NULL : dlopen(original->library, RTLD_NOW);
-    return library ? dlsym(library, original->name) : function;
+    if (function)
+        return function;
+    int saved_errno = errno;
+    void *library = dlopen(original->library, RTLD_NOW);
+    function = library ? dlsym(library, original->name) : NULL;
+    errno = saved_errno;
+    return function;
 }
 
 struct dwarf_eh_bases {

@@ -85,6 +85,25 @@ as_libunwind() {
     assert_equal "$(LD_PRELOAD=$COMPAT ./profiled)" '0 destructors lost, 0 walks cut short'
 }
 
+@test "another unwinder's context goes back to its own accessors" {
+    local library
+    for library in libunwind.so.8 libunwind.so.1 libgcc_s.so.1; do
+        cc "$FIXTURES/compat/foreign.c" -o foreign -l:$library
+        assert_equal "$(LD_PRELOAD=$COMPAT ./foreign $library)" 1
+    done
+}
+
+@test "AddressSanitizer hears of each throw" {
+    c++ -O1 -fsanitize=address "$FIXTURES/compat/red_zones.cc" -o red_zones
+    assert_equal "$(ASAN_OPTIONS=detect_leaks=0 "$UNSPOOL" run --fast-unwind -- ./red_zones)" 0
+}
+
+@test "gdb's next stops where an exception lands" {
+    c++ -g "$FIXTURES/compat/searches.cc" -o stepped
+    run -0 gdb -nx -batch -ex "set environment LD_PRELOAD $COMPAT" -ex start -ex next -ex frame ./stepped
+    assert_matches "$output" '#0 +main .*catch \(int\)'
+}
+
 @test "run --fast-unwind preloads it, from the build and from an installed tree" {
     local command
     c++ -O1 -rdynamic "$FIXTURES/compat/searches.cc" -o searches

@@ -37,8 +37,8 @@ unchanged() {
 
 @test "rustc, which panics to stop at an error, and a Rust program's panics and backtraces" {
     echo 'fn main() { "unclosed }' >wrong.rs
-    unchanged 'unterminated.*status 1' rustc wrong.rs
-    rustc -g "$FIXTURES/compat/panics.rs"
+    unchanged 'unterminated.*status 1' /usr/bin/rustc wrong.rs
+    /usr/bin/rustc -g "$FIXTURES/compat/panics.rs"
     RUST_BACKTRACE=1 unchanged 'panics::fall.*panics::main.*drop 19.*status 101' ./panics
 }
 

@@ -59,14 +59,27 @@ check_levels() {
     grep -q ^fault found
 }
 
+@test "in a plugin of a C program, which loads libgcc late" {
+    local compile=(g++ -O1 -std=c++17)
+    cc "$FIXTURES/compat/host.c" -o host
+    "${compile[@]}" -shared -fPIC "$FIXTURES"/compat/{trees.cc,odd_frames.S} -o trees -Wl,-soname,"$PWD/trees"
+    build_library one 1 ./trees
+    ./host ./trees 1 100 ./one.so >expected
+    LD_PRELOAD=$COMPAT ./host ./trees 1 100 ./one.so >found
+    cmp expected found
+    grep -q ^stop found
+}
+
 @test "clang and libc++" {
     use_libcxx
     check_trees clang++ -O2
 }
 
-@test "AArch64, with pointer authentication and exceptions from faults" {
+@test "AArch64, with pointer authentication, SVE and exceptions from faults" {
     use_aarch64
-    check_trees aarch64-linux-gnu-g++ -O2 -mbranch-protection=standard -fnon-call-exceptions -DNON_CALL_EXCEPTIONS
+    check_trees aarch64-linux-gnu-g++ -O2 -mbranch-protection=standard -march=armv8.2-a+sve \
+        -fnon-call-exceptions -DNON_CALL_EXCEPTIONS
+    grep -q ^vector found
 }
 
 @test "gcc and libstdc++, at each level" {

@@ -29,7 +29,7 @@ static inline bool cpu_has_state_to_unwind(void)
 
 static inline uint64_t cpu_leave_signal_frame(const ucontext_t *saved, uint64_t *vectors)
 {
-    const uint8_t *next = saved->uc_mcontext.__reserved;
+    const uint8_t *next = (const uint8_t *)saved->uc_mcontext.__reserved;
     for (const struct _aarch64_ctx *record; (record = (const void *)next)->size;
          next += record->size)
         for (int i = 0; record->magic == FPSIMD_MAGIC && i < SAVED_VECTOR_COUNT; i++)

@@ -1,21 +1,9 @@
 /* The ways in and out that C can't express: taking the caller's registers, and giving them back. */
-#include "compat/context.h"
+#include "compat/entry.h"
 
 /* clang-format off */
 __asm__(
-    ".macro function name\n"
-    "    .p2align 4\n"
-    "    .globl \\name\n"
-    "    .type \\name, %function\n"
-    "\\name:\n"
-    "    .cfi_startproc\n"
-    "    hint #34\n" /* BTI C */
-    ".endm\n"
-
-    ".macro end name\n"
-    "    .cfi_endproc\n"
-    "    .size \\name, . - \\name\n"
-    ".endm\n"
+    FUNCTION_MACROS("hint #34") /* BTI C */
 
     /* `operation` is stp or ldp. */
     ".macro callee_saved operation, context\n"
@@ -62,13 +50,13 @@ __asm__(
     "with_context _Unwind_ForcedUnwind, usp_force, x3\n"
     "with_context _Unwind_Backtrace, usp_trace, x2\n"
 
-    /* A jump leaves no frame, at any level of optimisation. */
-    "function backtrace\n"
-    "    b unspool_backtrace\n"
-    "end backtrace\n"
-    "function unw_backtrace\n"
-    "    b unspool_backtrace\n"
-    "end unw_backtrace\n"
+    ".irp name, backtrace, unw_backtrace\n"
+    "function \\name\n"
+    "    adrp x16, usp_\\name\n"
+    "    ldr x16, [x16, :lo12:usp_\\name]\n"
+    "    br x16\n"
+    "end \\name\n"
+    ".endr\n"
 
     /* The context is below the new sp, where a signal may overwrite it, so sp moves last. To a
      * profiler, the frame being entered is the caller from the start. A return, unlike a branch,
@@ -76,6 +64,7 @@ __asm__(
     ".hidden usp_context_install\n"
     "function usp_context_install\n"
     "    .cfi_signal_frame\n"
+    LANDING_PROBE("8@x1 8@x2")
     "    mov x16, x1\n"
     "    mov x17, x2\n"
     "    .cfi_def_cfa x0, 0\n"

@@ -1,21 +1,9 @@
 /* The ways in and out that C can't express: taking the caller's registers, and giving them back. */
-#include "compat/context.h"
+#include "compat/entry.h"
 
 /* clang-format off */
 __asm__(
-    ".macro function name\n"
-    "    .p2align 4\n"
-    "    .globl \\name\n"
-    "    .type \\name, @function\n"
-    "\\name:\n"
-    "    .cfi_startproc\n"
-    "    endbr64\n"
-    ".endm\n"
-
-    ".macro end name\n"
-    "    .cfi_endproc\n"
-    "    .size \\name, . - \\name\n"
-    ".endm\n"
+    FUNCTION_MACROS("endbr64")
 
     /* `body` gets the context in `argument`. */
     ".macro with_context name, body, argument\n"
@@ -46,13 +34,11 @@ __asm__(
     "with_context _Unwind_ForcedUnwind, usp_force, %rcx\n"
     "with_context _Unwind_Backtrace, usp_trace, %rdx\n"
 
-    /* A jump leaves no frame, at any level of optimisation. */
-    "function backtrace\n"
-    "    jmp unspool_backtrace\n"
-    "end backtrace\n"
-    "function unw_backtrace\n"
-    "    jmp *usp_unw_backtrace(%rip)\n"
-    "end unw_backtrace\n"
+    ".irp name, backtrace, unw_backtrace\n"
+    "function \\name\n"
+    "    jmp *usp_\\name(%rip)\n"
+    "end \\name\n"
+    ".endr\n"
 
     /* unw_getcontext. The registers go where the kernel would put them, from r8 at word 5 on. */
     "function _Ux86_64_getcontext\n"
@@ -81,6 +67,7 @@ __asm__(
     ".hidden usp_context_install\n"
     "function usp_context_install\n"
     "    .cfi_signal_frame\n"
+    LANDING_PROBE("8@%rsi 8@%rdx")
     "    mov %rsi, %r10\n"
     "    mov %rdx, %r11\n"
     "    .cfi_def_cfa %rdi, 0\n"

@@ -4,8 +4,7 @@
  * Each takes our cursors, and passes any other to the original. libunwind calls its own exports
  * through the PLT, so its cursors come here too. Address spaces stay wholly libunwind's.
  */
-#include <unspool.h>
-
+#include "compat/backtrace.h"
 #include "compat/x86_64/cursor.h"
 
 #define LIBUNWIND(function) ORIGINAL_BY(usp_original_find, NULL, function)
@@ -49,8 +48,7 @@ IN_BOTH_SPELLINGS(set_fpreg, -UNW_EBADREG, (struct cursor * cursor, int number, 
 /* Code described through _U_dyn_register is known to libunwind alone, which then does it all. */
 static _Atomic bool has_dynamic_code;
 
-int unw_backtrace(void **frames, int size); /* a stub that jumps to this: */
-__attribute__((used)) int (*_Atomic usp_unw_backtrace)(void **, int) = unspool_backtrace;
+backtrace_fn unw_backtrace;
 
 EXPORTED void _U_dyn_register(void *description)
 {
