@@ -7,7 +7,7 @@ if(NOT UNSPOOL_BPF)
 endif()
 
 find_program(BPF_CLANG NAMES clang)
-pkg_check_modules(LIBBPF IMPORTED_TARGET libbpf>=1.0)
+pkg_check_modules(LIBBPF IMPORTED_TARGET GLOBAL libbpf>=1.0)
 if(NOT BPF_CLANG OR NOT LIBBPF_FOUND)
   message(FATAL_ERROR "The eBPF sampler needs clang and libbpf; install them, or pass -DUNSPOOL_BPF=OFF")
 endif()
@@ -27,5 +27,8 @@ add_custom_command(
   COMMAND_EXPAND_LISTS VERBATIM)
 set_source_files_properties(bpf/program.c PROPERTIES
                             OBJECT_DEPENDS ${object} COMPILE_DEFINITIONS BPF_OBJECT_FILE="${object}")
-target_compile_definitions(layer_sources PRIVATE UNSPOOL_BPF)
-target_link_libraries(layer_sources PRIVATE PkgConfig::LIBBPF)
+# The recorder reads Python's code objects from the program's maps.
+foreach(layer layer_record layer_sources)
+  target_compile_definitions(${layer} PRIVATE UNSPOOL_BPF)
+  target_link_libraries(${layer} PRIVATE PkgConfig::LIBBPF)
+endforeach()
