@@ -26,10 +26,13 @@ enum unspool_method {
     UNSPOOL_METHOD_SHADOW_STACK = 2,   /* x86 CET or Arm GCS, where the thread has it on */
 };
 
-/* Layers that only make a capture faster. Switching one off never changes the result. */
+/* Layers that only make a capture faster. Switching one off never changes the frames. */
 enum unspool_layer {
     UNSPOOL_LAYER_REMEMBERED_STACK = 1,
     UNSPOOL_LAYER_RULE_CACHE = 2, /* the remembered stack is then off too */
+    /* Likewise. Each page of the stack is probed again, at a system call each, so that a page which
+     * the program has protected ends the walk and can't fault it. */
+    UNSPOOL_LAYER_STACK_BOUNDS = 4,
 };
 
 /* Set `size` to sizeof(struct unspool_options). Zero is the default for all else. */

@@ -39,25 +39,24 @@ int unspool_backtrace_context(const void *ucontext, void **frames, int size)
     return (int)capture_by_tables(&request, NULL, ucontext).count;
 }
 
-static size_t capture_words(const struct caller *caller, const void *ucontext, uint64_t *frames,
-                            size_t capacity, enum unspool_end *end)
-{
-    struct capture_request request = {frames, capacity, .word_mask = WORD_MASK_ALL};
-    struct capture_result result = capture_by_tables(&request, caller, ucontext);
-    *end = result.end;
-    return result.count;
-}
-
 size_t usp_capture_from(const struct caller *caller, uint64_t *frames, size_t capacity,
                         enum unspool_end *end)
 {
-    return capture_words(caller, NULL, frames, capacity, end);
+    struct capture_request request = {frames, capacity, .word_mask = WORD_MASK_ALL};
+    struct capture_result result = capture_by_tables(&request, caller, NULL);
+    *end = result.end;
+    return result.count;
 }
 
 size_t usp_capture_context(const void *ucontext, uint64_t *frames, size_t capacity,
                            enum unspool_end *end)
 {
-    return capture_words(NULL, ucontext, frames, capacity, end);
+    struct capture_request request = {frames, capacity, .word_mask = WORD_MASK_ALL};
+    struct own_stack bounds = own_stack_suspend();
+    struct capture_result result = usp_capture_walk(&request, NULL, ucontext);
+    own_stack_resume(bounds);
+    *end = result.end;
+    return result.count;
 }
 
 static struct capture_result capture_by_method(const struct unspool_options *options,
@@ -97,7 +96,11 @@ CAPTURE_ENTRY int unspool_capture(const struct unspool_options *options, void **
         .skip = options->skip,
         .without_cache = options->layers_off & UNSPOOL_LAYER_RULE_CACHE,
     };
+    bool probes = options->layers_off & UNSPOOL_LAYER_STACK_BOUNDS;
+    struct own_stack bounds = probes ? own_stack_suspend() : (struct own_stack){0};
     struct capture_result result = capture_by_method(options, &request, &THIS_CALLER());
+    if (probes)
+        own_stack_resume(bounds);
     for (size_t i = 0; options->flags && i < result.count; i++) {
         options->flags[i] = request.frames[i] >> FRAME_FLAGS_SHIFT;
         request.frames[i] = frame_word_pc(request.frames[i]);

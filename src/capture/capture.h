@@ -25,7 +25,8 @@ struct caller {
 
 #define CAPTURE_ENTRY __attribute__((noinline))
 
-/* Both store up to `capacity` frame words (see arch/step.h), and return how many. */
+/* Both store up to `capacity` frame words (see arch/step.h), and return how many. The second is
+ * for crashes, and so probes each page of the stack again. */
 size_t usp_capture_from(const struct caller *caller, uint64_t *frames, size_t capacity,
                         enum unspool_end *end);
 size_t usp_capture_context(const void *ucontext, uint64_t *frames, size_t capacity,

@@ -32,7 +32,6 @@ static __attribute__((noinline)) bool step_by_walker(struct cursor *cursor)
         return false;
     }
     *cursor = (struct cursor){walk, usp_saves_module(&walk.frame)};
-    usp_own_stack_reach(walk.frame.sp);
     return true;
 }
 
@@ -51,7 +50,6 @@ CAPTURE_ENTRY void unspool_cursor_init(struct unspool_cursor *opaque, const void
     else
         native_snapshot(&walk->registers);
     usp_walk_prepare(walk, NATIVE_ARCH, &walk->registers, WALK_GENERAL);
-    usp_own_stack_reach(walk->frame.sp);
     cursor->module = usp_saves_module(&walk->frame);
     if (!ucontext)
         step(cursor);
@@ -60,6 +58,9 @@ CAPTURE_ENTRY void unspool_cursor_init(struct unspool_cursor *opaque, const void
 
 int unspool_cursor_step(struct unspool_cursor *cursor)
 {
+    uint64_t sp = walk_of(cursor)->frame.sp;
+    if (!own_stack_holds(sp))
+        usp_own_stack_reach(sp);
     return step((struct cursor *)cursor);
 }
 

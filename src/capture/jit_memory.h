@@ -1,7 +1,8 @@
 /* Executable memory that belongs to no module. Async-signal-safe. */
 #pragma once
 
-#include "arch/step.h"
+#include <stdbool.h>
+#include <stdint.h>
 
 struct address_range {
     uint64_t start, end;
@@ -16,11 +17,6 @@ static inline bool range_holds(struct address_range range, uint64_t address)
  * unmapped since, so it is still to be read with care. */
 bool usp_jit_memory_known(uint64_t address);
 void usp_jit_memory_note(struct address_range range);
-
-/* Frames in such memory that the walker has found to keep a frame pointer. Code may be replaced, so
- * the frame's size must match too. A module mapped there since does not count. */
-bool usp_jit_keeps_frame_pointer(const struct frame *frame);
-void usp_jit_note_frame_pointer(const struct frame *frame);
 
 /* Reads /proc/self/maps, and holds its descriptor no longer. False without /proc. The range is
  * that of a mapping even if it is not executable. */

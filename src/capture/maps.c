@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "capture/syscall.h"
 
@@ -43,6 +44,21 @@ static void parse(struct line *line, char c, char *path)
     }
 }
 
+/* PROCMAP_QUERY finds a mapping without listing those before it. False before Linux 6.11. */
+static bool query(long fd, uint64_t address, struct line *line)
+{
+    enum { COVERING_OR_NEXT = 0x10, EXECUTABLE = 4 };
+    struct {
+        uint64_t size, query_flags, address, start, end, flags, page_size, offset, inode, unused[4];
+    } query = {sizeof query, COVERING_OR_NEXT, .address = address};
+    if (QUIET_SYSCALL(SYS_ioctl, fd, _IOWR('f', 17, query), (long)&query) != 0)
+        return false;
+    *line = (struct line){
+        .numbers = {query.start, query.end, [OFFSET] = query.offset, [INODE] = query.inode},
+        .executable = query.flags & EXECUTABLE};
+    return true;
+}
+
 /* With no `path`, any mapping counts. */
 static struct line find_line(long fd, uint64_t start, uint64_t end, bool executable, char *path)
 {
@@ -73,7 +89,8 @@ bool usp_find_file_mapping(uint64_t start, uint64_t end, bool executable,
         long fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)lists[i], O_RDONLY | O_CLOEXEC);
         if (fd < 0)
             break;
-        line = find_line(fd, start, end, executable, path);
+        if (path || !query(fd, start, &line))
+            line = find_line(fd, start, end, executable, path);
         QUIET_SYSCALL(SYS_close, fd);
     }
     *mapping = (struct own_mapping){line.numbers[START], line.numbers[END], line.numbers[OFFSET],

@@ -57,3 +57,14 @@ static inline struct bytes usp_memo_find(const struct memo *memo, struct memo_ke
 }
 
 void usp_memo_add(struct memo *memo, struct memo_key key, struct bytes value);
+
+/* A value's offset is less than the memo's size, and so takes fewer bits than a pointer. */
+static inline size_t memo_offset_of(const struct memo *memo, const void *value)
+{
+    return (const char *)value - (const char *)memo->table;
+}
+
+static inline const void *memo_value_at(const struct memo *memo, size_t offset)
+{
+    return (const char *)memo->table + offset;
+}

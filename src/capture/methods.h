@@ -1,7 +1,7 @@
 /* The ways to capture that need no tables. Each stores frame words, as the engine does. */
 #pragma once
 
-#include "capture/engine.h"
+#include "capture/tables/engine.h"
 
 struct capture_result usp_capture_by_frame_pointers(struct capture_request request,
                                                     struct frame first);

@@ -10,6 +10,7 @@
 #include <sys/auxv.h>
 
 #include "capture/memory.h"
+#include "capture/startup_modules.h"
 
 /* struct dl_find_object, spelled out so that a build for an older glibc uses a newer one's. */
 struct found_object {
@@ -35,7 +36,7 @@ static const struct r_debug *loader_state(void)
 }
 #endif
 
-enum { MAX_LISTED_MODULES = 1 << 16, MAX_BUILD_ID_SIZE = 64 };
+enum { MAX_LISTED_MODULES = 1 << 16 };
 
 static uint64_t auxiliary_value(unsigned long type)
 {
@@ -111,20 +112,6 @@ static bool find_in_program(uint64_t address, struct module *module)
     return true;
 }
 
-/* The list starts with what was loaded at start-up, and the loader itself is among that. What comes
- * before it can't be unloaded, and so is safe to read. The few that follow it are taken for
- * transient, which costs only time. */
-UNSANITIZED static bool loaded_at_start(const struct link_map *wanted)
-{
-    const struct r_debug *state = loader_state();
-    if (!state || !state->r_ldbase)
-        return false;
-    const struct link_map *map = state->r_map;
-    while (map && map != wanted && map->l_addr != state->r_ldbase)
-        map = map->l_next;
-    return map == wanted;
-}
-
 /* TSan does not see how the loader publishes a link_map. */
 UNSANITIZED static bool find_with_loader(uint64_t address, struct module *module)
 {
@@ -132,7 +119,7 @@ UNSANITIZED static bool find_with_loader(uint64_t address, struct module *module
     if (find_object(address, &found) != 0)
         return false;
     module->path = found.link_map->l_name;
-    module->permanent = loaded_at_start(found.link_map);
+    module->permanent = usp_loaded_at_start(loader_state(), found.link_map);
     /* For a module with holes, the start is that of one segment. */
     uint64_t bias = found.link_map->l_addr;
     return open_by_header(module, memory_page_of(found.start), address) ||
@@ -172,7 +159,7 @@ bool usp_module_find_in_list(uint64_t address, struct module *module)
     if (!nearest || !library_holds(nearest_map.l_addr, address))
         return false;
     module->path = nearest_map.l_name;
-    module->permanent = !LOADER_UNLOADS || loaded_at_start(nearest);
+    module->permanent = !LOADER_UNLOADS || usp_loaded_at_start(loader_state(), nearest);
     return open_by_header(module, nearest_map.l_addr, address);
 }
 
@@ -227,17 +214,22 @@ bool usp_module_none_at(uint64_t address)
     return find_object && !usp_module_is_at(address);
 }
 
-bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t id_address,
-                          struct bytes build_id)
+bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t address,
+                          struct bytes signature)
 {
     /* Whatever starts there and spans that code is what the stack is in, so it is not being
      * unloaded, and its first page is readable. */
-    if (find_object && id_address + build_id.size - start <= MEMORY_PAGE_SIZE) {
+    if (find_object && address + signature.size - start <= MEMORY_PAGE_SIZE) {
         struct found_object found;
         return find_object(start, &found) == 0 && found.start == start && found.end >= code_end &&
-               memcmp((const void *)id_address, build_id.data, build_id.size) == 0;
+               memcmp((const void *)address, signature.data, signature.size) == 0;
     }
-    uint8_t present[MAX_BUILD_ID_SIZE];
-    return build_id.size <= sizeof present && usp_memory_copy(id_address, present, build_id.size) &&
-           memcmp(present, build_id.data, build_id.size) == 0;
+    uint8_t present[256];
+    for (size_t at = 0, size; at < signature.size; at += size) {
+        size = signature.size - at < sizeof present ? signature.size - at : sizeof present;
+        if (!usp_memory_copy(address + at, present, size) ||
+            memcmp(present, signature.data + at, size) != 0)
+            return false;
+    }
+    return true;
 }

@@ -24,7 +24,7 @@ bool usp_module_find_in_list(uint64_t address, struct module *module);
 /* The first library with this file name. It must not be in the middle of being unloaded. */
 bool usp_module_find_named(const char *name, struct module *module);
 
-/* Whether the module that was once found at `start`, with this build id at `id_address`, is loaded
- * now. Much cheaper than finding it again. */
-bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t id_address,
-                          struct bytes build_id);
+/* Whether the module that was once found at `start`, with these bytes at `address`, is loaded now.
+ * Much cheaper than finding it again. */
+bool usp_module_is_loaded(uint64_t start, uint64_t code_end, uint64_t address,
+                          struct bytes signature);

@@ -4,10 +4,10 @@
 #include <stdatomic.h>
 
 #include "capture/memory.h"
-#include "capture/rule_cache.h"
+#include "capture/tables/rule_cache.h"
 #include "image/identity.h"
 
-enum { MAX_RECORDS = 2048, TEXT_SIZE = 256 << 10, HINT_COUNT = 512, HINT_SHIFT = 14 };
+enum { TEXT_SIZE = 256 << 10, HINT_COUNT = 512, HINT_SHIFT = 14 };
 
 struct slot {
     struct module_record record;
@@ -20,19 +20,19 @@ static struct {
     _Atomic uint32_t count;
     _Atomic size_t text_used;
     _Atomic uint16_t hints[HINT_COUNT]; /* a record that held a nearby address */
-    struct slot slots[MAX_RECORDS];     /* number 0 is left empty */
+    struct slot slots[MODULE_RECORDS];  /* number 0 is left empty */
     uint8_t text[TEXT_SIZE];
 } records;
 
 uint32_t usp_module_limit(void)
 {
     uint32_t count = atomic_load(&records.count);
-    return count < MAX_RECORDS ? count + 1 : MAX_RECORDS;
+    return count < MODULE_RECORDS ? count + 1 : MODULE_RECORDS;
 }
 
 const struct module_record *usp_module_record(uint32_t number)
 {
-    if (number >= MAX_RECORDS ||
+    if (number >= MODULE_RECORDS ||
         !atomic_load_explicit(&records.slots[number].ready, memory_order_acquire))
         return NULL;
     return &records.slots[number].record;
@@ -43,11 +43,17 @@ void *_Atomic *usp_module_attachment(uint32_t number)
     return &records.slots[number].attachment;
 }
 
+static struct bytes signature_of(const struct module *module, struct bytes build_id)
+{
+    return build_id.size || module->permanent ? build_id : module->elf.segments;
+}
+
 static bool describes(const struct module_record *record, const struct module *module,
                       struct bytes build_id)
 {
     return record && record->start == module->start && record->end == module->end &&
            bytes_equal(record->build_id, build_id) &&
+           bytes_equal(module_record_signature(record), signature_of(module, build_id)) &&
            (build_id.size || (strcmp(record->path, module->path) == 0 &&
                               record->layout_sum == usp_elf_layout_sum(&module->elf)));
 }
@@ -64,20 +70,21 @@ static Elf64_Phdr largest_code_segment(const struct elf *elf)
 
 static uint32_t add_record(const struct module *module, struct bytes build_id)
 {
+    struct bytes signature = signature_of(module, build_id);
     size_t path_size = strlen(module->path) + 1;
-    if (usp_module_limit() == MAX_RECORDS)
+    if (usp_module_limit() == MODULE_RECORDS)
         return 0;
-    size_t at = atomic_fetch_add(&records.text_used, build_id.size + path_size);
-    if (at + build_id.size + path_size > TEXT_SIZE)
+    size_t at = atomic_fetch_add(&records.text_used, signature.size + path_size);
+    if (at + signature.size + path_size > TEXT_SIZE)
         return 0;
     uint32_t number = atomic_fetch_add(&records.count, 1) + 1;
-    if (number >= MAX_RECORDS)
+    if (number >= MODULE_RECORDS)
         return 0;
 
     /* Not memcpy: a program's TSan would see that, but not how the record is published. */
     uint8_t *text = &records.text[at];
-    usp_memory_peek((uintptr_t)build_id.data, text, build_id.size);
-    usp_memory_peek((uintptr_t)module->path, text + build_id.size, path_size);
+    usp_memory_peek((uintptr_t)signature.data, text, signature.size);
+    usp_memory_peek((uintptr_t)module->path, text + signature.size, path_size);
     Elf64_Phdr code = largest_code_segment(&module->elf);
     bool has_keys = !module->permanent && build_id.size;
     records.slots[number].record = (struct module_record){
@@ -89,9 +96,9 @@ static uint32_t add_record(const struct module *module, struct bytes build_id)
         .bias = module->elf.bias,
         .build_id = {text, build_id.size},
         .layout_sum = usp_elf_layout_sum(&module->elf),
-        .path = (const char *)text + build_id.size,
+        .path = (const char *)text + signature.size,
         .permanent = module->permanent,
-        .build_id_address = build_id.size ? (uintptr_t)build_id.data : 0,
+        .signature_address = (uintptr_t)signature.data,
         .key_shift = has_keys ? usp_rule_cache_reserve(module->start, module->end) : 0,
     };
     atomic_store(&records.slots[number].ready, true);

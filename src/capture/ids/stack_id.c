@@ -4,9 +4,9 @@
  */
 #include <unspool.h>
 
-#include "capture/engine.h"
-#include "capture/known_stack.h"
+#include "capture/ids/known_stack.h"
 #include "capture/stack_table.h"
+#include "capture/tables/engine.h"
 
 static uint32_t intern(const struct caller *caller, struct remembered *remembered,
                        const any_word *frames, struct capture_result result)
@@ -25,7 +25,7 @@ static uint32_t intern(const struct caller *caller, struct remembered *remembere
             remembered->ids[remembered->first_id] = id;
         }
     }
-    /* Many stacks are seen only once, and those are not worth a proof. */
+    /* Many stacks are seen only once, and those are not worth keeping. */
     if (id && usp_stack_table_issue(id) && shared && shared == result.count)
         usp_known_stack_add(caller, remembered, id);
     return id;
@@ -48,14 +48,14 @@ static uint32_t intern_unremembered(const struct caller *caller)
 static uint32_t intern_remembered(const struct caller *caller, struct remembered *remembered)
 {
     for (;;) {
-        any_word *deep = remembered->deep_frames, *frames = deep ? deep : remembered->fresh.words;
+        any_word *deep = remembered->deep_words, *frames = deep ? deep : remembered->words;
         struct capture_result result =
             capture_from_caller(remembered, caller, frames,
                                 deep ? STACK_TABLE_MAX_DEPTH : REMEMBERED_FRAMES, WORD_MASK_ALL);
         if (deep || result.end != UNSPOOL_END_FULL)
             return intern(caller, remembered, frames, result);
-        remembered->deep_frames = usp_memory_map(DEEP_BUFFER_SIZE);
-        if (!remembered->deep_frames)
+        remembered->deep_words = usp_memory_map(DEEP_BUFFER_SIZE);
+        if (!remembered->deep_words)
             return 0;
     }
 }

@@ -1,10 +1,10 @@
-/* A capture in progress, and what it does with a frame that the cached loop can't take. Private to
- * the engine. When finding or stepping fails, the capture's result says why it ended.
+/* A capture in progress, and its slow path: what it does with a frame that the cached loop can't
+ * take. When finding or stepping fails, the capture's result says why it ended.
  */
 #pragma once
 
-#include "capture/engine.h"
 #include "capture/self.h"
+#include "capture/tables/engine.h"
 #include "walk/walk.h"
 
 struct capture {
@@ -14,13 +14,15 @@ struct capture {
     /* The frame to store next. */
     struct frame frame;
     uint64_t inferred_flag;
+    uint64_t saved_sp;     /* its sp according to an interpreter's frame, or 0; frame.sp is a CFA */
     uint64_t fp_slot;      /* where frame.fp was read from; its own address if it was not */
     uint64_t readable_end; /* of the stack, from frame.sp up */
 
     /* The run of ordinary frames that leads up to it, and that can be remembered. */
     bool remembering;
-    struct fresh_span fresh;
-    struct module_list modules; /* each seen to be loaded during this capture */
+    size_t run_start;
+
+    struct passed_guards passed;
 
     /* Set up only when the walker is needed. */
     const void *ucontext;
@@ -38,16 +40,16 @@ static inline uint64_t current_word(const struct capture *capture)
 struct finding {
     struct rule rule;
     bool inferred;
-    bool lasting;    /* it will hold at this pc for as long as the listed modules are loaded */
-    bool framed_jit; /* see usp_jit_keeps_frame_pointer */
+    bool lasting; /* it will hold at this pc for as long as `guard` does */
+    uint16_t guard;
+    uint64_t callers_saved_sp;
 };
 
-/* From the cache, or else from the walker, and then into the cache. */
-bool usp_detour_find_rule(struct capture *capture, struct finding *finding);
+/* From a cache, or else from the walker, and then into a cache. */
+bool usp_slow_path_find_rule(struct capture *capture, struct finding *finding);
 
 /* Whether the walker accepts the caller that an inferred rule leads to. Moves nothing. */
-bool usp_detour_believes(struct capture *capture, struct rule inferred);
+bool usp_slow_path_accepts_caller(struct capture *capture, const struct finding *finding);
 
-/* Stores the current frame and moves to its caller, whatever that takes, or past a run of JIT code.
- */
-bool usp_detour_step(struct capture *capture, const struct finding *finding);
+/* Stores the current frame and moves to its caller, whatever that takes. */
+bool usp_slow_path_step(struct capture *capture, const struct finding *finding);

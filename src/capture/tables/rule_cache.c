@@ -1,5 +1,5 @@
 /* Filling the rule cache. Reading it is inline, in the header. */
-#include "capture/rule_cache.h"
+#include "capture/tables/rule_cache.h"
 
 #include "capture/memory.h"
 

@@ -1,14 +1,14 @@
 /* The capture loop: runs of ordinary frames, and where they join the remembered stack. */
-#include "capture/engine.h"
+#include "capture/tables/engine.h"
 
-#include "capture/detour.h"
-#include "capture/rule_cache.h"
+#include "capture/tables/rule_cache.h"
+#include "capture/tables/slow_path.h"
 
 #define LIKELY(condition)   __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 /* Frames so far can't be remembered, so a new run starts at the current one. */
-static void start_run(struct capture *capture)
+static inline void start_run(struct capture *capture)
 {
     uint64_t sp = capture->frame.sp;
     bool on_own_stack = own_stack_holds(sp) || usp_own_stack_reach(sp);
@@ -17,25 +17,12 @@ static void start_run(struct capture *capture)
                                                     : sp;
     capture->remembering = on_own_stack && capture->request->remembered;
     capture->fp_slot = (uintptr_t)&capture->frame.fp;
-    capture->fresh = (struct fresh_span){.start = capture->result.count};
-    capture->modules.count = 0;
+    capture->run_start = capture->result.count;
 }
 
 static int32_t fp_slot_offset(const struct capture *capture, uint64_t fp_slot, uint64_t top)
 {
     return fp_slot == (uintptr_t)&capture->frame.fp ? FP_IN_REGISTER : (int32_t)(fp_slot - top);
-}
-
-static inline uint64_t get_in_listed_module(struct module_list *list, uint64_t key, uint64_t sp)
-{
-    for (unsigned i = list->count; i-- > 0;) {
-        struct listed_module *module = &list->modules[i];
-        if (module_record_holds(module->record, key - 1)) {
-            module->outermost_sp = sp;
-            return rule_cache_get(key + module->record->key_shift);
-        }
-    }
-    return 0;
 }
 
 /* The state of a run of ordinary frames, apart from the capture so that it stays in registers. */
@@ -61,11 +48,19 @@ static inline void save_run(struct capture *capture, const struct run *run)
     capture->result.count = run->count;
 }
 
-static inline void note_frame(const struct run *run, uint64_t word, bool remembering)
+static inline struct remembered_frame *fresh_frame(const struct run *run)
 {
-    if (remembering) {
-        run->remembered->fresh.words[(uint8_t)run->count] = word;
-        run->remembered->fresh.sps[(uint8_t)run->count] = (int32_t)(run->sp - run->top);
+    return &run->remembered->fresh[run->count % FRESH_FRAMES];
+}
+
+static inline void note_frame(const struct run *run, uint64_t word, unsigned guard)
+{
+    struct remembered_frame *fresh = fresh_frame(run);
+    fresh->word = word;
+    fresh->sp = (int32_t)(run->sp - run->top);
+    if (guard) {
+        fresh->word |= REMEMBERED_GUARDED;
+        fresh->guard = guard;
     }
 }
 
@@ -84,12 +79,13 @@ step_if_ordinary(struct capture *capture, struct run *run, struct rule rule, boo
         return false;
 
     if (remembering && rule.kind == RULE_FP) {
-        uint8_t use = capture->fresh.fp_use_count++;
-        run->remembered->fresh.fps[use] = base;
-        run->remembered->fresh.fp_slots[use] = fp_slot_offset(capture, run->fp_slot, run->top);
+        struct remembered_frame *fresh = fresh_frame(run);
+        fresh->word |= REMEMBERED_USES_FP;
+        fresh->fp = (int32_t)(base - run->top);
+        fresh->fp_slot = fp_slot_offset(capture, run->fp_slot, run->top);
     }
     if (remembering && !NATIVE_RA_OFFSET)
-        run->remembered->fresh.ra_offsets[(uint8_t)run->count] = rule.ra_offset;
+        fresh_frame(run)->ra_offset = rule.ra_offset;
     run->pc = memory_peek_word(cfa - rule.ra_offset) & native_pc_mask();
     /* Which frames save fp follows no pattern, so this must not become a branch. */
     run->fp_slot ^= (run->fp_slot ^ (cfa - rule.fp_offset)) & -(uint64_t)(rule.fp_offset != 0);
@@ -98,24 +94,30 @@ step_if_ordinary(struct capture *capture, struct run *run, struct rule rule, boo
     return true;
 }
 
-/* Stores frames while they are ordinary, cached and not remembered, and there is room. */
-static inline __attribute__((always_inline)) void run_cached_with(struct capture *capture,
-                                                                  bool remembering)
+/* Stores frames while they are ordinary and cached, and there is room. Stops at a remembered one,
+ * and then returns true. */
+static inline __attribute__((always_inline)) bool run_cached(struct capture *capture,
+                                                             bool remembering, size_t *join_index)
 {
     any_word *frames = capture->request->frames;
     const size_t capacity = capture->request->capacity;
     struct run run = load_run(capture);
-    for (bool moved = true; LIKELY(moved && run.count < capacity);) {
-        unsigned index;
-        if (remembering &&
-            UNLIKELY(remembered_find(run.remembered, run.pc, run.sp - run.top, &index)))
+    bool joins = false;
+    for (bool moved = true; LIKELY(moved);) {
+        if (remembering && UNLIKELY(remembered_find(run.remembered, run.pc,
+                                                    (int64_t)(run.sp - run.top), join_index))) {
+            joins = true;
             break;
-        uint64_t entry = rule_cache_get(run.pc);
-        if (UNLIKELY(!entry))
-            entry = get_in_listed_module(&capture->modules, run.pc, run.sp);
-
+        }
+        if (UNLIKELY(run.count == capacity))
+            break;
         frames[run.count] = run.pc;
-        note_frame(&run, run.pc, remembering);
+        uint64_t entry = rule_cache_get(run.pc);
+        const struct module_record *module = NULL;
+        if (UNLIKELY(!entry) && (module = passed_module_at(&capture->passed, run.pc - 1)) != NULL)
+            entry = rule_cache_get(run.pc + module->key_shift);
+        if (remembering)
+            note_frame(&run, run.pc, module ? module->number : GUARD_NONE);
         if (LIKELY(cached_is(entry, RULE_SP)))
             moved = step_if_ordinary(capture, &run, cached_offsets(entry, RULE_SP), remembering);
         else
@@ -123,14 +125,21 @@ static inline __attribute__((always_inline)) void run_cached_with(struct capture
                     step_if_ordinary(capture, &run, cached_offsets(entry, RULE_FP), remembering);
     }
     save_run(capture, &run);
+    return joins;
 }
 
-static __attribute__((noinline)) void run_cached(struct capture *capture)
+/* Each has the CPU's registers to itself. */
+static __attribute__((noinline)) bool run_to_join(struct capture *capture, size_t *join_index)
 {
-    if (capture->remembering)
-        run_cached_with(capture, true);
-    else
-        run_cached_with(capture, false);
+    size_t index;
+    bool joins = run_cached(capture, true, &index);
+    *join_index = index;
+    return joins;
+}
+
+static __attribute__((noinline)) void run_unremembered(struct capture *capture)
+{
+    run_cached(capture, false, NULL);
 }
 
 /* Whether the current frame can be part of a run. */
@@ -144,14 +153,16 @@ enum progress { RUN_GOES_ON, RUN_FINISHED, RUN_BROKEN };
 
 /* Adds to the run a frame that run_cached could not take: its rule was not cached or was inferred,
  * or it is the last. */
-static enum progress extend_run(struct capture *capture, const struct finding *finding)
+static __attribute__((noinline)) enum progress extend_run(struct capture *capture,
+                                                          const struct finding *finding)
 {
     struct rule rule = finding->rule;
     if (!may_run(capture) || !finding->lasting)
         return RUN_BROKEN;
     struct run run = load_run(capture);
     uint64_t word = current_word(capture);
-    note_frame(&run, word, capture->remembering);
+    if (capture->remembering)
+        note_frame(&run, word, finding->guard);
     if (run.count < capture->request->capacity)
         capture->request->frames[run.count] = word & capture->request->word_mask;
     if (rule.kind == RULE_END || run.count == capture->request->capacity) {
@@ -161,12 +172,13 @@ static enum progress extend_run(struct capture *capture, const struct finding *f
 
     if (rule.kind != RULE_SP && rule.kind != RULE_FP)
         return RUN_BROKEN;
-    if (finding->inferred && !usp_detour_believes(capture, rule))
+    if (finding->inferred && !usp_slow_path_accepts_caller(capture, finding))
         return RUN_BROKEN;
     if (rule.ra_offset > UINT16_MAX || !step_if_ordinary(capture, &run, rule, capture->remembering))
         return RUN_BROKEN;
     save_run(capture, &run);
     capture->inferred_flag = finding->inferred ? FRAME_INFERRED : 0;
+    capture->saved_sp = finding->callers_saved_sp;
     return RUN_GOES_ON;
 }
 
@@ -176,8 +188,7 @@ static inline struct capture_result end_run(struct capture *capture, size_t reca
     struct remembered *remembered = capture->request->remembered;
     size_t count = capture->result.count, remembered_count = 0;
     if (capture->remembering) {
-        capture->fresh.end = count;
-        usp_remembered_prepend(remembered, &capture->fresh, &capture->modules);
+        remembered_prepend(remembered, capture->run_start, count);
         remembered_count = REMEMBERED_FRAMES - remembered->first;
     }
     return result_of(count + recalled, remembered_count, capture->request->capacity);
@@ -192,23 +203,35 @@ static struct capture_result finish_unjoined(struct capture *capture)
     return end_run(capture, 0);
 }
 
-/* Returns how many frames were recalled. */
-static size_t join_remembered(struct capture *capture)
+/* Takes what frames the caches have. Returns how many were recalled, which end the capture. */
+static inline size_t run_and_recall(struct capture *capture)
 {
     const struct capture_request *request = capture->request;
-    struct remembered *remembered = request->remembered;
     uint64_t top = capture->readable_end;
-    size_t count = capture->result.count;
-    unsigned index;
-    if (!capture->remembering ||
-        !remembered_find(remembered, current_word(capture), capture->frame.sp - top, &index))
+    if (UNLIKELY(!capture->remembering)) {
+        if (!capture->inferred_flag)
+            run_unremembered(capture);
         return 0;
-    remembered_forget_before(remembered, index);
-    size_t recalled = remembered_recall(remembered, capture->frame.fp, request->frames + count,
-                                        request->capacity - count, request->word_mask);
-    if (recalled)
-        remembered_set_fp_slot(remembered, fp_slot_offset(capture, capture->fp_slot, top));
-    return recalled;
+    }
+    for (;;) {
+        size_t index;
+        if (UNLIKELY(capture->inferred_flag)
+                ? !remembered_find(request->remembered, current_word(capture),
+                                   (int64_t)(capture->frame.sp - top), &index)
+                : !run_to_join(capture, &index))
+            return 0;
+        struct join join = {index, capture->frame.fp,
+                            fp_slot_offset(capture, capture->fp_slot, top)};
+        size_t count = capture->result.count;
+        size_t recalled =
+            remembered_recall(request->remembered, join, &capture->passed, request->frames + count,
+                              request->capacity - count, request->word_mask);
+        /* A recall does this itself, but only for the frames that it compares. */
+        if (UNLIKELY(count + recalled > request->capacity))
+            remembered_set_fp_slot(request->remembered, join.fp_slot);
+        if (recalled)
+            return recalled;
+    }
 }
 
 struct capture_result usp_capture_walk(struct capture_request *request, const struct caller *caller,
@@ -217,28 +240,25 @@ struct capture_result usp_capture_walk(struct capture_request *request, const st
     struct capture capture;
     capture.request = request;
     capture.result = (struct capture_result){0};
-    capture.inferred_flag = 0;
+    capture.inferred_flag = capture.saved_sp = 0;
+    passed_guards_clear(&capture.passed);
     capture.ucontext = ucontext;
     capture.walker_ready = false;
     find_first_frame(&capture.frame, caller, ucontext);
     start_run(&capture);
 
     for (;;) {
-        if (may_run(&capture)) {
-            if (!capture.inferred_flag)
-                run_cached(&capture);
-            size_t recalled = join_remembered(&capture);
-            if (recalled)
-                return end_run(&capture, recalled);
-        }
+        size_t recalled = may_run(&capture) ? run_and_recall(&capture) : 0;
+        if (recalled)
+            return end_run(&capture, recalled);
         struct finding finding;
-        if (!usp_detour_find_rule(&capture, &finding))
+        if (!usp_slow_path_find_rule(&capture, &finding))
             return capture.result;
         enum progress progress = extend_run(&capture, &finding);
         if (progress == RUN_FINISHED)
             return finish_unjoined(&capture);
         if (progress == RUN_BROKEN) {
-            if (!usp_detour_step(&capture, &finding))
+            if (!usp_slow_path_step(&capture, &finding))
                 return capture.result;
             start_run(&capture);
         }

@@ -1,12 +1,12 @@
-/* One capture by tables, through its three layers. Private to this folder.
+/* One capture by tables, through its three layers. Private to src/capture.
  *
  * The common frame costs a look in the rule cache and one read of the stack, in run_cached().
- * Whatever that can't do, one frame at a time, is the walker's job.
+ * The slow path takes any other, one frame at a time.
  */
 #pragma once
 
 #include "capture/capture.h"
-#include "capture/recall.h"
+#include "capture/tables/recall.h"
 
 struct capture_request {
     any_word *frames;
@@ -72,8 +72,13 @@ static inline __attribute__((always_inline)) struct capture_result
 capture_from_caller(struct remembered *remembered, const struct caller *caller, any_word *frames,
                     size_t capacity, uint64_t word_mask)
 {
-    if (remembered && remembered_starts_at(remembered, caller->pc, caller->sp)) {
-        size_t recalled = remembered_recall(remembered, caller->fp, frames, capacity, word_mask);
+    if (remembered && remembered->first < REMEMBERED_FRAMES &&
+        remembered_frame_is(&remembered->kept[remembered->first], caller->pc,
+                            (int64_t)(caller->sp - usp_own_stack.top))) {
+        struct passed_guards passed;
+        passed_guards_clear(&passed);
+        struct join join = {remembered->first, caller->fp, FP_IN_REGISTER};
+        size_t recalled = remembered_recall(remembered, join, &passed, frames, capacity, word_mask);
         if (recalled)
             return result_of(recalled, recalled, capacity);
     }

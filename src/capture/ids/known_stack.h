@@ -1,16 +1,16 @@
-/* Known stacks: for a stack that has had its id more than once, the words that prove it is there.
+/* Known stacks: for a stack that has had its id more than once, the words that show it is there.
  *
  * A real program's next stack is seldom its last, but the pc and the depth in bytes nearly always
  * tell which earlier one it is. Checking that guess needs no walk and no search of the table.
  *
- * 1. A proof is a remembered stack (see remembered.h), frozen, with its slots counted from sp. So
- *    it holds in any thread and for ever.
- * 2. Proofs never change or go away. Once their 1 MiB is full, other stacks are found by walking.
+ * 1. A known stack is a copy of a remembered one, with its slots counted from sp. So it holds in
+ *    any thread and for ever. It is compared in the same order (see tables/recall.h).
+ * 2. None ever changes or goes away. Once their 1 MiB is full, other stacks are found by walking.
  */
 #pragma once
 
 #include "capture/capture.h"
-#include "capture/remembered.h"
+#include "capture/tables/remembered.h"
 
 /* The id of the stack from `caller` outwards, or 0 if it is not a known one. */
 uint32_t usp_known_stack_id(const struct caller *caller);

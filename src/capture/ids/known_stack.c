@@ -1,0 +1,197 @@
+/* Making known stacks, and finding and checking them. */
+#include "capture/ids/known_stack.h"
+
+#include "capture/stack_table.h"
+#include "capture/tables/guard.h"
+
+enum {
+    GUESS_BITS = 14,
+    MAX_GUESSES = 6,
+    UNIT = 16, /* a known stack's number is its offset in these */
+    NUMBERS = 1 << 16,
+    SLOT_BITS = 16,
+    MAX_SPAN = (8 << SLOT_BITS) - 8,
+};
+
+/* A check is one word, | value:48 | slot:16 |, for the word of the stack that lies `slot` words
+ * above sp - 8. The value is a return address, or else one of these plus an operand. No code lies
+ * at them: they are beyond user space on x86-64, and misaligned on AArch64. */
+#define CHECK_SAVED_FP 0xffff00000001ULL /* fp - sp, in the slot */
+#define CHECK_LIVE_FP  0xfffe00000001ULL /* the same, in the register */
+#define CHECK_GUARD    0xfffd00000001ULL /* for the return address before */
+#define CHECK_KIND     0xffff00000003ULL
+
+enum { OPERAND_SHIFT = 2 };
+
+struct known_stack {
+    uint64_t pc;
+    uint32_t id;
+    uint16_t span; /* words from sp that hold every slot */
+    uint16_t count;
+    uint64_t checks[];
+};
+
+struct known_stacks {
+    _Atomic uint16_t guesses[1 << GUESS_BITS]; /* numbers, by a hash */
+    _Atomic uint32_t used;
+    _Alignas(UNIT) char stacks[NUMBERS][UNIT];
+};
+
+static void *_Atomic known_stacks;
+
+/* The thread's last hit. Once it has come twice running, it has an sp and is tried first. Any known
+ * stack is safe to try, so a signal may tear this. */
+static SIGNAL_SAFE_TLS struct {
+    const struct known_stack *stack;
+    uint64_t sp;
+} last;
+
+/* 0 if the stack is live. Else the first live word that differs from it, or 1. */
+static inline __attribute__((always_inline)) uint64_t
+first_difference(const struct known_stack *stack, const struct caller *caller)
+{
+    uint64_t sp = caller->sp, pc = caller->pc;
+    if (stack->pc != pc || 8ULL * stack->span > usp_own_stack.top - sp)
+        return 1;
+    struct passed_guards passed;
+    passed_guards_clear(&passed);
+#pragma GCC unroll 4
+    for (const uint64_t *check = stack->checks, *end = check + stack->count; check < end; check++) {
+        uint64_t live = memory_peek_word(sp - 8 + 8 * (uint64_t)(uint16_t)*check);
+        uint64_t value = *check >> SLOT_BITS, kind = value & CHECK_KIND;
+        if (__builtin_expect((live & native_pc_mask()) == value, 1)) {
+            pc = value;
+            continue;
+        }
+        uint32_t operand = (uint32_t)value >> OPERAND_SHIFT;
+        if (kind == CHECK_SAVED_FP  ? live != sp + operand
+            : kind == CHECK_LIVE_FP ? caller->fp != sp + operand
+                                    : kind != CHECK_GUARD || !guard_holds(&passed, operand, pc - 1))
+            return kind == CHECK_LIVE_FP || kind == CHECK_GUARD ? 1 : live << 1 | 1;
+    }
+    return 0;
+}
+
+/* The first guess goes by the pc and the depth. Where that is wrong, the word that shows it leads
+ * to the next guess, and so on. Returns the stack, or else NULL and where it would go. */
+static const struct known_stack *search(struct known_stacks *known, const struct caller *caller,
+                                        _Atomic uint16_t **place)
+{
+    uint64_t hash = caller->pc + ((usp_own_stack.top - caller->sp) << 20);
+    for (int i = 0; i < MAX_GUESSES; i++) {
+        hash *= 0x9e3779b97f4a7c15;
+        *place = &known->guesses[hash >> (64 - GUESS_BITS)];
+        uint16_t number = atomic_load_explicit(*place, memory_order_acquire);
+        if (!number)
+            break;
+        const struct known_stack *stack = (const struct known_stack *)known->stacks[number];
+        uint64_t difference = first_difference(stack, caller);
+        if (!difference)
+            return stack;
+        hash += difference;
+    }
+    return NULL;
+}
+
+static __attribute__((noinline)) uint32_t search_for_id(const struct caller *caller)
+{
+    struct known_stacks *known = atomic_load_explicit(&known_stacks, memory_order_acquire);
+    _Atomic uint16_t *place;
+    const struct known_stack *stack =
+        known && own_stack_holds(caller->sp) ? search(known, caller, &place) : NULL;
+    if (!stack)
+        return 0;
+    uint64_t sp = stack == last.stack ? caller->sp : 0;
+    last.stack = stack;
+    atomic_signal_fence(memory_order_seq_cst);
+    last.sp = sp;
+    return stack->id;
+}
+
+uint32_t usp_known_stack_id(const struct caller *caller)
+{
+    if (caller->sp == last.sp) {
+        const struct known_stack *stack = last.stack;
+        if (!first_difference(stack, caller))
+            return stack->id;
+    }
+    return search_for_id(caller);
+}
+
+/* Writes the checks unless `checks` is NULL. Returns how many there are, or -1 if the stack does
+ * not fit the format. */
+static int write_checks(uint64_t *checks, const struct remembered *remembered)
+{
+    const struct remembered_frame *first = &remembered->kept[remembered->first];
+    int count = 0;
+    unsigned guard = GUARD_NONE;
+    uint64_t misfit = 0, slot = 0;
+    for (const struct remembered_frame *frame = first; frame < remembered->kept + REMEMBERED_FRAMES;
+         frame++) {
+        uint64_t pc = frame->word & REMEMBERED_PC_MASK, made[3], *next = made;
+        if (frame != first) {
+            slot = remembered_return_slot(frame) - first->sp + 8;
+            misfit |= slot % 8 | (pc >= MEMORY_END) | (pc >= CHECK_GUARD && pc % 4);
+            *next++ = pc << SLOT_BITS | slot / 8;
+        }
+        /* A check that needs no slot reads the last one again, or else our own frame. */
+        if (frame->word & REMEMBERED_GUARDED &&
+            (frame->guard != guard || guard == GUARD_GENERATED)) {
+            guard = frame->guard;
+            *next++ = (CHECK_GUARD | guard << OPERAND_SHIFT) << SLOT_BITS | slot / 8;
+        }
+        if (frame->word & REMEMBERED_USES_FP) {
+            bool is_saved = frame->fp_slot >= first->sp;
+            uint64_t fp_slot = is_saved ? (uint64_t)(frame->fp_slot - first->sp) + 8 : slot;
+            uint64_t operand = (uint64_t)(frame->fp - first->sp) << OPERAND_SHIFT;
+            misfit |= fp_slot % 8;
+            *next++ =
+                ((is_saved ? CHECK_SAVED_FP : CHECK_LIVE_FP) | operand) << SLOT_BITS | fp_slot / 8;
+        }
+        for (const uint64_t *check = made; check < next; check++, count++)
+            if (checks)
+                checks[count] = *check;
+    }
+    return misfit ? -1 : count;
+}
+
+/* Returns its number, or 0. */
+static uint16_t make_known(struct known_stacks *known, const struct remembered *remembered,
+                           uint32_t id)
+{
+    const struct remembered_frame *first = &remembered->kept[remembered->first];
+    int32_t span = remembered->kept[REMEMBERED_FRAMES - 1].sp - first->sp;
+    if (span >= MAX_SPAN || atomic_load(&known->used) >= NUMBERS)
+        return 0;
+    int count = write_checks(NULL, remembered);
+    if (count < 0)
+        return 0;
+    size_t units = (sizeof(struct known_stack) + count * sizeof(uint64_t) + UNIT - 1) / UNIT;
+    uint32_t number = atomic_fetch_add(&known->used, units) + 1;
+    if (number + units > NUMBERS)
+        return 0;
+    struct known_stack *stack = (struct known_stack *)known->stacks[number];
+    *stack = (struct known_stack){first->word & REMEMBERED_PC_MASK, id, span / 8, count};
+    write_checks(stack->checks, remembered);
+    return number;
+}
+
+void usp_known_stack_add(const struct caller *caller, const struct remembered *remembered,
+                         uint32_t id)
+{
+    struct known_stacks *known = usp_memory_map_once(&known_stacks, sizeof *known);
+    if (!known)
+        return;
+    _Atomic uint16_t *attached = usp_stack_table_attachment(id);
+    uint16_t number = atomic_load(attached);
+    if (!number) {
+        number = make_known(known, remembered, id);
+        atomic_store(attached, number);
+    }
+
+    /* A stack that uses alloca has many layouts, and only its first is known. */
+    _Atomic uint16_t *place;
+    if (number && !first_difference((const struct known_stack *)known->stacks[number], caller) &&
+        !search(known, caller, &place))
+        atomic_store_explicit(place, number, memory_order_release);
+}

@@ -1,0 +1,33 @@
+/* Checking each kind of guard, as seldom as is safe. */
+#include "capture/tables/guard.h"
+
+#include "capture/memory.h"
+#include "capture/tables/checked_rules.h"
+
+_Static_assert((int)MODULE_RECORDS <= GUARD_FIRST_CHECKED, "a module's number is a guard");
+
+static bool module_passes(struct passed_guards *passed, unsigned number)
+{
+    for (unsigned i = passed->count; i-- > 0;)
+        if (passed->modules[i]->number == number)
+            return true;
+    const struct module_record *record = usp_module_record(number);
+    if (!module_record_matches(record))
+        return false;
+    passed_guards_add(passed, record);
+    return true;
+}
+
+bool usp_guard_check(struct passed_guards *passed, unsigned guard, uint64_t address)
+{
+    if (guard < GUARD_FIRST_CHECKED)
+        return module_passes(passed, guard);
+    if (guard != GUARD_GENERATED) {
+        const struct checked_rule *checked = checked_rule_of(guard);
+        return module_passes(passed, checked->module) && checked_rule_is_current(checked);
+    }
+    if (passed->generated_page != memory_page_of(address) && !usp_module_none_at(address))
+        return false;
+    passed->generated_page = memory_page_of(address);
+    return true;
+}
