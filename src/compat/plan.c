@@ -1,6 +1,7 @@
 /* Making plans from CFI, and keeping them. See plan.h. */
 #include "compat/plan.h"
 
+#include "capture/cfi_copy.h"
 #include "compat/lsda.h"
 
 struct memo usp_plans = {.size = 16 << 20};
@@ -64,23 +65,32 @@ static bool is_signal_trampoline(uint64_t pc)
            bytes_equal((struct bytes){(const uint8_t *)pc, code.size}, code);
 }
 
-static void make_plan(const struct _Unwind_Context *context, bool reads_lsda, struct plan *plan)
-{
-    uint64_t address = context_lookup_pc(context);
+/* What a plan is made from. */
+struct source {
     struct module module;
-    Elf64_Phdr header;
     struct cfi cfi;
     struct fde fde;
+};
+
+static bool find_source(uint64_t address, struct source *source)
+{
+    const struct elf *elf = &source->module.elf;
+    Elf64_Phdr header;
+    return usp_module_find(address, &source->module) &&
+           usp_elf_find_segment(elf, PT_GNU_EH_FRAME, &header) &&
+           usp_cfi_open_eh_frame(&source->cfi, NATIVE_ARCH, elf) &&
+           usp_cfi_find_fde(&source->cfi, address - elf->bias, &source->fde);
+}
+
+static void make_plan(const struct _Unwind_Context *context, struct plan *plan,
+                      struct source *source)
+{
+    uint64_t address = context_lookup_pc(context);
     memset(plan, 0, offsetof(struct plan, saves.each));
-    if (usp_module_find(address, &module) &&
-        usp_elf_find_segment(&module.elf, PT_GNU_EH_FRAME, &header) &&
-        usp_cfi_open_eh_frame(&cfi, NATIVE_ARCH, &module.elf) &&
-        usp_cfi_find_fde(&cfi, address - module.elf.bias, &fde))
-        plan->kind = read_fde(&cfi, &fde, address - module.elf.bias, plan);
+    if (find_source(address, source))
+        plan->kind = read_fde(&source->cfi, &source->fde, address - source->module.elf.bias, plan);
     else
         plan->kind = is_signal_trampoline(context->pc) ? PLAN_SIGNAL : PLAN_ABSENT;
-    if (reads_lsda && plan->personality)
-        usp_lsda_foresee(&module.elf, address, plan);
 }
 
 static size_t plan_size(const struct plan *plan)
@@ -97,20 +107,59 @@ static bool is_worth_keeping(void)
     return plans_to_forget <= 0 || plans_to_forget-- <= 0;
 }
 
+static const struct plan *learn(const struct _Unwind_Context *context, enum plan_use use,
+                                struct plan *plan)
+{
+    struct source source;
+    make_plan(context, plan, &source);
+    if (use == FOR_EXCEPTION && plan->personality)
+        usp_lsda_foresee(&source.module.elf, context_lookup_pc(context), plan);
+    usp_memo_add(&usp_plans, plan_key(context, use),
+                 (struct bytes){(const uint8_t *)plan, plan_size(plan)});
+    return plan;
+}
+
+/* Nothing tells a library with no build id from its successor, whose record may be the same. Such a
+ * plan is kept after a copy of its CFI, and holds while that is unchanged. */
+static __attribute__((noinline)) const struct plan *
+learn_checked(const struct _Unwind_Context *context, struct plan *plan)
+{
+    struct memo_key key = plan_key(context, FOR_NO_BUILD_ID);
+    const struct cfi_copy *copy = (const void *)usp_memo_find(&usp_plans, key).data;
+    if (copy && cfi_copy_is_current(copy))
+        return (const void *)((const uint8_t *)copy + cfi_copy_size(copy));
+
+    struct source source;
+    union {
+        struct cfi_copy copy;
+        uint8_t bytes[CFI_COPY_MAX_SIZE + sizeof *plan];
+    } value;
+    make_plan(context, plan, &source);
+    if (plan->function && usp_cfi_copy(&source.cfi, &source.fde, &value.copy)) {
+        size_t at = cfi_copy_size(&value.copy);
+        memcpy(value.bytes + at, plan, plan_size(plan));
+        usp_memo_add(&usp_plans, key, (struct bytes){value.bytes, at + plan_size(plan)});
+    }
+    return plan;
+}
+
 const struct plan *usp_plan_learn(struct _Unwind_Context *context, enum plan_use use,
                                   struct plan *scratch)
 {
     static const struct plan beyond_outermost = {.kind = PLAN_ABSENT};
     if (!context->pc)
         return &beyond_outermost;
-    struct frame frame = context_frame(context);
-    context->module = is_worth_keeping() ? usp_saves_module(&frame) : NULL;
-    const struct plan *plan = context->module ? plan_recall(context, use) : NULL;
-    if (plan)
-        return plan;
-    make_plan(context, context->module && use == FOR_EXCEPTION, scratch);
-    if (context->module)
-        usp_memo_add(&usp_plans, plan_key(context, use),
-                     (struct bytes){(const uint8_t *)scratch, plan_size(scratch)});
-    return scratch;
+    uint64_t address = context_lookup_pc(context);
+    const struct module_record *module = context->module;
+    if (!module || !module_record_holds(module, address))
+        module = is_worth_keeping() ? usp_module_record(usp_module_number(address)) : NULL;
+    if (!module || !module_record_holds(module, address)) {
+        make_plan(context, scratch, &(struct source){0});
+        return scratch;
+    }
+    context->module = module;
+    if (!module_record_is_unique(module))
+        return learn_checked(context, scratch);
+    const struct plan *plan = plan_recall(context, use);
+    return plan ? plan : learn(context, use, scratch);
 }

@@ -39,8 +39,8 @@ struct plan {
     };
 };
 
-/* Only an exception's plan is worth a look at the LSDA. */
-enum plan_use { FOR_TRACE = 0, FOR_EXCEPTION = 2 };
+/* Only an exception's plan is worth a look at the LSDA. The last is for plan.c alone. */
+enum plan_use { FOR_TRACE = 0, FOR_EXCEPTION = 2, FOR_NO_BUILD_ID = 4 };
 
 extern __attribute__((visibility("hidden"))) struct memo usp_plans;
 

@@ -22,15 +22,17 @@ build_library() {
 
 # check_trees COMPILER FLAG...
 check_trees() {
-    local compile=("$@" -std=c++17) seeds=$((${UNSPOOL_LONG_TESTS:-0} ? 600 : 150)) event
+    local compile=("$@" -std=c++17) seeds=$((${UNSPOOL_LONG_TESTS:-0} ? 600 : 150)) event twin
     [[ ! ${EMULATOR:-} ]] || seeds=$((seeds / 4))
     ((${#runtime[@]} == 0)) || compile+=(-DRETHROWN=long)
     rm -f ./*.o
     "${compile[@]}" -rdynamic "$FIXTURES"/compat/{trees.cc,odd_frames.S} -o trees "${runtime[@]}"
     build_library one 1 "${runtime[@]}"
-    build_library other 5 "${runtime[@]}"
-    build_library one_with_no_id 1 -Wl,--build-id=none "${runtime[@]}"
-    build_library other_with_no_id 5 -Wl,--build-id=none "${runtime[@]}"
+    build_library with_no_id 5 -Wl,--build-id=none "${runtime[@]}"
+    for twin in {1,2}-{sha1,none}; do
+        "$@" -shared -nostdlib -DSHAPE="${twin%-*}" -Wl,--build-id="${twin#*-}" \
+            "$FIXTURES/compat/twin.S" -o "twin-$twin.so"
+    done
     if ((${#runtime[@]} == 0)); then
         build_library own_unwinder 1 -static-libgcc
         # Its exceptions are freed by its own code, so it must outlive them.
