@@ -106,7 +106,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         options->measure = measure;
         return 0;
     case OPTION_SAMPLER:
-        options->sampler = choice(state, "--sampler", argument, "auto|bpf|stream|ptrace");
+        options->sampler = sampler_named(argument);
+        if (!options->sampler && g_ascii_strcasecmp(argument, "auto") != 0)
+            argp_error(state, "--sampler takes auto%s, not '%s'", sampler_names, argument);
         return 0;
     case OPTION_UNWIND:
         options->frame_pointers = choice(state, "--unwind", argument, "auto|fp");

@@ -2,16 +2,9 @@
 #include "record/jit_pages.h"
 
 #include "target/clock.h"
-#include "target/procfs.h"
 
 /* A JIT uses its memory again, so an older copy says too little of what ran. */
 #define OLDEST_COPY_NS (250 * NS_PER_MS)
-
-static bool fetch(pid_t pid, uint64_t address, uint8_t *out)
-{
-    return process_read(pid, address, out, JIT_PAGE_BYTES) ||
-           process_read(procfs_live_thread(pid), address, out, JIT_PAGE_BYTES);
-}
 
 /* Room that a JIT has yet to use is filled with one byte. */
 static bool is_filler(const uint8_t *bytes, size_t size)
@@ -23,10 +16,11 @@ static bool is_filler(const uint8_t *bytes, size_t size)
 enum { PART_BYTES = JIT_PAGE_BYTES / 64 };
 
 /* Replaces the copy in a slot, if the page can still be read. */
-static bool refresh(struct jit_page *page, uint8_t *bytes, struct jit_page fresh, bool is_kept)
+static bool refresh(struct host *host, struct jit_page *page, uint8_t *bytes, struct jit_page fresh,
+                    bool is_kept)
 {
     uint8_t now[JIT_PAGE_BYTES];
-    if (!fetch(fresh.pid, fresh.address, now))
+    if (!host->read_memory || !host->read_memory(host, fresh.pid, fresh.address, now, sizeof now))
         return false;
     for (size_t at = 0; is_kept && at < JIT_PAGE_BYTES; at += PART_BYTES)
         fresh.unchanged |= (uint64_t)!memcmp(bytes + at, now + at, PART_BYTES) << at / PART_BYTES;
@@ -48,7 +42,8 @@ static enum code_reading read_in_page(struct jit_pages *kept, const struct layou
     struct jit_page fresh = {layout->pid, address - within, mapping->generation, monotonic_ns(), 0};
     bool is_kept = page->pid == fresh.pid && page->address == fresh.address &&
                    page->generation == fresh.generation;
-    bool is_later = (is_kept && page->read_ns >= time_ns) || refresh(page, bytes, fresh, is_kept);
+    bool is_later =
+        (is_kept && page->read_ns >= time_ns) || refresh(kept->host, page, bytes, fresh, is_kept);
     if (!is_later && (!is_kept || time_ns - page->read_ns > OLDEST_COPY_NS ||
                       is_filler(bytes + within, JIT_PAGE_BYTES - within)))
         return CODE_UNREAD;

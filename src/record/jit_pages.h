@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "target/layout.h"
+#include "record/host.h"
 #include "walk/space.h"
 
 enum { JIT_PAGE_BYTES = 4096, JIT_PAGES = 512 };
@@ -19,8 +19,9 @@ struct jit_page {
     uint64_t unchanged; /* a bit for each 64th that was the same in the copy before this one */
 };
 
-/* Starts as zeros, and serves every process. */
+/* Starts as zeros but for the host, and serves every process. */
 struct jit_pages {
+    struct host *host;
     struct jit_page pages[JIT_PAGES];
     uint8_t bytes[JIT_PAGES][JIT_PAGE_BYTES];
 };

@@ -4,9 +4,6 @@
  */
 #include "record/recorder.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
 #include <unspool/symbols.h>
 
 #include "image/build_id.h"
@@ -14,11 +11,10 @@
 #include "record/stacks.h"
 #include "record/tasks.h"
 #include "record/user_stack.h"
-#include "target/procfs.h"
 
 struct recorder {
-    const struct session_options *options;
-    struct binaries *binaries;
+    struct recorder_options options;
+    struct host *host;
     struct python *python;
     struct tasks tasks;
     struct stacks *stacks;
@@ -27,7 +23,6 @@ struct recorder {
     struct session_progress progress;
     GPtrArray *notes;
     bool distrusts;
-    int kernel_namer;
     struct jit_pages jit;
     struct walked_stack walked;
     uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
@@ -35,24 +30,22 @@ struct recorder {
 
 static void begin_profile(struct recorder *recorder, uint64_t time_ns)
 {
-    recorder->stacks =
-        stacks_new(recorder->options->symbols_only ? UNSPOOL_SYMBOLS_TABLES_ONLY : 0);
-    stacks_use_kernel_namer(recorder->stacks, recorder->kernel_namer);
+    recorder->stacks = stacks_new(recorder->host,
+                                  recorder->options.symbols_only ? UNSPOOL_SYMBOLS_TABLES_ONLY : 0);
     recorder->profile = profile_new();
     recorder->profile->timed = true;
     recorder->start_ns = time_ns;
 }
 
-struct recorder *recorder_new(const struct session_options *options)
+struct recorder *recorder_new(struct recorder_options options, struct host *host)
 {
     struct recorder *recorder = g_new0(struct recorder, 1);
     recorder->options = options;
-    recorder->kernel_namer = -1;
-    recorder->binaries = binaries_new();
-    recorder->python = python_new(options->interpreter_frames);
+    recorder->host = recorder->jit.host = host;
+    recorder->python = python_new(options.interpreter_frames);
     recorder->notes = g_ptr_array_new_with_free_func(g_free);
-    tasks_init(&recorder->tasks);
-    begin_profile(recorder, monotonic_ns());
+    tasks_init(&recorder->tasks, host);
+    begin_profile(recorder, 0);
     return recorder;
 }
 
@@ -61,22 +54,13 @@ void recorder_begin(struct recorder *recorder, uint64_t time_ns)
     recorder->start_ns = time_ns;
 }
 
-void recorder_use_kernel_namer(struct recorder *recorder, int namer)
-{
-    recorder->kernel_namer = fcntl(namer, F_DUPFD_CLOEXEC, 0);
-    stacks_use_kernel_namer(recorder->stacks, recorder->kernel_namer);
-}
-
 void recorder_free(struct recorder *recorder)
 {
     profile_free(recorder->profile);
     stacks_free(recorder->stacks);
     tasks_clear(&recorder->tasks);
-    binaries_free(recorder->binaries);
     python_free(recorder->python);
     g_ptr_array_unref(recorder->notes);
-    if (recorder->kernel_namer >= 0)
-        close(recorder->kernel_namer);
     g_free(recorder);
 }
 
@@ -97,19 +81,18 @@ void recorder_note(struct recorder *recorder, const char *format, ...)
 
 static void load_layout(struct recorder *recorder, struct process *process, pid_t tid)
 {
+    struct host *host = recorder->host;
     if (!process->layout)
-        process->layout = layout_new(process->pid, 0);
-    g_autoptr(GError) error = NULL;
-    if (!layout_load(process->layout, recorder->binaries, tid, &error) && error->code == EACCES)
+        tasks_reset_layout(&recorder->tasks, process, NULL);
+    if (host->load_layout && !host->load_layout(host, process->layout, tid))
         recorder_note(recorder, "some stacks are cut short, since we may not read the mappings of "
                                 "their processes; that takes CAP_SYS_PTRACE");
 }
 
 static struct layout *layout_of(struct recorder *recorder, struct thread *thread)
 {
-    /* Reports come late, so the thread that one speaks of may have ended. */
     if (!thread->process->layout)
-        load_layout(recorder, thread->process, procfs_live_thread(thread->process->pid));
+        load_layout(recorder, thread->process, 0);
     return thread->process->layout;
 }
 
@@ -125,12 +108,13 @@ struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid)
     return thread->process->layout;
 }
 
-static uint32_t origin_of(struct profile *profile, const struct thread *thread)
+static uint32_t origin_of(struct recorder *recorder, const struct thread *thread)
 {
+    struct profile *profile = recorder->profile;
     struct process *process = thread->process;
     uint32_t labels = 0;
-    if (process_cgroup(process))
-        labels = profile_with_label(profile, labels, "cgroup", process_cgroup(process));
+    if (tasks_cgroup(&recorder->tasks, process))
+        labels = profile_with_label(profile, labels, "cgroup", process->cgroup);
     const struct binary *program = process->layout ? process->layout->program : NULL;
     char text[BUILD_ID_TEXT_SIZE];
     if (program && usp_build_id_format(program->build_id, text))
@@ -152,8 +136,9 @@ static void add_sample(struct recorder *recorder, struct thread *thread,
 {
     /* In an exec, the program is not known yet. */
     if (!thread->origin || thread->process->in_exec) {
-        thread->origin = origin_of(recorder->profile, thread);
-        source_roots_add(recorder->options->source_roots, thread->origin, thread->tid);
+        thread->origin = origin_of(recorder, thread);
+        if (recorder->host->meet_origin)
+            recorder->host->meet_origin(recorder->host, thread->origin, thread->tid);
     }
     profile_add(recorder->profile,
                 (struct profile_sample){
@@ -189,7 +174,7 @@ static uint64_t weigh(const struct recorder *recorder, struct thread *thread,
                       const struct sample *sample)
 {
     enum { LONGEST_GAP = 8 }; /* in periods; a longer one means that samples were lost */
-    if (!sample->is_tick || recorder->options->measure != MEASURE_WALL)
+    if (!sample->is_tick || recorder->options.measure != MEASURE_WALL)
         return sample->weight_ns;
     uint64_t gap_ns = sample->time_ns - thread->weighed_ns;
     thread->weighed_ns = sample->time_ns;
@@ -211,7 +196,7 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
     }
     struct kept_stack kept = {
         .cut_reason = user_stack_find(sample, layout_of(recorder, thread), &recorder->jit,
-                                      recorder->options->frame_pointers, stack),
+                                      recorder->options.frame_pointers, stack),
         .has_user_part = true,
         .walked_in_kernel = sample->walked_in_kernel,
     };
@@ -339,16 +324,14 @@ void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid
                    pid_t tid)
 {
     struct thread *parent = tasks_get(&recorder->tasks, parent_pid, parent_tid);
-    struct layout *layout =
-        pid == parent_pid ? NULL : layout_copy(layout_of(recorder, parent), pid);
-    struct thread *child = tasks_fork(&recorder->tasks, parent, pid, tid);
-    if (layout)
-        process_set_layout(child->process, layout);
+    if (pid != parent_pid)
+        layout_of(recorder, parent);
+    tasks_fork(&recorder->tasks, parent, pid, tid);
 }
 
 void recorder_exec(struct recorder *recorder, pid_t pid, const char *name)
 {
-    tasks_exec(tasks_get(&recorder->tasks, pid, pid), name);
+    tasks_exec(&recorder->tasks, tasks_get(&recorder->tasks, pid, pid), name);
 }
 
 void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name)
@@ -358,8 +341,7 @@ void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char
 
 void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file)
 {
-    layout_report(recorder_layout(recorder, pid, tid), recorder->binaries, procfs_live_thread(pid),
-                  file);
+    recorder->host->map(recorder->host, recorder_layout(recorder, pid, tid), file);
 }
 
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns)
@@ -427,22 +409,24 @@ struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns)
 
     struct profile *profile = recorder->profile;
     struct stacks *stacks = recorder->stacks;
-    profile->start_ns = epoch_ns(recorder->start_ns);
+    struct host *host = recorder->host;
+    profile->start_ns = host->epoch_ns ? host->epoch_ns(host, recorder->start_ns) : 0;
     profile->duration_ns = time_ns - recorder->start_ns;
     for (size_t i = 0; i < recorder->notes->len; i++)
         profile_note(profile, "%s", (const char *)recorder->notes->pdata[i]);
-    name_samples(profile, stacks, recorder->options->summed);
+    name_samples(profile, stacks, recorder->options.summed);
 
     begin_profile(recorder, time_ns);
     for (size_t i = 0; i < threads->len; i++) {
         thread = threads->pdata[i];
         thread->origin = 0;
-        thread->has_stack &= recorder->options->measure != MEASURE_CPU && !thread->exit_ns;
+        thread->has_stack &= recorder->options.measure != MEASURE_CPU && !thread->exit_ns;
         if (thread->has_stack)
             thread->last_stack.id = stacks_copy(recorder->stacks, stacks, thread->last_stack.id);
     }
     stacks_free(stacks);
     tasks_sweep(&recorder->tasks, time_ns);
-    binaries_trim(recorder->binaries);
+    if (host->end_profile)
+        host->end_profile(host);
     return profile;
 }

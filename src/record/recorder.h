@@ -1,13 +1,15 @@
-/* Follows processes and threads through a sampler's reports, and gathers their samples.
+/* Follows processes and threads through a source's reports, and gathers their samples.
  *
- * 1. Reports come in order of time, which is CLOCK_MONOTONIC in nanoseconds.
- * 2. A process or thread that no report introduced is read from /proc when it first shows up.
+ * 1. Reports come in order of time, in nanoseconds: of CLOCK_MONOTONIC, if they are live.
+ * 2. It reads no /proc and signals nobody. For what no report says, it asks the source's host.
  * 3. Nothing that a report points to is kept, so stack bytes go no further than the walk.
  */
 #pragma once
 
+#include "profile/profile.h"
+#include "record/host.h"
+#include "record/recording.h"
 #include "sampler/python.h"
-#include "sources/session.h"
 #include "target/clock.h"
 #include "target/walk.h"
 
@@ -51,11 +53,9 @@ struct sample {
     bool is_blind_to_python;
 };
 
-struct recorder *recorder_new(const struct session_options *options);
+/* The host must outlive it. */
+struct recorder *recorder_new(struct recorder_options options, struct host *host);
 void recorder_free(struct recorder *recorder);
-
-/* For kernel_names_new(). Keeps a copy of the descriptor, since names come after sampling ends. */
-void recorder_use_kernel_namer(struct recorder *recorder, int namer);
 
 /* Sets the moment that the first profile starts at. */
 void recorder_begin(struct recorder *recorder, uint64_t time_ns);
@@ -92,11 +92,11 @@ void recorder_lose(struct recorder *recorder, uint64_t samples);
 /* Adds to the time that the sampler has run in the kernel. */
 void recorder_charge(struct recorder *recorder, uint64_t in_kernel_ns);
 /* Reports other than samples are missing, so nothing tells what code a sample was in. Samples count
- * as lost until the fresh start, after which each process is read from /proc again. */
+ * as lost until the fresh start, after which the host is asked about each process again. */
 void recorder_distrust(struct recorder *recorder);
 void recorder_start_afresh(struct recorder *recorder);
 
-/* Reads the process's mappings afresh from /proc, for a sampler that is not told of changes. */
+/* Asks the host for the process's mappings afresh, for a source that is not told of changes. */
 struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid);
 struct layout *recorder_layout(struct recorder *recorder, pid_t pid, pid_t tid);
 

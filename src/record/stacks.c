@@ -3,7 +3,6 @@
 
 #include "arch/step.h"
 #include "image/build_id.h"
-#include "record/kernel_names.h"
 #include "symbols/parallel.h"
 #include "target/clock.h"
 #include "target/downloads.h"
@@ -27,30 +26,24 @@ enum { RECENT_PLACES = 4096 };
 
 struct stacks {
     struct interner *strings, *places;
-    struct stack_set lists;      /* of place ids */
-    GArray *pushed;              /* place ids */
-    struct kernel_names *kernel; /* NULL until the first kernel frame */
-    int kernel_namer;
+    struct stack_set lists; /* of place ids */
+    GArray *pushed;         /* place ids */
+    struct host *host;
     unsigned symbol_flags;
     struct recent_place recent[RECENT_PLACES];
 };
 
-struct stacks *stacks_new(unsigned symbol_flags)
+struct stacks *stacks_new(struct host *host, unsigned symbol_flags)
 {
     struct stacks *stacks = g_new0(struct stacks, 1);
     stacks->strings = interner_new();
     stacks->places = interner_new();
     stacks->lists = stack_set_new();
     stacks->pushed = g_array_new(false, false, sizeof(uint32_t));
-    stacks->kernel_namer = -1;
+    stacks->host = host;
     stacks->symbol_flags = symbol_flags;
     interner_add(stacks->strings, "", 0);
     return stacks;
-}
-
-void stacks_use_kernel_namer(struct stacks *stacks, int namer)
-{
-    stacks->kernel_namer = namer;
 }
 
 static const struct place *place_at(const struct stacks *stacks, uint32_t id)
@@ -71,7 +64,6 @@ void stacks_free(struct stacks *stacks)
     interner_free(stacks->places);
     stack_set_clear(&stacks->lists);
     g_array_unref(stacks->pushed);
-    g_clear_pointer(&stacks->kernel, kernel_names_free);
     g_free(stacks);
 }
 
@@ -86,8 +78,8 @@ static void push(struct stacks *stacks, struct place place)
         layout_ref(place.owner);
     else
         binary_ref(place.owner);
-    if (place.kind == FRAME_KERNEL && !stacks->kernel)
-        stacks->kernel = kernel_names_new(stacks->kernel_namer);
+    if (place.kind == FRAME_KERNEL && stacks->host->expect_kernel_name)
+        stacks->host->expect_kernel_name(stacks->host);
 }
 
 void stacks_push_kernel(struct stacks *stacks, const uint64_t *frames, size_t depth)
@@ -192,11 +184,11 @@ static void name_without_binary(struct naming *naming, uint32_t id)
     const struct place *place = place_at(stacks, id);
     const char *function = interner_value(stacks->strings, place->function);
     if (place->kind == FRAME_KERNEL && !place->function) {
-        function = kernel_names_find(stacks->kernel, place->address);
-        if (!function && !kernel_names_known(stacks->kernel))
-            profile_note(naming->profile,
-                         "kernel frames have no names, since /proc/kallsyms hides "
-                         "addresses; that takes CAP_SYSLOG, and kernel.kptr_restrict below 2");
+        struct host *host = stacks->host;
+        const char *problem = NULL;
+        function = host->kernel_name ? host->kernel_name(host, place->address, &problem) : NULL;
+        if (problem)
+            profile_note(naming->profile, "%s", problem);
     } else if (place->owner) {
         function = layout_jit_name(place->owner, place->address, monotonic_ns());
     }

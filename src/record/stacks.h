@@ -5,13 +5,10 @@
 #pragma once
 
 #include "profile/profile.h"
-#include "target/layout.h"
+#include "record/host.h"
 
-struct stacks *stacks_new(unsigned symbol_flags);
+struct stacks *stacks_new(struct host *host, unsigned symbol_flags);
 void stacks_free(struct stacks *stacks);
-
-/* Before the first kernel frame is pushed. `namer` is as for kernel_names_new(). */
-void stacks_use_kernel_namer(struct stacks *stacks, int namer);
 
 /* A stack is pushed leaf first, and then ended, which gives its id. */
 void stacks_push_kernel(struct stacks *stacks, const uint64_t *frames, size_t depth);

@@ -1,31 +1,27 @@
 /* Keeps the tables of processes and threads in step with forks and exits. */
 #include "record/tasks.h"
 
-#include <errno.h>
-#include <signal.h>
-
-#include "record/cgroup.h"
 #include "target/clock.h"
-#include "target/procfs.h"
 
 #define KEEP_ENDED_NS NS_PER_SECOND
 
-void tasks_init(struct tasks *tasks)
+void tasks_init(struct tasks *tasks, struct host *host)
 {
-    *tasks =
-        (struct tasks){g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL), G_QUEUE_INIT};
+    *tasks = (struct tasks){host, g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL),
+                            G_QUEUE_INIT};
 }
 
-void process_set_layout(struct process *process, struct layout *layout)
+void tasks_reset_layout(struct tasks *tasks, struct process *process, const struct layout *model)
 {
+    pid_t pid = tasks->host->is_live ? process->pid : 0;
     g_clear_pointer(&process->layout, layout_unref);
-    process->layout = layout;
+    process->layout = model ? layout_copy(model, pid) : layout_new(pid, tasks->host->machine);
 }
 
-const char *process_cgroup(struct process *process)
+const char *tasks_cgroup(struct tasks *tasks, struct process *process)
 {
-    g_autofree char *text = process->cgroup_is_own ? NULL : procfs_read(process->pid, "cgroup");
-    char *own = cgroup_choose(text);
+    struct host *host = tasks->host;
+    char *own = process->cgroup_is_own || !host->cgroup ? NULL : host->cgroup(host, process->pid);
     if (own) {
         g_free(process->cgroup);
         process->cgroup = own;
@@ -43,7 +39,7 @@ static void free_thread(struct tasks *tasks, struct thread *thread)
         return;
     if (g_hash_table_lookup(tasks->processes, GINT_TO_POINTER(process->pid)) == process)
         g_hash_table_remove(tasks->processes, GINT_TO_POINTER(process->pid));
-    process_set_layout(process, NULL);
+    g_clear_pointer(&process->layout, layout_unref);
     g_free(process->name);
     g_free(process->cgroup);
     g_free(process);
@@ -90,9 +86,9 @@ static struct thread *add_thread(struct tasks *tasks, struct process *process, p
     return thread;
 }
 
-static char *read_name(pid_t tid, const char *fallback)
+static char *read_name(struct host *host, pid_t tid, const char *fallback)
 {
-    char *name = procfs_line(tid, "comm");
+    char *name = host->thread_name ? host->thread_name(host, tid) : NULL;
     return name ? name : g_strdup(fallback);
 }
 
@@ -103,19 +99,20 @@ struct thread *tasks_get(struct tasks *tasks, pid_t pid, pid_t tid)
         return thread;
     struct process *process = g_hash_table_lookup(tasks->processes, GINT_TO_POINTER(pid));
     if (!process)
-        process = add_process(tasks, pid, read_name(pid, "[unknown]"));
-    return add_thread(tasks, process, tid, read_name(tid, process->name));
+        process = add_process(tasks, pid, read_name(tasks->host, pid, "[unknown]"));
+    return add_thread(tasks, process, tid, read_name(tasks->host, tid, process->name));
 }
 
-struct thread *tasks_fork(struct tasks *tasks, const struct thread *parent, pid_t pid, pid_t tid)
+void tasks_fork(struct tasks *tasks, const struct thread *parent, pid_t pid, pid_t tid)
 {
     struct process *process = parent->process;
     if (pid != process->pid) {
         process = add_process(tasks, pid, g_strdup(parent->name));
         process->cgroup = g_strdup(parent->process->cgroup ? parent->process->cgroup
-                                                           : process_cgroup(parent->process));
+                                                           : tasks_cgroup(tasks, parent->process));
+        tasks_reset_layout(tasks, process, parent->process->layout);
     }
-    return add_thread(tasks, process, tid, g_strdup(parent->name));
+    add_thread(tasks, process, tid, g_strdup(parent->name));
 }
 
 void tasks_rename(struct thread *thread, const char *name)
@@ -129,14 +126,14 @@ void tasks_rename(struct thread *thread, const char *name)
     }
 }
 
-void tasks_exec(struct thread *thread, const char *name)
+void tasks_exec(struct tasks *tasks, struct thread *thread, const char *name)
 {
     /* When another thread calls exec, the first exits and hands it its id. */
     thread->exit_ns = 0;
     thread->has_stack = false;
     thread->process->in_exec = true;
     thread->process->cgroup_is_own = false;
-    process_set_layout(thread->process, layout_new(thread->process->pid, 0));
+    tasks_reset_layout(tasks, thread->process, NULL);
     tasks_rename(thread, name);
 }
 
@@ -170,11 +167,13 @@ void tasks_exit(struct tasks *tasks, struct thread *thread, uint64_t time_ns)
 void tasks_sweep(struct tasks *tasks, uint64_t time_ns)
 {
     forget_ended(tasks, time_ns);
+    struct host *host = tasks->host;
     GHashTableIter iterator;
     struct thread *thread;
     for (g_hash_table_iter_init(&iterator, tasks->threads);
          g_hash_table_iter_next(&iterator, NULL, (void **)&thread);)
-        if (!thread->exit_ns && thread->tid > 0 && kill(thread->tid, 0) != 0 && errno == ESRCH)
+        if (!thread->exit_ns && thread->tid > 0 && host->has_ended &&
+            host->has_ended(host, thread->tid))
             mark_ended(tasks, thread, time_ns);
 }
 
@@ -184,8 +183,8 @@ void tasks_reread(struct tasks *tasks)
     struct thread *thread;
     for (g_hash_table_iter_init(&iterator, tasks->threads);
          g_hash_table_iter_next(&iterator, NULL, (void **)&thread);) {
-        process_set_layout(thread->process, NULL);
-        g_autofree char *name = read_name(thread->tid, thread->name);
+        g_clear_pointer(&thread->process->layout, layout_unref);
+        g_autofree char *name = read_name(tasks->host, thread->tid, thread->name);
         tasks_rename(thread, name);
     }
 }

@@ -6,14 +6,14 @@
  */
 #pragma once
 
-#include "target/layout.h"
+#include "record/host.h"
 
 struct process {
     pid_t pid;
     char *name;
     char *cgroup;          /* NULL if unknown */
     bool cgroup_is_own;    /* not just taken to be its parent's */
-    struct layout *layout; /* NULL until it is read from /proc */
+    struct layout *layout; /* NULL until the host is asked for it */
     bool in_exec;          /* its registers may still be those of the last program */
     unsigned threads;
 };
@@ -40,32 +40,33 @@ struct thread {
 };
 
 struct tasks {
+    struct host *host;
     GHashTable *threads, *processes; /* by id */
     GQueue ended;                    /* thread ids, oldest first */
 };
 
-void tasks_init(struct tasks *tasks);
+void tasks_init(struct tasks *tasks, struct host *host);
 void tasks_clear(struct tasks *tasks);
 
 /* NULL if it is not known. */
 struct thread *tasks_find(const struct tasks *tasks, pid_t tid);
-/* Reads it from /proc if it is not known. */
+/* Asks the host about it if it is not known. */
 struct thread *tasks_get(struct tasks *tasks, pid_t pid, pid_t tid);
 
-/* A new process starts with no layout. */
-struct thread *tasks_fork(struct tasks *tasks, const struct thread *parent, pid_t pid, pid_t tid);
+/* A new process starts with a copy of its parent's layout. */
+void tasks_fork(struct tasks *tasks, const struct thread *parent, pid_t pid, pid_t tid);
 /* A process has the name of its first thread. */
 void tasks_rename(struct thread *thread, const char *name);
 /* Of the first thread, whichever called it. Empties the process's layout. */
-void tasks_exec(struct thread *thread, const char *name);
+void tasks_exec(struct tasks *tasks, struct thread *thread, const char *name);
 void tasks_exit(struct tasks *tasks, struct thread *thread, uint64_t time_ns);
 
 /* Forgets threads that have ended unreported, as one does that has left the cgroup. */
 void tasks_sweep(struct tasks *tasks, uint64_t time_ns);
 
-/* Reads every name again, and drops every layout. */
+/* Asks for every name again, and drops every layout. */
 void tasks_reread(struct tasks *tasks);
 
-/* Takes over `layout`, which may be NULL. */
-void process_set_layout(struct process *process, struct layout *layout);
-const char *process_cgroup(struct process *process);
+/* Gives the process a copy of `model`, or an empty layout for NULL. */
+void tasks_reset_layout(struct tasks *tasks, struct process *process, const struct layout *model);
+const char *tasks_cgroup(struct tasks *tasks, struct process *process);

@@ -11,7 +11,7 @@
 static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
 {
     (void)setup;
-    g_set_error(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED,
+    g_set_error(error, COMMAND_ERROR, ERROR_NOT_FOUND,
                 "this unspool was built with -DUNSPOOL_BPF=OFF");
     return NULL;
 }
@@ -19,14 +19,22 @@ static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
 const struct sampler_type bpf_sampler = {"eBPF", 999, refuse};
 #endif
 
-static const struct sampler_type *const types[] = {[SAMPLER_BPF] = &bpf_sampler,
-                                                   [SAMPLER_STREAM] = &stream_sampler,
-                                                   [SAMPLER_PTRACE] = &ptrace_sampler};
+#define NAME_OF(name) "|" #name
+const char sampler_names[] = SAMPLER_TYPES(NAME_OF);
 
-static struct sampler *start(struct sampler_setup *setup, enum sampler_kind kind,
+const struct sampler_type *sampler_named(const char *name)
+{
+#define RETURN_IF_NAMED(type)                 \
+    if (g_ascii_strcasecmp(name, #type) == 0) \
+        return &type##_sampler;
+    SAMPLER_TYPES(RETURN_IF_NAMED)
+    return NULL;
+}
+
+static struct sampler *start(struct sampler_setup *setup, const struct sampler_type *type,
                              const struct sampler_type **chosen, GError **error)
 {
-    *chosen = types[kind];
+    *chosen = type;
     unsigned frequency = setup->options->frequency;
     setup->period_ns = NS_PER_SECOND / (frequency ? frequency : (*chosen)->default_frequency);
     /* These are held back while the sampler takes its own, so that binaries, /proc and the outputs
@@ -39,7 +47,7 @@ static struct sampler *start(struct sampler_setup *setup, enum sampler_kind kind
     if (held == G_N_ELEMENTS(spares))
         sampler = (*chosen)->start(setup, error);
     else
-        g_set_error(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE,
+        g_set_error(error, COMMAND_ERROR, ERROR_TOO_LARGE,
                     "too few file descriptors are left; raise `ulimit -n`");
     while (held)
         close(spares[--held]);
@@ -64,28 +72,28 @@ static bool needs_more_than_a_copy(const struct sampler_setup *setup)
 struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler_type **chosen,
                                GError **error)
 {
-    if (setup->options->sampler != SAMPLER_AUTO)
+    if (setup->options->sampler)
         return start(setup, setup->options->sampler, chosen, error);
 
     g_autoptr(GError) no_bpf = NULL, no_stream = NULL, no_ptrace = NULL;
-    struct sampler *sampler = start(setup, SAMPLER_BPF, chosen, &no_bpf);
+    struct sampler *sampler = start(setup, &bpf_sampler, chosen, &no_bpf);
     if (sampler)
         return sampler;
-    if (needs_more_than_a_copy(setup) && (sampler = start(setup, SAMPLER_PTRACE, chosen, NULL)))
+    if (needs_more_than_a_copy(setup) && (sampler = start(setup, &ptrace_sampler, chosen, NULL)))
         return sampler;
-    if ((sampler = start(setup, SAMPLER_STREAM, chosen, &no_stream))) {
+    if ((sampler = start(setup, &stream_sampler, chosen, &no_stream))) {
         /* An ordinary user hears what root would add from the stream sampler. */
-        if (no_bpf->code != SAMPLER_NOT_PERMITTED)
+        if (no_bpf->code != ERROR_DENIED && no_bpf->code != ERROR_NOT_FOUND)
             recorder_note(setup->recorder, "not using eBPF: %s", no_bpf->message);
         return sampler;
     }
-    if (setup->pid && (sampler = start(setup, SAMPLER_PTRACE, chosen, &no_ptrace))) {
+    if (setup->pid && (sampler = start(setup, &ptrace_sampler, chosen, &no_ptrace))) {
         recorder_note(setup->recorder, "not using perf events: %s", no_stream->message);
         return sampler;
     }
     if (no_ptrace && g_str_equal(no_ptrace->message, no_stream->message))
         g_clear_error(&no_ptrace);
-    g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "%s%s%s", no_stream->message,
+    g_set_error(error, COMMAND_ERROR, no_stream->code, "%s%s%s", no_stream->message,
                 no_ptrace ? "; and " : "", no_ptrace ? no_ptrace->message : "");
     return NULL;
 }

@@ -4,18 +4,12 @@
 #include "record/recorder.h"
 #include "sampler/launch.h"
 #include "sources/session.h"
-
-#define SAMPLER_ERROR g_quark_from_static_string("unspool-sampler")
-
-enum sampler_error {
-    SAMPLER_UNAVAILABLE,   /* another sampler might work */
-    SAMPLER_NOT_PERMITTED, /* likewise, and it is no surprise */
-    SAMPLER_FAILED,
-};
+#include "target/error.h"
 
 struct sampler_setup {
     const struct session_options *options;
     struct recorder *recorder;
+    struct host *host;
     struct launch *launch; /* the command, forked and held before its exec; or NULL */
     pid_t pid;             /* of the command or the process; 0 for the other targets */
     int cgroup;            /* its directory, or -1 */
@@ -35,8 +29,13 @@ struct sampler {
 struct sampler_type {
     const char *name;
     unsigned default_frequency;
-    /* Leaves no trace if it fails. The setup outlives the sampler. */
+    /* Leaves no trace if it fails, with ERROR_DENIED if more rights are all that it lacks. The
+     * setup outlives the sampler. */
     struct sampler *(*start)(const struct sampler_setup *setup, GError **error);
 };
 
-extern const struct sampler_type bpf_sampler, stream_sampler, ptrace_sampler;
+/* The registry. X(NAME) stands for `NAME_sampler`, which `--sampler NAME` chooses. */
+#define SAMPLER_TYPES(X) X(bpf) X(stream) X(ptrace)
+
+#define DECLARE_SAMPLER(name) extern const struct sampler_type name##_sampler;
+SAMPLER_TYPES(DECLARE_SAMPLER)

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "sources/choice.h"
+#include "sources/live/host.h"
 #include "target/procfs.h"
 
 /* Where there is no pidfd to say that the target has ended. */
@@ -74,6 +75,7 @@ static bool find_target(struct session *session, GError **error)
     struct sampler_setup *setup = &session->setup;
     const struct session_options *options = setup->options;
     const char *problem = NULL;
+    enum error_code code = ERROR_NOT_FOUND;
     if (options->command) {
         if (!launch_prepare(&session->launch, options->command, error))
             return false;
@@ -82,13 +84,13 @@ static bool find_target(struct session *session, GError **error)
     } else if (options->pid && !(setup->pid = process_of(options->pid))) {
         problem = "there is no such process";
     } else if (options->cgroup && (setup->cgroup = open_cgroup(options->cgroup)) < 0) {
+        code = errno == ENOENT ? ERROR_NOT_FOUND : ERROR_DENIED;
         problem = errno == ENOENT
                       ? "there is no such cgroup; give its directory under /sys/fs/cgroup"
                       : g_strerror(errno);
     }
     if (problem)
-        g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "cannot sample %s: %s", session->title,
-                    problem);
+        g_set_error(error, COMMAND_ERROR, code, "cannot sample %s: %s", session->title, problem);
     else if (setup->pid)
         session->target = (int)syscall(SYS_pidfd_open, setup->pid, 0);
     return !problem;
@@ -117,6 +119,15 @@ static void prepare_ourselves(struct session *session)
     }
 }
 
+static struct recorder_options recorder_options_of(const struct session_options *options)
+{
+    return (struct recorder_options){.measure = options->measure,
+                                     .frame_pointers = options->frame_pointers,
+                                     .interpreter_frames = options->interpreter_frames,
+                                     .summed = options->summed,
+                                     .symbols_only = options->symbols_only};
+}
+
 struct session *session_start(const struct session_options *options, GError **error)
 {
     struct session *session = g_new(struct session, 1);
@@ -127,7 +138,8 @@ struct session *session_start(const struct session_options *options, GError **er
     struct sampler_setup *setup = &session->setup;
     if (find_target(session, error)) {
         prepare_ourselves(session);
-        setup->recorder = recorder_new(options);
+        setup->host = live_host_new(options->source_roots);
+        setup->recorder = recorder_new(recorder_options_of(options), setup->host);
         session->sampler = choose_sampler(setup, &session->type, error);
         if (!session->sampler)
             g_prefix_error(error, "cannot sample %s: ",
@@ -264,6 +276,7 @@ void session_free(struct session *session)
     stop(session);
     launch_clear(&session->launch);
     g_clear_pointer(&session->setup.recorder, recorder_free);
+    g_clear_pointer(&session->setup.host, live_host_free);
     const int fds[] = {session->signals, session->target, session->setup.cgroup};
     for (size_t i = 0; i < G_N_ELEMENTS(fds); i++)
         if (fds[i] >= 0)

@@ -10,10 +10,12 @@
 #include <sys/types.h>
 
 #include "profile/profile.h"
+#include "record/recording.h"
 
-enum sampler_kind { SAMPLER_AUTO, SAMPLER_BPF, SAMPLER_STREAM, SAMPLER_PTRACE };
-
-enum session_measure { MEASURE_CPU, MEASURE_OFF_CPU, MEASURE_WALL };
+/* The sampler that `--sampler` calls so, or NULL. */
+const struct sampler_type *sampler_named(const char *name);
+/* All such names, each after a '|'. */
+extern const char sampler_names[];
 
 struct session_options {
     /* The target: exactly one of these. */
@@ -25,11 +27,11 @@ struct session_options {
     unsigned frequency;   /* in Hz; 0 for the sampler's default */
     uint64_t duration_ns; /* 0 for no limit */
     enum session_measure measure;
-    enum sampler_kind sampler;
-    bool frame_pointers;     /* walk them, and no tables */
-    bool interpreter_frames; /* keep the C frames of an interpreter's own loop */
-    bool summed;             /* profiles keep no sample times */
-    bool symbols_only;       /* names come from symbol tables: no lines, inlines or debug files */
+    const struct sampler_type *sampler; /* NULL for the best that works */
+    bool frame_pointers;                /* walk them, and no tables */
+    bool interpreter_frames;            /* keep the C frames of an interpreter's own loop */
+    bool summed;                        /* profiles keep no sample times */
+    bool symbols_only; /* names come from symbol tables: no lines, inlines or debug files */
     struct source_roots *source_roots; /* if not NULL, is told of each origin */
 };
 
@@ -43,18 +45,6 @@ bool session_run(struct session *session, uint64_t span_ns);
 /* Hands over what was sampled since the last call, while sampling goes on. Origins have the labels
  * "cgroup" and "build_id" (of the process's program), where those are known. */
 struct profile *session_take_profile(struct session *session);
-
-/* Since the start. */
-struct session_progress {
-    const char *sampler;
-    uint64_t elapsed_ns;
-    uint64_t samples;
-    uint64_t with_user_stack;  /* the rest ran in the kernel alone */
-    uint64_t whole;            /* of those with a user stack */
-    uint64_t walked_in_kernel; /* likewise */
-    uint64_t lost;
-    uint64_t in_kernel_ns; /* how long our eBPF program has run */
-};
 
 struct session_progress session_progress(const struct session *session);
 

@@ -10,11 +10,20 @@
 
 #include "record/jit_pages.h"
 #include "target/clock.h"
+#include "target/procfs.h"
+
+static bool read_memory(struct host *host, pid_t pid, uint64_t address, void *out, size_t size)
+{
+    (void)host;
+    return process_read(pid, address, out, size);
+}
 
 static void a_recent_copy_serves_where_it_held_code(void **state)
 {
     (void)state;
+    static struct host host = {.read_memory = read_memory};
     static struct jit_pages kept;
+    kept.host = &host;
     const size_t size = 2 * (size_t)JIT_PAGE_BYTES;
     char *code = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     uint64_t start = (uintptr_t)code;

@@ -1,7 +1,7 @@
 /* Which of a process's cgroups labels its samples. */
 #include <glib.h>
 
-#include "record/cgroup.h"
+#include "sources/live/cgroup.h"
 #include "support/test.h"
 
 static void assert_chosen(const char *memberships, const char *expected)

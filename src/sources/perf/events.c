@@ -274,6 +274,13 @@ static char *explain(const struct request *request, int cause)
     return g_strdup("permission denied; run as root, or as the user that it belongs to");
 }
 
+static enum error_code code_for(const struct request *request, int cause)
+{
+    if (request->ring_refused || cause == EMFILE)
+        return ERROR_TOO_LARGE;
+    return cause == EACCES || cause == EPERM ? ERROR_DENIED : ERROR_UNSUPPORTED;
+}
+
 static void control_all(const GArray *fds, unsigned long command)
 {
     for (size_t i = 0; i < fds->len; i++)
@@ -311,7 +318,7 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
         perf_events_close(events);
         if (cause && !ask_for_less(&request, cause)) {
             g_autofree char *reason = explain(&request, cause);
-            g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE, reason);
+            g_set_error_literal(error, COMMAND_ERROR, code_for(&request, cause), reason);
             return false;
         }
     }

@@ -317,7 +317,7 @@ static bool open_descriptors(struct ptrace_sampler *sampler, GError **error)
         pthread_sigmask(SIG_BLOCK, &child, NULL);
         return true;
     }
-    g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED, "cannot start the ptrace sampler: %s",
+    g_set_error(error, COMMAND_ERROR, ERROR_IO, "cannot start the ptrace sampler: %s",
                 g_strerror(errno));
     close_descriptors(sampler);
     return false;
@@ -326,13 +326,13 @@ static bool open_descriptors(struct ptrace_sampler *sampler, GError **error)
 static struct sampler *start(const struct sampler_setup *setup, GError **error)
 {
     if (!setup->pid) {
-        g_set_error(error, SAMPLER_ERROR, SAMPLER_FAILED,
+        g_set_error(error, COMMAND_ERROR, ERROR_UNSUPPORTED,
                     "ptrace can sample only a command or a process; name one with -p");
         return NULL;
     }
     g_autoptr(GError) refusal = NULL;
     if (!tracee_may_seize(setup->pid, &refusal)) {
-        g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED, refusal->message);
+        g_set_error_literal(error, COMMAND_ERROR, ERROR_DENIED, refusal->message);
         return NULL;
     }
     struct ptrace_sampler *sampler = g_new0(struct ptrace_sampler, 1);

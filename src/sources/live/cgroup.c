@@ -2,7 +2,7 @@
  * runtime sets them all, but may leave the v2 path at its own service. systemd keeps a service's
  * whole path only in its own hierarchy and in v2.
  */
-#include "record/cgroup.h"
+#include "sources/live/cgroup.h"
 
 #include <glib.h>
 

@@ -1,5 +1,5 @@
 /* Asks the kernel through eBPF, or reads the functions in /proc/kallsyms into a sorted array. */
-#include "record/kernel_names.h"
+#include "sources/live/kernel_names.h"
 
 #include <glib.h>
 #include <linux/bpf.h>
