@@ -6,7 +6,6 @@
 
 #include "sources/bpf/program.h"
 #include "sources/bpf/tables.h"
-#include "sources/live/host.h"
 #include "sources/perf/feed.h"
 
 _Static_assert((int)BPF_NO_USER_STACK == USER_STACK_NONE && (int)BPF_WALKED == USER_STACK_WALKED &&
@@ -194,15 +193,15 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     self->ring = ring_buffer__new(self->ring_fd, on_record, self, NULL);
     bool connected = self->ring && python_use_bpf(recorder_python(setup->recorder), object);
     if (!connected)
-        g_set_error(error, COMMAND_ERROR, ERROR_IO, "cannot map eBPF's ring: %s",
+        g_set_error(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE, "cannot map eBPF's ring: %s",
                     g_strerror(errno));
     int program = bpf_program__fd(bpf_object__find_program_by_name(object, "on_sample"));
     if (!connected || !perf_feed_open(&self->feed, setup, program, error)) {
         release(self);
         return NULL;
     }
-    live_host_use_kernel_namer(
-        setup->host, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
+    recorder_use_kernel_namer(
+        setup->recorder, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
     if (setup->launch)
         expect_command(setup);
     bpf_tables_init(&self->tables, object);
