@@ -20,7 +20,7 @@ static bool refresh(struct host *host, struct jit_page *page, uint8_t *bytes, st
                     bool is_kept)
 {
     uint8_t now[JIT_PAGE_BYTES];
-    if (!host->read_memory || !host->read_memory(host, fresh.pid, fresh.address, now, sizeof now))
+    if (!host->read_memory(host, fresh.pid, fresh.address, now, sizeof now))
         return false;
     for (size_t at = 0; is_kept && at < JIT_PAGE_BYTES; at += PART_BYTES)
         fresh.unchanged |= (uint64_t)!memcmp(bytes + at, now + at, PART_BYTES) << at / PART_BYTES;
@@ -33,7 +33,7 @@ static enum code_reading read_in_page(struct jit_pages *kept, const struct layou
                                       uint64_t time_ns, uint64_t address, void *out, size_t size)
 {
     const struct mapping *mapping = layout_find(layout, address);
-    if (!mapping)
+    if (!mapping || !kept->host->read_memory)
         return CODE_UNREAD;
     size_t within = address % JIT_PAGE_BYTES;
     size_t slot = (address / JIT_PAGE_BYTES + mapping->generation * 37) % JIT_PAGES;

@@ -190,7 +190,8 @@ static void name_without_binary(struct naming *naming, uint32_t id)
         if (problem)
             profile_note(naming->profile, "%s", problem);
     } else if (place->owner) {
-        function = layout_jit_name(place->owner, place->address, monotonic_ns());
+        function = layout_jit_name(place->owner, place->address,
+                                   stacks->host->is_live ? monotonic_ns() : UINT64_MAX);
     }
     if (!function)
         function = place->kind == FRAME_KERNEL ? "[kernel]" : "[jit]";
