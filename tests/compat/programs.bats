@@ -21,6 +21,11 @@ unchanged() {
     assert_matches "$(<found)" "$1"
 }
 
+@test "the command that the manual shows" {
+    run_page_commands compat
+    assert_matches "$output" '= 42'
+}
+
 @test "gdb, which throws at each error" {
     printf '%s\n' 'for text in ["print nothing", "print 1/0", "frame 9", "x/x 0", "list nowhere"] * 40:' \
         '    try: gdb.execute(text)' '    except gdb.error as error: print(error)' >errors.py

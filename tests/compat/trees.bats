@@ -42,6 +42,9 @@ check_trees() {
     WARM_UP=1 with_preload libgcc_s.so.1 ./trees 1 "$seeds" ./*.so >expected
     with_preload "$COMPAT" ./trees 1 "$seeds" ./*.so >found
     cmp expected found || fail "$*: $(diff expected found | head)"
+    # Libraries then call the original's _Unwind_Resume, whose contexts come to our accessors.
+    DEEP_BIND=1 with_preload "$COMPAT" ./trees 1 $((seeds / 3)) ./*.so >deep
+    cmp -n "$(wc -c <deep)" expected deep || fail "$*, bound deeply: $(diff expected deep | head)"
     for event in destructor catch rethrow pushed module 'joined 1' 'joined ffff' stop trace terminate; do
         grep -q "^$event" found || fail "$*: no tree logged '$event'"
     done
