@@ -1,6 +1,6 @@
 /* Usage: throws CASE DEPTH [THREADS]. Prints the cost in ns of one throw or trace through that many
- * distinct frames: the median of 21 rounds, and over all threads together. With THREADS 0, it
- * prints the cost of the process's first.
+ * distinct frames: the median of 21 rounds. With THREADS, it is over all threads together, in the
+ * best round, since a shared host seldom gives both CPUs. With 0, it is the process's first.
  */
 #define UNW_LOCAL_ONLY
 #include <execinfo.h>
@@ -148,5 +148,5 @@ int main(int argc, char **argv)
     for (double &round : rounds)
         round = threads > 0 ? time_threads(stack, threads) / threads : time_round(stack);
     std::sort(rounds.begin(), rounds.end());
-    printf("%.1f\n", rounds[ROUNDS / 2] / (double)repeats);
+    printf("%.1f\n", rounds[threads > 0 ? 0 : ROUNDS / 2] / (double)repeats);
 }

@@ -22,7 +22,7 @@ static bool is_foreseen(const struct plan *plan)
 
 /* The plan of the first frame from here on that may have something to run, or leads nowhere. */
 static inline __attribute__((always_inline)) const struct plan *
-skip_idle_frames(struct _Unwind_Context *context, struct plan *scratch)
+skip_idle_frames(struct _Unwind_Context *context, struct plan_scratch *scratch)
 {
     const struct plan *plan;
     do
@@ -64,7 +64,9 @@ static inline _Unwind_Reason_Code visit(const struct plan *plan, _Unwind_Action 
 static _Unwind_Reason_Code search(struct _Unwind_Exception *exception,
                                   struct _Unwind_Context context, const struct plan *plan)
 {
-    for (struct plan scratch;; plan = skip_idle_frames(&context, &scratch)) {
+    struct plan_scratch scratch;
+    plan_scratch_begin(&scratch);
+    for (;; plan = skip_idle_frames(&context, &scratch)) {
         _Unwind_Reason_Code reason = visit(plan, _UA_SEARCH_PHASE, exception, &context);
         if (reason == _URC_HANDLER_FOUND) {
             exception->private_1 = 0;
@@ -79,9 +81,10 @@ static _Unwind_Reason_Code search(struct _Unwind_Exception *exception,
 }
 
 static _Unwind_Reason_Code clean_up(struct _Unwind_Exception *exception,
-                                    struct _Unwind_Context *context, const struct plan *plan)
+                                    struct _Unwind_Context *context, const struct plan *plan,
+                                    struct plan_scratch *scratch)
 {
-    for (struct plan scratch;; plan = skip_idle_frames(context, &scratch)) {
+    for (;; plan = skip_idle_frames(context, scratch)) {
         bool handles = plan->personality && context_identity(context) == exception->private_2;
         _Unwind_Action actions = _UA_CLEANUP_PHASE | (handles ? _UA_HANDLER_FRAME : 0);
         if (visit(plan, actions, exception, context) != _URC_CONTINUE_UNWIND || handles)
@@ -101,12 +104,13 @@ _Unwind_Reason_Code usp_raise(struct _Unwind_Exception *exception, struct _Unwin
         __asan_handle_no_return();
     _Unwind_Reason_Code reason = ASK_LIBGCC;
     if (!cpu_has_state_to_unwind()) {
-        struct plan scratch;
+        struct plan_scratch scratch;
+        plan_scratch_begin(&scratch);
         context_begin(context);
         const struct plan *plan = skip_idle_frames(context, &scratch);
         reason = search(exception, *context, plan);
         if (reason == _URC_HANDLER_FOUND)
-            reason = clean_up(exception, context, plan);
+            reason = clean_up(exception, context, plan, &scratch);
     }
     if (reason != ASK_LIBGCC)
         return reason;
@@ -148,8 +152,9 @@ _Unwind_Reason_Code usp_force(struct _Unwind_Exception *exception, _Unwind_Stop_
     exception->private_1 = (uintptr_t)stop;
     exception->private_2 = (uintptr_t)argument;
     context_begin(context);
+    struct plan_scratch scratch;
+    plan_scratch_begin(&scratch);
     while (!cpu_has_state_to_unwind()) {
-        struct plan scratch;
         const struct plan *plan = plan_for(context, FOR_EXCEPTION, &scratch);
         struct _Unwind_Context caller = *context;
         bool is_last = !plan_step(plan, &caller, NULL);
@@ -170,13 +175,15 @@ _Unwind_Reason_Code usp_force(struct _Unwind_Exception *exception, _Unwind_Stop_
 
 void usp_resume(struct _Unwind_Exception *exception, struct _Unwind_Context *context)
 {
-    struct plan scratch;
+    struct plan_scratch scratch;
+    plan_scratch_begin(&scratch);
     context_begin(context);
     if (exception->private_1) {
         usp_force(exception, (_Unwind_Stop_Fn)exception->private_1, (void *)exception->private_2,
                   context);
     } else if (cpu_has_state_to_unwind() ||
-               clean_up(exception, context, skip_idle_frames(context, &scratch)) == ASK_LIBGCC) {
+               clean_up(exception, context, skip_idle_frames(context, &scratch), &scratch) ==
+                   ASK_LIBGCC) {
         __auto_type resume = ORIGINAL_BY(usp_original_load, LIBGCC, _Unwind_Resume);
         if (resume)
             resume(exception);

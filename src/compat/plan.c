@@ -65,32 +65,30 @@ static bool is_signal_trampoline(uint64_t pc)
            bytes_equal((struct bytes){(const uint8_t *)pc, code.size}, code);
 }
 
-/* What a plan is made from. */
-struct source {
-    struct module module;
-    struct cfi cfi;
-    struct fde fde;
-};
-
-static bool find_source(uint64_t address, struct source *source)
+static bool find_fde(uint64_t address, struct plan_scratch *scratch)
 {
-    const struct elf *elf = &source->module.elf;
+    const struct elf *elf = &scratch->module.elf;
+    if (scratch->has_module && usp_cfi_find_fde(&scratch->cfi, address - elf->bias, &scratch->fde))
+        return true;
     Elf64_Phdr header;
-    return usp_module_find(address, &source->module) &&
-           usp_elf_find_segment(elf, PT_GNU_EH_FRAME, &header) &&
-           usp_cfi_open_eh_frame(&source->cfi, NATIVE_ARCH, elf) &&
-           usp_cfi_find_fde(&source->cfi, address - elf->bias, &source->fde);
+    scratch->has_module = usp_module_find(address, &scratch->module) &&
+                          usp_elf_find_segment(elf, PT_GNU_EH_FRAME, &header) &&
+                          usp_cfi_open_eh_frame(&scratch->cfi, NATIVE_ARCH, elf);
+    return scratch->has_module &&
+           usp_cfi_find_fde(&scratch->cfi, address - elf->bias, &scratch->fde);
 }
 
-static void make_plan(const struct _Unwind_Context *context, struct plan *plan,
-                      struct source *source)
+static struct plan *make_plan(const struct _Unwind_Context *context, struct plan_scratch *scratch)
 {
+    struct plan *plan = &scratch->plan;
     uint64_t address = context_lookup_pc(context);
     memset(plan, 0, offsetof(struct plan, saves.each));
-    if (find_source(address, source))
-        plan->kind = read_fde(&source->cfi, &source->fde, address - source->module.elf.bias, plan);
+    if (find_fde(address, scratch))
+        plan->kind =
+            read_fde(&scratch->cfi, &scratch->fde, address - scratch->module.elf.bias, plan);
     else
         plan->kind = is_signal_trampoline(context->pc) ? PLAN_SIGNAL : PLAN_ABSENT;
+    return plan;
 }
 
 static size_t plan_size(const struct plan *plan)
@@ -108,12 +106,11 @@ static bool is_worth_keeping(void)
 }
 
 static const struct plan *learn(const struct _Unwind_Context *context, enum plan_use use,
-                                struct plan *plan)
+                                struct plan_scratch *scratch)
 {
-    struct source source;
-    make_plan(context, plan, &source);
+    struct plan *plan = make_plan(context, scratch);
     if (use == FOR_EXCEPTION && plan->personality)
-        usp_lsda_foresee(&source.module.elf, context_lookup_pc(context), plan);
+        usp_lsda_foresee(&scratch->module.elf, context_lookup_pc(context), plan);
     usp_memo_add(&usp_plans, plan_key(context, use),
                  (struct bytes){(const uint8_t *)plan, plan_size(plan)});
     return plan;
@@ -122,20 +119,19 @@ static const struct plan *learn(const struct _Unwind_Context *context, enum plan
 /* Nothing tells a library with no build id from its successor, whose record may be the same. Such a
  * plan is kept after a copy of its CFI, and holds while that is unchanged. */
 static __attribute__((noinline)) const struct plan *
-learn_checked(const struct _Unwind_Context *context, struct plan *plan)
+learn_checked(const struct _Unwind_Context *context, struct plan_scratch *scratch)
 {
     struct memo_key key = plan_key(context, FOR_NO_BUILD_ID);
     const struct cfi_copy *copy = (const void *)usp_memo_find(&usp_plans, key).data;
     if (copy && cfi_copy_is_current(copy))
         return (const void *)((const uint8_t *)copy + cfi_copy_size(copy));
 
-    struct source source;
     union {
         struct cfi_copy copy;
-        uint8_t bytes[CFI_COPY_MAX_SIZE + sizeof *plan];
+        uint8_t bytes[CFI_COPY_MAX_SIZE + sizeof scratch->plan];
     } value;
-    make_plan(context, plan, &source);
-    if (plan->function && usp_cfi_copy(&source.cfi, &source.fde, &value.copy)) {
+    const struct plan *plan = make_plan(context, scratch);
+    if (plan->function && usp_cfi_copy(&scratch->cfi, &scratch->fde, &value.copy)) {
         size_t at = cfi_copy_size(&value.copy);
         memcpy(value.bytes + at, plan, plan_size(plan));
         usp_memo_add(&usp_plans, key, (struct bytes){value.bytes, at + plan_size(plan)});
@@ -144,7 +140,7 @@ learn_checked(const struct _Unwind_Context *context, struct plan *plan)
 }
 
 const struct plan *usp_plan_learn(struct _Unwind_Context *context, enum plan_use use,
-                                  struct plan *scratch)
+                                  struct plan_scratch *scratch)
 {
     static const struct plan beyond_outermost = {.kind = PLAN_ABSENT};
     if (!context->pc)
@@ -153,10 +149,8 @@ const struct plan *usp_plan_learn(struct _Unwind_Context *context, enum plan_use
     const struct module_record *module = context->module;
     if (!module || !module_record_holds(module, address))
         module = is_worth_keeping() ? usp_module_record(usp_module_number(address)) : NULL;
-    if (!module || !module_record_holds(module, address)) {
-        make_plan(context, scratch, &(struct source){0});
-        return scratch;
-    }
+    if (!module || !module_record_holds(module, address))
+        return make_plan(context, scratch);
     context->module = module;
     if (!module_record_is_unique(module))
         return learn_checked(context, scratch);

@@ -39,6 +39,20 @@ struct plan {
     };
 };
 
+/* Where plans are made. One lasts for one call, and starts with plan_scratch_begin. */
+struct plan_scratch {
+    bool has_module; /* that of the last plan, which the next is likely to share */
+    struct module module;
+    struct cfi cfi;
+    struct fde fde;
+    struct plan plan;
+};
+
+static inline void plan_scratch_begin(struct plan_scratch *scratch)
+{
+    scratch->has_module = false;
+}
+
 /* Only an exception's plan is worth a look at the LSDA. The last is for plan.c alone. */
 enum plan_use { FOR_TRACE = 0, FOR_EXCEPTION = 2, FOR_NO_BUILD_ID = 4 };
 
@@ -58,11 +72,11 @@ static inline const struct plan *plan_recall(const struct _Unwind_Context *conte
 
 /* plan_for, for a frame that is new or in another module. */
 const struct plan *usp_plan_learn(struct _Unwind_Context *context, enum plan_use use,
-                                  struct plan *scratch);
+                                  struct plan_scratch *scratch);
 
-/* The plan for the context's frame, which is `scratch` if it was not known. */
+/* The plan for the context's frame, which lies in `scratch` if it was not known. */
 static inline __attribute__((always_inline)) const struct plan *
-plan_for(struct _Unwind_Context *context, enum plan_use use, struct plan *scratch)
+plan_for(struct _Unwind_Context *context, enum plan_use use, struct plan_scratch *scratch)
 {
     /* A key names its module, so finding it proves that the frame lies there. */
     const struct plan *plan = context->module ? plan_recall(context, use) : NULL;

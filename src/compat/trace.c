@@ -29,7 +29,9 @@ _Unwind_Reason_Code usp_trace(_Unwind_Trace_Fn visit, void *argument,
                               struct _Unwind_Context *context)
 {
     context_begin(context);
-    for (struct plan scratch;;) {
+    struct plan_scratch scratch;
+    plan_scratch_begin(&scratch);
+    for (;;) {
         const struct plan *plan = plan_for(context, FOR_TRACE, &scratch);
         bool is_last = plan->kind >= PLAN_ABSENT;
         if (is_last && !plan_ends_stack(plan, context))
@@ -47,7 +49,8 @@ _Unwind_Reason_Code usp_trace(_Unwind_Trace_Fn visit, void *argument,
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the compiler's header */
 EXPORTED void *_Unwind_FindEnclosingFunction(void *return_address)
 {
-    struct plan scratch;
+    struct plan_scratch scratch;
+    plan_scratch_begin(&scratch);
     struct _Unwind_Context context = {.pc = (uintptr_t)return_address};
     uint64_t function = plan_for(&context, FOR_TRACE, &scratch)->function;
     return (void *)(function ? function : usp_libgcc_function_at(context_lookup_pc(&context)));

@@ -75,7 +75,8 @@ static bool may_follow(struct cursor *cursor, const struct plan *plan)
 
 int usp_cursor_step(struct cursor *cursor)
 {
-    struct plan scratch;
+    struct plan_scratch scratch;
+    plan_scratch_begin(&scratch);
     struct _Unwind_Context *context = &cursor->context;
     const struct plan *plan = plan_for(context, FOR_TRACE, &scratch);
     context->args_size = 0;
@@ -127,7 +128,8 @@ int usp_cursor_is_signal_frame(struct cursor *cursor)
 int usp_cursor_get_proc_info(struct cursor *cursor, struct unw_proc_info *info)
 {
     enum { FORMAT_TABLE = 1 };
-    struct plan scratch;
+    struct plan_scratch scratch;
+    plan_scratch_begin(&scratch);
     const struct plan *plan = plan_for(&cursor->context, FOR_TRACE, &scratch);
     /* As with libunwind, a caller that asks is taken to resume at a landing pad. */
     cursor->context.args_size = plan->args_size;
