@@ -98,8 +98,7 @@ void __asan_handle_no_return(void) __attribute__((weak, visibility("default")));
 
 _Unwind_Reason_Code usp_raise(struct _Unwind_Exception *exception, struct _Unwind_Context *context)
 {
-    /* AddressSanitizer clears the stack's red zones in its own wrapper, which we may come before.
-     */
+    /* AddressSanitizer clears the stack's red zones in a wrapper that we may come before. */
     if (__asan_handle_no_return)
         __asan_handle_no_return();
     _Unwind_Reason_Code reason = ASK_LIBGCC;

@@ -149,7 +149,8 @@ const struct plan *usp_plan_learn(struct _Unwind_Context *context, enum plan_use
     const struct module_record *module = context->module;
     if (!module || !module_record_holds(module, address))
         module = is_worth_keeping() ? usp_module_record(usp_module_number(address)) : NULL;
-    if (!module || !module_record_holds(module, address))
+    /* A profiler's signals land everywhere, and would fill the memo with plans for one use. */
+    if (!module || !module_record_holds(module, address) || context_is_interrupted(context))
         return make_plan(context, scratch);
     context->module = module;
     if (!module_record_is_unique(module))

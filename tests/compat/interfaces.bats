@@ -75,6 +75,11 @@ as_libunwind() {
     as_libunwind guessed $'^([0-9a-f]{3}\n){7}back'
 }
 
+@test "a cursor finds who called a null pointer" {
+    LD_PRELOAD=$COMPAT run -0 ./local_only null
+    assert_matches "$output" $'call_null\nmain\n.*_start$'
+}
+
 @test "a wild stack pointer is an error, not a fault" {
     LD_PRELOAD=$COMPAT run -0 ./local_only wild
     assert_equal "$output" -7

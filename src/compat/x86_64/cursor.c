@@ -73,6 +73,12 @@ static bool may_follow(struct cursor *cursor, const struct plan *plan)
     return is_readable;
 }
 
+/* A call through a null pointer leaves a frame too. */
+static bool is_on_frame(const struct _Unwind_Context *context)
+{
+    return context->pc || context_is_interrupted(context);
+}
+
 int usp_cursor_step(struct cursor *cursor)
 {
     struct plan_scratch scratch;
@@ -81,8 +87,8 @@ int usp_cursor_step(struct cursor *cursor)
     const struct plan *plan = plan_for(context, FOR_TRACE, &scratch);
     context->args_size = 0;
     if (may_follow(cursor, plan) && plan_step(plan, context, cursor->saved_at))
-        return context->pc != 0;
-    return context->pc ? step_by_walker(cursor) : 0;
+        return is_on_frame(context);
+    return is_on_frame(context) ? step_by_walker(cursor) : 0;
 }
 
 int usp_cursor_get_reg(struct cursor *cursor, int number, uint64_t *value)
