@@ -134,10 +134,18 @@ static guint hash_group(const void *key)
     return hash;
 }
 
+static bool is_blocked_alike(const struct snapshot_thread *a, const struct snapshot_thread *b)
+{
+    const char *const *left = (void *)a->kernel_stack, *const *right = (void *)b->kernel_stack;
+    return a->call.number == b->call.number &&
+           (left && right ? g_strv_equal(left, right) : left == right);
+}
+
 static gboolean is_same_group(const void *a, const void *b)
 {
     const struct stack_group *left = a, *right = b;
-    return left->cut_reason == right->cut_reason && left->frames->len == right->frames->len &&
+    return is_blocked_alike(left->threads->pdata[0], right->threads->pdata[0]) &&
+           left->cut_reason == right->cut_reason && left->frames->len == right->frames->len &&
            memcmp(left->frames->pdata, right->frames->pdata, left->frames->len * sizeof(void *)) ==
                0;
 }
@@ -223,12 +231,14 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
     }
     fetch_debug_info(snapshot);
     group_threads(dump);
+    dump->locks = locks_find(snapshot);
     return true;
 }
 
 void stack_dump_clear(struct stack_dump *dump)
 {
     g_ptr_array_unref(dump->groups);
+    g_clear_pointer(&dump->locks, locks_free);
     g_hash_table_unref(dump->names);
     g_hash_table_unref(dump->python_stacks);
     g_hash_table_unref(dump->python_frames);

@@ -5,7 +5,7 @@
 
 #include <unspool/symbols.h>
 
-#include "target/threads/snapshot.h"
+#include "dump/locks.h"
 
 /* One logical frame: an inlined call has its own. Strings last as long as the dump. */
 struct dump_frame {
@@ -18,6 +18,7 @@ struct dump_frame {
     bool inlined, interrupted, inferred, interpreted;
 };
 
+/* Its threads also share their system call and kernel stack. */
 struct stack_group {
     GPtrArray *threads;     /* struct snapshot_thread */
     GPtrArray *frames;      /* struct dump_frame, innermost first; equal frames are one object */
@@ -27,6 +28,7 @@ struct stack_group {
 struct stack_dump {
     struct snapshot *snapshot;
     GPtrArray *groups; /* struct stack_group, in the order of their first threads */
+    struct locks *locks;
     GHashTable *names; /* frame word -> GArray of struct dump_frame */
     struct python *python;
     GHashTable *python_stacks; /* struct snapshot_thread -> struct python_stack */

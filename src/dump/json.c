@@ -6,6 +6,7 @@
 #include "dump/dump.h"
 #include "image/build_id.h"
 #include "image/identity.h"
+#include "target/syscalls/syscalls.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -48,29 +49,72 @@ static json_t *frame_json(const struct dump_frame *frame)
     return object;
 }
 
-static json_t *thread_json(const struct snapshot_thread *thread)
+static json_t *wait_json(const struct lock_wait *wait)
+{
+    if (!wait)
+        return NULL;
+    return json_pack("{ss so so so? so?}", "kind", lock_kind_name(wait->kind), "address",
+                     address_json(wait->address), "name", plain_json(wait->name), "owner",
+                     wait->owner ? json_integer(wait->owner->tid) : NULL, "absent_owner",
+                     !wait->owner && wait->owner_id ? json_integer(wait->owner_id) : NULL);
+}
+
+static json_t *syscall_json(uint16_t machine, int64_t number)
+{
+    return number < 0 ? NULL
+                      : json_pack("{sI ss?}", "number", (json_int_t)number, "name",
+                                  syscall_name(machine, number));
+}
+
+static json_t *thread_json(const struct stack_dump *dump, const struct snapshot_thread *thread)
 {
     char state[] = {thread->state, '\0'};
-    return json_pack("{si so ss? so?}", "tid", thread->tid, "name", plain_json(thread->name),
-                     "state", *state ? state : NULL, "signal",
-                     thread->signal ? json_integer(thread->signal) : NULL);
+    return json_pack("{si so ss? so? so? so?}", "tid", thread->tid, "name",
+                     plain_json(thread->name), "state", *state ? state : NULL, "signal",
+                     thread->signal ? json_integer(thread->signal) : NULL, "syscall",
+                     syscall_json(dump->snapshot->layout->machine, thread->call.number),
+                     "waits_for", wait_json(g_hash_table_lookup(dump->locks->waits, thread)));
+}
+
+static json_t *kernel_json(const struct snapshot_thread *thread)
+{
+    json_t *names = json_array();
+    for (char **name = thread->kernel_stack; name && *name; name++)
+        json_array_append_new(names, plain_json(*name));
+    return names;
+}
+
+static json_t *deadlocks_json(const GPtrArray *deadlocks)
+{
+    json_t *cycles = json_array();
+    for (size_t i = 0; i < deadlocks->len; i++) {
+        const GPtrArray *cycle = deadlocks->pdata[i];
+        json_t *tids = json_array();
+        for (size_t j = 0; j < cycle->len; j++) {
+            const struct lock_wait *wait = cycle->pdata[j];
+            json_array_append_new(tids, json_integer(wait->waiter->tid));
+        }
+        json_array_append_new(cycles, tids);
+    }
+    return cycles;
 }
 
 /* `objects` holds each distinct frame's object, so that a deep recursion costs
  * a pointer a frame. */
-static json_t *group_json(const struct stack_group *group, GHashTable *objects)
+static json_t *group_json(const struct stack_dump *dump, const struct stack_group *group,
+                          GHashTable *objects)
 {
     json_t *threads = json_array(), *frames = json_array();
     for (size_t i = 0; i < group->threads->len; i++)
-        json_array_append_new(threads, thread_json(group->threads->pdata[i]));
+        json_array_append_new(threads, thread_json(dump, group->threads->pdata[i]));
     for (size_t i = 0; i < group->frames->len; i++) {
         void *frame = group->frames->pdata[i];
         if (!g_hash_table_contains(objects, frame))
             g_hash_table_insert(objects, frame, frame_json(frame));
         json_array_append(frames, g_hash_table_lookup(objects, frame));
     }
-    return json_pack("{so ss? so}", "threads", threads, "truncated", group->cut_reason, "frames",
-                     frames);
+    return json_pack("{so ss? so so}", "threads", threads, "truncated", group->cut_reason,
+                     "kernel_frames", kernel_json(group->threads->pdata[0]), "frames", frames);
 }
 
 static void release_json(void *value)
@@ -84,14 +128,15 @@ void stack_print_json(const struct stack_dump *dump, FILE *out)
     g_autoptr(GHashTable) objects = g_hash_table_new_full(NULL, NULL, NULL, release_json);
     json_t *stacks = json_array(), *problems = json_array();
     for (size_t i = 0; i < dump->groups->len; i++)
-        json_array_append_new(stacks, group_json(dump->groups->pdata[i], objects));
+        json_array_append_new(stacks, group_json(dump, dump->groups->pdata[i], objects));
     for (size_t i = 0; i < snapshot->problems->len; i++)
         json_array_append_new(problems, plain_json(snapshot->problems->pdata[i]));
     json_auto_t *root = json_pack(
-        "{si si so ss so? so so}", "version", FORMAT_VERSION, "pid", snapshot->pid, "name",
+        "{si si so ss so? so so so}", "version", FORMAT_VERSION, "pid", snapshot->pid, "name",
         plain_json(snapshot->name), "cpu", usp_arch_for(snapshot->layout->machine)->name,
         "stopped_ns", snapshot->core ? NULL : json_integer((json_int_t)snapshot->stopped_ns),
-        "problems", problems, "stacks", stacks);
+        "problems", problems, "deadlocks", deadlocks_json(dump->locks->deadlocks), "stacks",
+        stacks);
     json_dumpf(root, out, JSON_COMPACT);
     fputc('\n', out);
 }

@@ -7,6 +7,7 @@
 #include "image/identity.h"
 #include "report/place.h"
 #include "report/recursion.h"
+#include "target/syscalls/syscalls.h"
 
 enum {
     SHOWN_CYCLES = 2, /* of a recursion that is folded */
@@ -31,11 +32,11 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* As "12, 15-20". */
-static void print_ids(const struct stack_group *group, FILE *out)
+static void print_ids(const GPtrArray *threads, FILE *out)
 {
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(pid_t));
-    for (size_t i = 0; i < group->threads->len; i++)
-        g_array_append_val(ids, thread_at(group, i)->tid);
+    for (size_t i = 0; i < threads->len; i++)
+        g_array_append_val(ids, ((struct snapshot_thread *)threads->pdata[i])->tid);
     g_array_sort(ids, compare_ids);
     const pid_t *id = (pid_t *)ids->data;
     for (size_t first = 0, last; first < ids->len; first = last + 1) {
@@ -79,21 +80,110 @@ static void print_states(const struct stack_group *group, FILE *out)
     }
 }
 
-static void print_heading(const struct stack_group *group, FILE *out)
+static void print_heading(const struct stack_group *group, uint16_t machine, FILE *out)
 {
     if (group->threads->len == 1)
         fputs("\nthread ", out);
     else
         fprintf(out, "\n%u threads: ", group->threads->len);
-    print_ids(group, out);
+    print_ids(group->threads, out);
     print_names(group, out);
     print_states(group, out);
+    int64_t call = thread_at(group, 0)->call.number;
+    if (syscall_name(machine, call))
+        fprintf(out, ", in %s()", syscall_name(machine, call));
+    else if (call >= 0)
+        fprintf(out, ", in system call %" PRId64, call);
     int signal = thread_at(group, 0)->signal;
     if (signal && sigabbrev_np(signal))
         fprintf(out, ", took SIG%s", sigabbrev_np(signal));
     else if (signal)
         fprintf(out, ", took signal %d", signal);
     fputc('\n', out);
+}
+
+static void print_thread(const struct snapshot_thread *thread, FILE *out)
+{
+    fprintf(out, "thread %d", thread->tid);
+    if (thread->name) {
+        fputs(" (", out);
+        plain_print(out, thread->name);
+        fputc(')', out);
+    }
+}
+
+/* What follows "waits for". */
+static void print_awaited(const struct lock_wait *wait, FILE *out)
+{
+    if (wait->kind == LOCK_JOIN) {
+        fputs("the end of ", out);
+    } else {
+        fprintf(out, "%s 0x%" PRIx64, lock_kind_name(wait->kind), wait->address);
+        if (wait->name) {
+            fputs(" (", out);
+            plain_print(out, wait->name);
+            fputc(')', out);
+        }
+        fputs(wait->owner_id ? ", held by " : ", which records no owner", out);
+    }
+    if (wait->owner)
+        print_thread(wait->owner, out);
+    else if (wait->owner_id)
+        fprintf(out, "thread %d, which has ended or is another process's", wait->owner_id);
+}
+
+/* A line for each lock that the group's threads wait for, and for each thread that others await. */
+static void print_locks(const struct locks *locks, const struct stack_group *group, FILE *out)
+{
+    g_autoptr(GHashTable) by_address = g_hash_table_new(NULL, NULL);
+    g_autoptr(GPtrArray) queues = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
+    for (size_t i = 0; i < group->threads->len; i++) {
+        const struct lock_wait *wait = g_hash_table_lookup(locks->waits, thread_at(group, i));
+        if (!wait)
+            continue;
+        GPtrArray *queue = g_hash_table_lookup(by_address, GSIZE_TO_POINTER(wait->address));
+        if (!queue) {
+            g_ptr_array_add(queues, queue = g_ptr_array_new());
+            g_hash_table_insert(by_address, GSIZE_TO_POINTER(wait->address), queue);
+        }
+        g_ptr_array_add(queue, group->threads->pdata[i]);
+    }
+    for (size_t i = 0; i < queues->len; i++) {
+        const GPtrArray *queue = queues->pdata[i];
+        fputs("  ", out);
+        print_ids(queue, out);
+        fputs(queue->len == 1 ? " waits for " : " wait for ", out);
+        print_awaited(g_hash_table_lookup(locks->waits, queue->pdata[0]), out);
+        fputc('\n', out);
+    }
+    for (size_t i = 0; i < group->threads->len; i++) {
+        size_t count = GPOINTER_TO_SIZE(g_hash_table_lookup(locks->waiters, thread_at(group, i)));
+        if (count)
+            fprintf(out, "  %d holds up %zu thread%s\n", thread_at(group, i)->tid, count,
+                    plural(count));
+    }
+}
+
+static void print_deadlock(const GPtrArray *cycle, FILE *out)
+{
+    fprintf(out, "\ndeadlock of %u thread%s:\n", cycle->len, plural(cycle->len));
+    for (size_t i = 0; i < cycle->len; i++) {
+        const struct lock_wait *wait = cycle->pdata[i];
+        fputs("  ", out);
+        print_thread(wait->waiter, out);
+        fputs(" waits for ", out);
+        print_awaited(wait, out);
+        fputc('\n', out);
+    }
+}
+
+static void print_kernel_stack(char **names, FILE *out)
+{
+    for (; names && *names; names++) {
+        fprintf(out, "%21s ", "(kernel)");
+        plain_print(out, *names);
+        fputc('\n', out);
+    }
 }
 
 static void print_place(const struct dump_frame *frame, FILE *out)
@@ -157,8 +247,13 @@ void stack_print_text(const struct stack_dump *dump, FILE *out)
     plain_print(out, snapshot->name);
     fprintf(out, "): %u thread%s, %u distinct stack%s\n", snapshot->threads->len,
             plural(snapshot->threads->len), dump->groups->len, plural(dump->groups->len));
+    for (size_t i = 0; i < dump->locks->deadlocks->len; i++)
+        print_deadlock(dump->locks->deadlocks->pdata[i], out);
     for (size_t i = 0; i < dump->groups->len; i++) {
-        print_heading(dump->groups->pdata[i], out);
-        print_frames(dump->groups->pdata[i], out);
+        const struct stack_group *group = dump->groups->pdata[i];
+        print_heading(group, snapshot->layout->machine, out);
+        print_locks(dump->locks, group, out);
+        print_kernel_stack(thread_at(group, 0)->kernel_stack, out);
+        print_frames(group, out);
     }
 }

@@ -17,8 +17,9 @@ struct taking {
     struct snapshot *snapshot;
     snapshot_visit_fn *visit;
     void *context;
-    GHashTable *sleepers; /* tid -> its latest reading, if that is to be used */
-    GPtrArray *readings;  /* owns the others, so that no two visits get the same address */
+    GHashTable *sleepers;      /* tid -> its latest reading, if that is to be used */
+    GPtrArray *readings;       /* owns the others, so that no two visits get the same address */
+    GHashTable *kernel_stacks; /* tid -> the latest from before a stop, which would replace it */
     struct page_cache pages;
 };
 
@@ -26,6 +27,7 @@ static void free_thread(void *data)
 {
     struct snapshot_thread *thread = data;
     g_free(thread->name);
+    g_strfreev(thread->kernel_stack);
     g_free(thread->stack.frames);
     g_free(thread->stack.stack_pointers);
     g_free(thread);
@@ -134,6 +136,7 @@ static struct snapshot_thread *walk_thread(struct taking *taking, struct snapsho
             break;
     }
     resize(stack, stack->depth);
+    walked->call = is_asleep ? state.call : interrupted_call(layout, &state);
     walked->thread_pointer = is_asleep ? asleep_thread_pointer(thread.tid) : state.thread_pointer;
     if (taking->visit)
         taking->visit(taking->context, walked, &memory);
@@ -144,10 +147,21 @@ static struct snapshot_thread *walk_live_thread(struct taking *taking, pid_t tid
                                                 const struct thread_status *status,
                                                 struct thread_state state)
 {
-    struct snapshot_thread thread = {
-        .tid = tid, .name = g_strdup(status->name), .state = status->state};
+    struct snapshot_thread thread = {.tid = tid,
+                                     .own_id = status->own_id,
+                                     .name = g_strdup(status->name),
+                                     .state = status->state};
+    if (strchr("SD", status->state))
+        thread.kernel_stack =
+            g_strdupv(g_hash_table_lookup(taking->kernel_stacks, GINT_TO_POINTER(tid)));
     tracee_open_memory(tid, &taking->pages);
     return walk_thread(taking, thread, state);
+}
+
+static void note_kernel_stack(struct taking *taking, pid_t tid, char state)
+{
+    g_hash_table_insert(taking->kernel_stacks, GINT_TO_POINTER(tid),
+                        strchr("SD", state) ? kernel_stack_read(tid) : NULL);
 }
 
 static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
@@ -158,8 +172,10 @@ static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
         g_ptr_array_add(taking->readings, thread);
     uint64_t turns = tracee_turns(tid);
     struct thread_status status;
-    if (!turns || (is_last_look && !tracee_call_is_fragile(tid)) || !tracee_status(tid, &status) ||
-        status.state != 'S' ||
+    if (!turns || !tracee_status(tid, &status))
+        return 0;
+    note_kernel_stack(taking, tid, status.state);
+    if (status.state != 'S' || (is_last_look && !tracee_call_is_fragile(tid)) ||
         !(thread = walk_live_thread(taking, tid, &status, (struct thread_state){0})))
         return 0;
     bool is_complete =
@@ -168,6 +184,7 @@ static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
         g_ptr_array_add(taking->readings, thread);
         return 0;
     }
+    thread->turns = turns;
     g_hash_table_insert(taking->sleepers, GINT_TO_POINTER(tid), thread);
     return turns;
 }
@@ -175,6 +192,33 @@ static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
 static void skip_thread(struct snapshot *snapshot, pid_t tid, const char *why)
 {
     g_ptr_array_add(snapshot->problems, g_strdup_printf("thread %d is left out: %s", tid, why));
+}
+
+static void read_futex(struct taking *taking, struct snapshot_thread *thread)
+{
+    struct memory memory = {.read = page_cache_read, .context = &taking->pages};
+    futex_wait_read(taking->snapshot->layout->machine, &thread->call, &memory, &thread->futex);
+}
+
+/* Nothing holds a sleeper. One that has run since its walk may own the lock that it waited for, so
+ * a wait counts only if it has outlasted all of the readings. */
+static void read_live_futexes(struct taking *taking)
+{
+    g_autoptr(GPtrArray) threads = g_ptr_array_new();
+    g_ptr_array_extend(threads, taking->snapshot->threads, NULL, NULL);
+    GHashTableIter sleepers;
+    g_hash_table_iter_init(&sleepers, taking->sleepers);
+    for (void *thread; g_hash_table_iter_next(&sleepers, NULL, &thread);)
+        g_ptr_array_add(threads, thread);
+
+    tracee_open_memory(procfs_live_thread(taking->snapshot->pid), &taking->pages);
+    for (size_t i = 0; i < threads->len; i++)
+        read_futex(taking, threads->pdata[i]);
+    for (size_t i = 0; i < threads->len; i++) {
+        struct snapshot_thread *thread = threads->pdata[i];
+        if (thread->futex.address && thread->turns && tracee_turns(thread->tid) != thread->turns)
+            thread->futex = (struct futex_wait){0};
+    }
 }
 
 static void walk_frozen(void *context, const struct frozen_thread *threads, size_t count)
@@ -186,12 +230,17 @@ static void walk_frozen(void *context, const struct frozen_thread *threads, size
     for (const struct frozen_thread *frozen = threads; frozen < threads + count; frozen++) {
         struct thread_state state = {0};
         struct thread_status status;
-        enum state_result result =
-            frozen->is_stopped ? tracee_stopped_state(frozen->tid, &state) : STATE_READ;
+        uint64_t turns = frozen->is_stopped ? 0 : tracee_turns(frozen->tid);
+        enum state_result result = STATE_READ;
+        if (frozen->is_stopped)
+            result = tracee_stopped_state(frozen->tid, &state);
+        else
+            note_kernel_stack(taking, frozen->tid, frozen->status.state);
         struct snapshot_thread *thread =
             result == STATE_READ ? walk_live_thread(taking, frozen->tid, &frozen->status, state)
                                  : NULL;
         if (thread) {
+            thread->turns = turns;
             g_ptr_array_add(snapshot->threads, thread);
         } else if (result == STATE_32_BIT) {
             skip_thread(snapshot, frozen->tid, "32-bit code is not supported");
@@ -199,6 +248,7 @@ static void walk_frozen(void *context, const struct frozen_thread *threads, size
             skip_thread(snapshot, frozen->tid, "it is busy in the kernel, and would not stop");
         }
     }
+    read_live_futexes(taking);
 }
 
 /* Ids are given out in rising order, and wrap around. */
@@ -221,6 +271,9 @@ static bool take_process(struct taking *taking, GError **error)
     struct layout *layout = snapshot->layout;
     g_autoptr(GHashTable) sleepers = g_hash_table_new_full(NULL, NULL, NULL, free_thread);
     g_autoptr(GPtrArray) readings = g_ptr_array_new_with_free_func(free_thread);
+    g_autoptr(GHashTable) kernel_stacks =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_strfreev);
+    taking->kernel_stacks = kernel_stacks;
     taking->sleepers = sleepers;
     taking->readings = readings;
     struct freeze_user user = {read_sleeper, walk_frozen, taking};
@@ -258,12 +311,15 @@ static void take_core(struct taking *taking)
         struct bytes registers;
         registers.data = g_bytes_get_data(dumped->registers, &registers.size);
         /* The kernel gives every thread the signal that the first one took. */
-        struct snapshot_thread thread = {.tid = dumped->tid, .signal = i ? 0 : dumped->signal};
+        struct snapshot_thread thread = {
+            .tid = dumped->tid, .own_id = dumped->tid, .signal = i ? 0 : dumped->signal};
         if (thread_state_decode(usp_arch_for(core->machine), registers, &state))
             g_ptr_array_add(taking->snapshot->threads, walk_thread(taking, thread, state));
         else
             skip_thread(taking->snapshot, dumped->tid, "its registers are damaged");
     }
+    for (size_t i = 0; i < taking->snapshot->threads->len; i++)
+        read_futex(taking, taking->snapshot->threads->pdata[i]);
 }
 
 bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,

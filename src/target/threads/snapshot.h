@@ -7,7 +7,7 @@
 #pragma once
 
 #include "target/core.h"
-#include "target/threads/tracee_state.h"
+#include "target/threads/blocking.h"
 #include "target/walk.h"
 
 /* An 8 MiB stack holds half as many. */
@@ -15,11 +15,17 @@ enum { SNAPSHOT_MAX_FRAMES = 1 << 20 };
 
 struct snapshot_thread {
     pid_t tid;
-    char *name; /* NULL in a core */
-    char state; /* as in ps, just before the stop; 0 in a core */
-    int signal; /* that caused the core, if this thread took it */
+    pid_t own_id; /* as its process knows it, which differs in a pid namespace */
+    char *name;   /* NULL in a core */
+    char state;   /* as in ps, just before the stop; 0 in a core */
+    int signal;   /* that caused the core, if this thread took it */
     uint64_t thread_pointer;
     struct walked_stack stack;
+
+    struct call call;
+    struct futex_wait futex; /* as it was when all threads stood still */
+    char **kernel_stack;     /* as from kernel_stack_read(); NULL unless it was blocked */
+    uint64_t turns;          /* its tracee_turns(), if it was read without a stop; else 0 */
 };
 
 struct snapshot {

@@ -36,6 +36,7 @@ bool tracee_status(pid_t tid, struct thread_status *status)
         .pid = atoi(field(text, "\nTgid:\t")),
         .parent = atoi(field(text, "\nPPid:\t")),
         .tracer = atoi(field(text, "\nTracerPid:\t")),
+        .own_id = (pid_t)procfs_number(text, "\nNSpid:", tid),
         .threads = atoi(field(text, "\nThreads:\t")),
         .sleeps = strtoull(field(text, "\nvoluntary_ctxt_switches:\t"), NULL, 10),
         .preemptions = strtoull(field(text, "\nnonvoluntary_ctxt_switches:\t"), NULL, 10),

@@ -23,6 +23,7 @@ struct thread_status {
     char name[64];
     char state; /* as in ps: R, S, D, T, t, Z */
     pid_t pid, parent, tracer;
+    pid_t own_id;                 /* its id in its own pid namespace */
     unsigned threads;             /* of its process */
     uint64_t sleeps, preemptions; /* how often it has left a CPU, for either reason */
     uint64_t pending_signals, caught_signals, ignored_signals; /* bit N - 1 for signal N */

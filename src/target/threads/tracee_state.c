@@ -16,13 +16,16 @@
 #include "target/threads/tracee_call.h"
 #include "target/walk.h"
 
-enum { X86_64_FS_BASE_WORD = 21 };
+enum { X86_64_ORIG_RAX_WORD = 15, X86_64_FS_BASE_WORD = 21 };
 
 bool thread_state_decode(const struct arch *arch, struct bytes user_regs,
                          struct thread_state *state)
 {
-    if (arch->elf_machine == EM_X86_64)
+    state->call = (struct call){.number = -1};
+    if (arch->elf_machine == EM_X86_64) {
+        bytes_copy(user_regs, X86_64_ORIG_RAX_WORD * 8, &state->call.number, 8);
         bytes_copy(user_regs, X86_64_FS_BASE_WORD * 8, &state->thread_pointer, 8);
+    }
     return usp_registers_from_user(arch, user_regs, &state->registers);
 }
 
@@ -73,7 +76,7 @@ enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state)
     if (!tracee_blocked(tid, &blocked))
         return STATE_UNAVAILABLE;
     tracee_call_see_through(tid, &blocked);
-    *state = (struct thread_state){0};
+    *state = (struct thread_state){.call = blocked.call};
     register_set(&state->registers, NATIVE_ARCH->pc, blocked.pc);
     register_set(&state->registers, NATIVE_ARCH->sp, blocked.sp);
     return STATE_READ;

@@ -7,25 +7,26 @@
 #include "target/layout.h"
 #include "target/page_cache.h"
 
+struct call {
+    int64_t number; /* -1 for none */
+    uint64_t arguments[6];
+};
+
 struct thread_state {
     struct registers registers;
     uint64_t thread_pointer; /* fs_base or tpidr_el0; 0 if unknown */
     uint64_t signature_mask; /* the bits of a return address that pointer authentication takes */
+    struct call call;        /* a sleeper's; of any other, at most the number of its last */
 };
 
 /* From registers in the layout of NT_PRSTATUS. False if they are too few, as a 32-bit thread's are.
- * AArch64 keeps the two other fields elsewhere, so they are left as they were. */
+ * AArch64 keeps the thread pointer and the mask elsewhere, so they are left as they were. */
 bool thread_state_decode(const struct arch *arch, struct bytes user_regs,
                          struct thread_state *state);
 
 enum state_result { STATE_READ, STATE_32_BIT, STATE_UNAVAILABLE };
 
 enum state_result tracee_stopped_state(pid_t tid, struct thread_state *state);
-
-struct call {
-    int64_t number; /* -1 for none */
-    uint64_t arguments[6];
-};
 
 /* What the kernel shows of a thread that is off the CPU, with no need to stop or even seize it. */
 struct blocked_thread {
