@@ -63,7 +63,7 @@ static const struct argp parser = {
             {"sysroot", OPTION_SYSROOT, "FOLDER", 0,
              "Look here first for a core's binaries: at their own paths, or by name", 0},
             {"interpreter-frames", OPTION_INTERPRETER_FRAMES, NULL, 0,
-             "Keep the C frames of CPython's own loop among the Python ones", 0},
+             "Keep an interpreter's own C frames among those that it runs", 0},
             {0},
         },
     .parser = parse_option,

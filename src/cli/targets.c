@@ -33,7 +33,7 @@ static const struct argp_option option_list[] = {
     {"sampler", OPTION_SAMPLER, "WHICH", 0, "auto (the default), bpf, stream or ptrace", 0},
     {"unwind", OPTION_UNWIND, "HOW", 0, "auto (the default), or fp to follow frame pointers only",
      0},
-    {"interpreter-frames", OPTION_INTERPRETER, NULL, 0, "Keep CPython's own C frames", 0},
+    {"interpreter-frames", OPTION_INTERPRETER, NULL, 0, "Keep interpreters' own C frames", 0},
     {0},
 };
 

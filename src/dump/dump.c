@@ -1,9 +1,8 @@
 /* Groups a snapshot's threads by stack, and names each distinct frame once. */
 #include "dump/dump.h"
 
-#include "record/python_threads.h"
 #include "report/place.h"
-#include "sampler/python.h"
+#include "runtimes/runtimes.h"
 #include "target/downloads.h"
 #include "target/names.h"
 
@@ -70,41 +69,55 @@ static void append_native(struct stack_dump *dump, GPtrArray *out, const struct 
         g_ptr_array_add(out, &g_array_index(frames, struct dump_frame, i));
 }
 
-static guint hash_python_frame(const void *key)
+static guint hash_runtime_frame(const void *key)
 {
     const struct dump_frame *frame = key;
     return g_direct_hash(frame->call.function) + frame->call.line;
 }
 
-static gboolean is_same_python_frame(const void *a, const void *b)
+static gboolean is_same_runtime_frame(const void *a, const void *b)
 {
     const struct dump_frame *left = a, *right = b;
     return left->call.line == right->call.line && left->call.function == right->call.function &&
-           left->call.file == right->call.file;
+           left->call.file == right->call.file && left->pc == right->pc &&
+           left->inlined == right->inlined;
 }
 
-static void append_python(struct stack_dump *dump, GPtrArray *frames,
-                          const struct python_merged_frame *merged)
+static void add_problem(struct snapshot *snapshot, const char *problem)
 {
-    struct dump_frame frame = {.call = {.function = g_intern_string(merged->function),
-                                        .file = g_intern_string(merged->file),
-                                        .line = merged->line},
-                               .interpreted = true};
-    if (!g_hash_table_contains(dump->python_frames, &frame))
-        g_hash_table_add(dump->python_frames, g_memdup2(&frame, sizeof frame));
-    g_ptr_array_add(frames, g_hash_table_lookup(dump->python_frames, &frame));
+    if (problem &&
+        !g_ptr_array_find_with_equal_func(snapshot->problems, problem, g_str_equal, NULL))
+        g_ptr_array_add(snapshot->problems, g_strdup(problem));
 }
 
-static void append_merged(struct stack_dump *dump, GPtrArray *frames,
-                          const struct walked_stack *stack, const struct python_stack *python)
+static void append_call(struct stack_dump *dump, GPtrArray *frames,
+                        const struct walked_stack *stack, const struct merged_frame *merged)
 {
-    const struct python_merged_frame *merged;
-    size_t count = python_merge(dump->python, dump->snapshot->layout, python, stack, &merged);
-    for (size_t i = 0; i < count; i++) {
-        if (merged[i].function)
-            append_python(dump, frames, &merged[i]);
+    bool is_native = merged->native_index != SIZE_MAX;
+    struct dump_frame frame = {.pc = is_native ? frame_word_pc(stack->frames[merged->native_index])
+                                               : 0,
+                               .call = {.function = g_intern_string(merged->call.function),
+                                        .file = g_intern_string(merged->call.file),
+                                        .line = merged->call.line},
+                               .runtime = merged->runtime->name,
+                               .inlined = merged->call.inlined,
+                               .interpreted = !is_native};
+    if (!g_hash_table_contains(dump->runtime_frames, &frame))
+        g_hash_table_add(dump->runtime_frames, g_memdup2(&frame, sizeof frame));
+    g_ptr_array_add(frames, g_hash_table_lookup(dump->runtime_frames, &frame));
+}
+
+static void append_frames(struct stack_dump *dump, GPtrArray *frames,
+                          const struct walked_stack *stack)
+{
+    struct merged_stack merged = runtimes_merge(dump->snapshot->layout, stack, dump->merge_flags);
+    for (const char **note = merged.notes; *note; note++)
+        add_problem(dump->snapshot, *note);
+    for (size_t i = 0; i < merged.count; i++) {
+        if (merged.frames && merged.frames[i].runtime)
+            append_call(dump, frames, stack, &merged.frames[i]);
         else
-            append_native(dump, frames, stack, merged[i].native_index);
+            append_native(dump, frames, stack, merged.frames ? merged.frames[i].native_index : i);
     }
 }
 
@@ -114,11 +127,8 @@ static struct stack_group *group_of_one(struct stack_dump *dump, struct snapshot
     *group = (struct stack_group){.threads = g_ptr_array_new(), .frames = g_ptr_array_new()};
     g_ptr_array_add(group->threads, thread);
 
-    const struct python_stack *python = g_hash_table_lookup(dump->python_stacks, thread);
-    if (python)
-        append_merged(dump, group->frames, &thread->stack, python);
-    for (size_t i = 0; !python && i < thread->stack.depth; i++)
-        append_native(dump, group->frames, &thread->stack, i);
+    thread->stack.runtime = g_hash_table_lookup(dump->runtime_stacks, thread);
+    append_frames(dump, group->frames, &thread->stack);
 
     if (thread->stack.end != UNSPOOL_END_WHOLE)
         group->cut_reason = unspool_end_name(thread->stack.end);
@@ -169,26 +179,24 @@ static void group_threads(struct stack_dump *dump)
     }
 }
 
-static void copy_python_stack(void *context, const struct snapshot_thread *thread,
-                              const struct memory *memory)
+static void copy_runtime_stack(void *context, const struct snapshot_thread *thread,
+                               const struct memory *memory)
 {
     struct stack_dump *dump = context;
-    struct layout *layout = dump->snapshot->layout;
-    uint64_t thread_pointer = thread->thread_pointer || dump->snapshot->core
-                                  ? thread->thread_pointer
-                                  : python_thread_pointer(layout, memory, thread->tid);
-    const struct python_stack *stack =
-        python_walk_stopped(dump->python, layout, memory, thread_pointer);
-    if (stack)
-        g_hash_table_insert(dump->python_stacks, (void *)thread,
-                            g_memdup2(stack, python_stack_size(stack)));
+    const struct layout *layout = dump->snapshot->layout;
+    struct runtime_thread walked = {thread->tid, thread->thread_pointer, .memory = memory};
+    if (!walked.thread_pointer)
+        walked.thread_pointer = runtimes_find_thread(layout, memory, thread->tid);
+    struct walked_stack stack = thread->stack;
+    runtimes_walk(layout, &walked, &stack);
+    g_hash_table_insert(dump->runtime_stacks, (void *)thread,
+                        stack.runtime ? g_memdup2(stack.runtime, runtime_stack_size(stack.runtime))
+                                      : NULL);
 }
 
-static void add_problem(struct snapshot *snapshot, const char *problem)
+static bool read_core(void *core, uint64_t address, void *out, size_t size)
 {
-    if (problem &&
-        !g_ptr_array_find_with_equal_func(snapshot->problems, problem, g_str_equal, NULL))
-        g_ptr_array_add(snapshot->problems, g_strdup(problem));
+    return core_read(core, address, out, size);
 }
 
 static void fetch_debug_info(struct snapshot *snapshot)
@@ -214,21 +222,18 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
         .snapshot = snapshot,
         .groups = g_ptr_array_new_with_free_func(free_group),
         .names = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
-        .python = python_new(interpreter_frames),
-        .python_stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-        .python_frames =
-            g_hash_table_new_full(hash_python_frame, is_same_python_frame, g_free, NULL),
+        .merge_flags = interpreter_frames ? MERGE_KEEP_INTERNAL : 0,
+        .runtime_stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+        .runtime_frames =
+            g_hash_table_new_full(hash_runtime_frame, is_same_runtime_frame, g_free, NULL),
     };
-    /* This also finds the interpreter, which should not wait until the process is stopped. */
-    add_problem(snapshot, python_problem(snapshot->layout));
-    if (!snapshot_take(snapshot, python_process_of(snapshot->layout) ? copy_python_stack : NULL,
-                       dump, error))
+    if (snapshot->core)
+        runtimes_use_memory(snapshot->layout,
+                            (struct memory){.read = read_core, .context = snapshot->core});
+    if (!snapshot_take(snapshot,
+                       runtimes_of(snapshot->layout)->walkable ? copy_runtime_stack : NULL, dump,
+                       error))
         return false;
-    for (size_t i = 0; i < snapshot->threads->len; i++) {
-        const struct snapshot_thread *thread = snapshot->threads->pdata[i];
-        const struct python_stack *python = g_hash_table_lookup(dump->python_stacks, thread);
-        add_problem(snapshot, python_missing_frames(snapshot->layout, python, &thread->stack));
-    }
     fetch_debug_info(snapshot);
     group_threads(dump);
     dump->locks = locks_find(snapshot);
@@ -240,7 +245,6 @@ void stack_dump_clear(struct stack_dump *dump)
     g_ptr_array_unref(dump->groups);
     g_clear_pointer(&dump->locks, locks_free);
     g_hash_table_unref(dump->names);
-    g_hash_table_unref(dump->python_stacks);
-    g_hash_table_unref(dump->python_frames);
-    python_free(dump->python);
+    g_hash_table_unref(dump->runtime_stacks);
+    g_hash_table_unref(dump->runtime_frames);
 }

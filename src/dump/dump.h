@@ -15,6 +15,7 @@ struct dump_frame {
     uint64_t lookup_address;      /* the same or, for a return address, the byte before */
     struct unspool_location call; /* always has a function */
     const char *module;
+    const char *runtime; /* the name of the one that described it, or NULL */
     bool inlined, interrupted, inferred, interpreted;
 };
 
@@ -30,9 +31,9 @@ struct stack_dump {
     GPtrArray *groups; /* struct stack_group, in the order of their first threads */
     struct locks *locks;
     GHashTable *names; /* frame word -> GArray of struct dump_frame */
-    struct python *python;
-    GHashTable *python_stacks; /* struct snapshot_thread -> struct python_stack */
-    GHashTable *python_frames; /* the distinct struct dump_frame */
+    unsigned merge_flags;
+    GHashTable *runtime_stacks; /* struct snapshot_thread -> struct runtime_stack */
+    GHashTable *runtime_frames; /* the distinct struct dump_frame */
 };
 
 /* Takes the snapshot, which must outlive the dump. Clear the dump even if this fails. */

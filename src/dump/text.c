@@ -202,8 +202,9 @@ static void print_place(const struct dump_frame *frame, FILE *out)
 static void print_frame(size_t number, const struct dump_frame *frame, FILE *out)
 {
     fprintf(out, "  #%-3zu ", number);
+    const char *label = frame->inlined ? "inlined" : frame->runtime;
     if (frame->inlined || frame->interpreted)
-        fprintf(out, "%14s ", frame->inlined ? "(inlined)" : "(python)");
+        fprintf(out, "%*s%s) ", 13 - (int)strlen(label), "(", label);
     else
         fprintf(out, "0x%012" PRIx64 " ", frame->pc);
     plain_print(out, frame->call.function);

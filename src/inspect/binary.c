@@ -6,7 +6,7 @@
 #include "arch/decode.h"
 #include "inspect/spans.h"
 #include "rules/table.h"
-#include "runtimes/go_function.h"
+#include "runtimes/table.h"
 #include "target/walk.h"
 
 /* Naming every address would read all of the DWARF. This many give a share to about a point. */
@@ -15,7 +15,7 @@ enum { NAME_PROBES = 2000 };
 struct survey {
     const struct unwind_info *info;
     const struct instruction_set *instructions;
-    struct go_program go;
+    const struct runtime_table *table; /* may be NULL */
     GArray *code, *functions;
     GArray *framed; /* where the rules show a frame record, as a frame pointer needs */
 };
@@ -58,19 +58,18 @@ static void survey_sframe(struct survey *survey, GArray *functions)
     usp_sframe_visit_rows(sframe, survey_row, survey);
 }
 
-/* Go keeps a frame pointer wherever a function has a frame. */
-static void survey_go(struct survey *survey, GArray *functions)
+static void add_framed(void *framed, uint64_t start, uint64_t end)
 {
-    struct go_function function;
-    for (uint32_t i = 0; i < survey->go.function_count; i++) {
-        if (!usp_go_function(&survey->go, i, &function))
-            continue;
-        struct go_values frame = usp_go_values(&survey->go, &function, function.frame_sizes);
-        while (usp_go_next_value(&frame))
-            if (frame.value > 0)
-                spans_add(survey->framed, frame.start, frame.end);
-        spans_add(functions, function.start, frame.end);
-    }
+    spans_add(framed, start, end);
+}
+
+static void survey_runtime(struct survey *survey, GArray *functions)
+{
+    const struct runtime_table *table = survey->table;
+    struct table_function function;
+    for (uint32_t i = 0; table && i < table->function_count; i++)
+        if (table->function(table, i, &function, add_framed, survey->framed))
+            spans_add(functions, function.start, function.end);
 }
 
 static GArray *find_code(const struct elf *elf)
@@ -144,7 +143,7 @@ static void measure_sources(struct survey *survey, struct inspection *inspection
     survey_cfi(survey, &info->eh_frame, by_source[SOURCE_EH_FRAME]);
     survey_cfi(survey, &info->debug_frame, by_source[SOURCE_DEBUG_FRAME]);
     survey_sframe(survey, by_source[SOURCE_SFRAME]);
-    survey_go(survey, by_source[SOURCE_GO]);
+    survey_runtime(survey, by_source[SOURCE_RUNTIME]);
     spans_merge(survey->framed);
 
     for (size_t i = 0; i < SOURCE_COUNT; i++) {
@@ -166,16 +165,16 @@ static void measure_sources(struct survey *survey, struct inspection *inspection
                                                                 : info->eh_frame.section.size;
     inspection->sources[SOURCE_DEBUG_FRAME].size = info->debug_frame.section.size;
     inspection->sources[SOURCE_SFRAME].size = info->sframe.functions.size + info->sframe.rows.size;
-    inspection->sources[SOURCE_GO].size = survey->go.functions.size + survey->go.pc_values.size;
+    inspection->sources[SOURCE_RUNTIME].size = survey->table ? survey->table->rules_size : 0;
     inspection->sframe_version = info->sframe.version;
+    inspection->runtime_section = survey->table ? survey->table->section : NULL;
 }
 
 /* On AArch64, a function may save x29 beside the link register and never point it there. */
 static bool points_fp_at_its_record(const struct survey *survey, struct span function)
 {
     const struct arch *arch = survey->info->arch;
-    if (!arch->has_link_register ||
-        (function.start >= survey->go.text_start && function.start < survey->go.text_end))
+    if (!arch->has_link_register || runtime_table_covers(survey->table, function.start))
         return true;
     struct bytes code = bytes_of(survey, function);
     struct instruction next;
@@ -292,11 +291,10 @@ struct inspection inspect_binary(struct binary *binary)
     g_autoptr(GArray) framed = spans_new();
     struct survey survey = {.info = info,
                             .instructions = instruction_set_of(info->arch),
+                            .table = binary_runtime_table(binary),
                             .code = find_code(&info->elf),
                             .functions = functions,
                             .framed = framed};
-    if (!usp_go_open(&survey.go, &info->elf))
-        survey.go = (struct go_program){0};
 
     measure_sources(&survey, &inspection);
     measure_frame_pointers(&survey, &inspection);

@@ -5,7 +5,13 @@
 
 #include "target/names.h"
 
-enum rule_source { SOURCE_EH_FRAME, SOURCE_DEBUG_FRAME, SOURCE_SFRAME, SOURCE_GO, SOURCE_COUNT };
+enum rule_source {
+    SOURCE_EH_FRAME,
+    SOURCE_DEBUG_FRAME,
+    SOURCE_SFRAME,
+    SOURCE_RUNTIME,
+    SOURCE_COUNT
+};
 
 struct inspection {
     const struct binary *binary;
@@ -18,6 +24,7 @@ struct inspection {
     uint64_t covered; /* by any of them */
     uint64_t table_size;
     unsigned sframe_version;
+    const char *runtime_section;
 
     /* Of the code that is covered. */
     uint64_t functions, framed_functions;

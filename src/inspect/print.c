@@ -4,11 +4,15 @@
 #include "dump/plain_text.h"
 #include "image/build_id.h"
 #include "inspect/inspect.h"
+#include "runtimes/table.h"
 
 enum { FORMAT_VERSION = 1 };
 
-static const char *const source_names[SOURCE_COUNT] = {".eh_frame", ".debug_frame", ".sframe",
-                                                       ".gopclntab"};
+static const char *source_name(const struct inspection *found, enum rule_source source)
+{
+    static const char *const names[] = {".eh_frame", ".debug_frame", ".sframe"};
+    return source == SOURCE_RUNTIME ? found->runtime_section : names[source];
+}
 
 /* Only all is 100%, and only none is 0%. */
 static double percent(uint64_t part, uint64_t whole)
@@ -36,7 +40,7 @@ static void print_unwinding(const struct inspection *found, FILE *out)
     for (size_t i = 0; i < SOURCE_COUNT; i++) {
         if (!found->sources[i].size)
             continue;
-        fprintf(out, "    %-13s %.1f%%, in ", source_names[i],
+        fprintf(out, "    %-13s %.1f%%, in ", source_name(found, i),
                 percent(found->sources[i].covered, found->code));
         print_size(out, found->sources[i].size);
         if (i == SOURCE_SFRAME)
@@ -81,8 +85,9 @@ static void print_names(const struct inspection *found, FILE *out)
         if (sources[i].count)
             fprintf(out, "    %-13s %zu %s%s\n", sources[i].name, sources[i].count, sources[i].unit,
                     sources[i].count == 1 ? "" : "s");
-    if (names->go)
-        fputs("    .gopclntab    functions, lines and inlined calls\n", out);
+    if (names->runtime_table)
+        fprintf(out, "    %-13s functions, lines and inlined calls\n",
+                names->runtime_table->section);
     g_autofree char *debug_file = names->debug_file ? plain_text(names->debug_file) : NULL;
     if (debug_file)
         fprintf(out, "    debug file    %s\n", debug_file);
@@ -110,12 +115,16 @@ void inspect_print_text(const struct inspection *found, FILE *out)
 static json_t *names_json(const struct inspection *found)
 {
     const struct symbols_sources *names = &found->names;
-    return json_pack("{si si si sI sI sI sI sb so so}", "probes", found->probes, "named",
-                     found->named_probes, "with_lines", found->located_probes, "dwarf_units",
-                     (json_int_t)names->dwarf_units, "symtab", (json_int_t)names->symtab, "dynsym",
-                     (json_int_t)names->dynsym, "mini_debug_info",
-                     (json_int_t)names->mini_debug_info, "go", names->go, "debug_file",
-                     plain_json(names->debug_file), "problem", plain_json(found->names_problem));
+    json_t *json = json_pack(
+        "{si si si sI sI sI sI so so}", "probes", found->probes, "named", found->named_probes,
+        "with_lines", found->located_probes, "dwarf_units", (json_int_t)names->dwarf_units,
+        "symtab", (json_int_t)names->symtab, "dynsym", (json_int_t)names->dynsym, "mini_debug_info",
+        (json_int_t)names->mini_debug_info, "debug_file", plain_json(names->debug_file), "problem",
+        plain_json(found->names_problem));
+    const char *runtime = names->runtime_table ? names->runtime_table->runtime : "";
+#define TABLE(name) json_object_set_new(json, #name, json_boolean(g_str_equal(runtime, #name)));
+#include "runtimes/registry.h"
+    return json;
 }
 
 void inspect_print_json(const struct inspection *found, FILE *out)
@@ -125,7 +134,7 @@ void inspect_print_json(const struct inspection *found, FILE *out)
     json_t *sources = json_object(), *markings = json_array();
     for (size_t i = 0; i < SOURCE_COUNT; i++)
         if (found->sources[i].size)
-            json_object_set_new(sources, source_names[i],
+            json_object_set_new(sources, source_name(found, i),
                                 json_pack("{sI sI}", "bytes", (json_int_t)found->sources[i].size,
                                           "covered_bytes", (json_int_t)found->sources[i].covered));
     for (const char *const *marking = found->markings; *marking; marking++)

@@ -3,7 +3,7 @@
 
 #include "dump/plain_text.h"
 #include "inspect/inspect.h"
-#include "runtimes/go_function.h"
+#include "runtimes/table.h"
 #include "target/walk.h"
 
 struct listing {
@@ -101,15 +101,19 @@ static void print_heading(struct listing *listing, uint64_t start, uint64_t end,
     fprintf(listing->out, ": 0x%" PRIx64 " to 0x%" PRIx64 ", from %s\n", start, end, source);
 }
 
-static bool list_go(struct listing *listing, const struct unwind_info *info, uint64_t address)
+static bool list_runtime(struct listing *listing, struct binary *binary, uint64_t address)
 {
-    struct go_program go;
-    struct go_function function;
-    if (!usp_go_open(&go, &info->elf) || !usp_go_function_at(&go, address, &function))
-        return false;
-    print_heading(listing, function.start, function.end, ".gopclntab");
-    print_runtime_rules(listing, info);
-    return true;
+    const struct runtime_table *table = binary_runtime_table(binary);
+    struct table_function function;
+    for (uint32_t i = 0; runtime_table_covers(table, address) && i < table->function_count; i++) {
+        if (table->function(table, i, &function, NULL, NULL) && function.start <= address &&
+            address < function.end) {
+            print_heading(listing, function.start, function.end, table->section);
+            print_runtime_rules(listing, binary_unwind_info(binary));
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool list_cfi(struct listing *listing, const struct cfi *cfi, uint64_t address)
@@ -138,11 +142,10 @@ static bool list_sframe(struct listing *listing, const struct sframe *sframe, ui
 
 bool inspect_find_function(struct binary *binary, const char *name, uint64_t *address)
 {
-    struct go_program go;
-    struct go_function function;
-    uint32_t go_count = usp_go_open(&go, &binary->elf) ? go.function_count : 0;
-    for (uint32_t i = 0; i < go_count; i++) {
-        if (usp_go_function(&go, i, &function) && strcmp(function.name, name) == 0) {
+    const struct runtime_table *table = binary_runtime_table(binary);
+    struct table_function function;
+    for (uint32_t i = 0; table && i < table->function_count; i++) {
+        if (table->function(table, i, &function, NULL, NULL) && strcmp(function.name, name) == 0) {
             *address = function.start;
             return true;
         }
@@ -161,7 +164,7 @@ void inspect_print_rules(struct binary *binary, uint64_t address, bool mark, FIL
     plain_print(out, chain[binary_name(binary, address, chain) - 1].function);
     fputs(" in ", out);
     plain_print(out, binary->path);
-    if (!list_go(&listing, info, address) && !list_cfi(&listing, &info->eh_frame, address) &&
+    if (!list_runtime(&listing, binary, address) && !list_cfi(&listing, &info->eh_frame, address) &&
         !list_cfi(&listing, &info->debug_frame, address) &&
         !list_sframe(&listing, &info->sframe, address))
         fputs(": no rules, so a walk infers its caller from its instructions\n", out);

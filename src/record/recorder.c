@@ -11,11 +11,11 @@
 #include "record/stacks.h"
 #include "record/tasks.h"
 #include "record/user_stack.h"
+#include "runtimes/runtimes.h"
 
 struct recorder {
     struct recorder_options options;
     struct host *host;
-    struct python *python;
     struct tasks tasks;
     struct stacks *stacks;
     struct profile *profile;
@@ -42,7 +42,6 @@ struct recorder *recorder_new(struct recorder_options options, struct host *host
     struct recorder *recorder = g_new0(struct recorder, 1);
     recorder->options = options;
     recorder->host = recorder->jit.host = host;
-    recorder->python = python_new(options.interpreter_frames);
     recorder->notes = g_ptr_array_new_with_free_func(g_free);
     tasks_init(&recorder->tasks, host);
     begin_profile(recorder, 0);
@@ -59,14 +58,8 @@ void recorder_free(struct recorder *recorder)
     profile_free(recorder->profile);
     stacks_free(recorder->stacks);
     tasks_clear(&recorder->tasks);
-    python_free(recorder->python);
     g_ptr_array_unref(recorder->notes);
     g_free(recorder);
-}
-
-struct python *recorder_python(struct recorder *recorder)
-{
-    return recorder->python;
 }
 
 void recorder_note(struct recorder *recorder, const char *format, ...)
@@ -187,7 +180,7 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
 {
     struct walked_stack *stack = &recorder->walked;
     *stack =
-        (struct walked_stack){recorder->frames, recorder->stack_pointers, 0, UNSPOOL_END_WHOLE};
+        (struct walked_stack){recorder->frames, recorder->stack_pointers, .end = UNSPOOL_END_WHOLE};
     if (sample->user == USER_STACK_NONE)
         return (struct kept_stack){0};
     if (sample->user == USER_STACK_32_BIT) {
@@ -221,31 +214,35 @@ static uint64_t word_to_name(const struct walked_stack *stack, size_t index)
 static void push_user(struct recorder *recorder, struct layout *layout, const struct sample *sample)
 {
     const struct walked_stack *native = &recorder->walked;
-    const struct python_stack *python = sample->python;
-    if (!python && sample->user == USER_STACK_RAW && sample->memory->read)
-        python =
-            python_walk_stopped(recorder->python, layout, sample->memory, sample->thread_pointer);
-    if (!python && python_problem(layout))
-        recorder_note(recorder, "%s", python_problem(layout));
-    else if (sample->is_blind_to_python && python_process_of(layout))
-        recorder_note(recorder,
-                      "the stream sampler can't see Python's own frames; to get them, run "
-                      "as root, or with --sampler ptrace");
-    else if (python_missing_frames(layout, python, native))
-        recorder_note(recorder, "%s", python_missing_frames(layout, python, native));
-
-    const struct python_merged_frame *merged = NULL;
-    size_t depth =
-        python ? python_merge(recorder->python, layout, python, native, &merged) : native->depth;
-    for (size_t i = 0; i < depth; i++) {
-        if (merged && merged[i].function)
-            stacks_push_named(recorder->stacks, FRAME_INTERPRETED, merged[i].function,
-                              merged[i].file, merged[i].line);
+    struct merged_stack merged =
+        runtimes_merge(layout, native,
+                       (recorder->options.interpreter_frames ? MERGE_KEEP_INTERNAL : 0) |
+                           (sample->lacks_heap ? MERGE_NO_HEAP : 0));
+    for (const char **note = merged.notes; *note; note++)
+        recorder_note(recorder, "%s", *note);
+    for (size_t i = 0; i < merged.count; i++) {
+        if (merged.frames && merged.frames[i].runtime)
+            stacks_push_call(recorder->stacks, &merged.frames[i].call);
         else
-            stacks_push_user(recorder->stacks, layout,
-                             word_to_name(native, merged ? merged[i].native_index : i),
-                             sample->time_ns);
+            stacks_push_user(
+                recorder->stacks, layout,
+                word_to_name(native, merged.frames ? merged.frames[i].native_index : i),
+                sample->time_ns);
     }
+}
+
+/* A runtime may name a thread some time after it starts, so it is asked ever more rarely. */
+static void ask_runtime_for_name(struct thread *thread)
+{
+    uint32_t count = ++thread->samples;
+    const struct layout *layout = thread->process->layout;
+    g_autofree char *name =
+        layout->pid && !(count & (count - 1)) ? runtimes_thread_name(layout, thread->tid) : NULL;
+    if (!name || g_strcmp0(name, thread->name) == 0)
+        return;
+    g_free(thread->name);
+    thread->name = g_steal_pointer(&name);
+    thread->origin = 0;
 }
 
 const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample)
@@ -267,8 +264,10 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
     stacks_push_kernel(recorder->stacks, sample->kernel_frames, sample->kernel_depth);
     if (sample->kernel_is_cut)
         stacks_push_named(recorder->stacks, FRAME_KERNEL, "[more frames]", NULL, 0);
-    if (stack->depth)
+    if (stack->depth) {
         push_user(recorder, thread->process->layout, sample);
+        ask_runtime_for_name(thread);
+    }
     thread->last_stack.id = stacks_end(recorder->stacks);
 
     if (!sample->off_cpu || sample->weight_ns)

@@ -9,7 +9,6 @@
 #include "profile/profile.h"
 #include "record/host.h"
 #include "record/recording.h"
-#include "sampler/python.h"
 #include "target/clock.h"
 #include "target/walk.h"
 
@@ -47,10 +46,9 @@ struct sample {
     size_t piece_count;
     struct bytes code; /* from the pc on, if that was copied too */
 
-    /* Python's frames at that moment, or else what finds them if `memory` can read anything. */
-    const struct python_stack *python;
+    /* Frames on the heap are in `walked.runtime`, unless `memory` can read anything. */
     uint64_t thread_pointer;
-    bool is_blind_to_python;
+    bool lacks_heap; /* the sampler can do neither */
 };
 
 /* The host must outlive it. */
@@ -61,7 +59,6 @@ void recorder_free(struct recorder *recorder);
 void recorder_begin(struct recorder *recorder, uint64_t time_ns);
 /* The samples since the last call, named. Threads that are still blocked count up to `time_ns`. */
 struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns);
-struct python *recorder_python(struct recorder *recorder);
 struct session_progress recorder_progress(const struct recorder *recorder);
 
 /* Returns the user stack, which lasts until the next report. */

@@ -13,7 +13,8 @@ struct place {
     uint64_t address; /* in a binary, the link-time one */
     void *owner;      /* a binary; for JIT code, a layout */
     uint32_t function, file, line;
-    uint32_t kind; /* enum frame_kind */
+    uint16_t kind; /* enum frame_kind */
+    uint16_t inlined;
 };
 
 /* A layout's generation is never reused, so with an address it stands for one place. */
@@ -89,16 +90,26 @@ void stacks_push_kernel(struct stacks *stacks, const uint64_t *frames, size_t de
         push(stacks, (struct place){.address = frames[i] - (i > 0), .kind = FRAME_KERNEL});
 }
 
+static void push_named(struct stacks *stacks, struct place place, const char *function,
+                       const char *file)
+{
+    function = *function ? function : "[unknown]";
+    place.function = interner_add(stacks->strings, function, strlen(function));
+    place.file = file ? interner_add(stacks->strings, file, strlen(file)) : 0;
+    push(stacks, place);
+}
+
 void stacks_push_named(struct stacks *stacks, enum frame_kind kind, const char *function,
                        const char *file, uint32_t line)
 {
-    function = *function ? function : "[unknown]";
-    push(stacks, (struct place){
-                     .function = interner_add(stacks->strings, function, strlen(function)),
-                     .file = file ? interner_add(stacks->strings, file, strlen(file)) : 0,
-                     .line = line,
-                     .kind = kind,
-                 });
+    push_named(stacks, (struct place){.line = line, .kind = kind}, function, file);
+}
+
+void stacks_push_call(struct stacks *stacks, const struct runtime_call *call)
+{
+    enum frame_kind kind = call->tier == TIER_COMPILED ? FRAME_JIT : FRAME_INTERPRETED;
+    push_named(stacks, (struct place){.line = call->line, .kind = kind, .inlined = call->inlined},
+               call->function, call->file);
 }
 
 void stacks_push_user(struct stacks *stacks, struct layout *layout, uint64_t frame_word,
@@ -148,8 +159,8 @@ uint32_t stacks_copy(struct stacks *stacks, const struct stacks *other, uint32_t
     for (size_t level = list.depth; level-- > 0;) {
         const struct place *place = place_at(other, stack_at_level(list, level));
         if (place->function)
-            stacks_push_named(stacks, place->kind, interner_value(other->strings, place->function),
-                              interner_value(other->strings, place->file), place->line);
+            push_named(stacks, *place, interner_value(other->strings, place->function),
+                       interner_value(other->strings, place->file));
         else
             push(stacks, *place);
     }
@@ -196,7 +207,7 @@ static void name_without_binary(struct naming *naming, uint32_t id)
     if (!function)
         function = place->kind == FRAME_KERNEL ? "[kernel]" : "[jit]";
     add_frame(naming, id, function, interner_value(stacks->strings, place->file),
-              (struct profile_frame){.line = place->line});
+              (struct profile_frame){.line = place->line, .inlined = place->inlined});
 }
 
 /* The places that lie in one binary. */

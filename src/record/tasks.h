@@ -32,7 +32,7 @@ struct thread {
     uint64_t exit_ns; /* 0 while it lives */
 
     /* These are the recorder's, and start as zero. */
-    uint32_t origin;
+    uint32_t origin, samples;
     bool has_stack;
     struct kept_stack last_stack;
     uint64_t blocked_ns; /* since when it has been off the CPU with that stack */

@@ -2,6 +2,7 @@
 #include "record/user_stack.h"
 
 #include "arch/native.h"
+#include "runtimes/runtimes.h"
 
 static const char *end_reason(enum unspool_end end)
 {
@@ -93,10 +94,16 @@ const char *user_stack_find(const struct sample *sample, const struct layout *la
     }
     enum walk_path path = frame_pointers ? WALK_FRAME_POINTERS : WALK_FAST;
     struct copy_reader reader = {sample, layout, jit, CODE_CERTAIN};
-    if (sample->memory->read)
+    if (sample->memory->read) {
         layout_walk(layout, sample->registers, sample->memory, path, stack, USER_STACK_MAX_DEPTH);
-    else
+        runtimes_walk(layout,
+                      &(struct runtime_thread){sample->tid, sample->thread_pointer,
+                                               sample->registers, sample->memory},
+                      stack);
+    } else {
         walk_copy(&reader, path, stack);
+        runtimes_adopt(sample->walked.runtime, stack);
+    }
     const struct mapping *last =
         layout_find(layout, frame_word_lookup_pc(stack->frames[stack->depth - 1]));
     if (stack->end != UNSPOOL_END_WHOLE && last && last->path && !last->binary)

@@ -79,8 +79,8 @@ static void add_bare_trampolines(const struct unwind_info *info, struct table_bu
     }
 }
 
-/* AArch64's vDSO has no CFI. eBPF could leave it to user space with a copy of the stack, but Go
- * calls it from another stack. It is small enough to follow from every instruction. */
+/* AArch64's vDSO has no CFI. eBPF could leave it to user space with a copy of the stack, but a
+ * runtime calls it from another stack. It is small enough to follow from every instruction. */
 static void add_bare_vdso(const struct unwind_info *info, struct table_builder *builder)
 {
     Elf64_Shdr text;

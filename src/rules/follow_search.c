@@ -109,7 +109,8 @@ static void note_fp_signs(struct search *search)
     if (!search->instruction.move_count)
         return;
     bool sets_sp = move->kind == MOVE_ADD && move->reg == arch->sp;
-    /* V8 pops the return address, and then its arguments. Its callers are found from fp. */
+    /* JIT code may pop the return address, and then its arguments. Its callers are found from fp.
+     */
     bool has_left = origin_equal(current_sp(search), origin_sum(arch->fp, 2 * arch->word_size));
     if (move->base == arch->fp && fp_is_first(search) && (sets_sp || move->offset < 0))
         search->fp_signs |= FP_ADDRESSES_LOCALS | (sets_sp ? FP_SPANS_A_CALL : 0);
@@ -170,7 +171,7 @@ enum progress usp_search_advance(struct search *search)
         return DEAD_END;
     search->next += jumps ? (size_t)instruction->target : instruction->length;
 
-    /* V8's code aligns nothing. Up to its first call, a frame pointer is proof enough. */
+    /* JIT code may align nothing. Up to its first call, a frame pointer is proof enough. */
     bool must_align = flow == FLOW_RETURN ||
                       (flow == FLOW_CALL &&
                        (search->calls || !usp_follow_has_fp(&search->state, search->isa->arch)));

@@ -9,14 +9,14 @@ struct table_builder;
 struct walk;
 
 /* A language runtime that keeps unwind information of its own. Embed this in its state. */
-struct runtime {
+struct runtime_rules {
     /* RULE_NONE for code that is not the runtime's. Its rules come before any other source's. */
-    struct rule (*rule_at)(const struct runtime *runtime, uint64_t address);
-    void (*add_rules)(const struct runtime *runtime, struct table_builder *builder);
+    struct rule (*rule_at)(const struct runtime_rules *runtime, uint64_t address);
+    void (*add_rules)(const struct runtime_rules *runtime, struct table_builder *builder);
     /* For a frame whose rule is RULE_RUNTIME: fills in `caller`, as step_packed would. The rule's
      * offsets are the runtime's own to use. */
-    enum step_result (*step)(const struct runtime *runtime, struct rule rule, struct walk *walk,
-                             struct frame *caller);
+    enum step_result (*step)(const struct runtime_rules *runtime, struct rule rule,
+                             struct walk *walk, struct frame *caller);
 };
 
 /* It points into itself, so it must not move once opened. */
@@ -27,7 +27,7 @@ struct unwind_info {
     struct sframe sframe;
     /* The owner may add these: */
     struct cfi debug_frame;
-    const struct runtime *runtime;
+    const struct runtime_rules *runtime;
     uint64_t generated_start, generated_size; /* code that a JIT compiler wrote ahead of time */
     const uint32_t *table;                    /* gives the same rules as the sources, faster */
 };
@@ -37,7 +37,7 @@ void usp_unwind_info_open(struct unwind_info *info, const struct arch *arch);
 
 static inline struct rule unwind_info_runtime_rule(const struct unwind_info *info, uint64_t address)
 {
-    const struct runtime *runtime = info->runtime;
+    const struct runtime_rules *runtime = info->runtime;
     return runtime ? runtime->rule_at(runtime, address) : (struct rule){.kind = RULE_NONE};
 }
 

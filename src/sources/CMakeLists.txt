@@ -15,20 +15,32 @@ endif()
 # The kernel's and libbpf's headers are wherever the C compiler finds its own.
 set(header_flags ${CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES} ${LIBBPF_INCLUDE_DIRS})
 list(TRANSFORM header_flags PREPEND -idirafter)
-set(object ${CMAKE_CURRENT_BINARY_DIR}/sample.bpf.o)
-add_custom_command(
-  OUTPUT ${object}
-  COMMAND ${BPF_CLANG} -target bpfel -mcpu=v3 -ffreestanding -O2 -g -Wall -Wextra
-          $<$<BOOL:${UNSPOOL_WERROR}>:-Werror> -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.
-          -I${PROJECT_SOURCE_DIR}/src ${header_flags} -MD -MF ${object}.d
-          -c ${CMAKE_CURRENT_SOURCE_DIR}/bpf/sample.bpf.c -o ${object}
-  DEPENDS bpf/sample.bpf.c
-  DEPFILE ${object}.d
-  COMMAND_EXPAND_LISTS VERBATIM)
-set_source_files_properties(bpf/program.c PROPERTIES
-                            OBJECT_DEPENDS ${object} COMPILE_DEFINITIONS BPF_OBJECT_FILE="${object}")
-# The recorder reads Python's code objects from the program's maps.
-foreach(layer layer_record layer_sources)
-  target_compile_definitions(${layer} PRIVATE UNSPOOL_BPF)
-  target_link_libraries(${layer} PRIVATE PkgConfig::LIBBPF)
+
+# add_bpf_object(NAME SOURCE FLAG...): compiles one, for bpf/program.c to embed.
+macro(add_bpf_object name source)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.bpf.o)
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${BPF_CLANG} -target bpfel -mcpu=v3 -ffreestanding -O2 -g -Wall -Wextra ${ARGN}
+            $<$<BOOL:${UNSPOOL_WERROR}>:-Werror> -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.
+            -I${PROJECT_SOURCE_DIR}/src ${header_flags} -MD -MF ${object}.d
+            -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}
+    DEPENDS ${source}
+    DEPFILE ${object}.d
+    COMMAND_EXPAND_LISTS VERBATIM)
+  list(APPEND objects ${object})
+  string(APPEND object_list "OBJECT(${name}, \"${object}\")\n")
+endmacro()
+
+add_bpf_object(sample bpf/sample.bpf.c)
+file(GLOB walks CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
+     ${PROJECT_SOURCE_DIR}/src/runtimes/*/walk.bpf.h)
+foreach(walk ${walks})
+  string(REGEX REPLACE "runtimes/(.*)/.*" "\\1" runtime ${walk})
+  add_bpf_object(${runtime} bpf/runtime.bpf.c "-DRUNTIME_PROGRAM=<${walk}>")
 endforeach()
+file(CONFIGURE OUTPUT bpf_objects.h CONTENT "${object_list}")
+set_source_files_properties(bpf/program.c PROPERTIES OBJECT_DEPENDS "${objects}"
+                            COMPILE_DEFINITIONS BPF_OBJECT_LIST="${CMAKE_CURRENT_BINARY_DIR}/bpf_objects.h")
+target_compile_definitions(layer_sources PRIVATE UNSPOOL_BPF)
+target_link_libraries(layer_sources PRIVATE PkgConfig::LIBBPF)

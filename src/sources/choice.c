@@ -4,8 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "runtimes/go.h"
-#include "runtimes/python.h"
+#include "runtimes/runtimes.h"
 
 #ifndef UNSPOOL_BPF
 static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
@@ -54,17 +53,20 @@ static struct sampler *start(struct sampler_setup *setup, const struct sampler_t
     return sampler;
 }
 
-/* Python keeps its frames on the heap, and Go some of them on a second stack. */
-static bool needs_more_than_a_copy(const struct sampler_setup *setup)
+struct binary *sampler_open_program(const struct sampler_setup *setup)
 {
     if (!setup->pid)
-        return false;
+        return NULL;
     g_autofree char *link = g_strdup_printf("/proc/%d/exe", setup->pid);
     g_autofree char *interpreter = setup->launch ? launch_interpreter(setup->launch) : NULL;
-    struct binary *program = binary_open(interpreter ? interpreter : link, NULL);
-    struct go_program go;
-    bool needs_more =
-        program && (usp_python_is_used_by(&program->elf) || usp_go_open(&go, &program->elf));
+    return binary_open(interpreter ? interpreter : link, NULL);
+}
+
+/* A runtime may keep frames on the heap, or on a second stack. */
+static bool needs_more_than_a_copy(const struct sampler_setup *setup)
+{
+    struct binary *program = sampler_open_program(setup);
+    bool needs_more = runtimes_used_by(program) != 0;
     binary_unref(program);
     return needs_more;
 }

@@ -47,3 +47,6 @@ struct sampler_type {
 
 #define DECLARE_SAMPLER(name) extern const struct sampler_type name##_sampler;
 SAMPLER_TYPES(DECLARE_SAMPLER)
+
+/* What the target runs, or will once it is released. NULL if there is no one such program. */
+struct binary *sampler_open_program(const struct sampler_setup *setup);

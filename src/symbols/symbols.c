@@ -1,5 +1,6 @@
-/* One binary's names: which sources it has, and the order in which they are asked. That is Go's
- * own table, then DWARF, then symbols. Nothing is searched for or read until it is needed. */
+/* One binary's names: which sources it has, and the order in which they are asked. That is a
+ * runtime's own table, then DWARF, then symbols. Nothing is searched for or read until it is
+ * needed. */
 #include "symbols/symbols.h"
 
 #include <errno.h>
@@ -7,7 +8,7 @@
 #include <unistd.h>
 
 #include "capture/options.h"
-#include "runtimes/go.h"
+#include "runtimes/table.h"
 #include "symbols/demangle.h"
 #include "symbols/dwarf/index.h"
 #include "symbols/tables/functions.h"
@@ -20,7 +21,7 @@ struct unspool_symbols {
     struct problem problem;
     struct search search;
     struct elf_file binary;
-    struct go_program go;
+    struct runtime_table *runtime_table; /* may be NULL */
     struct demangler demangler;
     struct tables tables;
 
@@ -73,8 +74,7 @@ static const char *set_up(struct unspool_symbols *symbols, const struct symbols_
     if (usp_file_is_cut(&symbols->binary))
         usp_problem(&symbols->problem, symbols->binary.path,
                     "the file is cut short, and has lost its sections");
-    if (!usp_go_open(&symbols->go, elf))
-        symbols->go = (struct go_program){0};
+    symbols->runtime_table = usp_runtime_table_open(elf);
     return NULL;
 }
 
@@ -138,6 +138,7 @@ void unspool_symbols_close(struct unspool_symbols *symbols)
         close(symbols->search.root_fd);
     free(symbols->search.directories);
     free(symbols->problem.message);
+    free(symbols->runtime_table);
     free(symbols);
 }
 
@@ -179,30 +180,20 @@ static void reach(struct unspool_symbols *symbols, enum stage stage)
     pthread_mutex_unlock(&symbols->lock);
 }
 
-static bool is_go(const struct unspool_symbols *symbols, uint64_t address)
+static int look_up_in_runtime(const struct unspool_symbols *symbols, uint64_t address,
+                              struct unspool_location *locations, int size, uint64_t *start)
 {
-    return address >= symbols->go.text_start && address < symbols->go.text_end;
-}
-
-static int look_up_go(const struct unspool_symbols *symbols, uint64_t address,
-                      struct unspool_location *locations, int size, uint64_t *start)
-{
-    struct go_frame frames[SYMBOLS_MAX_CHAIN];
-    int length = (int)usp_go_frames(&symbols->go, address, frames, SYMBOLS_MAX_CHAIN, start);
-    for (int i = 0; i < length && i < size; i++)
-        locations[i] = (struct unspool_location){.function = frames[i].function,
-                                                 .linkage_name = frames[i].function,
-                                                 .file = *frames[i].file ? frames[i].file : NULL,
-                                                 .line = frames[i].line};
-    return length;
+    const struct runtime_table *table = symbols->runtime_table;
+    return runtime_table_covers(table, address)
+               ? table->look_up(table, address, locations, size, start)
+               : 0;
 }
 
 int unspool_symbols_lookup(struct unspool_symbols *symbols, uint64_t address,
                            struct unspool_location *locations, int size)
 {
     uint64_t start;
-    int length =
-        is_go(symbols, address) ? look_up_go(symbols, address, locations, size, &start) : 0;
+    int length = look_up_in_runtime(symbols, address, locations, size, &start);
     if (length)
         return length;
 
@@ -228,8 +219,8 @@ int unspool_symbols_lookup(struct unspool_symbols *symbols, uint64_t address,
 void unspool_symbols_prepare(struct unspool_symbols *symbols, const uint64_t *addresses,
                              size_t count)
 {
-    /* A Go program's DWARF is for its few C functions, which can wait until they are asked for. */
-    if (!count || symbols->go.function_count)
+    /* Beside a runtime's table, DWARF is for a few C functions, which can wait until asked for. */
+    if (!count || symbols->runtime_table)
         return;
     reach(symbols, STAGE_DWARF);
     if (symbols->dwarf)
@@ -249,7 +240,7 @@ const struct elf *usp_symbols_elf(const struct unspool_symbols *symbols)
 uint64_t usp_symbols_function_start(struct unspool_symbols *symbols, uint64_t address)
 {
     uint64_t start = address;
-    if (is_go(symbols, address) && look_up_go(symbols, address, NULL, 0, &start))
+    if (look_up_in_runtime(symbols, address, NULL, 0, &start))
         return start;
     reach(symbols, STAGE_DEBUG_FILE);
     const struct named_range *symbol = usp_tables_find(&symbols->tables, address, TABLE_KINDS);
@@ -311,6 +302,6 @@ struct symbols_sources usp_symbols_sources(struct unspool_symbols *symbols)
         .dynsym = count_in(symbols, TABLE_DYNSYM),
         .mini_debug_info = count_in(symbols, TABLE_MINI_DEBUG_INFO),
         .plt = count_in(symbols, TABLE_STUBS),
-        .go = symbols->go.function_count,
+        .runtime_table = symbols->runtime_table,
     };
 }

@@ -47,7 +47,7 @@ struct symbols_sources {
     const char *debug_file; /* the path of the separate debug file, or NULL */
     size_t dwarf_units;
     size_t symtab, dynsym, mini_debug_info, plt; /* functions in each */
-    bool go;                                     /* Go's pclntab */
+    const struct runtime_table *runtime_table;   /* may be NULL */
 };
 
 struct symbols_sources usp_symbols_sources(struct unspool_symbols *symbols);

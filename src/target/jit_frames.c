@@ -2,8 +2,8 @@
 #include "target/jit_frames.h"
 
 #include "rules/registered.h"
+#include "runtimes/runtimes.h"
 #include "target/procfs.h"
-#include "target/runtime_jit.h"
 
 /* Kept with a binary. Addresses are link-time ones, and 0 for none. */
 struct anchors {
@@ -77,7 +77,7 @@ bool jit_frames_row(const struct layout *layout, const struct memory *memory, ui
                                 is_copy ? read_process : memory->read,
                                 is_copy ? (void *)layout : memory->context, .scratch = scratch};
     struct cfi dumped = {.arch = registry.arch};
-    if (layout->jit && jit_names_find_cfi(layout->jit, address, memory->time_ns, &dumped) &&
+    if (runtimes_find_cfi(layout, address, memory->time_ns, &dumped) &&
         usp_generated_row_in(&dumped, address, row, function))
         return true;
 

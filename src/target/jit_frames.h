@@ -1,4 +1,4 @@
-/* The CFI that another process's generated code offers: in its jitdump, or in a registry. */
+/* The CFI that another process's generated code offers: to a runtime, or in a registry. */
 #pragma once
 
 #include "target/walk.h"

@@ -3,9 +3,9 @@
 
 #include "arch/native.h"
 #include "image/build_id.h"
+#include "runtimes/runtimes.h"
 #include "target/loader.h"
 #include "target/procfs.h"
-#include "target/runtime_jit.h"
 
 static uint64_t last_generation;
 
@@ -45,10 +45,12 @@ struct layout *layout_copy(const struct layout *parent, pid_t pid)
     struct layout *layout = layout_new(pid, parent->machine);
     layout->program = binary_ref(parent->program);
     g_array_append_vals(layout->mappings, parent->mappings->data, parent->mappings->len);
-    for (size_t i = 0; i < layout->mappings->len; i++)
+    layout->has_generated_code = parent->has_generated_code;
+    for (size_t i = 0; i < layout->mappings->len; i++) {
         hold(mapping_at(layout, i));
-    if (parent->jit)
-        layout->jit = jit_names_new(pid);
+        if (!mapping_at(layout, i)->path)
+            runtimes_on_mapping(layout, mapping_at(layout, i));
+    }
     return layout;
 }
 
@@ -63,7 +65,6 @@ static void release(void *data)
     g_datalist_clear(&layout->attachments);
     g_array_unref(layout->mappings);
     binary_unref(layout->program);
-    g_clear_pointer(&layout->jit, jit_names_free);
 }
 
 void layout_unref(struct layout *layout)
@@ -128,17 +129,6 @@ static bool is_anonymous(const struct mapped_file *file)
     return file->shared && g_str_has_prefix(file->path, "/memfd:");
 }
 
-static void look_for_jit(struct layout *layout, const struct mapping *mapping)
-{
-    bool is_dump = mapping->path && jit_is_dump(mapping->path);
-    if (!layout->pid || (mapping->path && !is_dump))
-        return;
-    if (!layout->jit)
-        layout->jit = jit_names_new(layout->pid);
-    if (is_dump)
-        jit_names_add_dump(layout->jit, mapping->path);
-}
-
 bool layout_knows_program(const struct layout *layout)
 {
     return layout->program && !is_dynamic_loader(&layout->program->elf);
@@ -172,7 +162,8 @@ static void insert(struct layout *layout, const struct mapped_file *file, struct
         binary_unref(layout->program);
         layout->program = binary_ref(mapping.binary);
     }
-    look_for_jit(layout, &mapping);
+    layout->has_generated_code |= !mapping.path;
+    runtimes_on_mapping(layout, &mapping);
 }
 
 void layout_map(struct layout *layout, const struct mapped_file *file, struct binary *binary)

@@ -29,10 +29,10 @@ struct layout {
     pid_t pid;        /* 0 for a core */
     uint16_t machine; /* EM_X86_64 or EM_AARCH64 */
     uint64_t generation;
-    GArray *mappings;       /* struct mapping */
-    struct binary *program; /* the main executable, or NULL */
-    struct jit_names *jit;  /* once a live process has code with no file */
-    GData *attachments;     /* what other layers keep for it; a copy starts with none */
+    GArray *mappings;        /* struct mapping */
+    struct binary *program;  /* the main executable, or NULL */
+    bool has_generated_code; /* once it has had code with no file */
+    GData *attachments;      /* what other layers keep for it; a copy starts with none */
 };
 
 /* `machine` is 0 for this CPU. */

@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
+#include "runtimes/runtimes.h"
 #include "symbols/demangle.h"
-#include "target/runtime_jit.h"
 
 struct names {
     struct unspool_symbols *symbols;
@@ -102,6 +102,6 @@ static struct demangler *demangler_of(struct layout *layout)
 
 const char *layout_jit_name(struct layout *layout, uint64_t address, uint64_t time_ns)
 {
-    const char *name = layout->jit ? jit_names_find(layout->jit, address, time_ns) : NULL;
+    const char *name = runtimes_name_code(layout, address, time_ns);
     return name ? usp_demangler_get(demangler_of(layout), name, NULL) : NULL;
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "arch/native.h"
-#include "runtimes/go_rules.h"
-#include "runtimes/v8.h"
+#include "runtimes/runtimes.h"
+#include "runtimes/table.h"
 #include "target/jit_frames.h"
 #include "target/names.h"
 #include "walk/generated.h"
@@ -28,7 +28,7 @@ struct inferred_rule {
 struct unwinder {
     struct unwind_info info;
     struct inferred_rule *inferred; /* direct-mapped; NULL until there is one */
-    struct go_runtime go;
+    struct runtime_table *runtime_table;
     struct cfi_index_entry *eh_frame_index, *debug_frame_index;
     size_t lookups_until_table;
     table_copy_fn *copy_table; /* may be NULL */
@@ -41,6 +41,7 @@ static void free_unwinder(void *data)
 {
     struct unwinder *unwinder = data;
     free((void *)unwinder->info.table);
+    free(unwinder->runtime_table);
     g_free(unwinder->inferred);
     g_free(unwinder->eh_frame_index);
     g_free(unwinder->debug_frame_index);
@@ -79,14 +80,14 @@ static struct unwinder *unwinder_of(struct binary *binary)
     struct unwind_info *info = &unwinder->info;
     info->elf = binary->elf;
     usp_unwind_info_open(info, arch);
-    if (usp_go_runtime_open(&unwinder->go, &info->elf))
-        info->runtime = &unwinder->go.runtime;
+    unwinder->runtime_table = usp_runtime_table_open(&info->elf);
+    info->runtime = unwinder->runtime_table ? &unwinder->runtime_table->rules : NULL;
     if (may_need_debug_frame(info) && binary_symbols(binary))
         usp_cfi_open_debug_frame(&info->debug_frame, arch,
                                  usp_symbols_debug_frame(binary_symbols(binary)));
     unwinder->eh_frame_index = ensure_index(&info->eh_frame);
     unwinder->debug_frame_index = ensure_index(&info->debug_frame);
-    usp_v8_find_built_ins(info);
+    runtimes_mark_generated(info);
     binary_release_pages(binary);
     unwinder->lookups_until_table =
         (info->eh_frame.section.size + info->debug_frame.section.size) / CFI_BYTES_PER_LOOKUP + 100;
@@ -98,6 +99,12 @@ const struct unwind_info *binary_unwind_info(struct binary *binary)
 {
     struct unwinder *unwinder = unwinder_of(binary);
     return unwinder ? &unwinder->info : NULL;
+}
+
+const struct runtime_table *binary_runtime_table(struct binary *binary)
+{
+    struct unwinder *unwinder = unwinder_of(binary);
+    return unwinder ? unwinder->runtime_table : NULL;
 }
 
 void binary_share_table(struct binary *binary, table_copy_fn *copy, void *context)
@@ -122,6 +129,7 @@ struct layout_space {
     const struct mapping *last_mapping;
     struct unwinder *last_unwinder;
     struct unwind_info no_information;
+    struct runtime_steps steps;
 };
 
 static bool read_memory(struct space *space, uint64_t address, void *out, size_t size)
@@ -142,6 +150,11 @@ static bool find_generated_row(struct space *space, uint64_t address, struct row
 {
     const struct layout_space *view = (struct layout_space *)space;
     return jit_frames_row(view->layout, view->memory, address, row, function);
+}
+
+static enum step_result step_generated(struct walk *walk, struct frame *caller)
+{
+    return runtimes_step(&((struct layout_space *)walk->space)->steps, caller);
 }
 
 static bool find_code(struct space *space, uint64_t address, struct code *code)
@@ -180,7 +193,9 @@ static uint64_t pc_mask(const struct arch *arch, const struct memory *memory)
 /* As usp_walk_next, but follows each place in a binary's code once. */
 static bool step(const struct layout_space *view, struct walk *walk)
 {
-    if (walk->path != WALK_FAST || !walk->code.info || walk->code.info == &view->no_information)
+    if (walk->path != WALK_FAST || !walk->code.info || walk->code.info == &view->no_information ||
+        (view->space.step_generated &&
+         code_is_generated(&walk->code, frame_lookup_pc(&walk->frame))))
         return usp_walk_next(walk);
     struct unwinder *unwinder = (struct unwinder *)walk->code.info;
     uint64_t word = frame_word(&walk->frame) - walk->code.bias;
@@ -222,8 +237,11 @@ void layout_walk(const struct layout *layout, const struct registers *registers,
         .no_information = {.arch = arch},
     };
     struct walk walk;
+    view.steps = (struct runtime_steps){runtimes_of(layout), memory, stack, &walk, .path = path};
+    view.space.step_generated = view.steps.set->steppers ? step_generated : NULL;
     usp_walk_begin(&walk, &view.space, registers, path);
     stack->depth = 0;
+    stack->runtime = NULL;
     do {
         if (stack->depth == capacity) {
             stack->end = UNSPOOL_END_FULL;

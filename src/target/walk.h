@@ -22,6 +22,7 @@ struct walked_stack {
     uint64_t *stack_pointers; /* may be NULL */
     size_t depth;
     enum unspool_end end;
+    const struct runtime_stack *runtime; /* NULL if none; lasts until the next walk */
 };
 
 /* Fills the arrays that `stack` points to with up to `capacity` frames, and sets the rest of it. */
@@ -31,6 +32,9 @@ void layout_walk(const struct layout *layout, const struct registers *registers,
 
 /* From every source that the binary has. Opened at the first call. */
 const struct unwind_info *binary_unwind_info(struct binary *binary);
+
+/* NULL if it has none. */
+const struct runtime_table *binary_runtime_table(struct binary *binary);
 
 /* Leaves a copy of the binary's table in `table`, to free, or NULL if it has none. False while it
  * is compiling one. */

@@ -71,7 +71,7 @@ bool usp_infer_believes(const struct code *code, uint64_t return_address)
     /* JITs and language runtimes push return addresses that no call made. */
     if (code_is_generated(code, return_address))
         return true;
-    const struct runtime *runtime = code->info->runtime;
+    const struct runtime_rules *runtime = code->info->runtime;
     if (runtime && runtime->rule_at(runtime, return_address - 1 - code->bias).kind != RULE_NONE)
         return true;
 

@@ -39,6 +39,10 @@ struct space {
     bool (*find_generated_row)(struct space *space, uint64_t address, struct row *row,
                                uint64_t *function);
     struct generated_rules *generated_rules;
+
+    /* Lets a language runtime unwind a frame of generated code, as step_packed would. It declines
+     * with STEP_NOT_PACKED. May be NULL. */
+    enum step_result (*step_generated)(struct walk *walk, struct frame *caller);
 };
 
 /* Every read of a walk goes through here. */

@@ -173,7 +173,7 @@ static void take_rule(struct walk *walk, struct rule rule, struct move *move)
     struct registers *registers = &walk->registers;
     struct space *space = walk->space;
     const struct arch *arch = space->arch;
-    const struct runtime *runtime = walk->code.info ? walk->code.info->runtime : NULL;
+    const struct runtime_rules *runtime = walk->code.info ? walk->code.info->runtime : NULL;
     move->caller = walk->frame;
     enum step_result result =
         rule.kind == RULE_RUNTIME && runtime
@@ -210,8 +210,25 @@ static bool find_row(struct walk *walk, struct row *row, struct move *move)
     return search == ROW_FOUND || move->inferred;
 }
 
+static bool move_by_runtime(struct walk *walk, struct move *move)
+{
+    if (!walk->space->step_generated || !walk->in_code ||
+        !code_is_generated(&walk->code, frame_lookup_pc(&walk->frame)))
+        return false;
+    move->caller = walk->frame;
+    enum step_result result = walk->space->step_generated(walk, &move->caller);
+    if (result == STEP_NOT_PACKED)
+        return false;
+    conclude(move, result, UNSPOOL_END_NO_RULE);
+    if (walk->path == WALK_GENERAL && move->done)
+        registers_of(walk->space->arch, &move->caller, &walk->registers);
+    return true;
+}
+
 static void move_by_tables(struct walk *walk, struct move *move)
 {
+    if (move_by_runtime(walk, move))
+        return;
     struct row row;
     enum rule_origin origin;
     struct rule rule = find_rule(walk, &row, &origin);

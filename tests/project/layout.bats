@@ -8,13 +8,24 @@ setup() {
 }
 
 @test "a folder includes only those above it in docs/architecture.md" {
-    local folder allowed=''
+    local folder allowed='' plug_ins='^src/(symbols|target)/.*"runtimes/(table|runtimes).h'
     # shellcheck disable=SC2016,SC2013 # Markdown's quotes, and one word a line
     for folder in $(sed -n 's/^| `src\/\([a-z]*\)` .*/\1/p' docs/architecture.md); do
         allowed+="|$folder"
-        assert_equal "$(grep -rE '^#include "[a-z]+/' "src/$folder" | grep -vE "\"(${allowed#|})/")" ''
+        assert_equal "$(grep -rE '^#include "[a-z]+/' "src/$folder" | grep -vE "\"(${allowed#|})/|$plug_ins")" ''
     done
     assert_equal "$(tr '|' '\n' <<<"${allowed#|}" | sort | xargs)" "$(basename -a src/*/ | sort | xargs)"
+}
+
+@test "no C file outside src/runtimes names a runtime, or includes its folder" {
+    local names='python|goroutine|pclntab|hotspot|jitdump|perf[ _]map|\b(ruby|php|perl|lua|luajit|jvm)\b'
+    run -1 grep -rnP --include='*.[ch]' --exclude-dir=runtimes \
+        "(?i:$names)|\b(Go|V8)\b|\b(go|v8)_(runtime|table)|\"runtimes/\w+/" src include
+}
+
+@test "each runtime has a folder and a line in the registry" {
+    assert_equal "$(sed -n 's/^RUNTIME(\(\w*\)).*/\1/p' src/runtimes/registry.h | sort | xargs)" \
+        "$(basename -a src/runtimes/*/ | sort | xargs)"
 }
 
 @test "the reference lists every public function" {

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtimes/go_function.h"
+#include "runtimes/go/table/function.h"
 #include "target/walk.h"
 
 enum { MAX_DEPTH = 256, BLOCK_SIZE = 1024, BLOCKS = 64 };

@@ -1,1 +1,1 @@
-add_test_program(runtimes/go_stepper.c layer_target)
+add_test_program(runtimes/go_stepper.c)

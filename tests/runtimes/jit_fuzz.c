@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "runtimes/jit.h"
-#include "runtimes/python.h"
+#include "runtimes/perf_map/formats.h"
+#include "runtimes/python/binary.h"
 
 static void check_inside(struct bytes name, const uint8_t *data, size_t size)
 {

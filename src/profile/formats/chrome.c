@@ -1,8 +1,8 @@
 /* The Chrome trace format: an execution trace's events or, if there are none, the samples.
  *
  * The format's own `stackFrames` would be smaller, but Perfetto and DevTools skip it. So an event
- * has its stack in its arguments, and samples are written as V8 writes them, which they all read:
- * for each thread, a tree of calls and a list of leaves.
+ * has its stack in its arguments, and samples are written as Chrome writes them, which they all
+ * read: for each thread, a tree of calls and a list of leaves.
  *
  * That list is written twice. DevTools and speedscope draw each sample until the next, so theirs
  * has

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "arch/step.h"
-#include "runtimes/python_stack.h"
+#include "runtimes/stack.h"
 
 enum {
     BPF_MAX_FRAMES = 12288,
-    BPF_MAX_STACK_POINTERS = 4096, /* an interpreter's stack that is deeper goes raw */
+    BPF_MAX_STACK_POINTERS = 4096, /* a stack with frames on the heap that is deeper goes raw */
     BPF_MAX_KERNEL_FRAMES = 127,
     BPF_MAX_MAPPINGS = 128, /* of one process, counting only those that stacks have been seen in */
     BPF_REGISTER_WORDS = 34,
@@ -30,8 +30,10 @@ struct bpf_settings {
     uint32_t frame_pointers;
     uint32_t is_aarch64;
     /* Indexes into the saved registers. */
-    uint32_t register_words, pc, sp, fp, lr, result, go_g, go_saved_sp;
+    uint32_t register_words, pc, sp, fp, lr, result;
     uint32_t mode, mode_mask, mode_64_bit;
+    uint8_t user_word[BPF_REGISTER_WORDS]; /* by DWARF number */
+    uint8_t runtime;                       /* the number of the runtime whose program this is */
 };
 
 /* The arena is an array of words. Tables follow its first, which holds the oldest serial number
@@ -41,17 +43,28 @@ enum { ARENA_OLDEST_SERIAL, ARENA_FIRST_TABLE };
 struct bpf_mapping {
     uint64_t start, bias;
     uint32_t size;
-    uint32_t table; /* the index of its first word in the arena */
+    uint32_t table : 24;  /* the index of its first word in the arena */
+    uint32_t runtime : 8; /* the number of the one that its RULE_RUNTIME is for */
 };
 
 /* What the program knows of a process: a part of its layout, as it once was. */
 struct bpf_process {
     uint64_t identity; /* by process_identity() */
     uint64_t generation;
-    uint32_t serial; /* of this entry: never 0, and never used again */
-    struct python_process python;
+    uint32_t serial;            /* of this entry: never 0, and never used again */
+    uint16_t steppers, walkers; /* a bit for each runtime that has a program, and is in it */
     struct bpf_mapping mappings[BPF_MAX_MAPPINGS]; /* sorted */
 };
+
+/* In the array of programs, the one that finishes a sample follows those of the runtimes. */
+enum { BPF_FINISHING_PROGRAM = RUNTIME_LIMIT };
+
+/* A runtime's walk data is found by a process's id or, until that has an entry, by these keys.
+ * This one tells programs apart by what the kernel knows of their code, wherever it has put it. */
+static inline uint64_t bpf_program_key(uint64_t code_start, uint64_t code_end)
+{
+    return (uint64_t)1 << 63 | (code_end - code_start) << 12 | (code_start & 0xfff);
+}
 
 enum bpf_sample_kind { BPF_NO_USER_STACK, BPF_WALKED, BPF_RAW, BPF_32_BIT };
 
@@ -64,9 +77,9 @@ struct bpf_state {
     uint8_t unread[BPF_MAX_FIRST_COPY / BPF_COPY_PAGE]; /* not 0 for a page that the copy lacks */
 };
 
-/* Followed by its kernel frames and its walked frames; then, if there is an interpreter's stack,
- * the walked frames' stack pointers and that stack; and last, if it is raw, a bpf_state and the
- * copy of the stack. */
+/* Followed by its kernel frames and its walked frames; then, if runtimes have found frames,
+ * the walked frames' stack pointers and a runtime_stack; and last, if it is raw, a bpf_state and
+ * the copy of the stack. */
 struct bpf_sample {
     uint64_t time_ns;
     uint64_t identity, generation;
@@ -76,7 +89,7 @@ struct bpf_sample {
     uint32_t pid, tid;
     uint32_t serial;  /* 0 if the process had no entry */
     uint32_t cost_ns; /* how long the program ran for it */
-    uint32_t kernel_depth, depth, stack_size, interpreter_size;
+    uint32_t kernel_depth, depth, stack_size, runtime_size;
     uint8_t kind; /* enum bpf_sample_kind */
     uint8_t end;  /* enum bpf_walk_end */
     uint8_t off_cpu;

@@ -11,14 +11,24 @@
 #include "sources/kernel_version.h"
 #include "sources/perf/cpu.h"
 
-__asm__(".pushsection .rodata\n"
-        ".balign 8\n"
-        "object_start: .incbin \"" BPF_OBJECT_FILE "\"\n"
-        "object_end:\n"
-        ".popsection");
+/* The build's list has a line OBJECT(name, "path") for each. */
+#define OBJECT(name, path)                                                                   \
+    __asm__(".pushsection .rodata\n.balign 8\n" #name "_start: .incbin \"" path "\"\n" #name \
+            "_end:\n.popsection");                                                           \
+    extern const char name##_start[] __attribute__((visibility("hidden")));                  \
+    extern const char name##_end[] __attribute__((visibility("hidden")));
+#include BPF_OBJECT_LIST
+#undef OBJECT
 
-extern const char object_start[] __attribute__((visibility("hidden")));
-extern const char object_end[] __attribute__((visibility("hidden")));
+struct bpf_object *program_open(const char *wanted)
+{
+#define OBJECT(name, path)                                                                         \
+    if (g_str_equal(wanted, #name))                                                                \
+        return bpf_object__open_mem(name##_start, (uintptr_t)name##_end - (uintptr_t)name##_start, \
+                                    NULL);
+#include BPF_OBJECT_LIST
+    return NULL;
+}
 
 #define FIRST_PID_NAMESPACE 0xeffffffcU
 
@@ -54,7 +64,7 @@ static struct bpf_settings settings_for(const struct sampler_setup *setup)
     uint64_t ring_size = is_slow(setup) ? 2 * MIB : 8 * MIB;
     while (ring_size < 32 * MIB && ring_size < get_nprocs() * (uint64_t)MIB / 2)
         ring_size *= 2;
-    return (struct bpf_settings){
+    struct bpf_settings settings = {
         .pc_mask = native_pc_mask(),
         .ring_size = ring_size,
         .pid_namespace = our_pid_namespace(),
@@ -70,12 +80,12 @@ static struct bpf_settings settings_for(const struct sampler_setup *setup)
         .fp = arch->user_word[arch->fp],
         .lr = arch->user_word[arch->ra],
         .result = arch->user_word[0],
-        .go_g = arch->user_word[GO_G_REGISTER],
-        .go_saved_sp = arch->user_word[GO_SAVED_SP_REGISTER],
         .mode = MODE_WORD,
         .mode_mask = MODE_MASK,
         .mode_64_bit = MODE_64_BIT,
     };
+    memcpy(settings.user_word, arch->user_word, sizeof arch->user_word);
+    return settings;
 }
 
 static int configure_and_load(struct bpf_object *object, const struct sampler_setup *setup)
@@ -118,8 +128,7 @@ struct bpf_object *program_load(const struct sampler_setup *setup, GError **erro
     }
     struct bpf_object *object = NULL;
     if (!cause) {
-        object = bpf_object__open_mem(object_start, (uintptr_t)object_end - (uintptr_t)object_start,
-                                      NULL);
+        object = program_open("sample");
         cause = object ? configure_and_load(object, setup) : errno;
     }
     if (!cause)

@@ -3,7 +3,11 @@
 
 #include <bpf/libbpf.h>
 
+#include "sources/bpf/runtimes.h"
 #include "sources/sampler.h"
+
+/* Opens the embedded object of that name: "sample", or a runtime's. NULL if there is none. */
+struct bpf_object *program_open(const char *name);
 
 /* NULL, with what is missing and how to get it, if this kernel or this user can't run it. */
 struct bpf_object *program_load(const struct sampler_setup *setup, GError **error);
@@ -15,8 +19,8 @@ static inline bool program_lists_sleepers(const struct sampler_setup *setup)
 }
 
 /* Samples the threads that have been blocked since before the start. Drains the sampler. */
-void sleepers_report(struct bpf_object *object, struct sampler *sampler,
-                     const struct sampler_setup *setup);
+void sleepers_report(struct bpf_object *object, struct bpf_runtimes *programs,
+                     struct sampler *sampler, const struct sampler_setup *setup);
 
 /* From the BPF_REGISTER_WORDS that the programs copy. */
 void registers_from_saved(const uint64_t *saved, struct registers *registers);

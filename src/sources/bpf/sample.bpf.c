@@ -1,9 +1,9 @@
 /* The eBPF programs: one runs for each perf sample, one lists the threads that are asleep, and one
  * names a kernel address.
  *
- * Every sample reaches the ring, walked or raw, or is counted as lost.
+ * A sample passes by tail calls from on_sample() to finish_sample(), which lends it to the
+ * programs of runtimes. Every sample reaches the ring, walked or raw, or is counted as lost.
  */
-#include "sources/bpf/python.bpf.h"
 #include "sources/bpf/walk.bpf.h"
 #include "sources/perf/thinning.h"
 
@@ -20,6 +20,14 @@ struct {
     __type(key, uint32_t);
     __type(value, uint64_t);
 } losses SEC(".maps");
+
+/* The runtimes to try on a process that has no entry yet, by its id or its bpf_program_key(). */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1024);
+    __type(key, uint64_t);
+    __type(value, uint32_t);
+} expected SEC(".maps");
 
 /* struct bpf_perf_event_data, whose registers depend on the CPU. */
 struct bpf_perf_event_data {
@@ -113,14 +121,15 @@ static __always_inline bool is_urgent(struct scratch *scratch)
     return true;
 }
 
-static __always_inline void send(struct scratch *scratch, const struct python_stack *python)
+static __always_inline void send(struct scratch *scratch)
 {
     const struct bpf_sample *sample = &scratch->sample;
     uint32_t head = sizeof *sample + sample->kernel_depth * sizeof(uint64_t);
-    uint32_t frames = sample->depth * sizeof(uint64_t), stack_pointers = python ? frames : 0;
+    uint32_t frames = sample->depth * sizeof(uint64_t),
+             stack_pointers = sample->runtime_size ? frames : 0;
     uint32_t state = sample->stack_size ? sizeof scratch->state : 0;
     uint32_t size =
-        head + frames + stack_pointers + state + sample->interpreter_size + sample->stack_size;
+        head + frames + stack_pointers + state + sample->runtime_size + sample->stack_size;
     struct bpf_dynptr record;
     if (bpf_ringbuf_reserve_dynptr(&samples, size, 0, &record) != 0) {
         bpf_ringbuf_discard_dynptr(&record, 0);
@@ -130,10 +139,10 @@ static __always_inline void send(struct scratch *scratch, const struct python_st
     uint32_t offset = 0;
     put(&record, &offset, scratch, head, offsetof(struct scratch, state));
     put(&record, &offset, scratch->frames, frames, sizeof scratch->frames);
-    if (python) {
+    if (sample->runtime_size) {
         put(&record, &offset, scratch->stack_pointers, stack_pointers,
             sizeof scratch->stack_pointers);
-        put(&record, &offset, python, sample->interpreter_size, sizeof *python);
+        put(&record, &offset, &scratch->runtime, sample->runtime_size, sizeof scratch->runtime);
     }
     if (state) {
         put_stack(&record, size - sample->stack_size, scratch);
@@ -142,6 +151,52 @@ static __always_inline void send(struct scratch *scratch, const struct python_st
     uint32_t cost_ns = bpf_ktime_get_ns() - sample->time_ns;
     bpf_dynptr_write(&record, offsetof(struct bpf_sample, cost_ns), &cost_ns, sizeof cost_ns, 0);
     bpf_ringbuf_submit_dynptr(&record, is_urgent(scratch) ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+/* A new process runs for a while before the command has described it. Meanwhile it is taken for
+ * what its program is, or what it was before we attached, or what its parent is. */
+static __always_inline void guess_runtimes(struct task_struct *task, struct runtime_work *work)
+{
+    uint64_t start = task->mm->start_code, key = bpf_program_key(start, task->mm->end_code);
+    const uint32_t *walkers = bpf_map_lookup_elem(&expected, &key);
+    if (walkers) {
+        work->key = key;
+        work->base = start;
+    } else {
+        walkers = bpf_map_lookup_elem(&expected, &work->key);
+    }
+    if (walkers) {
+        work->walkers = *walkers;
+    } else if (task->group_leader->flags & PF_FORKNOEXEC) {
+        uint32_t pid = id_in_our_namespace(task->real_parent->group_leader);
+        const struct bpf_process *parent = bpf_map_lookup_elem(&processes, &pid);
+        work->key = pid;
+        work->walkers = parent ? parent->walkers : 0;
+    }
+}
+
+static __always_inline void begin_walk(struct task_struct *task, struct scratch *scratch)
+{
+    struct bpf_sample *sample = &scratch->sample;
+    struct runtime_work *work = &scratch->work;
+    *work = (struct runtime_work){.key = sample->pid, .thread_pointer = thread_pointer(task)};
+    scratch->runtime.count = scratch->runtime.cut_short = 0;
+    if (sample->kind != BPF_RAW)
+        return;
+    const struct bpf_process *process = bpf_map_lookup_elem(&processes, &sample->pid);
+    if (process && process->identity == sample->identity) {
+        sample->serial = process->serial;
+        sample->generation = process->generation;
+        work->steppers = process->steppers;
+        work->walkers = process->walkers;
+    } else {
+        guess_runtimes(task, work);
+    }
+    sample->end = sample->serial || settings.frame_pointers ? BPF_GOING : BPF_UNKNOWN_CODE;
+    const uint64_t *saved = scratch->state.registers;
+    scratch->frame = (struct frame){saved[settings.pc], saved[settings.sp], saved[settings.fp],
+                                    saved[settings.lr], true};
+    scratch->window_address = UINT64_MAX - WINDOW_SIZE / 2;
 }
 
 SEC("perf_event")
@@ -168,25 +223,65 @@ int on_sample(struct bpf_perf_event_data *context)
     sample->kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
     sample->kind = read_user_registers(task, scratch->state.registers);
 
-    const struct python_stack *python = NULL;
+    begin_walk(task, scratch);
+    bpf_tail_call(context, &programs, BPF_FINISHING_PROGRAM);
+    count_loss();
+    return 0;
+}
+
+/* Returns only if none of those runtimes can be called. The kernel allows 33 tail calls. */
+static __always_inline void call_runtime(void *context, struct runtime_work *work, uint32_t *mask,
+                                         uint32_t most_calls)
+{
+    uint32_t lowest = *mask & -*mask;
+    if (!lowest || work->tail_calls++ >= most_calls)
+        return;
+    uint32_t number = __builtin_popcount(lowest - 1);
+    if (work->has_walked)
+        *mask &= ~lowest;
+    bpf_tail_call(context, &programs, number);
+}
+
+/* The command may have reused the entry or the tables while we read them. */
+static __always_inline bool walk_is_stale(const struct bpf_sample *sample)
+{
+    const uint32_t *words = arena_words();
     const struct bpf_process *process = bpf_map_lookup_elem(&processes, &sample->pid);
-    if (sample->kind == BPF_RAW && process && process->identity == sample->identity) {
-        sample->serial = process->serial;
-        sample->generation = process->generation;
+    return !settings.frame_pointers && (!words || !process || process->serial != sample->serial ||
+                                        sample->serial < words[ARENA_OLDEST_SERIAL]);
+}
+
+SEC("perf_event")
+int finish_sample(void *context)
+{
+    enum { MOST_STEP_CALLS = 12, MOST_CALLS = 16 }; /* each is one there and one back */
+    struct scratch *scratch = this_scratch();
+    if (!scratch)
+        return 0;
+    struct bpf_sample *sample = &scratch->sample;
+    struct runtime_work *work = &scratch->work;
+    if (sample->kind == BPF_RAW && !work->has_walked) {
+        if (!work->tail_calls)
+            walk_on(scratch);
+        call_runtime(context, work, &work->offered, MOST_STEP_CALLS);
+        work->has_walked = true;
+        if (walk_is_stale(sample))
+            sample->end = BPF_UNKNOWN_CODE;
     }
-    if (sample->kind == BPF_RAW)
-        python = python_walk_current(sample->serial ? process : NULL, task);
-    if (python)
-        sample->interpreter_size = python_stack_size(python);
-    if (sample->kind == BPF_RAW && walk_stack() &&
-        !(python && sample->depth > BPF_MAX_STACK_POINTERS)) {
+    call_runtime(context, work, &work->walkers, MOST_CALLS);
+
+    if (scratch->runtime.count)
+        sample->runtime_size = runtime_stack_size(&scratch->runtime);
+    if (sample->kind == BPF_RAW && sample->end < BPF_UNKNOWN_CODE &&
+        !(sample->runtime_size && sample->depth > BPF_MAX_STACK_POINTERS)) {
         sample->kind = BPF_WALKED;
     } else if (sample->kind == BPF_RAW) {
         sample->depth = 0;
-        choose_stack_copy(task, sample, scratch->state.registers[settings.sp]);
+        choose_stack_copy(bpf_get_current_task_btf(), sample,
+                          scratch->state.registers[settings.sp]);
         copy_code(&scratch->state);
     }
-    send(scratch, python);
+    send(scratch);
     return 0;
 }
 

@@ -18,6 +18,7 @@ struct bpf_sampler {
     struct bpf_object *object;
     struct ring_buffer *ring;
     int ring_fd, losses_fd;
+    struct bpf_runtimes *runtimes;
     struct bpf_tables tables;
     uint64_t round_ns; /* when this round of draining began */
     uint64_t lost;
@@ -79,9 +80,9 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         .memory = &memory,
     };
     sample.walked.frames = read_words(record, taken->depth);
-    if (taken->interpreter_size) {
+    if (taken->runtime_size) {
         sample.walked.stack_pointers = read_words(record, taken->depth);
-        sample.python = (const void *)read_bytes(record, taken->interpreter_size).data;
+        sample.walked.runtime = (const void *)read_bytes(record, taken->runtime_size).data;
     }
     const struct bpf_state *state = (const void *)read_bytes(record, sizeof *state).data;
     if (state) { /* only a raw sample goes on */
@@ -104,7 +105,7 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         return;
     struct layout *layout = recorder_layout(recorder, sample.pid, sample.tid);
     if (!taken->serial)
-        python_expect(recorder_python(recorder), layout->program);
+        bpf_runtimes_expect_program(self->runtimes, layout->program);
     if (taken->end == BPF_UNKNOWN_CODE || taken->generation != layout->generation)
         bpf_tables_supply(&self->tables, taken, layout, stack);
 }
@@ -134,7 +135,7 @@ static void drain(struct sampler *sampler)
     struct bpf_sampler *self = (struct bpf_sampler *)sampler;
     if (self->owes_sleepers) {
         self->owes_sleepers = false;
-        sleepers_report(self->object, sampler, self->setup);
+        sleepers_report(self->object, self->runtimes, sampler, self->setup);
     }
     perf_feed_begin_round(&self->feed);
     self->round_ns = monotonic_ns();
@@ -154,7 +155,7 @@ static void drain(struct sampler *sampler)
 
 static void release(struct bpf_sampler *self)
 {
-    python_use_bpf(recorder_python(self->setup->recorder), NULL);
+    bpf_runtimes_free(self->runtimes);
     ring_buffer__free(self->ring);
     bpf_object__close(self->object);
     g_free(self);
@@ -171,11 +172,13 @@ static void finish(struct sampler *sampler)
     release(self);
 }
 
-static void expect_command(const struct sampler_setup *setup)
+/* Loading a runtime's program takes a while, so it is done before there are samples to miss. */
+static void expect_target(struct bpf_sampler *self)
 {
-    g_autofree char *path = launch_interpreter(setup->launch);
-    struct binary *program = path ? binary_open(path, NULL) : NULL;
-    python_expect(recorder_python(setup->recorder), program);
+    const struct sampler_setup *setup = self->setup;
+    struct binary *program = sampler_open_program(setup);
+    bpf_runtimes_load(self->runtimes, runtimes_used_by(program));
+    bpf_runtimes_expect_program(self->runtimes, program);
     binary_unref(program);
 }
 
@@ -191,20 +194,23 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     self->losses_fd = bpf_object__find_map_fd_by_name(object, "losses");
     self->owes_sleepers = program_lists_sleepers(setup);
     self->ring = ring_buffer__new(self->ring_fd, on_record, self, NULL);
-    bool connected = self->ring && python_use_bpf(recorder_python(setup->recorder), object);
-    if (!connected)
+    self->runtimes = self->ring ? bpf_runtimes_new(object, setup->recorder) : NULL;
+    if (self->runtimes)
+        expect_target(self);
+    else
         g_set_error(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE, "cannot map eBPF's ring: %s",
                     g_strerror(errno));
     int program = bpf_program__fd(bpf_object__find_program_by_name(object, "on_sample"));
-    if (!connected || !perf_feed_open(&self->feed, setup, program, error)) {
+    if (!self->runtimes || !perf_feed_open(&self->feed, setup, program, error)) {
         release(self);
         return NULL;
     }
     recorder_use_kernel_namer(
         setup->recorder, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
-    if (setup->launch)
-        expect_command(setup);
-    bpf_tables_init(&self->tables, object);
+    if (setup->pid && !setup->launch)
+        bpf_runtimes_expect_process(self->runtimes,
+                                    recorder_layout(setup->recorder, setup->pid, setup->pid));
+    bpf_tables_init(&self->tables, object, self->runtimes);
     int poll_fd = self->feed.poll_fd;
     epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,
               &(struct epoll_event){.events = EPOLLIN | EPOLLET});

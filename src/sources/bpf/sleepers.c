@@ -39,14 +39,9 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t size)
     return process_read((pid_t)sleeper->tid, address, out, size);
 }
 
-void sleepers_report(struct bpf_object *object, struct sampler *sampler,
-                     const struct sampler_setup *setup)
+void sleepers_report(struct bpf_object *object, struct bpf_runtimes *programs,
+                     struct sampler *sampler, const struct sampler_setup *setup)
 {
-    /* A wait may be a process's first sample, and then lasts too long to go without Python's
-     * frames. */
-    if (setup->pid)
-        python_expect_process(recorder_python(setup->recorder),
-                              recorder_layout(setup->recorder, setup->pid, setup->pid));
     g_autoptr(GArray) sleepers = list_sleepers(object);
     /* Those that blocked since the start have samples by now. */
     sampler->drain(sampler);
@@ -66,9 +61,10 @@ void sleepers_report(struct bpf_object *object, struct sampler *sampler,
             .memory = &memory,
             .thread_pointer = sleeper->thread_pointer,
         };
+        /* A wait may be a process's first sample, and lasts too long to lack any frames. */
         if (!setup->pid && sample.user == USER_STACK_RAW && sample.pid > 0)
-            python_expect_process(recorder_python(setup->recorder),
-                                  recorder_layout(setup->recorder, sample.pid, sample.tid));
+            bpf_runtimes_expect_process(programs,
+                                        recorder_layout(setup->recorder, sample.pid, sample.tid));
         if (recorder_has_stack(setup->recorder, sample.tid))
             continue;
         recorder_sample(setup->recorder, &sample);

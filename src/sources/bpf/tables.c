@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "rules/table.h"
-#include "sampler/python.h"
 #include "target/clock.h"
 
 /* The kernel is slow to hear that code was replaced. So where that happens, it gets no table until
@@ -38,7 +37,7 @@ struct placement {
 /* Kept with a layout: its last entry. */
 struct publication {
     uint64_t time_ns, generation, table_count;
-    uint32_t serial;
+    uint32_t serial, revision;
 };
 
 static G_DEFINE_QUARK(placement, placement);
@@ -181,12 +180,14 @@ static void load_table(struct bpf_tables *tables, struct binary *binary)
     }
 }
 
-void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object)
+void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object,
+                     struct bpf_runtimes *programs)
 {
     const struct bpf_map *arena = bpf_object__find_map_by_name(object, "arena");
     *tables = (struct bpf_tables){
         .arena = bpf_map__fd(arena),
         .processes = bpf_object__find_map_fd_by_name(object, "processes"),
+        .runtimes = programs,
         .arena_words = bpf_map__value_size(arena) / sizeof(uint32_t),
         .used_words = ARENA_FIRST_TABLE,
         .epoch = 1,
@@ -218,22 +219,22 @@ static void publish(struct bpf_tables *tables, const struct bpf_sample *sample,
     struct bpf_process process = {.identity = sample->identity,
                                   .generation = layout->generation,
                                   .serial = ++tables->last_serial};
-    if (python_process_of(layout))
-        process.python = *python_process_of(layout);
+    bpf_runtimes_describe(tables->runtimes, layout, &process);
     size_t count = 0;
     for (size_t i = 0; i < layout->mappings->len && count < BPF_MAX_MAPPINGS; i++) {
         const struct mapping *mapping = &g_array_index(layout->mappings, struct mapping, i);
         uint32_t table = table_of(tables, mapping, now);
         if (table)
-            process.mappings[count++] = (struct bpf_mapping){mapping->start, mapping->bias,
-                                                             mapping->end - mapping->start, table};
+            process.mappings[count++] =
+                (struct bpf_mapping){mapping->start, mapping->bias, mapping->end - mapping->start,
+                                     table, bpf_runtimes_owner(tables->runtimes, mapping->binary)};
     }
     while (count < BPF_MAX_MAPPINGS)
         process.mappings[count++].start = INT64_MAX;
     bpf_map_update_elem(tables->processes, &sample->pid, &process, BPF_ANY);
 }
 
-/* Go calls the vDSO and C on another stack than its own, which a raw sample does not hold. So a
+/* A runtime with rules of its own may call C on another stack, which a raw sample lacks. So a
  * table that is missing costs it whole stacks, and a few are loaded before they are seen to be
  * needed. */
 static void load_ahead(struct bpf_tables *tables, const struct layout *layout)
@@ -266,12 +267,13 @@ void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sampl
     }
     load_ahead(tables, layout);
     struct publication *last = attachment(&layout->attachments, publication_quark(), sizeof *last);
-    bool is_news =
-        last->generation != layout->generation || last->table_count != tables->table_count;
+    bool is_news = last->generation != layout->generation ||
+                   last->table_count != tables->table_count ||
+                   last->revision != runtimes_of(layout)->revision;
     bool went_missing = sample->time_ns > last->time_ns && sample->serial != last->serial;
     if (!is_news && !went_missing && sample->time_ns < last->time_ns + SETTLE_NS)
         return;
     publish(tables, sample, layout);
     *last = (struct publication){monotonic_ns(), layout->generation, tables->table_count,
-                                 tables->last_serial};
+                                 tables->last_serial, runtimes_of(layout)->revision};
 }

@@ -9,10 +9,11 @@
 #include <bpf/libbpf.h>
 
 #include "sources/bpf/abi.h"
-#include "target/walk.h"
+#include "sources/bpf/runtimes.h"
 
 struct bpf_tables {
     int arena, processes; /* maps */
+    struct bpf_runtimes *runtimes;
     uint32_t arena_words, used_words;
     uint32_t epoch; /* how often the arena has been emptied */
     uint64_t emptied_ns;
@@ -22,7 +23,8 @@ struct bpf_tables {
     GQueue builds; /* given to the builder, oldest first */
 };
 
-void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object);
+void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object,
+                     struct bpf_runtimes *programs);
 void bpf_tables_clear(struct bpf_tables *tables);
 
 /* Call it for a sample that met unknown code or stale mappings, with the stack that

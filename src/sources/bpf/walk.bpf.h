@@ -2,24 +2,39 @@
  *
  * 1. It ends whole, or gives up, and then the sample goes raw. It never guesses.
  * 2. All state is in a map. The verifier knows nothing of a map's contents, so it checks one step.
- * 3. A function that is not static is verified once, on its own, which keeps the load short.
+ * 3. A frame that is a runtime's to unwind stops the walk, which carries on in that runtime's
+ *    program. There, RUNTIME_STEP is defined.
+ * 4. A function that is not static is verified once, on its own, which keeps the load short.
  */
 #pragma once
 
 #include "arch/x86_64/clone.h"
 #include "rules/table.h"
-#include "runtimes/go_step.h"
 #include "sources/bpf/task.bpf.h"
 
 /* One read of 2 KiB costs as much as three of a word. */
 enum { WINDOW_SIZE = 2048, CACHED_RULES = 512 };
 
 struct cached_rule {
-    uint64_t pc, serial;
+    uint64_t pc;
+    uint32_t serial, runtime;
     struct rule rule;
 };
 
-/* One for each CPU. A sample can't interrupt another. */
+/* What is left to do for the runtimes. Masks have a bit for each. */
+struct runtime_work {
+    uint64_t key, base; /* of their walk data, and what to add to its addresses */
+    uint64_t thread_pointer;
+    uint64_t carry[8];
+    uint32_t steppers, walkers;
+    uint32_t offered; /* those that have yet to see the current frame */
+    uint32_t owner;   /* of the current RULE_RUNTIME */
+    uint32_t tail_calls;
+    uint32_t has_walked; /* the native stack */
+};
+
+/* One for each CPU. A sample can't interrupt another of its kind. One of another kind can, so each
+ * kind loads the programs anew, with its own `scratches` and `programs`. */
 struct scratch {
     struct bpf_sample sample;
     uint64_t kernel_frames[BPF_MAX_KERNEL_FRAMES];
@@ -33,6 +48,8 @@ struct scratch {
     uint64_t frames[BPF_MAX_FRAMES];
     uint64_t stack_pointers[BPF_MAX_STACK_POINTERS];
     struct cached_rule rules[CACHED_RULES];
+    struct runtime_work work;
+    struct runtime_stack runtime;
 };
 
 /* The command sets the sizes that are missing here. */
@@ -54,6 +71,28 @@ struct {
     __uint(key_size, sizeof(uint32_t));
     __uint(value_size, sizeof(struct bpf_process));
 } processes SEC(".maps");
+
+/* For tail calls: each runtime's by its number, and BPF_FINISHING_PROGRAM. */
+struct {
+    __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+    __uint(max_entries, BPF_FINISHING_PROGRAM + 1);
+    __type(key, uint32_t);
+    __type(value, uint32_t);
+} programs SEC(".maps");
+
+/* The copies that runtimes share. */
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1 << 20);
+} copies SEC(".maps");
+
+/* The ids that have gone into that ring. Forgetting one only sends it again. */
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 8192);
+    __type(key, uint64_t);
+    __type(value, uint8_t);
+} copies_sent SEC(".maps");
 
 /* Makes the compiler keep a check that the verifier needs, on the very register that it checks. */
 #define OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
@@ -104,6 +143,7 @@ __noinline int look_up_rule(uint64_t pc)
         return 0;
     struct table_in_arena table = {words, mapping->table, settings.arena_mask};
     scratch->rule = table_lookup_with(arena_word, &table, pc - mapping->bias);
+    scratch->work.owner = mapping->runtime;
     return 1;
 }
 
@@ -113,13 +153,14 @@ static __always_inline bool find_rule(struct scratch *scratch)
     struct cached_rule *cached = &scratch->rules[(pc ^ pc >> 9) % CACHED_RULES];
     if (cached->pc == pc && cached->serial == scratch->sample.serial) {
         scratch->rule = cached->rule;
+        scratch->work.owner = cached->runtime;
         return true;
     }
     if (!look_up_rule(pc)) {
         scratch->sample.unknown_pc = pc;
         return false;
     }
-    *cached = (struct cached_rule){pc, scratch->sample.serial, scratch->rule};
+    *cached = (struct cached_rule){pc, scratch->sample.serial, scratch->work.owner, scratch->rule};
     return true;
 }
 
@@ -144,16 +185,32 @@ static __always_inline bool read_through_window(void *data, uint64_t address, ui
     return true;
 }
 
-__noinline int step_in_go(void)
+#ifdef RUNTIME_PROGRAM
+__noinline int step_in_runtime(void);
+#endif
+
+/* Returns `otherwise` if it is for another program to unwind the frame, or for none. */
+static __always_inline enum bpf_walk_end offer(struct scratch *scratch, uint32_t runtimes,
+                                               enum bpf_walk_end otherwise)
 {
-    struct scratch *scratch = this_scratch();
-    if (!scratch)
-        return STEP_NOT_PACKED;
-    const uint64_t *saved = scratch->state.registers;
-    struct go_registers registers = {saved[settings.pc], saved[settings.go_g],
-                                     saved[settings.go_saved_sp]};
-    return go_step(scratch->rule, &scratch->frame, &registers, settings.is_aarch64, read_anywhere,
-                   NULL);
+    scratch->work.offered = runtimes;
+#ifdef RUNTIME_PROGRAM
+    if (!(runtimes >> settings.runtime & 1))
+        return otherwise;
+    scratch->work.offered &= ~(1U << settings.runtime);
+    uint32_t count = scratch->runtime.count;
+    enum step_result result = step_in_runtime();
+    if (result == STEP_NOT_PACKED) {
+        scratch->runtime.count = count;
+        return otherwise;
+    }
+    scratch->work.offered = 0;
+    if (result == STEP_DONE && scratch->runtime.count < RUNTIME_MAX_FRAMES)
+        return BPF_GOING;
+    return result == STEP_OUTERMOST ? BPF_WHOLE : BPF_GAVE_UP;
+#else
+    return otherwise;
+#endif
 }
 
 static __always_inline enum bpf_walk_end follow_frame_pointer(struct scratch *scratch)
@@ -165,7 +222,7 @@ static __always_inline enum bpf_walk_end follow_frame_pointer(struct scratch *sc
 }
 
 /* All the time that it takes to start a thread is spent here. A copy would do for a C program, but
- * Go's callers are on another stack. */
+ * a runtime's callers may be on another stack. */
 static __always_inline void try_clone_rule(struct scratch *scratch)
 {
     uint64_t code, wanted, wildcard = 0xffULL << 8 * X86_AFTER_CLONE_WILDCARD;
@@ -179,12 +236,16 @@ static __always_inline void try_clone_rule(struct scratch *scratch)
 
 static __always_inline enum bpf_walk_end follow_rule(struct scratch *scratch)
 {
-    if (!find_rule(scratch))
-        return BPF_UNKNOWN_CODE;
+    if (!find_rule(scratch)) {
+        scratch->rule.kind = RULE_NONE;
+        return offer(scratch, scratch->work.steppers, BPF_UNKNOWN_CODE);
+    }
     if (scratch->rule.kind == RULE_NONE && scratch->sample.depth == 1)
         try_clone_rule(scratch);
+    if (scratch->rule.kind == RULE_NONE)
+        return offer(scratch, scratch->work.steppers, BPF_GAVE_UP);
     if (scratch->rule.kind == RULE_RUNTIME)
-        return step_in_go() == STEP_DONE ? BPF_GOING : BPF_GAVE_UP;
+        return offer(scratch, 1U << scratch->work.owner % RUNTIME_LIMIT, BPF_GAVE_UP);
     uint64_t sp = scratch->frame.sp;
     enum step_result result =
         step_packed(scratch->rule, &scratch->frame, settings.pc_mask, read_through_window, scratch);
@@ -222,29 +283,9 @@ static long take_step_in_loop(uint32_t index, void *unused)
     return take_step() != 0;
 }
 
-/* Returns 0 if the sample must go raw. */
-__noinline int walk_stack(void)
+/* Goes as far as this program can. */
+static __always_inline void walk_on(struct scratch *scratch)
 {
-    struct scratch *scratch = this_scratch();
-    const uint32_t *words = arena_words();
-    if (!scratch || !words)
-        return 0;
-    struct bpf_sample *sample = &scratch->sample;
-    sample->end = BPF_UNKNOWN_CODE;
-    if (!sample->serial && !settings.frame_pointers)
-        return 0;
-
-    const uint64_t *saved = scratch->state.registers;
-    scratch->frame = (struct frame){saved[settings.pc], saved[settings.sp], saved[settings.fp],
-                                    saved[settings.lr], true};
-    scratch->window_address = UINT64_MAX - WINDOW_SIZE / 2;
-    bpf_loop(BPF_MAX_FRAMES, take_step_in_loop, NULL, 0);
-    /* The command may have reused the entry or the tables while we read them. */
-    const struct bpf_process *process = bpf_map_lookup_elem(&processes, &sample->pid);
-    if (!settings.frame_pointers && (!process || process->serial != sample->serial ||
-                                     sample->serial < words[ARENA_OLDEST_SERIAL])) {
-        sample->end = BPF_UNKNOWN_CODE;
-        return 0;
-    }
-    return sample->end < BPF_UNKNOWN_CODE;
+    if (scratch->sample.end == BPF_GOING)
+        bpf_loop(BPF_MAX_FRAMES, take_step_in_loop, NULL, 0);
 }

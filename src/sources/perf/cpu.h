@@ -19,9 +19,6 @@
 #define MODE_MASK            0xffff
 #define MODE_64_BIT          0x33
 
-/* The DWARF numbers of those in struct go_registers. */
-enum { GO_G_REGISTER = 14, GO_SAVED_SP_REGISTER = 1 };
-
 /* For a thread that is in the kernel. On the way in, rax gets -ENOSYS. */
 static inline bool may_be_in_exec(const struct registers *registers)
 {
@@ -42,8 +39,6 @@ static inline bool may_be_in_exec(const struct registers *registers)
 #define MODE_WORD            33 /* pstate */
 #define MODE_MASK            0x10
 #define MODE_64_BIT          0
-
-enum { GO_G_REGISTER = 28, GO_SAVED_SP_REGISTER = 2 };
 
 /* x8 holds the number of execve or execveat. */
 static inline bool may_be_in_exec(const struct registers *registers)

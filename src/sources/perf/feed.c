@@ -66,7 +66,7 @@ static void report_sample(struct perf_feed *feed, struct reader *record)
 {
     struct registers registers = {.known = 0};
     struct memory memory = {0};
-    struct sample sample = {.registers = &registers, .memory = &memory, .is_blind_to_python = true};
+    struct sample sample = {.registers = &registers, .memory = &memory, .lacks_heap = true};
     sample.pid = read_id(record);
     sample.tid = read_id(record);
     sample.time_ns = read_u64(record);

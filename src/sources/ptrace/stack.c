@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "arch/native.h"
-#include "record/python_threads.h"
+#include "runtimes/runtimes.h"
 #include "target/procfs.h"
 #include "target/threads/asleep.h"
 
@@ -64,7 +64,7 @@ void ptrace_stacks_refresh(struct ptrace_stacks *stacks, pid_t pid, pid_t tid, u
     g_hash_table_insert(stacks->programs, GINT_TO_POINTER(pid), g_memdup2(&now, sizeof now));
     if (!pc) {
         tracee_open_binaries(layout);
-        python_process_of(layout);
+        runtimes_of(layout);
     }
 }
 
@@ -96,7 +96,8 @@ static bool walk_by_known_mappings(struct ptrace_stacks *stacks, struct sample *
     struct layout *layout = begin_walk(stacks, sample);
     const struct mapping *checked = layout_find(layout, pc);
     const struct mapping *checked_before = checked; /* stacks go to and fro between binaries */
-    if (layout->jit || python_process_of(layout) || !mapping_is_in_place(checked, sample->tid))
+    if (layout->has_generated_code || runtimes_of(layout)->walkable ||
+        !mapping_is_in_place(checked, sample->tid))
         return false;
     walk(stacks, layout, sample);
     if (sample->walked.end != UNSPOOL_END_WHOLE)
@@ -143,13 +144,13 @@ bool ptrace_stacks_read_asleep(struct ptrace_stacks *stacks, struct sample *samp
     if (stacks->setup->options->frame_pointers)
         walk(stacks, layout, sample);
     *is_complete = sample->walked.end == UNSPOOL_END_WHOLE;
-    if (python_process_of(layout)) {
-        uint64_t thread_pointer = asleep_thread_pointer(sample->tid);
-        if (!thread_pointer)
-            thread_pointer = python_thread_pointer(layout, &stacks->memory, sample->tid);
-        sample->python = python_walk_stopped(recorder_python(stacks->setup->recorder), layout,
-                                             &stacks->memory, thread_pointer);
-        *is_complete &= thread_pointer != 0;
+    if (runtimes_of(layout)->walkers) {
+        struct runtime_thread thread = {sample->tid, asleep_thread_pointer(sample->tid),
+                                        &stacks->state.registers, &stacks->memory};
+        if (!thread.thread_pointer)
+            thread.thread_pointer = runtimes_find_thread(layout, &stacks->memory, sample->tid);
+        runtimes_walk(layout, &thread, &sample->walked);
+        *is_complete &= thread.thread_pointer != 0;
     }
     return true;
 }

@@ -1,5 +1,5 @@
 /* Java: "Ljava/lang/String;indexOf([CI)I" is "java.lang.String.indexOf(char[], int)". The grammar
- * is that of descriptors, in section 4.3 of the JVM's specification. */
+ * is that of descriptors, in section 4.3 of the Java Virtual Machine Specification. */
 #include "symbols/demangle/schemes.h"
 
 static const char *const primitives[] = {

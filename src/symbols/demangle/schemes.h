@@ -15,7 +15,7 @@ demangle_fn usp_demangle_ada;
 
 demangle_fn usp_demangle_ocaml;
 
-/* A JVM method as a JVMTI agent names it: the class's signature, the name, and the descriptor. */
+/* A Java method as a JVMTI agent names it: the class's signature, the name, and the descriptor. */
 demangle_fn usp_demangle_java;
 
 static inline void append_string(struct buffer *out, const char *text)

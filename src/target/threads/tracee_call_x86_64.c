@@ -39,8 +39,8 @@ struct detour {
 
 #define DETOUR_STACK_BYTES (sizeof(struct detour) + RED_ZONE_BYTES)
 
-/* Go makes system calls on a goroutine's stack, with 800 bytes left for its wrappers and us. */
-_Static_assert(DETOUR_STACK_BYTES <= 512, "a detour fits on a goroutine's stack");
+/* A green thread may make system calls with only 800 bytes of stack left for wrappers and us. */
+_Static_assert(DETOUR_STACK_BYTES <= 512, "a detour fits on a green thread's stack");
 
 #pragma GCC visibility push(hidden)
 extern const uint64_t detour_code[CODE_BYTES / 8];

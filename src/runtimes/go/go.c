@@ -1,0 +1,16 @@
+/* Go. Its names and unwind rules come from table/, so little is left to know of a process. */
+#include "runtimes/go/table/program.h"
+#include "runtimes/runtime.h"
+
+/* A thread that is on its system stack has its callers on a goroutine's. */
+static bool is_used_by(const struct elf *elf)
+{
+    struct go_program program;
+    return usp_go_open(&program, elf);
+}
+
+const struct runtime go_runtime = {
+    .name = "go",
+    .title = "Go",
+    .is_used_by = is_used_by,
+};

@@ -1,0 +1,206 @@
+/* Puts the runtimes' frames among the native ones.
+ *
+ * An interpreter's frames come in runs, one for each native call of its loop. A run's outermost
+ * frame has an address inside that native frame, which places it with no symbol and no counting.
+ */
+#include "runtimes/runtimes.h"
+
+/* One runtime's frames, and how far the merge has come through them. */
+struct cursor {
+    const struct runtime *runtime;
+    struct runtime_process *process;
+    struct runtime_frame *frames;
+    size_t count, next;
+    size_t explained; /* how many native frames, from the innermost, we know all its frames of */
+    bool ran_last;    /* the native frame before this one ran some */
+};
+
+static unsigned role_of(const struct runtime *runtime, const struct runtime_process *process,
+                        const struct walked_stack *native, size_t index)
+{
+    uint64_t pc = frame_word_lookup_pc(native->frames[index]);
+    return runtime->role ? runtime->role(process, layout_find(process->layout, pc), pc) : 0;
+}
+
+void runtime_place_at_loops(struct runtime_process *process, struct runtime_frame *frames,
+                            size_t count, const struct walked_stack *native)
+{
+    size_t index = native->end == UNSPOOL_END_WHOLE ? native->depth : 0;
+    for (struct runtime_frame *frame = frames + count; frame-- > frames;) {
+        if (!(frame->flags & RUNTIME_FRAME_ENTRY))
+            continue;
+        while (index &&
+               !(role_of(runtimes[frame->runtime], process, native, index - 1) & ROLE_LOOP))
+            index--;
+        if (!index)
+            return;
+        frame->host = native->stack_pointers[--index];
+    }
+}
+
+static bool has_loop_from(const struct cursor *cursor, const struct walked_stack *native,
+                          size_t first)
+{
+    for (size_t i = first; cursor->runtime->role && i < native->depth; i++)
+        if (role_of(cursor->runtime, cursor->process, native, i) & ROLE_LOOP)
+            return true;
+    return false;
+}
+
+/* How many frames, from the next, the native frame at `index` runs. */
+static size_t run_at(const struct cursor *cursor, const struct walked_stack *native, size_t index)
+{
+    for (size_t i = cursor->next; i < cursor->count; i++) {
+        const struct runtime_frame *frame = &cursor->frames[i];
+        if (frame->flags & RUNTIME_FRAME_STEPPED)
+            return frame->host == index ? i + 1 - cursor->next : 0;
+        if (frame->host)
+            return index + 1 < native->depth && native->stack_pointers[index] <= frame->host &&
+                           frame->host < native->stack_pointers[index + 1]
+                       ? i + 1 - cursor->next
+                       : 0;
+    }
+    return 0;
+}
+
+static size_t explained_depth(struct cursor cursor, bool is_cut_short,
+                              const struct walked_stack *native)
+{
+    size_t depth = 0;
+    for (size_t i = 0; i < native->depth && cursor.next < cursor.count; i++) {
+        size_t run = run_at(&cursor, native, i);
+        cursor.next += run;
+        depth = run ? i + 1 : depth;
+    }
+    /* A loop further out runs another interpreter's frames. */
+    bool has_placed_all = depth && cursor.next == cursor.count && !is_cut_short &&
+                          !has_loop_from(&cursor, native, depth);
+    /* The outermost frame stays, to show that the stack is whole. */
+    return has_placed_all ? MAX(depth, native->depth - 1) : depth;
+}
+
+/* A runtime that both steps and walks has a cursor for each kind of frame. */
+static struct cursor open_cursor(const struct runtime_set *set, unsigned number, bool stepped,
+                                 const struct walked_stack *native, struct runtime_frame *room)
+{
+    struct cursor cursor = {runtimes[number], set->processes[number], .frames = room};
+    const struct runtime_stack *stack = native->runtime;
+    for (size_t i = 0; stack && i < stack->count; i++)
+        if (stack->frames[i].runtime == number &&
+            !(stack->frames[i].flags & RUNTIME_FRAME_STEPPED) == !stepped)
+            room[cursor.count++] = stack->frames[i];
+    bool is_cut_short = cursor.count && (stack->cut_short >> number & 1);
+    if (cursor.count && !stepped && !is_cut_short && cursor.runtime->place)
+        cursor.runtime->place(cursor.process, room, cursor.count, native);
+    cursor.explained = explained_depth(cursor, is_cut_short, native);
+    return cursor;
+}
+
+/* Returns whether the native frame at `index` has thereby been added. */
+static bool add_run(GArray *merged, struct cursor *cursor, size_t count, size_t index)
+{
+    bool is_added = false;
+    for (size_t end = cursor->next + count; cursor->next < end; cursor->next++) {
+        const struct runtime_frame *frame = &cursor->frames[cursor->next];
+        bool is_stepped = frame->flags & RUNTIME_FRAME_STEPPED;
+        struct runtime_call calls[RUNTIME_MAX_CALLS];
+        size_t length =
+            cursor->process ? cursor->runtime->describe(cursor->process, frame, calls) : 0;
+        if (!length && !is_stepped) {
+            g_autofree char *name = g_strdup_printf("[%s]", cursor->runtime->name);
+            calls[length++] = (struct runtime_call){.function = g_intern_string(name), .file = ""};
+        }
+        for (size_t i = 0; i < length; i++) {
+            struct merged_frame next = {cursor->runtime, calls[i], is_stepped ? index : SIZE_MAX};
+            g_array_append_val(merged, next);
+        }
+        is_added |= is_stepped && length;
+    }
+    return is_added;
+}
+
+/* Adds the frames that a native frame runs. Returns whether they stand for it. */
+static bool add_frames_at(GArray *merged, struct cursor *cursor, const struct walked_stack *native,
+                          size_t index, unsigned flags)
+{
+    size_t run = run_at(cursor, native, index);
+    bool is_interpreted = run && !(cursor->frames[0].flags & RUNTIME_FRAME_STEPPED);
+    bool calls_loop = cursor->ran_last;
+    cursor->ran_last = is_interpreted;
+    if (add_run(merged, cursor, run, index))
+        return true;
+    if ((flags & MERGE_KEEP_INTERNAL) || index >= cursor->explained)
+        return false;
+    if (is_interpreted ||
+        (role_of(cursor->runtime, cursor->process, native, index) & ROLE_INTERNAL))
+        return true;
+    /* For perf's sake, a loop may be called through generated code that names the function. */
+    const struct mapping *mapping =
+        calls_loop
+            ? layout_find(cursor->process->layout, frame_word_lookup_pc(native->frames[index]))
+            : NULL;
+    return mapping && !mapping->path;
+}
+
+static const char *note_for(const struct cursor *cursor, const struct walked_stack *native,
+                            unsigned flags)
+{
+    const struct runtime *runtime = cursor->runtime;
+    if (cursor->process->problem && !cursor->count)
+        return cursor->process->problem;
+    if (!cursor->process->walk_data)
+        return NULL;
+    if ((flags & MERGE_NO_HEAP) && runtime->walk) {
+        g_autofree char *note =
+            g_strdup_printf("the stream sampler can't see %s's own frames; to get them, run as "
+                            "root, or with --sampler ptrace",
+                            runtime->title);
+        return g_intern_string(note);
+    }
+    return has_loop_from(cursor, native, cursor->explained) ? runtime->missing_note : NULL;
+}
+
+struct merged_stack runtimes_merge(const struct layout *layout, const struct walked_stack *native,
+                                   unsigned flags)
+{
+    static struct runtime_frame sorted[RUNTIME_MAX_FRAMES];
+    static GArray *merged;
+    const struct runtime_set *set = runtimes_of(layout);
+    struct merged_stack result = {.count = native->depth};
+    struct cursor cursors[2 * RUNTIME_LIMIT], *end = cursors;
+    size_t used = 0, notes = 0;
+    for (unsigned i = 0; runtimes[i]; i++) {
+        if (!set->processes[i] || !set->processes[i]->module_count)
+            continue;
+        /* What an interpreter runs is further in than its own frame, so walks come first. */
+        for (int stepped = !runtimes[i]->walk; stepped <= (runtimes[i]->step || !runtimes[i]->walk);
+             stepped++) {
+            *end = open_cursor(set, i, stepped, native, sorted + used);
+            if (stepped == !runtimes[i]->walk)
+                notes += (result.notes[notes] = note_for(end, native, flags)) != NULL;
+            used += end->count;
+            end += end->count > 0;
+        }
+    }
+    if (!used)
+        return result;
+
+    merged = merged ? g_array_set_size(merged, 0)
+                    : g_array_new(false, false, sizeof(struct merged_frame));
+    runtime_copies_trim();
+    for (size_t i = 0; i < native->depth; i++) {
+        bool is_replaced = false;
+        for (struct cursor *cursor = cursors; cursor < end; cursor++)
+            is_replaced |= add_frames_at(merged, cursor, native, i, flags);
+        if (!is_replaced)
+            g_array_append_val(merged, ((struct merged_frame){.native_index = i}));
+    }
+    /* The callers of a native stack that is cut short are still known, if they are on the heap. */
+    bool lacks_hosts = native->end != UNSPOOL_END_WHOLE || !native->depth;
+    for (struct cursor *cursor = cursors; lacks_hosts && cursor < end; cursor++)
+        if (!(cursor->frames[0].flags & RUNTIME_FRAME_STEPPED))
+            add_run(merged, cursor, cursor->count - cursor->next, SIZE_MAX);
+    result.frames = (const struct merged_frame *)merged->data;
+    result.count = merged->len;
+    return result;
+}

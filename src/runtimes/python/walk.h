@@ -1,0 +1,266 @@
+/* The walk over a CPython thread's frames. A chain that does not end as it should is cut short.
+ *
+ * A frame's `code` is the id of a python_code, or 0, and its `position` is in code units.
+ */
+#pragma once
+
+#include "runtimes/python/layout.h"
+#include "runtimes/walker.h"
+
+enum {
+    PYTHON_MAX_THREADS = 4096,
+    /* A pthread_t is the thread pointer on x86-64, and lies just below it on AArch64. */
+    PYTHON_MAX_PTHREAD_SIZE = 4096,
+    PYTHON_HINT_BITS = 13,
+};
+
+/* Where searches have seen each thread's state, which spares the next a list of all threads. CPUs
+ * share them without a lock, so the check covers both words. */
+struct python_hints {
+    struct python_hint {
+        uint64_t thread, check;
+    } hints[1 << PYTHON_HINT_BITS];
+};
+
+struct python_walk {
+    struct python_process process;
+    uint64_t interpreter, thread, record, frame; /* the next of each to read */
+    uint64_t last_code;                          /* which `object` and `code` describe */
+    uint64_t fields[32], object[32]; /* the start of a frame or thread, and of an object */
+    uint32_t first;                  /* the index of its innermost frame in the stack */
+    bool is_whole;
+};
+
+/* Pointers can't be kept in an eBPF map, so they are apart. */
+struct python_walker {
+    struct runtime_walker *runtime;
+    struct python_walk *walk;
+    struct python_code *code;
+    struct python_hints *hints;
+};
+
+/* An index into a code's words. Its bound is no power of two, so it takes two masks. */
+RUNTIME_INLINE uint64_t python_word_index(uint64_t index)
+{
+    uint64_t low = index < PYTHON_TEXT_WORDS ? index : PYTHON_TEXT_WORDS - 1;
+    return runtime_bounded(low, PYTHON_TEXT_WORDS - 1) +
+           runtime_bounded(index - low, PYTHON_MAX_LINES / 8);
+}
+
+/* The field at `offset`, in the low bits. */
+RUNTIME_INLINE uint64_t python_field(const uint64_t *words, uint8_t offset)
+{
+    return words[offset / 8] >> (offset % 8 * 8);
+}
+
+RUNTIME_INLINE struct python_hint *python_hint_for(struct python_walker *walker, uint64_t pthread)
+{
+    uint64_t hash = runtime_mix(0, walker->runtime->identity + pthread / PYTHON_MAX_PTHREAD_SIZE);
+    return &walker->hints->hints[hash >> (64 - PYTHON_HINT_BITS)];
+}
+
+/* Reads `walk->thread`. If it is the sampled thread's, and has a frame, leaves that in the walk. */
+RUNTIME_INLINE bool python_read_thread(struct python_walker *walker)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    if (!runtime_read(walker->runtime, walk->thread, walk->fields, (layout->thread_id | 7) + 1))
+        return false;
+    if (walker->runtime->thread_pointer - python_field(walk->fields, layout->thread_id) <
+        PYTHON_MAX_PTHREAD_SIZE) {
+        walk->record = python_field(walk->fields, layout->thread_frame);
+        walk->frame = layout->has_records
+                          ? runtime_word(walker->runtime, walk->record + layout->record_frame)
+                          : walk->record;
+    }
+    return true;
+}
+
+/* A thread has a state for each interpreter that it has entered. Takes the newest with a frame. */
+static long python_try_thread(uint32_t index, struct python_walker *walker)
+{
+    (void)index;
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    if (!walk->thread) {
+        if (!walk->interpreter)
+            return 1;
+        walk->thread =
+            runtime_word(walker->runtime, walk->interpreter + layout->interpreter_threads);
+        if (!walk->thread)
+            walk->interpreter =
+                runtime_word(walker->runtime, walk->interpreter + layout->interpreter_next);
+        return 0;
+    }
+    if (!python_read_thread(walker))
+        return 1;
+    *python_hint_for(walker, python_field(walk->fields, layout->thread_id)) =
+        (struct python_hint){walk->thread, walk->thread ^ walker->runtime->identity};
+    if (walk->frame)
+        return 1;
+    walk->thread = python_field(walk->fields, layout->thread_next);
+    if (!walk->thread)
+        walk->interpreter =
+            runtime_word(walker->runtime, walk->interpreter + layout->interpreter_next);
+    return 0;
+}
+
+/* Appends the contents of a str, or of the bytes that hold the lines. */
+RUNTIME_INLINE bool python_copy_part(struct python_walker *walker, enum python_part part,
+                                     uint64_t object)
+{
+    const struct python_layout *layout = &walker->walk->process.layout;
+    struct python_code *code = walker->code;
+    uint64_t header[PYTHON_TEXT_STATE / 8 + 1];
+    if (!runtime_read(walker->runtime, object, header, PYTHON_TEXT_STATE + 1))
+        return false;
+    uint64_t data = object + PYTHON_BYTES_DATA, width = 1, limit = PYTHON_MAX_LINES;
+    if (part != PYTHON_LINES) {
+        uint8_t state = header[PYTHON_TEXT_STATE / 8];
+        data = object + (state & PYTHON_TEXT_ASCII ? layout->ascii_data : layout->text_data);
+        width = state & PYTHON_TEXT_COMPACT ? state >> PYTHON_TEXT_WIDTH_SHIFT & 7 : 0;
+        limit = PYTHON_MAX_TEXT;
+    }
+    uint64_t size = header[PYTHON_OBJECT_LENGTH / 8] * width;
+    size = runtime_bounded(size < limit ? size : limit, PYTHON_MAX_LINES);
+    uint64_t at = runtime_bounded(code->word_count, PYTHON_TEXT_WORDS - 1);
+    code->words[at + size / 8] = 0;
+    if (!runtime_read(walker->runtime, data, &code->words[at], size))
+        return false;
+    code->parts[part].size = size;
+    code->parts[part].width = width;
+    code->word_count = at + (size + 7) / 8;
+    return true;
+}
+
+static long python_hash_block(uint32_t index, struct python_walker *walker)
+{
+    struct python_code *code = walker->code;
+    uint64_t first = python_word_index(index * PYTHON_HASH_BLOCK);
+    uint64_t hash = code->id;
+    for (int i = 0; i < PYTHON_HASH_BLOCK; i++)
+        hash = runtime_mix(hash, code->words[first + i]);
+    code->id = hash;
+    return 0;
+}
+
+/* Fills in `walker->code` from the code object in `walk->object`. Its id is 0 on failure. */
+RUNTIME_INLINE void python_describe_code(struct python_walker *walker)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    struct python_code *code = walker->code;
+    __builtin_memset(code, 0, offsetof(struct python_code, words));
+    code->first_line = (int32_t)python_field(walk->object, layout->code_first_line);
+    if (!python_copy_part(walker, PYTHON_NAME, python_field(walk->object, layout->code_name)) ||
+        !python_copy_part(walker, PYTHON_FILE, python_field(walk->object, layout->code_file)))
+        return;
+    /* The lines of a module built into the interpreter may never have been paged in. */
+    python_copy_part(walker, PYTHON_LINES, python_field(walk->object, layout->code_lines));
+
+    uint64_t count = python_word_index(code->word_count);
+    uint64_t hash = walk->process.hash_seed ^ (uint32_t)code->first_line;
+    for (int i = 0; i < PYTHON_HASH_BLOCK; i++)
+        code->words[count + i] = 0;
+    for (int i = 0; i < PYTHON_PARTS; i++)
+        hash = runtime_mix(hash, (uint64_t)code->parts[i].size << 48 | code->parts[i].width << 8);
+    code->id = hash;
+    runtime_loop((count + PYTHON_HASH_BLOCK - 1) / PYTHON_HASH_BLOCK, python_hash_block, walker);
+    if (!runtime_share(walker->runtime, code,
+                       offsetof(struct python_code, words) +
+                           8 * python_word_index(code->word_count)))
+        code->id = 0;
+}
+
+/* Adds the frame in `walk->fields`, unless Python itself would hide it as not yet started. */
+RUNTIME_INLINE bool python_add_frame(struct python_walker *walker, uint8_t owner)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    uint64_t code = python_field(walk->fields, layout->frame_code) & ~PYTHON_REFERENCE_TAGS;
+    if (!code || code != walk->last_code) {
+        if (!runtime_read(walker->runtime, code, walk->object, layout->code_bytecode) ||
+            walk->object[PYTHON_OBJECT_TYPE / 8] != walk->process.code_type)
+            return false;
+        walk->last_code = code;
+        python_describe_code(walker);
+    }
+    uint64_t bytecode = code + layout->code_bytecode;
+    int64_t instruction =
+        (int64_t)(python_field(walk->fields, layout->frame_instruction) - bytecode) >> 1;
+    if (instruction < -1 || instruction > (int64_t)walk->object[PYTHON_OBJECT_LENGTH / 8])
+        return false;
+    if (owner != PYTHON_OWNED_BY_GENERATOR &&
+        instruction < (int32_t)python_field(walk->object, layout->code_first_traceable))
+        return true;
+
+    return walker->runtime->stack->count - walk->first < PYTHON_MAX_FRAMES &&
+           runtime_push(walker->runtime,
+                        (struct runtime_frame){.code = walker->code->id,
+                                               .position = instruction < 0 ? 0 : instruction});
+}
+
+static long python_take_frame(uint32_t index, struct python_walker *walker)
+{
+    (void)index;
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    if (!runtime_read(walker->runtime, walk->frame, walk->fields, layout->frame_owner + 1))
+        return 1;
+    uint8_t owner = python_field(walk->fields, layout->frame_owner);
+    uint64_t stack_address = 0;
+    if (owner >= PYTHON_OWNED_BY_C) {
+        stack_address = walk->frame;
+    } else if (!python_add_frame(walker, owner)) {
+        return 1;
+    } else if (layout->frame_is_entry &&
+               (uint8_t)python_field(walk->fields, layout->frame_is_entry)) {
+        stack_address = walk->record;
+        walk->record = runtime_word(walker->runtime, walk->record + layout->record_previous);
+    }
+
+    uint32_t count = walker->runtime->stack->count;
+    struct runtime_frame *last = runtime_frame_at(walker->runtime, count - 1);
+    if (count > walk->first && !last->host)
+        last->host = stack_address;
+    walk->frame = python_field(walk->fields, layout->frame_previous);
+    if (walk->frame)
+        return 0;
+    walk->is_whole = stack_address != 0;
+    return 1;
+}
+
+/* A state is only freed once it has no frame, so a hint that leads to one is still good. With
+ * several interpreters, it need not be the newest. */
+RUNTIME_INLINE void python_try_hint(struct python_walker *walker)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_hint *hint = python_hint_for(walker, walker->runtime->thread_pointer);
+    walk->thread = hint->thread;
+    if ((walk->thread ^ hint->check) == walker->runtime->identity &&
+        !runtime_word(walker->runtime, walk->interpreter + walk->process.layout.interpreter_next))
+        python_read_thread(walker);
+    walk->thread = 0;
+}
+
+RUNTIME_INLINE enum runtime_walk_end python_walk(struct python_walker *walker,
+                                                 const struct python_process *process)
+{
+    struct python_walk *walk = walker->walk;
+    walk->process = *process;
+    python_relocate(&walk->process, walker->runtime->base);
+    walk->interpreter = runtime_word(walker->runtime, walk->process.interpreters);
+    walk->frame = walk->last_code = 0;
+    walk->first = walker->runtime->stack->count;
+    walk->is_whole = false;
+    python_try_hint(walker);
+    runtime_loop(walk->frame ? 0 : PYTHON_MAX_THREADS, python_try_thread, walker);
+    if (!walk->frame)
+        return RUNTIME_WALK_WHOLE;
+    /* Markers and hidden frames take turns too. */
+    runtime_loop(3 * PYTHON_MAX_FRAMES, python_take_frame, walker);
+    /* The hint may have led to a freed state, whose memory has other uses now. */
+    if (!walk->is_whole)
+        *python_hint_for(walker, walker->runtime->thread_pointer) = (struct python_hint){0};
+    return walk->is_whole ? RUNTIME_WALK_WHOLE : RUNTIME_WALK_CUT_SHORT;
+}

@@ -1,0 +1,39 @@
+/* The frames that runtimes keep on the heap, as seen from inside their own process: for crash
+ * reports and allocator hooks. Link the runtime_self target.
+ *
+ * All of this needs only libc, allocates nothing, and is async-signal-safe.
+ */
+#pragma once
+
+#include "image/bytes.h"
+#include "runtimes/walker.h"
+
+enum { SELF_ROOM_BYTES = 32 << 10, SELF_TEXT_BYTES = 2048 };
+
+struct self_call {
+    const char *runtime; /* its name */
+    uint32_t line;
+    char function[SELF_TEXT_BYTES], file[SELF_TEXT_BYTES]; /* UTF-8 */
+};
+
+struct self_runtime {
+    const char *name;
+    /* Whether the process has it, and it can be read. Cheap. */
+    bool (*is_present)(void);
+    /* `room` has SELF_ROOM_BYTES, which were zeros before the first walk that used them. */
+    enum runtime_walk_end (*walk)(struct runtime_walker *walker, void *room);
+    /* `copy` is what the walk shared under the frame's `code`. It may be another process's. */
+    bool (*describe)(struct bytes copy, const struct runtime_frame *frame, struct self_call *call);
+};
+
+/* Whether usp_self_walk() could find anything. */
+bool usp_self_has_runtime(void);
+
+/* Leaves a thread's frames in `walker->stack`. The caller sets that and `capacity`, `read`,
+ * `share`, `thread_pointer` (pthread_self() serves) and `identity` (the pid serves). Walks that run
+ * at the same time need a `room` each. */
+void usp_self_walk(struct runtime_walker *walker, void *room);
+
+/* False if the copy is missing or damaged. `call->runtime` is set even then. */
+bool usp_self_describe(struct bytes copy, const struct runtime_frame *frame,
+                       struct self_call *call);

@@ -1,0 +1,171 @@
+/* A runtime's eBPF program. It is compiled once for each, around the walk.bpf.h that
+ * RUNTIME_PROGRAM names, which defines these as it needs:
+ *
+ *   RUNTIME_PROCESS   the type of its walk data
+ *   RUNTIME_STEP      a runtime_step_fn
+ *   RUNTIME_WALK      a runtime_walk_fn
+ *
+ * A sample comes here by a tail call, and goes back by another.
+ */
+#include "runtimes/walker.h"
+#include "sources/bpf/walk.bpf.h"
+
+char program_licence[] SEC("license") = "Dual MIT/GPL";
+
+#define RUNTIME_ARRAY(name, map_type, value_type) \
+    struct {                                      \
+        __uint(type, map_type);                   \
+        __uint(max_entries, 1);                   \
+        __uint(key_size, sizeof(uint32_t));       \
+        __uint(value_size, sizeof(value_type));   \
+    } name SEC(".maps")
+
+/* Each declares a variable for runtime_value(). One for each CPU can have up to 32 KiB. */
+#define RUNTIME_PER_CPU(name, type) RUNTIME_ARRAY(name, BPF_MAP_TYPE_PERCPU_ARRAY, type)
+#define RUNTIME_SHARED(name, type)  RUNTIME_ARRAY(name, BPF_MAP_TYPE_ARRAY, type)
+
+/* The verifier wants it checked for NULL. */
+RUNTIME_INLINE void *runtime_value(void *map)
+{
+    uint32_t first = 0;
+    return bpf_map_lookup_elem(map, &first);
+}
+
+/* For a function that is not static, and so is verified only once, but can be passed no walker. */
+RUNTIME_INLINE bool runtime_walker_open(struct runtime_walker *walker);
+
+#include RUNTIME_PROGRAM
+
+#ifdef RUNTIME_PROCESS
+/* By a process's id, or a bpf_program_key(). */
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 2048);
+    __uint(key_size, sizeof(uint64_t));
+    __uint(value_size, sizeof(RUNTIME_PROCESS));
+} walk_data SEC(".maps");
+#endif
+
+_Static_assert(sizeof((struct runtime_work){0}).carry / 8 == RUNTIME_CARRY_WORDS, "its size");
+
+RUNTIME_INLINE bool runtime_walker_open(struct runtime_walker *walker)
+{
+    struct scratch *scratch = this_scratch();
+    if (!scratch)
+        return false;
+    *walker = (struct runtime_walker){.base = scratch->work.base,
+                                      .identity = scratch->sample.identity,
+                                      .thread_pointer = scratch->work.thread_pointer,
+                                      .carry = scratch->work.carry,
+                                      .stack = &scratch->runtime,
+                                      .context = scratch,
+                                      .runtime = settings.runtime,
+                                      .is_aarch64 = settings.is_aarch64};
+#ifdef RUNTIME_PROCESS
+    walker->process = bpf_map_lookup_elem(&walk_data, &scratch->work.key);
+    if (!walker->process)
+        return false;
+#endif
+    return true;
+}
+
+RUNTIME_INLINE bool runtime_read(struct runtime_walker *walker, uint64_t address, void *out,
+                                 uint32_t size)
+{
+    (void)walker;
+    return bpf_probe_read_user(out, size, (const void *)address) == 0;
+}
+
+RUNTIME_INLINE bool runtime_read_stack(struct runtime_walker *walker, uint64_t address,
+                                       uint64_t *word)
+{
+    return read_through_window(walker->context, address, word);
+}
+
+RUNTIME_INLINE bool runtime_register(struct runtime_walker *walker, unsigned number,
+                                     uint64_t *value)
+{
+    const struct scratch *scratch = walker->context;
+    *value = scratch->state.registers[settings.user_word[number]];
+    return true;
+}
+
+RUNTIME_INLINE bool runtime_native_frame(struct runtime_walker *walker, uint32_t index,
+                                         uint64_t *word, uint64_t *sp)
+{
+    const struct scratch *scratch = walker->context;
+    uint64_t at = runtime_bounded(index, BPF_MAX_STACK_POINTERS - 1);
+    *word = scratch->frames[at];
+    *sp = scratch->stack_pointers[at];
+    return index < scratch->sample.depth && scratch->sample.depth <= BPF_MAX_STACK_POINTERS;
+}
+
+RUNTIME_INLINE bool runtime_push(struct runtime_walker *walker, struct runtime_frame frame)
+{
+    const struct scratch *scratch = walker->context;
+    uint32_t count = walker->stack->count;
+    if (count >= RUNTIME_MAX_FRAMES)
+        return false;
+    frame.runtime = walker->runtime;
+#ifdef RUNTIME_STEP
+    if (!scratch->work.has_walked) {
+        frame.flags |= RUNTIME_FRAME_STEPPED;
+        frame.host = scratch->sample.depth - 1;
+    }
+#endif
+    (void)scratch;
+    *runtime_frame_at(walker, count) = frame;
+    walker->stack->count = count + 1;
+    return true;
+}
+
+RUNTIME_INLINE bool runtime_has_shared(struct runtime_walker *walker, uint64_t id)
+{
+    (void)walker;
+    return bpf_map_lookup_elem(&copies_sent, &id) != NULL;
+}
+
+RUNTIME_INLINE bool runtime_share(struct runtime_walker *walker, const void *copy, uint64_t size)
+{
+    if (runtime_has_shared(walker, *(const uint64_t *)copy))
+        return true;
+    if (bpf_ringbuf_output(&copies, (void *)copy, size, BPF_RB_NO_WAKEUP) != 0)
+        return false;
+    const uint8_t present = 1;
+    bpf_map_update_elem(&copies_sent, copy, &present, BPF_ANY);
+    return true;
+}
+
+__noinline int step_in_runtime(void)
+{
+#ifdef RUNTIME_STEP
+    struct runtime_walker walker;
+    if (runtime_walker_open(&walker)) {
+        struct scratch *scratch = walker.context;
+        return RUNTIME_STEP(&walker, scratch->rule, &scratch->frame);
+    }
+#endif
+    return STEP_NOT_PACKED;
+}
+
+SEC("perf_event")
+int run_runtime(void *context)
+{
+    struct scratch *scratch = this_scratch();
+    if (!scratch)
+        return 0;
+#ifdef RUNTIME_STEP
+    if (!scratch->work.has_walked) {
+        scratch->sample.end = offer(scratch, scratch->work.offered, scratch->sample.end);
+        walk_on(scratch);
+    }
+#endif
+#ifdef RUNTIME_WALK
+    struct runtime_walker walker;
+    if (scratch->work.has_walked && runtime_walker_open(&walker) &&
+        RUNTIME_WALK(&walker) == RUNTIME_WALK_CUT_SHORT)
+        scratch->runtime.cut_short |= 1U << settings.runtime;
+#endif
+    bpf_tail_call(context, &programs, BPF_FINISHING_PROGRAM);
+    return 0;
+}
