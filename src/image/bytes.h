@@ -66,7 +66,7 @@ struct reader {
 
 static inline struct reader reader_over(struct bytes bytes)
 {
-    return (struct reader){bytes.data, bytes.size, false};
+    return (struct reader){bytes.data, bytes.data ? bytes.size : 0, false};
 }
 
 static inline void reader_fail(struct reader *reader)
@@ -90,10 +90,19 @@ static inline struct bytes read_bytes(struct reader *reader, uint64_t size)
 /* An unsigned integer of 1 to 8 bytes. */
 static inline uint64_t read_unsigned(struct reader *reader, size_t size)
 {
+    const uint8_t *data = read_bytes(reader, size).data;
+    if (!data)
+        return 0;
+    /* A copy of a size that is not constant is slow, and stalls the load that follows it. */
+    if (!__builtin_constant_p(size) && size == 1)
+        return *data;
+    if (!__builtin_constant_p(size) && size == 4) {
+        uint32_t half;
+        memcpy(&half, data, sizeof half);
+        return half;
+    }
     uint64_t value = 0;
-    struct bytes taken = read_bytes(reader, size);
-    if (taken.data)
-        memcpy(&value, taken.data, size);
+    memcpy(&value, data, size);
     return value;
 }
 
@@ -106,11 +115,20 @@ static inline int64_t read_signed(struct reader *reader, size_t size)
 
 static inline uint8_t read_u8(struct reader *reader)
 {
-    return (uint8_t)read_unsigned(reader, 1);
+    if (__builtin_expect(!reader->left, 0)) {
+        reader->failed = true;
+        return 0;
+    }
+    reader->left--;
+    return *reader->next++;
 }
 
 static inline uint64_t read_leb128(struct reader *reader, bool is_signed)
 {
+    if (__builtin_expect(reader->left && *reader->next < 0x80, 1)) {
+        uint64_t only = read_u8(reader);
+        return is_signed ? (only ^ 0x40) - 0x40 : only;
+    }
     uint64_t value = 0;
     for (unsigned shift = 0; shift < 64; shift += 7) {
         uint8_t byte = read_u8(reader);

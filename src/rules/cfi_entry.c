@@ -3,9 +3,9 @@
 
 static uint64_t read_pointer_value(const struct cfi *cfi, struct reader *reader, uint8_t format)
 {
-    switch (format) {
-    case POINTER_SDATA4:
+    if (__builtin_expect(format == POINTER_SDATA4, 1))
         return read_signed(reader, 4);
+    switch (format) {
     case POINTER_UDATA4:
         return read_unsigned(reader, 4);
     case POINTER_SDATA2:
@@ -133,10 +133,11 @@ static bool read_cie(const struct cfi *cfi, uint64_t offset, struct cie *cie)
     struct reader *body = &entry.body;
 
     uint8_t version = read_u8(body);
-    const char *augmentation = bytes_string((struct bytes){body->next, body->left}, 0);
-    if (!augmentation || (version != 1 && version != 3 && version != 4))
+    const char *augmentation = (const char *)body->next;
+    while (read_u8(body))
+        continue;
+    if (body->failed || (version != 1 && version != 3 && version != 4))
         return false;
-    read_bytes(body, strlen(augmentation) + 1);
     if (version == 4 && read_unsigned(body, 2) != cfi->arch->word_size) /* then no segments */
         return false;
 
@@ -173,7 +174,8 @@ static bool read_fde_body(const struct cfi *cfi, uint64_t offset, struct entry *
     return !body->failed && fde->start != 0 && fde->start < fde->end;
 }
 
-bool usp_cfi_read_fde(const struct cfi *cfi, uint64_t offset, struct fde *fde)
+__attribute__((flatten)) bool usp_cfi_read_fde(const struct cfi *cfi, uint64_t offset,
+                                               struct fde *fde)
 {
     struct entry entry;
     return read_entry(cfi, offset, &entry) && read_fde_body(cfi, offset, &entry, fde);

@@ -21,7 +21,7 @@ static bool covers(const struct fde *fde, uint64_t address)
 
 bool usp_cfi_find_fde(const struct cfi *cfi, uint64_t address, struct fde *fde)
 {
-    *fde = (struct fde){0};
+    fde->cie.program.data = NULL;
     size_t count = cfi_index_count(cfi);
     if (!count) {
         for (size_t offset = 0; usp_cfi_next_fde(cfi, &offset, fde);)

@@ -158,9 +158,8 @@ static void run_row_instruction(struct machine *machine, uint8_t opcode)
         read_cfa_register(machine);
         read_cfa_offset(machine, opcode == CFA_DEF_CFA_SF);
         break;
-    case CFA_DEF_CFA_OFFSET:
     case CFA_DEF_CFA_OFFSET_SF:
-        read_cfa_offset(machine, opcode == CFA_DEF_CFA_OFFSET_SF);
+        read_cfa_offset(machine, true);
         break;
     case CFA_DEF_CFA_REGISTER:
         read_cfa_register(machine);
@@ -186,44 +185,54 @@ static void run_row_instruction(struct machine *machine, uint8_t opcode)
         break;
     case CFA_AARCH64_NEGATE_RA_STATE: /* every return address is stripped, signed or not */
     case CFA_AARCH64_NEGATE_RA_STATE_WITH_PC:
-    case CFA_NOP:
         break;
     default:
         run_column_instruction(machine, opcode);
     }
 }
 
-/* Completes the row at `machine->address`, and returns where it ends. */
-static uint64_t run_row(struct machine *machine)
+/* Runs an instruction, and returns how far it advances the address. */
+static inline uint64_t run_instruction(struct machine *machine, uint8_t opcode)
+{
+    const struct fde *fde = machine->fde;
+    struct reader *program = &machine->program;
+    uint8_t operand = opcode & CFA_OPERAND_MASK;
+    if (opcode >= CFA_RESTORE)
+        restore_column(machine, operand);
+    else if (opcode >= CFA_OFFSET)
+        save_column(machine, operand, read_factored(machine, false));
+    else if (opcode == CFA_DEF_CFA_OFFSET)
+        read_cfa_offset(machine, false);
+    else if (opcode >= CFA_ADVANCE_LOC1 && opcode <= CFA_ADVANCE_LOC4)
+        return read_unsigned(program, 1 << (opcode - CFA_ADVANCE_LOC1)) * fde->cie.code_factor;
+    else if (opcode == CFA_MIPS_ADVANCE_LOC8)
+        return read_unsigned(program, 8) * fde->cie.code_factor;
+    else if (opcode == CFA_SET_LOC)
+        return usp_cfi_read_pointer(machine->cfi, program, fde->cie.pointer_encoding, fde->start) -
+               machine->address;
+    else
+        run_row_instruction(machine, opcode);
+    return 0;
+}
+
+/* Completes the row that holds `address`, and returns where it ends. */
+static __attribute__((flatten)) uint64_t run_to(struct machine *machine, uint64_t address)
 {
     const struct fde *fde = machine->fde;
     struct reader *program = &machine->program;
     while (program->left) {
         uint8_t opcode = read_u8(program);
-        uint8_t operand = opcode & CFA_OPERAND_MASK;
-        uint64_t advance = 0;
-        if (opcode >= CFA_RESTORE)
-            restore_column(machine, operand);
-        else if (opcode >= CFA_OFFSET)
-            save_column(machine, operand, read_factored(machine, false));
-        else if (opcode >= CFA_ADVANCE_LOC)
-            advance = operand * fde->cie.code_factor;
-        else if (opcode >= CFA_ADVANCE_LOC1 && opcode <= CFA_ADVANCE_LOC4)
-            advance =
-                read_unsigned(program, 1 << (opcode - CFA_ADVANCE_LOC1)) * fde->cie.code_factor;
-        else if (opcode == CFA_MIPS_ADVANCE_LOC8)
-            advance = read_unsigned(program, 8) * fde->cie.code_factor;
-        else if (opcode == CFA_SET_LOC)
-            advance =
-                usp_cfi_read_pointer(machine->cfi, program, fde->cie.pointer_encoding, fde->start) -
-                machine->address;
-        else
-            run_row_instruction(machine, opcode);
-
+        if (opcode == CFA_NOP)
+            continue;
+        uint64_t advance = (opcode & ~CFA_OPERAND_MASK) == CFA_ADVANCE_LOC
+                               ? (opcode & CFA_OPERAND_MASK) * fde->cie.code_factor
+                               : run_instruction(machine, opcode);
         if ((int64_t)advance < 0)
             reader_fail(program);
-        else if (advance)
+        else if (advance > address - machine->address)
             return advance < fde->end - machine->address ? machine->address + advance : fde->end;
+        else
+            machine->address += advance;
     }
     return fde->end;
 }
@@ -241,10 +250,11 @@ static bool starts_with_link_register_pushed(const struct cfi *cfi, const struct
 static bool start(struct machine *machine, const struct cfi *cfi, const struct fde *fde,
                   unsigned first_column, struct row *row)
 {
-    *row = (struct row){.ra_column = fde->cie.ra_column,
-                        .is_signal_frame = fde->cie.is_signal_frame,
-                        .section = cfi->section,
-                        .origin = fde->offset};
+    *row = usp_empty_row;
+    row->ra_column = fde->cie.ra_column;
+    row->is_signal_frame = fde->cie.is_signal_frame;
+    row->section = cfi->section;
+    row->origin = fde->offset;
     machine->cfi = cfi;
     machine->fde = fde;
     machine->row = row;
@@ -252,10 +262,10 @@ static bool start(struct machine *machine, const struct cfi *cfi, const struct f
     machine->args_size = 0;
     machine->first_column = first_column;
     machine->remembered_count = 0;
-    memset(machine->initial, 0, sizeof machine->initial);
+    memcpy(machine->initial, usp_empty_row.columns, sizeof machine->initial);
 
     machine->program = reader_over(fde->cie.program);
-    run_row(machine);
+    run_to(machine, fde->start);
     if (machine->program.failed || machine->program.left)
         return false;
     memcpy(machine->initial, row->columns, sizeof machine->initial);
@@ -269,11 +279,10 @@ bool usp_cfi_columns_at(const struct cfi *cfi, const struct fde *fde, uint64_t a
                         unsigned first_column, struct row *row, uint64_t *args_size)
 {
     struct machine machine;
-    if (address >= fde->end || !start(&machine, cfi, fde, first_column, row))
+    if (address < fde->start || address >= fde->end ||
+        !start(&machine, cfi, fde, first_column, row))
         return false;
-    do
-        machine.address = run_row(&machine);
-    while (machine.address <= address);
+    run_to(&machine, address);
     *args_size = machine.args_size;
     return !machine.program.failed;
 }
@@ -291,7 +300,7 @@ bool usp_cfi_visit_rows(const struct cfi *cfi, const struct fde *fde, visit_row_
     struct row row;
     bool sound = start(&machine, cfi, fde, 0, &row);
     while (sound && machine.address < fde->end) {
-        uint64_t end = run_row(&machine);
+        uint64_t end = run_to(&machine, machine.address);
         sound = !machine.program.failed;
         if (!sound)
             break;

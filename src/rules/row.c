@@ -3,6 +3,8 @@
 
 #include "rules/expression.h"
 
+const struct row usp_empty_row;
+
 struct bytes usp_row_expression(const struct row *row, int32_t operand)
 {
     struct reader reader = reader_over(bytes_from(row->section, row->origin + operand));
@@ -67,7 +69,7 @@ static bool pack_location(struct location location, uint32_t *offset)
            (location.kind == LOCATION_OFFSET && location.operand < 0);
 }
 
-struct rule usp_row_pack(const struct arch *arch, const struct row *row)
+__attribute__((flatten)) struct rule usp_row_pack(const struct arch *arch, const struct row *row)
 {
     const struct rule complex = {.kind = RULE_COMPLEX};
     struct location return_address = usp_row_location(arch, row, row->ra_column);

@@ -40,6 +40,9 @@ struct row {
     size_t origin;
 };
 
+/* Copying this is several times as fast as the `rep stos` that compilers clear a row with. */
+extern __attribute__((visibility("hidden"))) const struct row usp_empty_row;
+
 /* A row in which CFA = `cfa_register` + `cfa_offset` and no register is saved yet. */
 static inline struct row row_with_cfa(const struct arch *arch, unsigned cfa_register,
                                       int32_t cfa_offset)
