@@ -4,19 +4,59 @@
 
 #include "capture/methods.h"
 #include "capture/options.h"
+#include "capture/tables/known_stack.h"
 
 static size_t capacity_of(int size)
 {
     return size > 0 ? size : 0;
 }
 
+/* Known stacks pay only where most captures are of one, so a thread tries them first while its hits
+ * pay for its misses. A sample of its walks adds to them, and finds out when to try again. */
+enum { MAX_CREDIT = 128, COST_OF_MISS = 4, WALKS_PER_SAMPLE = 127, MISSES_PER_SAMPLE = 4 };
+
+static __attribute__((noinline)) uint32_t backtrace_by_walk(struct remembered *remembered,
+                                                            const struct caller *caller,
+                                                            any_word *frames, size_t capacity)
+{
+    struct capture_request request = {frames, capacity, WORD_MASK_PC, .remembered = remembered};
+    struct capture_result result = usp_capture_walk(&request, caller, NULL);
+    if (result.count && result.remembered_count == result.count &&
+        ++remembered->walks >= (remembered->known_credit ? MISSES_PER_SAMPLE : WALKS_PER_SAMPLE)) {
+        remembered->walks = 0;
+        if (usp_known_stack_add_frames(caller, remembered))
+            remembered->known_credit += COST_OF_MISS;
+    }
+    return result.count;
+}
+
+static inline __attribute__((always_inline)) size_t
+backtrace_by_comparing(struct remembered *remembered, const struct caller *caller, any_word *frames,
+                       size_t capacity)
+{
+    if (!remembered->known_credit) {
+        size_t count = recall_from_caller(remembered, caller, frames, capacity, WORD_MASK_PC);
+        return count < capacity ? count : capacity;
+    }
+    size_t count = usp_known_stack_frames(caller, frames, capacity);
+    uint32_t credit = remembered->known_credit;
+    remembered->known_credit = count                   ? credit + (credit < MAX_CREDIT)
+                               : credit > COST_OF_MISS ? credit - COST_OF_MISS
+                                                       : 0;
+    return count;
+}
+
 CAPTURE_ENTRY int unspool_backtrace(void **frames, int size)
 {
+    const struct caller caller = THIS_CALLER();
+    any_word *words = (any_word *)frames;
     struct remembered *remembered = remembered_hold();
-    struct capture_result result = capture_from_caller(
-        remembered, &THIS_CALLER(), (any_word *)frames, capacity_of(size), WORD_MASK_PC);
+    size_t count =
+        remembered ? backtrace_by_comparing(remembered, &caller, words, capacity_of(size)) : 0;
+    if (!count)
+        count = backtrace_by_walk(remembered, &caller, words, capacity_of(size));
     remembered_release(remembered);
-    return (int)result.count;
+    return (int)count;
 }
 
 static struct capture_result capture_by_tables(struct capture_request *request,

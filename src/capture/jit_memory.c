@@ -13,7 +13,8 @@ static _Atomic unsigned next_to_replace;
 
 bool usp_jit_memory_known(uint64_t address)
 {
-    for (int i = 0; i < KEPT_RANGES; i++) {
+    unsigned count = atomic_load_explicit(&next_to_replace, memory_order_relaxed);
+    for (unsigned i = 0; i < count && i < KEPT_RANGES; i++) {
         uint64_t range = atomic_load_explicit(&kept[i], memory_order_relaxed);
         if (address / MEMORY_PAGE_SIZE - (range >> PAGE_COUNT_BITS) <
             range % (1 << PAGE_COUNT_BITS))

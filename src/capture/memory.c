@@ -38,8 +38,11 @@ bool usp_memory_readable(uint64_t address, size_t size)
 UNSANITIZED void usp_memory_peek(uint64_t address, void *out, size_t size)
 {
     /* Volatile, or the compiler would turn this into a call to a sanitizer's memcpy. */
-    for (size_t i = 0; i < size; i++)
-        ((uint8_t *)out)[i] = ((const volatile uint8_t *)address)[i];
+    size_t at = 0;
+    for (; size - at >= sizeof(any_word); at += sizeof(any_word))
+        *(any_word *)((char *)out + at) = *(const volatile any_word *)(address + at);
+    for (; at < size; at++)
+        ((uint8_t *)out)[at] = ((const volatile uint8_t *)address)[at];
 }
 
 bool usp_memory_copy(uint64_t address, void *out, size_t size)

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "capture/jit_memory.h"
 #include "capture/memory.h"
 #include "capture/tables/rule_cache.h"
 #include "image/identity.h"
@@ -116,7 +117,8 @@ static uint32_t earliest_record(const struct module *module, struct bytes build_
 static __attribute__((noinline)) uint32_t find_or_add(uint64_t address)
 {
     struct module module;
-    if (!usp_module_find(address, &module))
+    if ((usp_jit_memory_known(address) && usp_module_none_at(address)) ||
+        !usp_module_find(address, &module))
         return 0;
     struct bytes build_id = usp_elf_build_id(&module.elf);
     uint32_t number = earliest_record(&module, build_id);

@@ -109,6 +109,8 @@ static bool find_code_in_self(struct space *space, uint64_t address, struct code
     bool found = range_holds(self->segment, address);
     struct module module;
     *code = (struct code){0};
+    if (!found && usp_jit_memory_known(address) && usp_module_none_at(address))
+        return enter_generated_code(space);
     if (!found && !usp_module_find(address, &module)) {
         /* A module that can't be read must not pass for generated code. */
         if (usp_module_is_at(address))

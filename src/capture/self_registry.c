@@ -4,7 +4,7 @@
 #include "capture/self_registry.h"
 
 #include "capture/memory.h"
-#include "capture/module.h"
+#include "capture/module_record.h"
 #include "rules/registered.h"
 
 extern const char gdb_descriptor[] __asm__("__jit_debug_descriptor") __attribute__((weak));
@@ -17,9 +17,16 @@ static bool copy(void *unused, uint64_t address, void *out, size_t size)
 
 static __attribute__((noinline)) void find_libgcc(struct registry *registry)
 {
+    /* A search of the loader's list costs four system calls a module. */
+    static _Atomic uint32_t last_number;
+    const struct module_record *last = usp_module_record(last_number);
     struct module module;
-    if (usp_module_find_named("libgcc_s.so.1", &module))
-        usp_registry_use_libgcc(registry, &module.elf, module.elf.bias);
+    if (!last || !module_record_is_loaded(last) || !usp_module_find(last->code_start, &module)) {
+        if (!usp_module_find_named("libgcc_s.so.1", &module))
+            return;
+        last_number = usp_module_number(module.start);
+    }
+    usp_registry_use_libgcc(registry, &module.elf, module.elf.bias);
 }
 
 bool usp_self_generated_row(struct space *space, uint64_t address, struct row *row,

@@ -171,28 +171,33 @@ static bool no_return_address_below(struct walk *walk, uint64_t end)
     return true;
 }
 
-/* A template interpreter puts its locals between its caller's frame and the return address, so the
- * caller's sp is not the CFA. Only generated code calls one, and its frame is known by these words,
- * from the frame record down. */
-static bool saves_callers_sp(struct walk *walk)
+uint64_t usp_generated_saved_sp(struct space *space, const struct frame *frame)
 {
     struct {
         uint64_t method;        /* off the stack */
         uint64_t operand_stack; /* its top, as an address or a negative offset, or 0 */
-        uint64_t callers_sp, callers_fp, return_address;
+        uint64_t callers_sp;
     } words;
+    size_t count = sizeof words / sizeof(uint64_t), word_size = space->arch->word_size;
+    uint64_t fp = frame->fp, cfa = fp + 2UL * word_size;
+    if (!space_read(space, fp - count * word_size, &words, count * word_size))
+        return 0;
+    words_widen((uint64_t *)&words, count, word_size);
+    bool is_interpreted = words.callers_sp - cfa - 1 < MAX_SP_EXTENSION &&
+                          (-words.operand_stack < MAX_SCANNED_BYTES ||
+                           fp - words.operand_stack < MAX_SCANNED_BYTES) &&
+                          words.method > PAGE && words.method - frame->sp > MAX_SCANNED_BYTES;
+    return is_interpreted ? words.callers_sp : 0;
+}
+
+static bool saves_callers_sp(struct walk *walk)
+{
     struct space *space = walk->space;
     struct code caller;
-    size_t count = sizeof words / sizeof(uint64_t), word_size = space->arch->word_size;
-    uint64_t fp = walk->frame.fp, cfa = fp + 2UL * word_size;
-    if (!space_read(space, cfa - count * word_size, &words, count * word_size))
-        return false;
-    words_widen((uint64_t *)&words, count, word_size);
-    return words.callers_sp - cfa - 1 < MAX_SP_EXTENSION &&
-           (-words.operand_stack < MAX_SCANNED_BYTES ||
-            fp - words.operand_stack < MAX_SCANNED_BYTES) &&
-           words.method > PAGE && words.method - walk->frame.sp > MAX_SCANNED_BYTES &&
-           space->find_code(space, words.return_address & space->pc_mask, &caller) && !caller.info;
+    uint64_t return_address;
+    return usp_generated_saved_sp(space, &walk->frame) &&
+           space_read_word(space, walk->frame.fp + space->arch->word_size, &return_address) &&
+           space->find_code(space, return_address & space->pc_mask, &caller) && !caller.info;
 }
 
 static void set_row_by_fp(struct walk *walk, struct row *row)

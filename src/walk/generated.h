@@ -22,22 +22,7 @@ struct generated_rules {
 /* A template interpreter puts its locals between its caller's frame and the return address, so the
  * caller's sp is not the CFA. If the frame, which keeps a frame pointer, has the layout of one,
  * returns the sp that it saved. Else 0. That counts only if the caller is generated code too. */
-static inline uint64_t generated_saved_sp(struct space *space, const struct frame *frame)
-{
-    enum { MAX_FRAME = 16 << 10, LEAST_ADDRESS = 4096 };
-    struct {
-        uint64_t method;        /* off the stack */
-        uint64_t operand_stack; /* its top, as an address or a negative offset, or 0 */
-        uint64_t callers_sp;
-    } words;
-    uint64_t fp = frame->fp, cfa = fp + 16;
-    return space_read(space, fp - sizeof words, &words, sizeof words) &&
-                   words.callers_sp - cfa - 1 < MAX_FRAME &&
-                   (-words.operand_stack < MAX_FRAME || fp - words.operand_stack < MAX_FRAME) &&
-                   words.method > LEAST_ADDRESS && words.method - frame->sp > MAX_FRAME
-               ? words.callers_sp
-               : 0;
-}
+uint64_t usp_generated_saved_sp(struct space *space, const struct frame *frame);
 
 /* usp_infer_row, for such a frame. */
 enum inference usp_infer_generated(struct walk *walk, struct row *row);

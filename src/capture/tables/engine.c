@@ -7,6 +7,8 @@
 #define LIKELY(condition)   __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+enum { ALWAYS_REMEMBERED = 8 };
+
 /* Frames so far can't be remembered, so a new run starts at the current one. */
 static inline void start_run(struct capture *capture)
 {
@@ -103,6 +105,7 @@ static inline __attribute__((always_inline)) bool run_cached(struct capture *cap
     const size_t capacity = capture->request->capacity;
     struct run run = load_run(capture);
     bool joins = false;
+    const struct module_record *module = NULL; /* of the frame before, unless it is permanent */
     for (bool moved = true; LIKELY(moved);) {
         if (remembering && UNLIKELY(remembered_find(run.remembered, run.pc,
                                                     (int64_t)(run.sp - run.top), join_index))) {
@@ -112,10 +115,15 @@ static inline __attribute__((always_inline)) bool run_cached(struct capture *cap
         if (UNLIKELY(run.count == capacity))
             break;
         frames[run.count] = run.pc;
-        uint64_t entry = rule_cache_get(run.pc);
-        const struct module_record *module = NULL;
-        if (UNLIKELY(!entry) && (module = passed_module_at(&capture->passed, run.pc - 1)) != NULL)
+        uint64_t entry;
+        if (UNLIKELY(module) && module_record_holds(module, run.pc - 1)) {
             entry = rule_cache_get(run.pc + module->key_shift);
+        } else {
+            entry = rule_cache_get(run.pc);
+            module = LIKELY(entry) ? NULL : passed_module_at(&capture->passed, run.pc - 1);
+            if (UNLIKELY(module))
+                continue;
+        }
         if (remembering)
             note_frame(&run, run.pc, module ? module->number : GUARD_NONE);
         if (LIKELY(cached_is(entry, RULE_SP)))
@@ -145,8 +153,7 @@ static __attribute__((noinline)) void run_unremembered(struct capture *capture)
 /* Whether the current frame can be part of a run. */
 static bool may_run(const struct capture *capture)
 {
-    return !capture->frame.interrupted && !capture->request->skip &&
-           !capture->request->without_cache;
+    return !capture->frame.interrupted && !capture->request->skip;
 }
 
 enum progress { RUN_GOES_ON, RUN_FINISHED, RUN_BROKEN };
@@ -157,7 +164,7 @@ static __attribute__((noinline)) enum progress extend_run(struct capture *captur
                                                           const struct finding *finding)
 {
     struct rule rule = finding->rule;
-    if (!may_run(capture) || !finding->lasting)
+    if (!may_run(capture) || (!finding->lasting && (finding->inferred || capture->remembering)))
         return RUN_BROKEN;
     struct run run = load_run(capture);
     uint64_t word = current_word(capture);
@@ -188,7 +195,10 @@ static inline struct capture_result end_run(struct capture *capture, size_t reca
     struct remembered *remembered = capture->request->remembered;
     size_t count = capture->result.count, remembered_count = 0;
     if (capture->remembering) {
-        remembered_prepend(remembered, capture->run_start, count);
+        /* A stack that shares little with the last will share little with the next. If it does
+         * come again, what is remembered of it doubles each time. */
+        size_t fresh = count - capture->run_start, worth = recalled + ALWAYS_REMEMBERED;
+        remembered_prepend(remembered, recalled && fresh > worth ? worth : fresh, count);
         remembered_count = REMEMBERED_FRAMES - remembered->first;
     }
     return result_of(count + recalled, remembered_count, capture->request->capacity);
@@ -248,7 +258,8 @@ struct capture_result usp_capture_walk(struct capture_request *request, const st
     start_run(&capture);
 
     for (;;) {
-        size_t recalled = may_run(&capture) ? run_and_recall(&capture) : 0;
+        size_t recalled =
+            may_run(&capture) && !request->without_cache ? run_and_recall(&capture) : 0;
         if (recalled)
             return end_run(&capture, recalled);
         struct finding finding;

@@ -67,21 +67,17 @@ static inline struct capture_result result_of(size_t count, size_t remembered_co
     return (struct capture_result){count, remembered_count, UNSPOOL_END_WHOLE};
 }
 
-/* usp_capture_walk from a caller, with a short cut for when the last capture started there too. */
-static inline __attribute__((always_inline)) struct capture_result
-capture_from_caller(struct remembered *remembered, const struct caller *caller, any_word *frames,
-                    size_t capacity, uint64_t word_mask)
+/* The short cut for when the last capture started at this caller too. As remembered_recall. */
+static inline __attribute__((always_inline)) size_t
+recall_from_caller(struct remembered *remembered, const struct caller *caller, any_word *frames,
+                   size_t capacity, uint64_t word_mask)
 {
-    if (remembered && remembered->first < REMEMBERED_FRAMES &&
-        remembered_frame_is(&remembered->kept[remembered->first], caller->pc,
-                            (int64_t)(caller->sp - usp_own_stack.top))) {
-        struct passed_guards passed;
-        passed_guards_clear(&passed);
-        struct join join = {remembered->first, caller->fp, FP_IN_REGISTER};
-        size_t recalled = remembered_recall(remembered, join, &passed, frames, capacity, word_mask);
-        if (recalled)
-            return result_of(recalled, recalled, capacity);
-    }
-    struct capture_request request = {frames, capacity, word_mask, .remembered = remembered};
-    return usp_capture_walk(&request, caller, NULL);
+    if (remembered->first == REMEMBERED_FRAMES ||
+        !remembered_frame_is(&remembered->kept[remembered->first], caller->pc,
+                             (int64_t)(caller->sp - usp_own_stack.top)))
+        return 0;
+    struct passed_guards passed;
+    passed_guards_clear(&passed);
+    struct join join = {remembered->first, caller->fp, FP_IN_REGISTER};
+    return remembered_recall(remembered, join, &passed, frames, capacity, word_mask);
 }

@@ -18,6 +18,22 @@ static bool module_passes(struct passed_guards *passed, unsigned number)
     return true;
 }
 
+static bool page_passes(struct passed_guards *passed, uint64_t address)
+{
+    uint64_t page = memory_page_of(address), *pages = passed->generated_pages;
+    if (!passed->generated_count)
+        memset(pages, 0xff, sizeof passed->generated_pages);
+    bool has_passed = false;
+    for (int i = 0; i < GUARDED_PAGES; i++)
+        has_passed |= pages[i] == page;
+    if (has_passed)
+        return true;
+    if (!usp_module_none_at(address))
+        return false;
+    pages[passed->generated_count++ % GUARDED_PAGES] = page;
+    return true;
+}
+
 bool usp_guard_check(struct passed_guards *passed, unsigned guard, uint64_t address)
 {
     if (guard < GUARD_FIRST_CHECKED)
@@ -26,8 +42,5 @@ bool usp_guard_check(struct passed_guards *passed, unsigned guard, uint64_t addr
         const struct checked_rule *checked = checked_rule_of(guard);
         return module_passes(passed, checked->module) && checked_rule_is_current(checked);
     }
-    if (passed->generated_page != memory_page_of(address) && !usp_module_none_at(address))
-        return false;
-    passed->generated_page = memory_page_of(address);
-    return true;
+    return page_passes(passed, address);
 }

@@ -11,19 +11,18 @@ enum {
     GUARD_GENERATED = UINT16_MAX, /* no module has been loaded over the generated code */
 };
 
-enum { GUARDED_MODULES = 12 };
+enum { GUARDED_MODULES = 12, GUARDED_PAGES = 4 };
 
 /* What this capture has checked already. Code that is on the stack stays loaded meanwhile. */
 struct passed_guards {
-    uint64_t generated_page;
-    unsigned count;
+    uint32_t count, generated_count;
+    uint64_t generated_pages[GUARDED_PAGES]; /* a ring */
     const struct module_record *modules[GUARDED_MODULES];
 };
 
 static inline void passed_guards_clear(struct passed_guards *passed)
 {
-    passed->generated_page = 0;
-    passed->count = 0;
+    passed->count = passed->generated_count = 0;
 }
 
 /* Notes that the module is loaded. A full list drops one, which is then checked again. */

@@ -33,33 +33,72 @@ static inline __attribute__((always_inline)) bool fp_is_live(struct remembered_f
     return recall->join.fp == recall->top + frame->fp;
 }
 
-/* `live` is the return address in the frame's slot. */
+static inline uint64_t live_return_address(const struct remembered_frame *frame, uint64_t top)
+{
+    return memory_peek_word(top + remembered_return_slot(frame)) & native_pc_mask();
+}
+
+/* For any frame. `live` is the return address in its slot. */
 static inline __attribute__((always_inline)) bool recall_frame(struct remembered_frame *frame,
                                                                uint64_t live,
                                                                const struct recall *recall,
                                                                any_word *out)
 {
-    if (__builtin_expect(live != frame->word, 0)) {
-        uint64_t bits = live ^ frame->word;
-        if (__builtin_expect(bits == REMEMBERED_USES_FP, 1)) {
-            if (!fp_is_live(frame, recall))
-                return false;
-        } else {
-            if (live != (frame->word & REMEMBERED_PC_MASK) ||
-                (bits & REMEMBERED_GUARDED &&
-                 !guard_holds(recall->passed, frame->guard, live - 1)) ||
-                (bits & REMEMBERED_USES_FP && !fp_is_live(frame, recall)))
-                return false;
-            live |= bits & ~REMEMBERED_BITS & recall->word_mask;
-        }
-    }
-    *out = live;
-    return true;
+    uint64_t word = frame->word;
+    *out = word & ~REMEMBERED_BITS & recall->word_mask;
+    return live == (word & REMEMBERED_PC_MASK) &&
+           (!(word & REMEMBERED_GUARDED) || guard_holds(recall->passed, frame->guard, live - 1)) &&
+           (!(word & REMEMBERED_USES_FP) || fp_is_live(frame, recall));
 }
 
-static inline uint64_t live_return_address(const struct remembered_frame *frame, uint64_t top)
+/* For frames that use fp and are not guarded, after one that uses it: that one saved it too, so
+ * their slots are live. Returns the index of the first other frame. */
+static inline __attribute__((always_inline)) size_t
+recall_chain(const struct remembered_frame *first, size_t index, size_t count, uint64_t top,
+             any_word *out)
 {
-    return memory_peek_word(top + remembered_return_slot(frame)) & native_pc_mask();
+    for (const struct remembered_frame *frame = &first[index]; index < count; index++, frame++) {
+        uint64_t live = live_return_address(frame, top);
+        if ((live | REMEMBERED_USES_FP) != frame->word ||
+            memory_peek_word(top + frame->fp_slot) != top + frame->fp)
+            break;
+        out[index] = live;
+    }
+    return index;
+}
+
+/* Returns the index of the first of `count` frames that differs, or else `count`. */
+static inline __attribute__((always_inline)) size_t recall_frames(struct remembered_frame *first,
+                                                                  size_t count,
+                                                                  const struct recall *recall,
+                                                                  any_word *out)
+{
+    struct remembered_frame *frame = first, *const end = first + count;
+    any_word *next = out;
+    for (uint64_t live = first->word & REMEMBERED_PC_MASK;;
+         live = live_return_address(frame, recall->top)) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) {
+            if (__builtin_expect(live != frame->word, 0))
+                goto unusual;
+            *next++ = live;
+            if (__builtin_expect(++frame == end, 0))
+                return count;
+            if (i < 3)
+                live = live_return_address(frame, recall->top);
+        }
+        continue;
+    unusual:
+        if (!recall_frame(frame, live, recall, next))
+            return next - out;
+        size_t index = next - out + 1;
+        if (frame->word & REMEMBERED_USES_FP)
+            index = recall_chain(first, index, count, recall->top, out);
+        if (index == count)
+            return count;
+        frame = first + index;
+        next = out + index;
+    }
 }
 
 /* Compares the frames from the join outwards, and stores up to `room` frame words, masked. Returns
@@ -76,26 +115,19 @@ remembered_recall(struct remembered *remembered, struct join join, struct passed
         remembered_forget(remembered);
         return 0;
     }
-    if (!recall_frame(frame, frame->word & REMEMBERED_PC_MASK, &recall, frames))
-        goto differs;
-#pragma GCC unroll 4
-    for (size_t i = 1; i < stored; i++) {
-        frame++;
-        if (!recall_frame(frame, live_return_address(frame, recall.top), &recall, &frames[i]))
-            goto differs;
-    }
+    size_t live = recall_frames(frame, stored, &recall, frames);
     /* The frame that does not fit shows that the stack goes on. */
     if (__builtin_expect(count > room, 0)) {
         any_word unused;
-        frame++;
-        if (!recall_frame(frame, live_return_address(frame, recall.top), &recall, &unused))
-            goto differs;
         count = room + 1;
+        live += live == room &&
+                recall_frame(&frame[room], live_return_address(&frame[room], recall.top), &recall,
+                             &unused);
+    }
+    if (__builtin_expect(live < count, 0)) {
+        remembered->first = join.index + live + 1;
+        return 0;
     }
     remembered->first = join.index;
     return count;
-
-differs:
-    remembered->first = frame + 1 - remembered->kept;
-    return 0;
 }

@@ -53,6 +53,9 @@ struct remembered {
     struct remembered_frame kept[REMEMBERED_FRAMES];
     struct remembered_frame fresh[FRESH_FRAMES]; /* a ring of those that the present walk found */
 
+    /* For backtrace.c, which tries known stacks first while they have credit. */
+    uint32_t known_credit, walks;
+
     /* For stack ids. */
     uint32_t ids[REMEMBERED_FRAMES]; /* of the stack from each kept frame outwards */
     uint64_t words[REMEMBERED_FRAMES];
@@ -119,11 +122,11 @@ static inline void remembered_set_fp_slot(struct remembered *remembered, int32_t
         user->fp_slot = slot;
 }
 
-/* Puts the fresh frames from `start` up to `end` before the kept ones, whose first must be the
+/* Puts the `count` fresh frames that precede `end` before the kept ones, whose first must be the
  * caller of the last of them. */
-static inline void remembered_prepend(struct remembered *remembered, size_t start, size_t end)
+static inline void remembered_prepend(struct remembered *remembered, size_t count, size_t end)
 {
-    size_t first = remembered->first, count = end - start;
+    size_t first = remembered->first;
     count = count < FRESH_FRAMES ? count : FRESH_FRAMES;
     count = count < first ? count : first;
     remembered->first_id = remembered->first_id > first ? remembered->first_id : first;

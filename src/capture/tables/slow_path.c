@@ -64,7 +64,8 @@ static bool follow_walker(struct capture *capture, bool moved)
 }
 
 /* Finds the current frame's caller, if `rule` leads upwards. Moves nothing. */
-static inline bool step_upwards(struct capture *capture, struct rule rule, struct frame *caller)
+static inline __attribute__((always_inline)) bool
+step_upwards(struct capture *capture, struct rule rule, struct frame *caller)
 {
     *caller = capture->frame;
     return step_packed(rule, caller, native_pc_mask(), self_read_word, &capture->self.space) ==
@@ -73,7 +74,7 @@ static inline bool step_upwards(struct capture *capture, struct rule rule, struc
 }
 
 /* A stated rule that leads upwards needs no look at any module, so it spares the walker. */
-static bool step_without_walker(struct capture *capture, struct rule rule)
+static __attribute__((flatten)) bool step_without_walker(struct capture *capture, struct rule rule)
 {
     struct frame caller;
     if (!step_upwards(capture, rule, &caller))
@@ -117,7 +118,7 @@ static struct finding framed_finding(struct capture *capture, const struct frame
     return (struct finding){
         FRAME_POINTER_RULE, .inferred = true, .lasting = true, .guard = GUARD_GENERATED,
         .callers_saved_sp =
-            framing == FRAMING_VARIABLE ? generated_saved_sp(&capture->self.space, frame) : 0};
+            framing == FRAMING_VARIABLE ? usp_generated_saved_sp(&capture->self.space, frame) : 0};
 }
 
 /* For code that has no keys in the rule cache, and has been met before. */

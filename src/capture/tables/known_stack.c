@@ -1,5 +1,5 @@
 /* Making known stacks, and finding and checking them. */
-#include "capture/ids/known_stack.h"
+#include "capture/tables/known_stack.h"
 
 #include "capture/stack_table.h"
 #include "capture/tables/guard.h"
@@ -25,8 +25,8 @@ enum { OPERAND_SHIFT = 2 };
 
 struct known_stack {
     uint64_t pc;
-    uint32_t id;
-    uint16_t span; /* words from sp that hold every slot */
+    uint32_t result; /* its id, or its number of frames */
+    uint16_t span;   /* words from sp that hold every slot */
     uint16_t count;
     uint64_t checks[];
 };
@@ -37,30 +37,36 @@ struct known_stacks {
     _Alignas(UNIT) char stacks[NUMBERS][UNIT];
 };
 
-static void *_Atomic known_stacks;
+static void *_Atomic for_ids, *_Atomic for_frames;
 
-/* The thread's last hit. Once it has come twice running, it has an sp and is tried first. Any known
- * stack is safe to try, so a signal may tear this. */
+/* The thread's last hit among ids. Once it has come twice running, it has an sp and is tried first.
+ * Any known stack is safe to try, so a signal may tear this. */
 static SIGNAL_SAFE_TLS struct {
     const struct known_stack *stack;
     uint64_t sp;
 } last;
 
-/* 0 if the stack is live. Else the first live word that differs from it, or 1. */
+/* 0 if the stack is live. Else the first live word that differs from it, or 1. Stores the return
+ * addresses unless `out` is NULL. */
 static inline __attribute__((always_inline)) uint64_t
-first_difference(const struct known_stack *stack, const struct caller *caller)
+first_difference(const struct known_stack *stack, const struct caller *caller, any_word *out)
 {
     uint64_t sp = caller->sp, pc = caller->pc;
     if (stack->pc != pc || 8ULL * stack->span > usp_own_stack.top - sp)
         return 1;
     struct passed_guards passed;
     passed_guards_clear(&passed);
+    if (out)
+        *out = pc;
+    const bool stores = out;
 #pragma GCC unroll 4
     for (const uint64_t *check = stack->checks, *end = check + stack->count; check < end; check++) {
         uint64_t live = memory_peek_word(sp - 8 + 8 * (uint64_t)(uint16_t)*check);
         uint64_t value = *check >> SLOT_BITS, kind = value & CHECK_KIND;
         if (__builtin_expect((live & native_pc_mask()) == value, 1)) {
             pc = value;
+            if (stores)
+                *++out = pc;
             continue;
         }
         uint32_t operand = (uint32_t)value >> OPERAND_SHIFT;
@@ -74,18 +80,19 @@ first_difference(const struct known_stack *stack, const struct caller *caller)
 
 /* The first guess goes by the pc and the depth. Where that is wrong, the word that shows it leads
  * to the next guess, and so on. Returns the stack, or else NULL and where it would go. */
-static const struct known_stack *search(struct known_stacks *known, const struct caller *caller,
-                                        _Atomic uint16_t **place)
+static inline __attribute__((always_inline)) const struct known_stack *
+search(struct known_stacks *known, const struct caller *caller, any_word *out, size_t capacity,
+       _Atomic uint16_t **place)
 {
     uint64_t hash = caller->pc + ((usp_own_stack.top - caller->sp) << 20);
     for (int i = 0; i < MAX_GUESSES; i++) {
         hash *= 0x9e3779b97f4a7c15;
         *place = &known->guesses[hash >> (64 - GUESS_BITS)];
         uint16_t number = atomic_load_explicit(*place, memory_order_acquire);
-        if (!number)
-            break;
         const struct known_stack *stack = (const struct known_stack *)known->stacks[number];
-        uint64_t difference = first_difference(stack, caller);
+        if (!number || (out && stack->result > capacity))
+            break;
+        uint64_t difference = first_difference(stack, caller, out);
         if (!difference)
             return stack;
         hash += difference;
@@ -93,29 +100,45 @@ static const struct known_stack *search(struct known_stacks *known, const struct
     return NULL;
 }
 
+static __attribute__((noinline)) const struct known_stack *
+find(struct known_stacks *known, const struct caller *caller, _Atomic uint16_t **place)
+{
+    return search(known, caller, NULL, 0, place);
+}
+
 static __attribute__((noinline)) uint32_t search_for_id(const struct caller *caller)
 {
-    struct known_stacks *known = atomic_load_explicit(&known_stacks, memory_order_acquire);
+    struct known_stacks *known = atomic_load_explicit(&for_ids, memory_order_acquire);
     _Atomic uint16_t *place;
     const struct known_stack *stack =
-        known && own_stack_holds(caller->sp) ? search(known, caller, &place) : NULL;
+        known && own_stack_holds(caller->sp) ? search(known, caller, NULL, 0, &place) : NULL;
     if (!stack)
         return 0;
     uint64_t sp = stack == last.stack ? caller->sp : 0;
     last.stack = stack;
     atomic_signal_fence(memory_order_seq_cst);
     last.sp = sp;
-    return stack->id;
+    return stack->result;
 }
 
 uint32_t usp_known_stack_id(const struct caller *caller)
 {
     if (caller->sp == last.sp) {
         const struct known_stack *stack = last.stack;
-        if (!first_difference(stack, caller))
-            return stack->id;
+        if (!first_difference(stack, caller, NULL))
+            return stack->result;
     }
     return search_for_id(caller);
+}
+
+uint32_t usp_known_stack_frames(const struct caller *caller, any_word *frames, size_t capacity)
+{
+    struct known_stacks *known = atomic_load_explicit(&for_frames, memory_order_acquire);
+    _Atomic uint16_t *place;
+    const struct known_stack *stack = known && frames && own_stack_holds(caller->sp)
+                                          ? search(known, caller, frames, capacity, &place)
+                                          : NULL;
+    return stack ? stack->result : 0;
 }
 
 /* Writes the checks unless `checks` is NULL. Returns how many there are, or -1 if the stack does
@@ -157,7 +180,7 @@ static int write_checks(uint64_t *checks, const struct remembered *remembered)
 
 /* Returns its number, or 0. */
 static uint16_t make_known(struct known_stacks *known, const struct remembered *remembered,
-                           uint32_t id)
+                           uint32_t result)
 {
     const struct remembered_frame *first = &remembered->kept[remembered->first];
     int32_t span = remembered->kept[REMEMBERED_FRAMES - 1].sp - first->sp;
@@ -171,15 +194,15 @@ static uint16_t make_known(struct known_stacks *known, const struct remembered *
     if (number + units > NUMBERS)
         return 0;
     struct known_stack *stack = (struct known_stack *)known->stacks[number];
-    *stack = (struct known_stack){first->word & REMEMBERED_PC_MASK, id, span / 8, count};
+    *stack = (struct known_stack){first->word & REMEMBERED_PC_MASK, result, span / 8, count};
     write_checks(stack->checks, remembered);
     return number;
 }
 
-void usp_known_stack_add(const struct caller *caller, const struct remembered *remembered,
-                         uint32_t id)
+void usp_known_stack_add_id(const struct caller *caller, const struct remembered *remembered,
+                            uint32_t id)
 {
-    struct known_stacks *known = usp_memory_map_once(&known_stacks, sizeof *known);
+    struct known_stacks *known = usp_memory_map_once(&for_ids, sizeof *known);
     if (!known)
         return;
     _Atomic uint16_t *attached = usp_stack_table_attachment(id);
@@ -191,7 +214,20 @@ void usp_known_stack_add(const struct caller *caller, const struct remembered *r
 
     /* A stack that uses alloca has many layouts, and only its first is known. */
     _Atomic uint16_t *place;
-    if (number && !first_difference((const struct known_stack *)known->stacks[number], caller) &&
-        !search(known, caller, &place))
+    if (number &&
+        !first_difference((const struct known_stack *)known->stacks[number], caller, NULL) &&
+        !find(known, caller, &place))
         atomic_store_explicit(place, number, memory_order_release);
+}
+
+bool usp_known_stack_add_frames(const struct caller *caller, const struct remembered *remembered)
+{
+    struct known_stacks *known = usp_memory_map_once(&for_frames, sizeof *known);
+    _Atomic uint16_t *place;
+    if (!known || find(known, caller, &place))
+        return known;
+    uint16_t number = make_known(known, remembered, REMEMBERED_FRAMES - remembered->first);
+    if (number)
+        atomic_store_explicit(place, number, memory_order_release);
+    return false;
 }

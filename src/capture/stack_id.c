@@ -4,9 +4,9 @@
  */
 #include <unspool.h>
 
-#include "capture/ids/known_stack.h"
 #include "capture/stack_table.h"
 #include "capture/tables/engine.h"
+#include "capture/tables/known_stack.h"
 
 static uint32_t intern(const struct caller *caller, struct remembered *remembered,
                        const any_word *frames, struct capture_result result)
@@ -27,7 +27,7 @@ static uint32_t intern(const struct caller *caller, struct remembered *remembere
     }
     /* Many stacks are seen only once, and those are not worth keeping. */
     if (id && usp_stack_table_issue(id) && shared && shared == result.count)
-        usp_known_stack_add(caller, remembered, id);
+        usp_known_stack_add_id(caller, remembered, id);
     return id;
 }
 
@@ -49,9 +49,9 @@ static uint32_t intern_remembered(const struct caller *caller, struct remembered
 {
     for (;;) {
         any_word *deep = remembered->deep_words, *frames = deep ? deep : remembered->words;
-        struct capture_result result =
-            capture_from_caller(remembered, caller, frames,
-                                deep ? STACK_TABLE_MAX_DEPTH : REMEMBERED_FRAMES, WORD_MASK_ALL);
+        struct capture_request request = {frames, deep ? STACK_TABLE_MAX_DEPTH : REMEMBERED_FRAMES,
+                                          WORD_MASK_ALL, .remembered = remembered};
+        struct capture_result result = usp_capture_walk(&request, caller, NULL);
         if (deep || result.end != UNSPOOL_END_FULL)
             return intern(caller, remembered, frames, result);
         remembered->deep_words = usp_memory_map(DEEP_BUFFER_SIZE);
