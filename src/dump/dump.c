@@ -107,8 +107,8 @@ static void append_call(struct stack_dump *dump, GPtrArray *frames,
     g_ptr_array_add(frames, g_hash_table_lookup(dump->runtime_frames, &frame));
 }
 
-static void append_frames(struct stack_dump *dump, GPtrArray *frames,
-                          const struct walked_stack *stack)
+void dump_append_frames(struct stack_dump *dump, GPtrArray *frames,
+                        const struct walked_stack *stack)
 {
     struct merged_stack merged = runtimes_merge(dump->snapshot->layout, stack, dump->merge_flags);
     for (const char **note = merged.notes; *note; note++)
@@ -127,21 +127,36 @@ static struct stack_group *group_of_one(struct stack_dump *dump, struct snapshot
     *group = (struct stack_group){.threads = g_ptr_array_new(), .frames = g_ptr_array_new()};
     g_ptr_array_add(group->threads, thread);
 
+    char *name = runtimes_thread_name(dump->snapshot->layout, thread->tid);
+    if (name) {
+        g_free(thread->name);
+        thread->name = name;
+    }
     thread->stack.runtime = g_hash_table_lookup(dump->runtime_stacks, thread);
-    append_frames(dump, group->frames, &thread->stack);
+    dump_append_frames(dump, group->frames, &thread->stack);
 
     if (thread->stack.end != UNSPOOL_END_WHOLE)
         group->cut_reason = unspool_end_name(thread->stack.end);
     return group;
 }
 
-static guint hash_group(const void *key)
+guint dump_frames_hash(const GPtrArray *frames)
 {
-    const GPtrArray *frames = ((const struct stack_group *)key)->frames;
     guint hash = 0;
     for (size_t i = 0; i < frames->len; i++)
         hash = hash * 31 + g_direct_hash(frames->pdata[i]);
     return hash;
+}
+
+bool dump_frames_equal(const GPtrArray *left, const GPtrArray *right)
+{
+    return left->len == right->len &&
+           (!left->len || memcmp(left->pdata, right->pdata, left->len * sizeof(void *)) == 0);
+}
+
+static guint hash_group(const void *key)
+{
+    return dump_frames_hash(((const struct stack_group *)key)->frames);
 }
 
 static bool is_blocked_alike(const struct snapshot_thread *a, const struct snapshot_thread *b)
@@ -155,9 +170,7 @@ static gboolean is_same_group(const void *a, const void *b)
 {
     const struct stack_group *left = a, *right = b;
     return is_blocked_alike(left->threads->pdata[0], right->threads->pdata[0]) &&
-           left->cut_reason == right->cut_reason && left->frames->len == right->frames->len &&
-           memcmp(left->frames->pdata, right->frames->pdata, left->frames->len * sizeof(void *)) ==
-               0;
+           left->cut_reason == right->cut_reason && dump_frames_equal(left->frames, right->frames);
 }
 
 static void group_threads(struct stack_dump *dump)
@@ -221,6 +234,7 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
     *dump = (struct stack_dump){
         .snapshot = snapshot,
         .groups = g_ptr_array_new_with_free_func(free_group),
+        .task_groups = g_ptr_array_new(),
         .names = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
         .merge_flags = interpreter_frames ? MERGE_KEEP_INTERNAL : 0,
         .runtime_stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
@@ -235,6 +249,7 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
                        error))
         return false;
     fetch_debug_info(snapshot);
+    dump_list_tasks(dump);
     group_threads(dump);
     dump->locks = locks_find(snapshot);
     return true;
@@ -243,6 +258,7 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
 void stack_dump_clear(struct stack_dump *dump)
 {
     g_ptr_array_unref(dump->groups);
+    g_ptr_array_unref(dump->task_groups);
     g_clear_pointer(&dump->locks, locks_free);
     g_hash_table_unref(dump->names);
     g_hash_table_unref(dump->runtime_stacks);

@@ -26,9 +26,24 @@ struct stack_group {
     const char *cut_reason; /* NULL if the stack is whole */
 };
 
+struct dump_task {
+    uint64_t id; /* 0 if it has none */
+    char *name;  /* may be NULL */
+};
+
+/* Parked tasks that are alike. */
+struct task_group {
+    const char *kind, *state; /* as in struct runtime_task */
+    GArray *tasks;            /* struct dump_task */
+    GPtrArray *frames;
+    const struct dump_frame *creator; /* may be NULL */
+    const char *cut_reason;
+};
+
 struct stack_dump {
     struct snapshot *snapshot;
-    GPtrArray *groups; /* struct stack_group, in the order of their first threads */
+    GPtrArray *groups;      /* struct stack_group, in the order of their first threads */
+    GPtrArray *task_groups; /* struct task_group, the largest first */
     struct locks *locks;
     GHashTable *names; /* frame word -> GArray of struct dump_frame */
     unsigned merge_flags;
@@ -40,6 +55,13 @@ struct stack_dump {
 bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool interpreter_frames,
                      GError **error);
 void stack_dump_clear(struct stack_dump *dump);
+
+/* Shared by the files that make a dump. Arrays hold struct dump_frame. */
+void dump_append_frames(struct stack_dump *dump, GPtrArray *frames,
+                        const struct walked_stack *stack);
+guint dump_frames_hash(const GPtrArray *frames);
+bool dump_frames_equal(const GPtrArray *left, const GPtrArray *right);
+void dump_list_tasks(struct stack_dump *dump);
 
 void stack_print_text(const struct stack_dump *dump, FILE *out);
 void stack_print_json(const struct stack_dump *dump, FILE *out);

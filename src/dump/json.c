@@ -101,20 +101,42 @@ static json_t *deadlocks_json(const GPtrArray *deadlocks)
 
 /* `objects` holds each distinct frame's object, so that a deep recursion costs
  * a pointer a frame. */
+static json_t *frames_json(const GPtrArray *frames, GHashTable *objects)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < frames->len; i++) {
+        void *frame = frames->pdata[i];
+        if (!g_hash_table_contains(objects, frame))
+            g_hash_table_insert(objects, frame, frame_json(frame));
+        json_array_append(array, g_hash_table_lookup(objects, frame));
+    }
+    return array;
+}
+
 static json_t *group_json(const struct stack_dump *dump, const struct stack_group *group,
                           GHashTable *objects)
 {
-    json_t *threads = json_array(), *frames = json_array();
+    json_t *threads = json_array();
     for (size_t i = 0; i < group->threads->len; i++)
         json_array_append_new(threads, thread_json(dump, group->threads->pdata[i]));
-    for (size_t i = 0; i < group->frames->len; i++) {
-        void *frame = group->frames->pdata[i];
-        if (!g_hash_table_contains(objects, frame))
-            g_hash_table_insert(objects, frame, frame_json(frame));
-        json_array_append(frames, g_hash_table_lookup(objects, frame));
-    }
     return json_pack("{so ss? so so}", "threads", threads, "truncated", group->cut_reason,
-                     "kernel_frames", kernel_json(group->threads->pdata[0]), "frames", frames);
+                     "kernel_frames", kernel_json(group->threads->pdata[0]), "frames",
+                     frames_json(group->frames, objects));
+}
+
+static json_t *task_group_json(const struct task_group *group, GHashTable *objects)
+{
+    json_t *tasks = json_array();
+    for (size_t i = 0; i < group->tasks->len; i++) {
+        const struct dump_task *task = &g_array_index(group->tasks, struct dump_task, i);
+        json_array_append_new(tasks, json_pack("{so? so}", "id",
+                                               task->id ? json_integer((json_int_t)task->id) : NULL,
+                                               "name", plain_json(task->name)));
+    }
+    return json_pack("{ss so so so? ss? so}", "kind", group->kind, "tasks", tasks, "state",
+                     plain_json(group->state), "created_by",
+                     group->creator ? frame_json(group->creator) : NULL, "truncated",
+                     group->cut_reason, "frames", frames_json(group->frames, objects));
 }
 
 static void release_json(void *value)
@@ -126,17 +148,19 @@ void stack_print_json(const struct stack_dump *dump, FILE *out)
 {
     const struct snapshot *snapshot = dump->snapshot;
     g_autoptr(GHashTable) objects = g_hash_table_new_full(NULL, NULL, NULL, release_json);
-    json_t *stacks = json_array(), *problems = json_array();
+    json_t *stacks = json_array(), *parked = json_array(), *problems = json_array();
+    for (size_t i = 0; i < dump->task_groups->len; i++)
+        json_array_append_new(parked, task_group_json(dump->task_groups->pdata[i], objects));
     for (size_t i = 0; i < dump->groups->len; i++)
         json_array_append_new(stacks, group_json(dump, dump->groups->pdata[i], objects));
     for (size_t i = 0; i < snapshot->problems->len; i++)
         json_array_append_new(problems, plain_json(snapshot->problems->pdata[i]));
     json_auto_t *root = json_pack(
-        "{si si so ss so? so so so}", "version", FORMAT_VERSION, "pid", snapshot->pid, "name",
+        "{si si so ss so? so so so so}", "version", FORMAT_VERSION, "pid", snapshot->pid, "name",
         plain_json(snapshot->name), "cpu", usp_arch_for(snapshot->layout->machine)->name,
         "stopped_ns", snapshot->core ? NULL : json_integer((json_int_t)snapshot->stopped_ns),
-        "problems", problems, "deadlocks", deadlocks_json(dump->locks->deadlocks), "stacks",
-        stacks);
+        "problems", problems, "deadlocks", deadlocks_json(dump->locks->deadlocks), "stacks", stacks,
+        "parked", parked);
     json_dumpf(root, out, JSON_COMPACT);
     fputc('\n', out);
 }

@@ -13,6 +13,7 @@ enum {
     SHOWN_CYCLES = 2, /* of a recursion that is folded */
     MIN_FOLDED = 8,   /* frames; fewer are shorter to show than to explain */
     MAX_NAMES_SHOWN = 4,
+    MAX_TASK_RANGES = 8,
 };
 
 static const char *plural(size_t count)
@@ -27,32 +28,41 @@ static const struct snapshot_thread *thread_at(const struct stack_group *group, 
 
 static int compare_ids(const void *a, const void *b)
 {
-    pid_t left = *(const pid_t *)a, right = *(const pid_t *)b;
+    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
     return (left > right) - (left < right);
 }
 
-/* As "12, 15-20". */
-static void print_ids(const GPtrArray *threads, FILE *out)
+/* As "12, 15-20". Sorts the array, which holds uint64_t. */
+static void print_ranges(GArray *ids, size_t most, FILE *out)
 {
-    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(pid_t));
-    for (size_t i = 0; i < threads->len; i++)
-        g_array_append_val(ids, ((struct snapshot_thread *)threads->pdata[i])->tid);
     g_array_sort(ids, compare_ids);
-    const pid_t *id = (pid_t *)ids->data;
-    for (size_t first = 0, last; first < ids->len; first = last + 1) {
+    const uint64_t *id = (uint64_t *)ids->data;
+    size_t first = 0;
+    for (size_t last; first < ids->len && most-- > 0; first = last + 1) {
         for (last = first; last + 1 < ids->len && id[last + 1] - 1 == id[last];)
             last++;
-        fprintf(out, "%s%d", first ? ", " : "", id[first]);
+        fprintf(out, "%s%" PRIu64, first ? ", " : "", id[first]);
         if (last > first)
-            fprintf(out, "-%d", id[last]);
+            fprintf(out, "-%" PRIu64, id[last]);
     }
+    fputs(first < ids->len ? ", ..." : "", out);
 }
 
-static void print_names(const struct stack_group *group, FILE *out)
+static void print_ids(const GPtrArray *threads, FILE *out)
+{
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
+    for (size_t i = 0; i < threads->len; i++)
+        g_array_append_vals(ids, &(uint64_t){((struct snapshot_thread *)threads->pdata[i])->tid},
+                            1);
+    print_ranges(ids, SIZE_MAX, out);
+}
+
+/* The first few that differ, in brackets. Some may be NULL. */
+static void print_some_names(const GPtrArray *names, FILE *out)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    for (size_t i = 0; i < group->threads->len; i++) {
-        char *name = thread_at(group, i)->name;
+    for (size_t i = 0; i < names->len; i++) {
+        char *name = names->pdata[i];
         if (!name || !g_hash_table_add(seen, name) || g_hash_table_size(seen) > MAX_NAMES_SHOWN)
             continue;
         fputs(g_hash_table_size(seen) == 1 ? " (" : ", ", out);
@@ -60,6 +70,14 @@ static void print_names(const struct stack_group *group, FILE *out)
     }
     if (g_hash_table_size(seen))
         fputs(g_hash_table_size(seen) > MAX_NAMES_SHOWN ? ", ...)" : ")", out);
+}
+
+static void print_names(const struct stack_group *group, FILE *out)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (size_t i = 0; i < group->threads->len; i++)
+        g_ptr_array_add(names, thread_at(group, i)->name);
+    print_some_names(names, out);
 }
 
 static void print_states(const struct stack_group *group, FILE *out)
@@ -199,14 +217,8 @@ static void print_place(const struct dump_frame *frame, FILE *out)
     fwrite(text, 1, writer.used, out);
 }
 
-static void print_frame(size_t number, const struct dump_frame *frame, FILE *out)
+static void print_call(const struct dump_frame *frame, FILE *out)
 {
-    fprintf(out, "  #%-3zu ", number);
-    const char *label = frame->inlined ? "inlined" : frame->runtime;
-    if (frame->inlined || frame->interpreted)
-        fprintf(out, "%*s%s) ", 13 - (int)strlen(label), "(", label);
-    else
-        fprintf(out, "0x%012" PRIx64 " ", frame->pc);
     plain_print(out, frame->call.function);
     if (frame->call.file) {
         fputs(" at ", out);
@@ -222,11 +234,21 @@ static void print_frame(size_t number, const struct dump_frame *frame, FILE *out
     fputs(frame->inferred && !frame->inlined ? " [inferred]\n" : "\n", out);
 }
 
-static void print_frames(const struct stack_group *group, FILE *out)
+static void print_frame(size_t number, const struct dump_frame *frame, FILE *out)
 {
-    for (size_t at = 0; at < group->frames->len;) {
-        struct repeat repeat =
-            repeat_at(group->frames->pdata, group->frames->len, at, SHOWN_CYCLES, MIN_FOLDED);
+    fprintf(out, "  #%-3zu ", number);
+    const char *label = frame->inlined ? "inlined" : frame->runtime;
+    if (frame->inlined || frame->interpreted)
+        fprintf(out, "%*s%s) ", 13 - (int)strlen(label), "(", label);
+    else
+        fprintf(out, "0x%012" PRIx64 " ", frame->pc);
+    print_call(frame, out);
+}
+
+static void print_frames(const GPtrArray *frames, const char *cut_reason, FILE *out)
+{
+    for (size_t at = 0; at < frames->len;) {
+        struct repeat repeat = repeat_at(frames->pdata, frames->len, at, SHOWN_CYCLES, MIN_FOLDED);
         size_t folded = repeat.length, cycle = repeat.period;
         if (folded && cycle == 1)
             fprintf(out, "  ... the same frame %zu more times\n", folded);
@@ -234,11 +256,34 @@ static void print_frames(const struct stack_group *group, FILE *out)
             fprintf(out, "  ... the same %zu frames %zu more time%s\n", cycle, folded / cycle,
                     plural(folded / cycle));
         else
-            print_frame(at, group->frames->pdata[at], out);
+            print_frame(at, frames->pdata[at], out);
         at += MAX(folded, 1);
     }
-    if (group->cut_reason)
-        fprintf(out, "  [truncated] %s\n", group->cut_reason);
+    if (cut_reason)
+        fprintf(out, "  [truncated] %s\n", cut_reason);
+}
+
+static void print_tasks(const struct task_group *group, FILE *out)
+{
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (size_t i = 0; i < group->tasks->len; i++) {
+        const struct dump_task *task = &g_array_index(group->tasks, struct dump_task, i);
+        g_array_append_vals(ids, &task->id, task->id != 0);
+        g_ptr_array_add(names, task->name);
+    }
+    fprintf(out, "\n%u %s%s%s", group->tasks->len, group->kind, plural(group->tasks->len),
+            ids->len ? ": " : "");
+    print_ranges(ids, MAX_TASK_RANGES, out);
+    print_some_names(names, out);
+    fputs(", ", out);
+    plain_print(out, group->state);
+    fputc('\n', out);
+    print_frames(group->frames, group->cut_reason, out);
+    if (group->creator) {
+        fputs("  created by ", out);
+        print_call(group->creator, out);
+    }
 }
 
 void stack_print_text(const struct stack_dump *dump, FILE *out)
@@ -255,6 +300,8 @@ void stack_print_text(const struct stack_dump *dump, FILE *out)
         print_heading(group, snapshot->layout->machine, out);
         print_locks(dump->locks, group, out);
         print_kernel_stack(thread_at(group, 0)->kernel_stack, out);
-        print_frames(group, out);
+        print_frames(group->frames, group->cut_reason, out);
     }
+    for (size_t i = 0; i < dump->task_groups->len; i++)
+        print_tasks(dump->task_groups->pdata[i], out);
 }

@@ -31,7 +31,8 @@ enum { GO_X86_PC = 16, GO_X86_G = 14, GO_X86_SAVED_SP = 1 };
 enum { GO_AARCH64_PC = 32, GO_AARCH64_G = 28, GO_AARCH64_SAVED_SP = 2 };
 
 /* The runtime's assembly and its C parts rely on these, so they stay put between versions. */
-enum { GO_G_STACK_LOW = 0, GO_G_STACK_HIGH = 8, GO_G_M = 48, GO_G_SAVED_SP = 56, GO_M_G0 = 0 };
+enum { GO_G_STACK_LOW = 0, GO_G_STACK_HIGH = 8, GO_G_M = 48, GO_M_G0 = 0 };
+enum { GO_G_SAVED_SP = 56, GO_G_SAVED_PC = 64, GO_G_SELF = 72 };
 
 #define GO_STEP_INLINE static inline __attribute__((always_inline))
 
