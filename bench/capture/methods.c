@@ -68,6 +68,13 @@ METHOD(uncached)
     return unspool_capture(&options, frames, size, NULL);
 }
 
+METHOD(probing)
+{
+    static const struct unspool_options options = {.size = sizeof options,
+                                                   .layers_off = UNSPOOL_LAYER_STACK_BOUNDS};
+    return unspool_capture(&options, frames, size, NULL);
+}
+
 /* As a logger would call it: without its own frame, and with the reason for the end. */
 METHOD(with_options)
 {
@@ -165,6 +172,7 @@ capture_fn *method_named(const char *name)
         {"context", from_context},
         {"cache", rule_cache_only},
         {"uncached", uncached},
+        {"probing", probing},
         {"cursor", cursor},
         {"id", stack_id},
         {"id-frames", frames_of_id},

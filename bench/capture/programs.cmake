@@ -23,3 +23,13 @@ target_link_libraries(bench_hook PRIVATE unspool_shared PkgConfig::LIBUNWIND)
 set_target_properties(bench_chain bench_chain_no_id bench_hook PROPERTIES
                       PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(benchmarks bench_chain bench_chain_no_id bench_hook)
+
+# These two take CACHE_OFF from the environment.
+set(cache_off ${PROJECT_SOURCE_DIR}/tests/fixtures/library/cache_off.c)
+capture_program(stacks_switched unspool_static -fomit-frame-pointer)
+target_sources(bench_stacks_switched PRIVATE ${cache_off})
+add_library(bench_hook_switched MODULE EXCLUDE_FROM_ALL capture/hook.c capture/methods.c ${cache_off})
+target_link_libraries(bench_hook_switched PRIVATE unspool_static PkgConfig::LIBUNWIND)
+set_target_properties(bench_hook_switched PROPERTIES
+                      PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(benchmarks bench_hook_switched)

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "capture/caches.h"
 #include "capture/maps.h"
 #include "capture/memory.h"
 
@@ -26,7 +27,7 @@ bool usp_jit_memory_known(uint64_t address)
 void usp_jit_memory_note(struct address_range range)
 {
     uint64_t pages = (range.end - range.start) / MEMORY_PAGE_SIZE;
-    if (range.end <= MEMORY_END && pages < 1 << PAGE_COUNT_BITS)
+    if (cache_is_on(CACHE_JIT_RANGES) && range.end <= MEMORY_END && pages < 1 << PAGE_COUNT_BITS)
         atomic_store(&kept[atomic_fetch_add(&next_to_replace, 1) % KEPT_RANGES],
                      range.start / MEMORY_PAGE_SIZE << PAGE_COUNT_BITS | pages);
 }

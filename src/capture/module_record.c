@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "capture/caches.h"
 #include "capture/jit_memory.h"
 #include "capture/memory.h"
 #include "capture/tables/rule_cache.h"
@@ -134,6 +135,7 @@ uint32_t usp_module_number(uint64_t address)
     if (record && module_record_holds(record, address) && module_record_is_loaded(record))
         return number;
     number = find_or_add(address);
-    atomic_store_explicit(hint, number, memory_order_relaxed);
+    if (cache_is_on(CACHE_MODULE_HINTS))
+        atomic_store_explicit(hint, number, memory_order_relaxed);
     return number;
 }

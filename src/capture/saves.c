@@ -2,6 +2,7 @@
 #include "capture/saves.h"
 
 #include "arch/native.h"
+#include "capture/caches.h"
 #include "capture/memo.h"
 #include "capture/self.h"
 
@@ -44,7 +45,8 @@ static __attribute__((noinline)) void learn_saves(struct memo_key key, struct sa
         usp_unwind_info_row(code.info, key.word - code.bias, &row) != ROW_FOUND ||
         !usp_saves_list(&row, saves))
         saves->ra_offset = 0;
-    usp_memo_add(&known_saves, key, (struct bytes){(uint8_t *)saves, saves_size(saves)});
+    if (cache_is_on(CACHE_SAVES))
+        usp_memo_add(&known_saves, key, (struct bytes){(uint8_t *)saves, saves_size(saves)});
 }
 
 const struct module_record *usp_saves_module(const struct frame *frame)

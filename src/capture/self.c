@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "arch/native.h"
+#include "capture/caches.h"
 #include "capture/memory.h"
 #include "capture/module_record.h"
 #include "capture/own_stack.h"
@@ -92,14 +93,16 @@ static bool find_executable(struct self *self, uint64_t address, struct address_
     if (usp_find_executable_mapping(address, mapping))
         return true;
     memmove(self->data + 1, self->data, sizeof self->data - sizeof *self->data);
-    self->data[0] = *mapping;
+    if (cache_is_on(CACHE_DATA_RANGES))
+        self->data[0] = *mapping;
     return false;
 }
 
 static bool enter_generated_code(struct space *space)
 {
     static void *_Atomic rules;
-    space->generated_rules = usp_memory_map_once(&rules, sizeof *space->generated_rules);
+    if (cache_is_on(CACHE_GENERATED_RULES))
+        space->generated_rules = usp_memory_map_once(&rules, sizeof *space->generated_rules);
     return true;
 }
 

@@ -3,6 +3,7 @@
  */
 #include "capture/self_registry.h"
 
+#include "capture/caches.h"
 #include "capture/memory.h"
 #include "capture/module_record.h"
 #include "rules/registered.h"
@@ -24,7 +25,8 @@ static __attribute__((noinline)) void find_libgcc(struct registry *registry)
     if (!last || !module_record_is_loaded(last) || !usp_module_find(last->code_start, &module)) {
         if (!usp_module_find_named("libgcc_s.so.1", &module))
             return;
-        last_number = usp_module_number(module.start);
+        if (cache_is_on(CACHE_LIBGCC))
+            last_number = usp_module_number(module.start);
     }
     usp_registry_use_libgcc(registry, &module.elf, module.elf.bias);
 }

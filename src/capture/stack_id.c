@@ -4,6 +4,7 @@
  */
 #include <unspool.h>
 
+#include "capture/caches.h"
 #include "capture/stack_table.h"
 #include "capture/tables/engine.h"
 #include "capture/tables/known_stack.h"
@@ -20,7 +21,7 @@ static uint32_t intern(const struct caller *caller, struct remembered *remembere
     while (depth++ < result.count) {
         /* How a frame was found is no part of what a stack is. */
         id = usp_stack_table_add(id, frames[result.count - depth] & ~FRAME_INFERRED);
-        if (depth <= shared) {
+        if (depth <= shared && cache_is_on(CACHE_REMEMBERED_IDS)) {
             remembered->first_id = REMEMBERED_FRAMES - depth;
             remembered->ids[remembered->first_id] = id;
         }
@@ -50,7 +51,8 @@ static uint32_t intern_remembered(const struct caller *caller, struct remembered
     for (;;) {
         any_word *deep = remembered->deep_words, *frames = deep ? deep : remembered->words;
         struct capture_request request = {frames, deep ? STACK_TABLE_MAX_DEPTH : REMEMBERED_FRAMES,
-                                          WORD_MASK_ALL, .remembered = remembered};
+                                          WORD_MASK_ALL, .remembers_all = true,
+                                          .remembered = remembered};
         struct capture_result result = usp_capture_walk(&request, caller, NULL);
         if (deep || result.end != UNSPOOL_END_FULL)
             return intern(caller, remembered, frames, result);

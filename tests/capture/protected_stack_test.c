@@ -72,8 +72,9 @@ static void a_page_where_earlier_frames_were_is_not_read(void **state)
 {
     (void)state;
     char *floor = (char *)__builtin_frame_address(0) - PAGES * page_size;
-    for (volatile int i = 0; i < 3; i++)
-        fill_with_frames(floor);
+    /* Often enough, and between other stacks, to become a known stack as well. */
+    for (volatile int i = 0; i < 2000; i++)
+        fill_with_frames(floor - (i % 2 ? 0 : 64));
     char *earlier = leaf_frame;
     int earlier_count = walked.count;
     guard_a_buffer(floor);

@@ -1,6 +1,8 @@
 /* Keeping a rule with its FDE and CIE. See checked_rules.h. */
 #include "capture/tables/checked_rules.h"
 
+#include "capture/caches.h"
+
 enum { MAX_COPY = 512, MEMO_SIZE = 208 << 10 }; /* what is left of the 1 MiB that capture may use */
 
 _Static_assert(GUARD_FIRST_CHECKED + MEMO_SIZE / 8 < GUARD_GENERATED, "each rule has a guard");
@@ -26,7 +28,8 @@ void usp_checked_rule_add(uint64_t address, const struct code *code, struct rule
     const struct cfi *cfi = &code->info->eh_frame;
     uint32_t module = usp_module_number(address);
     struct fde found;
-    if (!module || !usp_cfi_find_fde(cfi, address - code->bias, &found))
+    if (!module || !cache_is_on(CACHE_CHECKED_RULES) ||
+        !usp_cfi_find_fde(cfi, address - code->bias, &found))
         return;
     struct bytes cie = entry_bytes(cfi, found.cie.offset, found.cie.program);
     struct bytes fde = entry_bytes(cfi, found.offset, found.program);

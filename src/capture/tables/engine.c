@@ -198,7 +198,8 @@ static inline struct capture_result end_run(struct capture *capture, size_t reca
         /* A stack that shares little with the last will share little with the next. If it does
          * come again, what is remembered of it doubles each time. */
         size_t fresh = count - capture->run_start, worth = recalled + ALWAYS_REMEMBERED;
-        remembered_prepend(remembered, recalled && fresh > worth ? worth : fresh, count);
+        bool is_limited = recalled && fresh > worth && !capture->request->remembers_all;
+        remembered_prepend(remembered, is_limited ? worth : fresh, count);
         remembered_count = REMEMBERED_FRAMES - remembered->first;
     }
     return result_of(count + recalled, remembered_count, capture->request->capacity);

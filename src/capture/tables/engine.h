@@ -14,6 +14,7 @@ struct capture_request {
     uint64_t word_mask; /* applied to each frame word stored */
     size_t skip;
     bool without_cache;
+    bool remembers_all;            /* even of a stack that shares little with the last */
     struct remembered *remembered; /* held by the caller; may be NULL */
 };
 

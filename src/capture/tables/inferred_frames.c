@@ -4,6 +4,7 @@
  */
 #include "capture/tables/inferred_frames.h"
 
+#include "capture/caches.h"
 #include "capture/tables/rule_cache.h"
 
 enum { SET_BITS = 12, FRAMING_SHIFT = CACHED_SAVED_SHIFT, SIZE_SHIFT = FRAMING_SHIFT + 2 };
@@ -49,7 +50,7 @@ enum framing usp_framing_of(const struct frame *frame)
 void usp_framing_note(const struct frame *frame, enum framing framing)
 {
     uint64_t tag = tag_of(frame);
-    if (tag)
+    if (tag && cache_is_on(CACHE_FRAMING))
         put(tag | (uint64_t)framing << FRAMING_SHIFT);
 }
 
@@ -60,5 +61,6 @@ bool usp_follows_call_noted(uint64_t key)
 
 void usp_follows_call_note(uint64_t key)
 {
-    put(key);
+    if (cache_is_on(CACHE_CALL_SITES))
+        put(key);
 }

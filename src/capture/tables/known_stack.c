@@ -1,6 +1,7 @@
 /* Making known stacks, and finding and checking them. */
 #include "capture/tables/known_stack.h"
 
+#include "capture/caches.h"
 #include "capture/stack_table.h"
 #include "capture/tables/guard.h"
 
@@ -184,7 +185,8 @@ static uint16_t make_known(struct known_stacks *known, const struct remembered *
 {
     const struct remembered_frame *first = &remembered->kept[remembered->first];
     int32_t span = remembered->kept[REMEMBERED_FRAMES - 1].sp - first->sp;
-    if (span >= MAX_SPAN || atomic_load(&known->used) >= NUMBERS)
+    if (!cache_is_on(CACHE_KNOWN_STACKS) || span >= MAX_SPAN ||
+        atomic_load(&known->used) >= NUMBERS)
         return 0;
     int count = write_checks(NULL, remembered);
     if (count < 0)

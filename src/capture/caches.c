@@ -1,0 +1,4 @@
+/* The switches. See caches.h. */
+#include "capture/caches.h"
+
+unsigned usp_caches_off;
