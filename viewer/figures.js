@@ -29,6 +29,25 @@ export function formatMs(ms) {
   return formatWeight(ms * 1e6, 'nanoseconds');
 }
 
+/** @param {number} ms */
+export function formatRoundMs(ms) {
+  return formatMs(ms).replace(/(\.\d*[1-9])0+ |\.0+ /, '$1 ');
+}
+
+/**
+ * The times to mark on an axis.
+ * @param {number} durationMs
+ * @param {number} width in pixels
+ */
+export function roundTimes(durationMs, width) {
+  const least = (durationMs * 80) / Math.max(width, 80);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+  const times = [];
+  for (let ms = 0; ms < durationMs - least / 2; ms += step) times.push(ms);
+  return times;
+}
+
 /** @param {number} share */
 export function formatShare(share) {
   return `${(100 * share).toFixed(share > 0 && share < 0.01 ? 2 : 1)}%`;

@@ -4,6 +4,7 @@ import { Controls } from './controls.js';
 import { Details } from './details.js';
 import { byId } from './dom.js';
 import { FlameGraph } from './flame.js';
+import { LevelChart } from './levels.js';
 import { decodePprof, unwrap } from './pprof.js';
 import { Scene } from './scene.js';
 import { FunctionTable } from './table.js';
@@ -21,6 +22,7 @@ async function openProfile() {
   const scene = new Scene(decodePprof(await unwrap(byId('profile').textContent ?? '')));
   const controls = new Controls(scene);
   const timeline = new Timeline(scene);
+  const levels = new LevelChart(scene);
   const details = new Details(scene);
   const views = { flame: new FlameGraph(scene), functions: new FunctionTable(scene) };
   byId('status').hidden = true;
@@ -29,6 +31,7 @@ async function openProfile() {
     document.body.setAttribute('aria-busy', 'true');
     controls.render();
     timeline.render();
+    levels.render();
     views[controls.view].render();
     // The panel reads every stack, and the graph should not wait for that.
     afterPaint(() => {

@@ -87,6 +87,11 @@ class PprofDecoder {
         const place = `${strings[this.wire.number()]}:${this.wire.number()}`;
         profile.source.set(place, strings[this.wire.number()]);
       }
+    } else if (field === 10) {
+      while (this.wire.at < value) {
+        const [ns, site, bytes] = [this.wire.number(), this.wire.number(), this.wire.number()];
+        profile.levels.push({ ms: ns / 1e6, site: strings[site], bytes });
+      }
     }
   }
 

@@ -69,6 +69,8 @@ export class Profile {
   notes = [];
   /** @type {Map<string, string>} by "file:line" */
   source = new Map();
+  /** @type {{ms: number, site: string, bytes: number}[]} a heap's parts, in order of time */
+  levels = [];
   /** @type {Func[]} */
   functions = [];
   /** @type {Frame[]} */

@@ -2,7 +2,7 @@
 
 import { colour } from './colours.js';
 import { byId, element, freshContext, themed } from './dom.js';
-import { formatMs } from './figures.js';
+import { formatRoundMs, roundTimes } from './figures.js';
 import { Memo } from './scene.js';
 import { passes } from './selection.js';
 
@@ -144,15 +144,11 @@ export class Timeline {
   /** @param {number} width */
   #labelAxis(width) {
     const { durationMs } = this.scene.profile;
-    const least = (durationMs * 80) / Math.max(width, 80);
-    const power = 10 ** Math.floor(Math.log10(least));
-    const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
-    const marks = [];
-    for (let ms = 0; ms < durationMs - least / 2; ms += step) {
-      const mark = element('span', {}, formatMs(ms).replace(/(\.\d*[1-9])0+ |\.0+ /, '$1 '));
+    const marks = roundTimes(durationMs, width).map((ms) => {
+      const mark = element('span', {}, formatRoundMs(ms));
       mark.style.left = `${(ms / durationMs) * width}px`;
-      marks.push(mark);
-    }
+      return mark;
+    });
     byId('axis').replaceChildren(...marks);
   }
 

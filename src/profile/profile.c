@@ -21,6 +21,7 @@ struct profile *profile_new(void)
         .samples = g_array_new(false, false, sizeof(struct profile_sample)),
         .events = g_array_new(false, false, sizeof(struct profile_event)),
         .notes = g_array_new(false, false, sizeof(uint32_t)),
+        .levels = g_array_new(false, false, sizeof(struct profile_level)),
         .source_lines = g_array_new(false, false, sizeof(struct profile_source_line)),
         .strings = table_new(0),
         .modules = table_new(sizeof(struct profile_module)),
@@ -47,6 +48,7 @@ void profile_free(struct profile *profile)
     g_array_unref(profile->events);
     g_array_unref(profile->notes);
     g_array_unref(profile->source_lines);
+    g_array_unref(profile->levels);
     interner_free(profile->strings);
     interner_free(profile->modules);
     interner_free(profile->frames);

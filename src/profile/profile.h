@@ -107,6 +107,13 @@ struct profile_source_line {
     uint32_t file, line, text;
 };
 
+/* One call site's part of a heap at one moment. */
+struct profile_level {
+    uint64_t time_ns; /* since the profile's start_ns */
+    uint64_t bytes;
+    uint32_t site; /* string: a function; 0 for all the others, which every moment has */
+};
+
 enum profile_comparison { PROFILE_SINGLE, PROFILE_COMPARE_SHARE, PROFILE_COMPARE_ABSOLUTE };
 
 struct profile {
@@ -128,6 +135,7 @@ struct profile {
     GArray *events;       /* struct profile_event */
     GArray *notes;        /* uint32_t strings: what a reader should know, such as what is missing */
     GArray *source_lines; /* struct profile_source_line */
+    GArray *levels; /* struct profile_level, in order of time; merging and filtering drop them */
 
     /* interner_count() of each bounds its ids. */
     struct interner *strings, *modules, *frames, *label_sets, *origins;

@@ -92,13 +92,13 @@ const char *text_basename(const char *path)
     return slash ? slash + 1 : path;
 }
 
-struct short_text text_of_weight(const struct profile *profile, double weight)
+struct short_text text_of_quantity(const char *unit, double weight)
 {
     static const char *const times[] = {"ns", "us", "ms", "s"};
     static const char *const sizes[] = {"B", "KiB", "MiB", "GiB"};
     struct short_text result;
-    bool is_time = profile_weighs_time(profile);
-    if (weight == 0 || !(is_time || g_str_equal(profile_string(profile, profile->unit), "bytes"))) {
+    bool is_time = g_str_equal(unit, "nanoseconds");
+    if (weight == 0 || !(is_time || g_str_equal(unit, "bytes"))) {
         snprintf(result.text, sizeof result.text, "%.0f", weight);
         return result;
     }
@@ -109,6 +109,11 @@ struct short_text text_of_weight(const struct profile *profile, double weight)
     snprintf(result.text, sizeof result.text, "%.*f %s", decimals, weight,
              (is_time ? times : sizes)[scale]);
     return result;
+}
+
+struct short_text text_of_weight(const struct profile *profile, double weight)
+{
+    return text_of_quantity(profile_string(profile, profile->unit), weight);
 }
 
 void text_append_summary(GString *out, const struct profile *profile, bool baseline)

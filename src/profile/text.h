@@ -30,6 +30,7 @@ struct short_text {
 
 /* A weight in a unit that suits its size, such as "1.25 s", "3.00 MiB" or "1200". */
 struct short_text text_of_weight(const struct profile *profile, double weight);
+struct short_text text_of_quantity(const char *unit, double weight);
 
 /* "1200 samples, 1.20 s of cpu, 99.9% whole stacks, 0 lost", for one side of a profile. */
 void text_append_summary(GString *out, const struct profile *profile, bool baseline);

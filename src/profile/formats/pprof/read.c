@@ -224,6 +224,12 @@ static bool read_extras(struct pprof_reader *reader, const Pprof__Extras *extras
                                            pprof_string(&reader->tables, triple[2])};
         g_array_append_val(profile->source_lines, line);
     }
+    for (size_t i = 0; i + 3 <= extras->n_levels; i += 3) {
+        const uint64_t *triple = extras->levels + i;
+        struct profile_level level = {triple[0], triple[2],
+                                      pprof_string(&reader->tables, triple[1])};
+        g_array_append_val(profile->levels, level);
+    }
     return true;
 }
 

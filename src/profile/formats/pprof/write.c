@@ -62,6 +62,13 @@ static void write_extras(struct writer *writer)
         triples[extras.n_source_lines++] = line.line;
         triples[extras.n_source_lines++] = string_id(writer, line.text);
     }
+    g_autofree uint64_t *levels = extras.levels = g_new(uint64_t, 3 * profile->levels->len);
+    for (guint i = 0; i < profile->levels->len; i++) {
+        struct profile_level level = g_array_index(profile->levels, struct profile_level, i);
+        levels[extras.n_levels++] = level.time_ns;
+        levels[extras.n_levels++] = string_id(writer, level.site);
+        levels[extras.n_levels++] = level.bytes;
+    }
     Pprof__Profile part = PPROF__PROFILE__INIT;
     part.extras = &extras;
     pprof_append_message(writer->out, &part.base);
