@@ -20,6 +20,7 @@ enum {
     OPTION_LIST,
     OPTION_COMPARE,
     OPTION_ABSOLUTE,
+    OPTION_MEASURE,
 };
 
 struct arguments {
@@ -44,6 +45,8 @@ static const struct argp_option options[] = {
      0},
     {"focus", OPTION_FOCUS, "REGEX", 0, "Only stacks with a matching function or process", 0},
     {NULL, 0, NULL, 0, "What to show:", 2},
+    {"measure", OPTION_MEASURE, "NAME", 0,
+     "cpu (the default), or a measure of --heap, such as inuse_space or alloc_space", 0},
     {"by", OPTION_BY, "KEY", 0, "Totals for each value of a label; with -o, a root for each", 0},
     {"list", OPTION_LIST, NULL, 0, "The labels in the store, and the times that they cover", 0},
     {"compare", OPTION_COMPARE, "DURATION", 0, "What changed since the same window that long ago",
@@ -60,6 +63,14 @@ static void add_matcher(struct argp_state *state, GArray *matchers, const char *
     g_array_append_val(matchers, matcher);
 }
 
+static const struct stored_measure *parse_measure(struct argp_state *state, const char *name)
+{
+    g_autofree char *names = stored_measure_names();
+    if (!stored_measure_named(name) && !g_str_equal(name, "cpu"))
+        argp_error(state, "--measure takes one of cpu, %s, not '%s'", names, name);
+    return stored_measure_named(name);
+}
+
 static void finish_arguments(struct argp_state *state, struct arguments *arguments)
 {
     struct selection *selection = &arguments->question.selection;
@@ -74,7 +85,7 @@ static void finish_arguments(struct argp_state *state, struct arguments *argumen
     if (arguments->list &&
         (arguments->compare_s || arguments->question.group_key || arguments->focus ||
          arguments->outputs.paths || arguments->outputs.format))
-        argp_error(state, "--list goes only with --since, --until, --label and --top");
+        argp_error(state, "--list goes only with --since, --until, --label, --measure and --top");
     selection->matchers = (const struct matcher *)arguments->matchers->data;
     selection->matcher_count = arguments->matchers->len;
     arguments->question.focus = arguments->focus;
@@ -109,6 +120,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
             argp_error(state, "--by takes the key of one label, such as host");
         arguments->question.group_key = argument;
         break;
+    case OPTION_MEASURE:
+        arguments->question.measure = parse_measure(state, argument);
+        break;
     case OPTION_LIST:
         arguments->list = true;
         break;
@@ -134,11 +148,13 @@ static size_t row_limit(const struct arguments *arguments)
     return arguments->outputs.top ? strtoul(arguments->outputs.top, NULL, 10) : DEFAULT_ROWS;
 }
 
-static bool refuse_empty(const struct selection *selection, GError **error)
+static bool refuse_empty(const struct question *question, GError **error)
 {
+    const struct selection *selection = &question->selection;
     g_autofree char *since = format_time(selection->since), *until = format_time(selection->until);
     return fail_with(error, ERROR_NOT_FOUND,
-                     "no samples match from %s to %s; `unspool query --list` shows what there is",
+                     "no samples match from %s to %s; `unspool query --list` shows what there is, "
+                     "for one --measure at a time",
                      since, until);
 }
 
@@ -153,13 +169,13 @@ static struct question earlier(const struct arguments *arguments)
 /* More CPU time may mean only that more hosts were sampled, or for longer. */
 static bool check_comparable(struct store *store, const struct arguments *arguments, GError **error)
 {
-    struct selection then = earlier(arguments).selection;
+    struct question then = earlier(arguments);
     struct label_total before, after;
     if (!answer_coverage(store, &then, &before, error) ||
-        !answer_coverage(store, &arguments->question.selection, &after, error))
+        !answer_coverage(store, &arguments->question, &after, error))
         return false;
     if (!before.last || !after.last)
-        return refuse_empty(after.last ? &then : &arguments->question.selection, error);
+        return refuse_empty(after.last ? &then : &arguments->question, error);
     if (MAX(before.seconds, after.seconds) * 20 > MIN(before.seconds, after.seconds) * 21)
         cli_say(
             "agents sampled for %.1f minutes in all in the earlier window, and %.1f in the later",
@@ -170,10 +186,10 @@ static bool check_comparable(struct store *store, const struct arguments *argume
 static bool tabulate_list(struct store *store, const struct arguments *arguments, GString *out,
                           GError **error)
 {
-    g_autoptr(GArray) totals = g_array_new(false, false, sizeof(struct label_total));
-    if (!store->total(store, &arguments->question.selection, totals, error))
+    g_autoptr(GArray) totals = answer_totals(store, &arguments->question, error);
+    if (!totals)
         return false;
-    append_label_list(out, totals, row_limit(arguments));
+    append_label_list(out, arguments->question.measure, totals, row_limit(arguments));
     return true;
 }
 
@@ -188,15 +204,15 @@ static bool tabulate_groups(struct store *store, const struct arguments *argumen
     if (!after)
         return false;
     if (after->len == 0 && (!before || before->len == 0))
-        return refuse_empty(&arguments->question.selection, error);
-    append_label_groups(out, then.group_key, before, after, row_limit(arguments));
+        return refuse_empty(&arguments->question, error);
+    append_label_groups(out, then.measure, then.group_key, before, after, row_limit(arguments));
     return true;
 }
 
 static struct profile *fetch(struct store *store, const struct question *question, GError **error)
 {
     g_autoptr(Profile) profile = answer_profile(store, question, error);
-    if (profile && profile->samples->len == 0 && !refuse_empty(&question->selection, error))
+    if (profile && profile->samples->len == 0 && !refuse_empty(question, error))
         return NULL;
     return g_steal_pointer(&profile);
 }

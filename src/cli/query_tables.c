@@ -8,15 +8,22 @@
 #include "store/store.h"
 #include "store/units.h"
 
-static struct short_text text_of_cpu(double nanoseconds)
+static struct short_text text_of_amount(const struct stored_measure *measure, double amount)
 {
+    if (measure)
+        return text_of_quantity(measure->unit, amount);
     struct short_text text;
-    double seconds = nanoseconds / 1e9;
+    double seconds = amount / 1e9;
     if (seconds < 2 * HOUR)
         snprintf(text.text, sizeof text.text, "%.2f s", seconds);
     else
         snprintf(text.text, sizeof text.text, "%.2f h", seconds / HOUR);
     return text;
+}
+
+static const char *heading_of(const struct stored_measure *measure)
+{
+    return measure ? measure->unit : "cpu";
 }
 
 static void append_last_column(GString *out, const char *text)
@@ -39,7 +46,7 @@ static int compare_listed(const void *left, const void *right)
     const struct label_total *a = left, *b = right;
     int order = compare_keys(a->label, b->label);
     if (!order)
-        order = (a->cpu_ns < b->cpu_ns) - (a->cpu_ns > b->cpu_ns);
+        order = (a->weight < b->weight) - (a->weight > b->weight);
     return order ? order : strcmp(a->label, b->label);
 }
 
@@ -49,19 +56,20 @@ static void append_rest(GString *out, size_t count, size_t limit)
         g_string_append_printf(out, "%10s  and %zu more; --top 0 shows all\n", "", count - limit);
 }
 
-void append_label_list(GString *out, GArray *totals, size_t limit)
+void append_label_list(GString *out, const struct stored_measure *measure, GArray *totals,
+                       size_t limit)
 {
     g_array_sort(totals, compare_listed);
     const struct label_total *items = (const struct label_total *)totals->data;
-    g_string_append_printf(out, "%10s %12s  %-19s  %-19s  %s\n", "cpu", "samples", "from", "to",
-                           "label");
+    g_string_append_printf(out, "%10s %12s  %-19s  %-19s  %s\n", heading_of(measure), "samples",
+                           "from", "to", "label");
     for (size_t i = 0, rank = 1; i < totals->len; i++, rank++) {
         if (!limit || rank <= limit) {
             g_autofree char *first = format_time(items[i].first),
                             *last = format_time(items[i].last);
             g_string_append_printf(out, "%10s %12" PRIu64 "  %s  %s",
-                                   text_of_cpu((double)items[i].cpu_ns).text, items[i].count, first,
-                                   last);
+                                   text_of_amount(measure, (double)items[i].weight).text,
+                                   items[i].count, first, last);
             g_autofree char *all =
                 g_strdup_printf("(all; %" PRIu64 " samples lost)", items[i].lost);
             append_last_column(out, *items[i].label ? items[i].label : all);
@@ -76,7 +84,7 @@ void append_label_list(GString *out, GArray *totals, size_t limit)
 struct group {
     const char *value;
     uint64_t count;
-    double before_ns, after_ns;
+    double before, after;
 };
 
 static struct group *group_named(GHashTable *by_value, GPtrArray *groups, const char *value)
@@ -94,37 +102,39 @@ static struct group *group_named(GHashTable *by_value, GPtrArray *groups, const 
 static int compare_groups(const void *left, const void *right)
 {
     const struct group *a = *(struct group *const *)left, *b = *(struct group *const *)right;
-    double order = (b->after_ns - b->before_ns) - (a->after_ns - a->before_ns);
+    double order = (b->after - b->before) - (a->after - a->before);
     return order != 0 ? (order > 0) - (order < 0) : strcmp(a->value, b->value);
 }
 
-static void append_change(GString *out, const struct group *group)
+static void append_change(GString *out, const struct stored_measure *measure,
+                          const struct group *group)
 {
-    double change = group->after_ns - group->before_ns;
+    double change = group->after - group->before;
     g_autofree char *amount =
-        g_strconcat(change < 0 ? "-" : "+", text_of_cpu(ABS(change)).text, NULL);
-    g_autofree char *percent = group->before_ns > 0
-                                   ? g_strdup_printf("%+.1f%%", 100 * change / group->before_ns)
+        g_strconcat(change < 0 ? "-" : "+", text_of_amount(measure, ABS(change)).text, NULL);
+    g_autofree char *percent = group->before > 0
+                                   ? g_strdup_printf("%+.1f%%", 100 * change / group->before)
                                    : g_strdup("new");
     g_string_append_printf(out, "%10s %9s %10s %10s", amount, percent,
-                           text_of_cpu(group->before_ns).text, text_of_cpu(group->after_ns).text);
+                           text_of_amount(measure, group->before).text,
+                           text_of_amount(measure, group->after).text);
 }
 
-void append_label_groups(GString *out, const char *key, const GArray *before, const GArray *after,
-                         size_t limit)
+void append_label_groups(GString *out, const struct stored_measure *measure, const char *key,
+                         const GArray *before, const GArray *after, size_t limit)
 {
     g_autoptr(GHashTable) by_value = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func(g_free);
-    double all_ns = 0;
+    double all = 0;
     for (size_t i = 0; i < after->len; i++) {
         const struct label_total *total = &g_array_index(after, struct label_total, i);
         struct group *group = group_named(by_value, groups, total->label);
         group->count = total->count;
-        all_ns += group->after_ns = (double)total->cpu_ns;
+        all += group->after = (double)total->weight;
     }
     for (size_t i = 0; before && i < before->len; i++) {
         const struct label_total *total = &g_array_index(before, struct label_total, i);
-        group_named(by_value, groups, total->label)->before_ns = (double)total->cpu_ns;
+        group_named(by_value, groups, total->label)->before = (double)total->weight;
     }
     g_ptr_array_sort(groups, compare_groups);
 
@@ -132,15 +142,16 @@ void append_label_groups(GString *out, const char *key, const GArray *before, co
         g_string_append_printf(out, "%10s %9s %10s %10s  %s\n", "change", "", "before", "after",
                                key);
     else
-        g_string_append_printf(out, "%10s %7s %12s  %s\n", "cpu", "share", "samples", key);
+        g_string_append_printf(out, "%10s %7s %12s  %s\n", heading_of(measure), "share", "samples",
+                               key);
     for (size_t i = 0; i < groups->len && (!limit || i < limit); i++) {
         const struct group *group = groups->pdata[i];
         if (before)
-            append_change(out, group);
+            append_change(out, measure, group);
         else
             g_string_append_printf(out, "%10s %6.1f%% %12" PRIu64,
-                                   text_of_cpu(group->after_ns).text,
-                                   100 * group->after_ns / all_ns, group->count);
+                                   text_of_amount(measure, group->after).text,
+                                   100 * group->after / all, group->count);
         append_last_column(out, *group->value ? group->value : "(none)");
     }
     append_rest(out, groups->len, limit);

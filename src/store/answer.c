@@ -1,6 +1,7 @@
 /* Everything about a query that does not depend on the kind of store. */
 #include "store/answer.h"
 
+#include "store/measured.h"
 #include "store/units.h"
 
 /* As when a server keeps stacks for less time than samples. */
@@ -119,9 +120,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Builder, builder_clear)
 static bool sum_and_name(struct store *store, struct builder *builder, GError **error)
 {
     const struct question *question = builder->question;
-    struct selection selection = question->selection;
+    struct question asked = *question;
+    asked.group_key = question->focus ? NULL : question->group_key;
     GArray *sums = builder->sums;
-    if (!store->sum(store, &selection, question->focus ? NULL : question->group_key, sums, error))
+    if (!measured_sums(store, &asked, sums, error))
         return false;
     g_autoptr(GHashTable) ids = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < sums->len; i++)
@@ -130,8 +132,9 @@ static bool sum_and_name(struct store *store, struct builder *builder, GError **
         return false;
     if (!question->focus || !question->group_key)
         return true;
-    selection.stacks = builder->indexes;
-    return store->sum(store, &selection, question->group_key, g_array_set_size(sums, 0), error);
+    asked.group_key = question->group_key;
+    asked.selection.stacks = builder->indexes;
+    return measured_sums(store, &asked, g_array_set_size(sums, 0), error);
 }
 
 /* `origins` caches the results. */
@@ -165,14 +168,17 @@ static void add_samples(struct builder *builder)
             g_array_index(builder->stacks, struct stack_ids, GPOINTER_TO_SIZE(index));
         struct profile_sample sample = {
             .count = sum->count,
-            .weight = sum->cpu_ns,
+            .weight = sum->weight,
             .stack = ids.stack,
             .origin = builder->roots_are_groups ? origin_of_group(builder, origins, sum->group)
                                                 : ids.origin,
             .cut_reason = ids.cut_reason,
         };
-        /* They are summed already, so profile_add() would search in vain. */
-        g_array_append_val(builder->profile->samples, sample);
+        /* CPU time is summed already, so profile_add() would search in vain. */
+        if (builder->question->measure)
+            profile_add(builder->profile, sample);
+        else
+            g_array_append_val(builder->profile->samples, sample);
     }
 }
 
@@ -210,10 +216,17 @@ struct profile *answer_profile(struct store *store, const struct question *quest
     g_auto(Builder) builder = builder_for(question);
     struct label_total coverage;
     if (!sum_and_name(store, &builder, error) ||
-        !answer_coverage(store, &question->selection, &coverage, error))
+        !answer_coverage(store, question, &coverage, error))
         return NULL;
     add_samples(&builder);
-    builder.profile->period = common_period(builder.profile);
+    const struct stored_measure *measure = question->measure;
+    if (measure)
+        profile_declare(builder.profile,
+                        &(struct profile_measure){.name = measure->name, measure->unit}, 1);
+    else
+        builder.profile->period = common_period(builder.profile);
+    if (measure && measure->is_level)
+        profile_note(builder.profile, "%s is a mean over the window", measure->name);
     describe(builder.profile, &question->selection, &coverage);
     return g_steal_pointer(&builder.profile);
 }
@@ -229,7 +242,7 @@ static GArray *groups_of_sums(struct store *store, const struct question *questi
     for (size_t i = 0; i < sums->len; i++) {
         const struct stack_sum *sum = &g_array_index(sums, struct stack_sum, i);
         label_totals_add(groups, indexes, sum->group,
-                         (struct label_total){.count = sum->count, .cpu_ns = sum->cpu_ns});
+                         (struct label_total){.count = sum->count, .weight = sum->weight});
     }
     return groups;
 }
@@ -238,8 +251,8 @@ GArray *answer_groups(struct store *store, const struct question *question, GErr
 {
     if (question->focus)
         return groups_of_sums(store, question, error);
-    g_autoptr(GArray) totals = g_array_new(false, false, sizeof(struct label_total));
-    if (!store->total(store, &question->selection, totals, error))
+    g_autoptr(GArray) totals = answer_totals(store, question, error);
+    if (!totals)
         return NULL;
     GArray *groups = g_array_new(false, false, sizeof(struct label_total));
     struct label_total rest = {.label = ""};
@@ -247,35 +260,15 @@ GArray *answer_groups(struct store *store, const struct question *question, GErr
         struct label_total total = g_array_index(totals, struct label_total, i);
         if (!*total.label) {
             rest.count += total.count;
-            rest.cpu_ns += total.cpu_ns;
+            rest.weight += total.weight;
         } else if ((total.label = label_value(total.label, question->group_key)) && total.count) {
             g_array_append_val(groups, total);
             rest.count -= total.count;
-            rest.cpu_ns -= total.cpu_ns;
+            rest.weight -= total.weight;
         }
     }
     /* The remainder of the total is the samples that lack the label. */
-    if (rest.count)
+    if ((int64_t)rest.count > 0 && (int64_t)rest.weight >= 0) /* means are rounded */
         g_array_append_val(groups, rest);
     return groups;
-}
-
-bool answer_coverage(struct store *store, const struct selection *selection,
-                     struct label_total *coverage, GError **error)
-{
-    /* A host series has no label of a process to match. */
-    g_autofree struct matcher *matchers = g_new(struct matcher, selection->matcher_count);
-    struct selection hosts = {selection->since, selection->until, matchers, 0, NULL};
-    for (size_t i = 0; i < selection->matcher_count; i++)
-        if (!label_is_per_process(selection->matchers[i].key))
-            matchers[hosts.matcher_count++] = selection->matchers[i];
-
-    g_autoptr(GArray) totals = g_array_new(false, false, sizeof(struct label_total));
-    if (!store->total(store, &hosts, totals, error))
-        return false;
-    *coverage = (struct label_total){0};
-    for (size_t i = 0; i < totals->len; i++)
-        if (!*g_array_index(totals, struct label_total, i).label)
-            *coverage = g_array_index(totals, struct label_total, i);
-    return true;
 }

@@ -5,18 +5,22 @@
 
 struct question {
     struct selection selection;
-    const char *group_key; /* may be NULL */
-    const GRegex *focus;   /* if not NULL, only stacks with a function or process that matches */
+    const struct stored_measure *measure; /* NULL for CPU time */
+    const char *group_key;                /* may be NULL */
+    const GRegex *focus; /* if not NULL, only stacks with a function or process that matches */
 };
 
 /* With a group key, each value of that label is a root of its own, with the processes under it. */
 struct profile *answer_profile(struct store *store, const struct question *question,
                                GError **error);
 
-/* A struct label_total for each value of the group key, with only its count and cpu_ns. Its label
+/* A struct label_total for each value of the group key, with only its count and weight. Its label
  * is the value alone, and "" for the samples that have no such label. */
 GArray *answer_groups(struct store *store, const struct question *question, GError **error);
 
+/* A struct label_total for each label, and for "", unless nothing is selected. */
+GArray *answer_totals(struct store *store, const struct question *question, GError **error);
+
 /* For how long the selected hosts were sampled, and what they lost. All zeros if never. */
-bool answer_coverage(struct store *store, const struct selection *selection,
+bool answer_coverage(struct store *store, const struct question *question,
                      struct label_total *coverage, GError **error);

@@ -138,16 +138,23 @@ static void merge_equal_stacks(GArray *counts)
     g_array_set_size(counts, kept);
 }
 
-struct batch *batch_from_profile(struct batch_header header, const struct profile *profile,
-                                 char *const *host_labels, struct names *names)
+/* Which value of each sample a set of series counts. */
+struct column {
+    size_t measure;
+    bool is_weight;
+    uint64_t factor;
+};
+
+static void add_column(struct batch *batch, const struct profile *profile, const uint64_t *keys,
+                       char *const *host_labels, struct column column)
 {
-    struct batch *batch = batch_new(header);
-    struct interner *label_sets = interner_new(); /* ids are indexes of batch->series */
+    size_t first = batch->series->len;
+    struct interner *label_sets = interner_new(); /* ids are indexes from `first` */
     size_t origins = interner_count(profile->origins);
     g_autofree struct series **series_of = g_new(struct series *, origins);
     for (size_t origin = 0; origin < origins; origin++) {
         g_autoptr(GString) labels = labels_of(profile, origin, host_labels);
-        uint32_t index = interner_add(label_sets, labels->str, labels->len);
+        size_t index = first + interner_add(label_sets, labels->str, labels->len);
         if (index == batch->series->len)
             batch_add_series(batch, bytes_of(labels));
         series_of[origin] = batch->series->pdata[index];
@@ -155,22 +162,69 @@ struct batch *batch_from_profile(struct batch_header header, const struct profil
     interner_free(label_sets);
 
     /* The empty origin came first. */
-    struct series *host = batch->series->pdata[0];
-    host->seconds = MAX(header.end - header.time, 0);
+    struct series *host = batch->series->pdata[first];
+    host->seconds = MAX(batch->header.end - batch->header.time, 0);
     host->lost = profile->lost;
 
-    g_autofree uint64_t *keys = names_add_profile(names, profile);
     for (size_t i = 0; i < profile->samples->len; i++) {
         const struct profile_sample *sample = profile_sample(profile, i);
-        struct stack_count entry = {keys[i], sample->count};
-        g_array_append_val(series_of[sample->origin]->counts, entry);
-        series_of[sample->origin]->total += sample->count;
+        struct profile_value value = profile_values(profile, sample)[column.measure];
+        struct stack_count entry = {keys[i], column.factor *
+                                                 (column.is_weight ? value.weight : value.count)};
+        if (entry.count)
+            g_array_append_val(series_of[sample->origin]->counts, entry);
+        series_of[sample->origin]->total += entry.count;
     }
-    for (size_t i = batch->series->len; i-- > 0;) {
+    for (size_t i = batch->series->len; i-- > first;) {
         struct series *series = batch->series->pdata[i];
         merge_equal_stacks(series->counts);
         if (series != host && series->total == 0)
             g_ptr_array_remove_index_fast(batch->series, i);
     }
+}
+
+static void add_measure(struct batch *batch, const struct profile *profile, const uint64_t *keys,
+                        char *const *host_labels, size_t index)
+{
+    const struct stored_measure *measure =
+        stored_measure_named(profile_measure(profile, index).name);
+    for (int is_weight = false; measure && is_weight <= true; is_weight++) {
+        size_t count = g_strv_length((char **)host_labels);
+        g_autofree char *label =
+            g_strconcat(MEASURE_LABEL "=", measure->name, is_weight ? "" : SAMPLES_SUFFIX, NULL);
+        g_autofree char **labels = g_new0(char *, count + 2);
+        labels[0] = label;
+        memcpy(labels + 1, host_labels, count * sizeof *labels);
+        uint64_t factor = measure->is_level ? batch->header.end - batch->header.time : 1;
+        add_column(batch, profile, keys, labels, (struct column){index, is_weight, factor});
+    }
+}
+
+struct batch *batch_from_profile(struct batch_header header, const struct profile *profile,
+                                 char *const *host_labels, struct names *names)
+{
+    struct batch *batch = batch_new(header);
+    g_autofree uint64_t *keys = names_add_profile(names, profile);
+    if (!stored_measure_named(profile_measure(profile, profile->shown).name)) {
+        add_column(batch, profile, keys, host_labels, (struct column){profile->shown, false, 1});
+        return batch;
+    }
+    /* Its counts stand for no time, and a level must last for some. */
+    batch->header.period_ns = 0;
+    batch->header.end = MAX(header.end, header.time + 1);
+    for (size_t i = 0; i < profile_measure_count(profile); i++)
+        add_measure(batch, profile, keys, host_labels, i);
     return batch;
+}
+
+bool batches_have_measures(const GPtrArray *batches)
+{
+    for (size_t i = 0; i < batches->len; i++) {
+        const GPtrArray *series = ((const struct batch *)batches->pdata[i])->series;
+        if (series->len &&
+            *labels_value(bytes_of(((const struct series *)series->pdata[0])->labels),
+                          MEASURE_LABEL))
+            return true;
+    }
+    return false;
 }

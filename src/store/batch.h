@@ -6,10 +6,12 @@
  *    can tell that it has all that a run will ever send for an hour or a day.
  * 3. A *series* is the samples that share their labels. Every batch has one *host series*, with no
  *    stacks and only the labels that all have. It says what was lost, and that the agent was there.
+ *    Measures other than CPU time each have their own series, and host series: see measures.h.
  */
 #pragma once
 
 #include "image/bytes.h"
+#include "store/measures.h"
 #include "store/names.h"
 
 /* Times are seconds since the Unix epoch. */
@@ -55,6 +57,9 @@ struct series *batch_add_series(struct batch *batch, struct bytes labels);
 /* `host_labels` are "key=value", each key once. The profile's stacks are added to `names`. */
 struct batch *batch_from_profile(struct batch_header header, const struct profile *profile,
                                  char *const *host_labels, struct names *names);
+
+/* Whether any of them needs schema version 2. */
+bool batches_have_measures(const GPtrArray *batches);
 
 /* Whether the agent gives this label to each process, rather than to the host. */
 bool label_is_per_process(const char *key);

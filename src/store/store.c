@@ -40,7 +40,7 @@ void label_total_add(struct label_total *total, const struct label_total *part)
         return;
     }
     total->count += part->count;
-    total->cpu_ns += part->cpu_ns;
+    total->weight += part->weight;
     total->seconds += part->seconds;
     total->lost += part->lost;
     total->first = MIN(total->first, part->first);

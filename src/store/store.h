@@ -23,14 +23,14 @@ struct selection {
 };
 
 struct stack_sum {
-    const char *group; /* from g_intern_string() */
-    uint64_t stack;    /* an id that means something only to the store that gave it */
-    uint64_t count, cpu_ns;
+    const char *group;      /* from g_intern_string() */
+    uint64_t stack;         /* an id that means something only to the store that gave it */
+    uint64_t count, weight; /* a store gives the weight of CPU time, in nanoseconds */
 };
 
 struct label_total {
     const char *label; /* "key=value", or "" for the whole selection; from g_intern_string() */
-    uint64_t count, cpu_ns;
+    uint64_t count, weight;
     uint64_t seconds, lost; /* of the host series */
     int64_t first, last;    /* the start of the first batch, and the end of the last */
 };

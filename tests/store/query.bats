@@ -233,14 +233,14 @@ samples_where() {
     sqlite3 other.db 'CREATE TABLE mine (x)'
     seq 1000 >text
     cp "$FILE" newer.db
-    sqlite3 newer.db 'PRAGMA user_version = 2'
+    sqlite3 newer.db 'PRAGMA user_version = 3'
     md5sum other.db text newer.db >sums
     run -1 "$UNSPOOL" agent --init --store other.db
     assert_matches "$output" "other.db: this is some other program's database"
     run -1 "$UNSPOOL" agent --init --store text
     assert_matches "$output" 'text: file is not a database'
     run -1 "$UNSPOOL" agent --init --store newer.db
-    assert_matches "$output" 'version 2'
+    assert_matches "$output" 'version 3'
     md5sum --check --quiet sums
     run -1 "$UNSPOOL" query --store missing.db
     assert_matches "$output" 'missing.db: No such file'

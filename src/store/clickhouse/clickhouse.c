@@ -4,8 +4,6 @@
 #include "store/http.h"
 #include "store/wire.h"
 
-enum { SCHEMA_VERSION = 1 };
-
 /* Well under the 1 MiB that nginx takes by default. */
 enum { FIRST_INSERT_LIMIT = 512 << 10 };
 
@@ -184,6 +182,14 @@ static bool count_shards(struct clickhouse *clickhouse, uint64_t *shards, GError
     return true;
 }
 
+static bool create_version_view(struct clickhouse *clickhouse, GError **error)
+{
+    char *sql = g_strdup_printf(
+        "CREATE VIEW IF NOT EXISTS `%s`.schema_version AS SELECT toUInt64(%d) AS version",
+        clickhouse->database, SCHEMA_VERSION);
+    return run_simple(clickhouse, sql, NULL, error);
+}
+
 /* The version view is created last, so its existence implies that of the tables. */
 static bool create_schema(struct clickhouse *clickhouse, GError **error)
 {
@@ -199,10 +205,7 @@ static bool create_schema(struct clickhouse *clickhouse, GError **error)
         if (!create_table(clickhouse, &tables[i], shards > 0, major >= FIRST_SYNCING_VERSION,
                           error))
             return false;
-    sql = g_strdup_printf(
-        "CREATE VIEW IF NOT EXISTS `%s`.schema_version AS SELECT toUInt64(%d) AS version", database,
-        SCHEMA_VERSION);
-    return run_simple(clickhouse, sql, NULL, error);
+    return create_version_view(clickhouse, error);
 }
 
 bool clickhouse_connect(struct clickhouse *clickhouse, GError **error)
@@ -225,13 +228,30 @@ bool clickhouse_connect(struct clickhouse *clickhouse, GError **error)
     sql = g_strdup_printf("SELECT version FROM `%s`.schema_version", database);
     if (!run_simple(clickhouse, sql, &version, error))
         return false;
-    if (version != SCHEMA_VERSION)
+    if (version < SCHEMA_WITH_CPU_ONLY || version > SCHEMA_VERSION)
         return fail_with(
             error, ERROR_UNSUPPORTED,
             "%s: the schema of '%s' is version %d, and this unspool knows %d; upgrade it",
             clickhouse->server, database, (int)version, SCHEMA_VERSION);
+    clickhouse->version = version;
     clickhouse->connected = true;
     return true;
+}
+
+/* 18.16 can't replace a view. If we die in between, the next agent to connect creates it. An older
+ * one may do so meanwhile, which is why the version is read again. */
+bool clickhouse_migrate(struct clickhouse *clickhouse, GError **error)
+{
+    if (clickhouse->version == SCHEMA_VERSION)
+        return true;
+    char *sql = g_strdup_printf("DROP TABLE IF EXISTS `%s`.schema_version", clickhouse->database);
+    if (!run_simple(clickhouse, sql, NULL, error) || !create_version_view(clickhouse, error))
+        return false;
+    clickhouse->connected = false;
+    return clickhouse_connect(clickhouse, error) &&
+           (clickhouse->version == SCHEMA_VERSION ||
+            fail_with(error, ERROR_UNAVAILABLE, "%s: an older agent set the schema's version back",
+                      clickhouse->server));
 }
 
 static bool connect_destination(struct destination *destination, GError **error)

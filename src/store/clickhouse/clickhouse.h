@@ -21,6 +21,7 @@ struct clickhouse {
     char *database;
     enum store_access access;
     bool connected;
+    uint64_t version;    /* of the schema, once connected */
     size_t insert_limit; /* in bytes; it shrinks when a request is refused as too large */
     void (*say)(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
@@ -33,6 +34,9 @@ struct clickhouse {
 /* Checks the schema, having created it if the store is open for writing. Does nothing if that was
  * done since the last failure. */
 bool clickhouse_connect(struct clickhouse *clickhouse, GError **error);
+
+/* Raises the schema to this release's version, once connected. */
+bool clickhouse_migrate(struct clickhouse *clickhouse, GError **error);
 
 /* External tables sent with a statement, in RowBinary. Each is left out if NULL or empty. */
 struct external {

@@ -104,7 +104,7 @@ static bool sum_at_rate(struct clickhouse *clickhouse, const struct cover *cover
         struct stack_sum sum;
         sum.stack = read_unsigned(&rows, 8);
         sum.count = read_unsigned(&rows, 8);
-        sum.cpu_ns = sum.count * period_ns;
+        sum.weight = sum.count * period_ns;
         g_autofree char *text = group_key ? read_text(&rows) : NULL;
         const char *value = text ? label_value(text, group_key) : NULL;
         sum.group = g_intern_string(value ? value : "");
@@ -160,7 +160,7 @@ bool clickhouse_total(struct store *store, const struct selection *selection, GA
         g_autofree char *label = read_text(&rows);
         struct label_total total = {.label = g_intern_string(label)};
         total.count = read_unsigned(&rows, 8);
-        total.cpu_ns = read_unsigned(&rows, 8);
+        total.weight = read_unsigned(&rows, 8);
         total.seconds = read_unsigned(&rows, 8);
         total.lost = read_unsigned(&rows, 8);
         total.first = (int64_t)read_unsigned(&rows, 4);

@@ -230,8 +230,9 @@ bool clickhouse_write(struct destination *destination, const GPtrArray *batches,
                       const struct names *names, GError **error)
 {
     struct clickhouse *clickhouse = (struct clickhouse *)destination;
-    bool ok =
-        clickhouse_connect(clickhouse, error) && insert_batches(clickhouse, batches, names, error);
+    bool ok = clickhouse_connect(clickhouse, error) &&
+              (!batches_have_measures(batches) || clickhouse_migrate(clickhouse, error)) &&
+              insert_batches(clickhouse, batches, names, error);
     for (size_t i = 0; ok && i < batches->len; i++) {
         const struct batch_header *header = &((const struct batch *)batches->pdata[i])->header;
         ok = roll_up(clickhouse, HOUR, header, error) && roll_up(clickhouse, DAY, header, error);

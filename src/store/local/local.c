@@ -10,7 +10,6 @@
 #include "store/local/database.h"
 
 #define APPLICATION_ID 0x756e7370 /* "unsp" */
-#define SCHEMA_VERSION 1
 
 static const char schema[] =
     "CREATE TABLE frames (id INTEGER PRIMARY KEY, key INTEGER NOT NULL UNIQUE,"
@@ -26,7 +25,13 @@ static const char schema[] =
     "INSERT INTO sweeps VALUES (0, 0);";
 
 static const char set_application_id[] = "PRAGMA application_id = " G_STRINGIFY(APPLICATION_ID);
-static const char set_version[] = "PRAGMA user_version = " G_STRINGIFY(SCHEMA_VERSION);
+
+void local_mark_current(struct database *database)
+{
+    g_autofree char *sql = g_strdup_printf("PRAGMA user_version = %d", SCHEMA_VERSION);
+    if (database_run(database, "PRAGMA user_version", "") < SCHEMA_VERSION)
+        database_script(database, sql);
+}
 
 /* SQLite would let everyone read a file that it made. The WAL inherits the file's mode. */
 static bool create_privately(const char *path, GError **error)
@@ -75,7 +80,7 @@ static bool create_schema(struct database *database, GError **error)
     if (is_blank(database)) {
         database_script(database, schema);
         database_script(database, set_application_id);
-        database_script(database, set_version);
+        local_mark_current(database);
     }
     return database_end(database, error);
 }
@@ -87,7 +92,7 @@ static bool check_schema(struct database *database, GError **error)
     if (database_run(database, "PRAGMA application_id", "") != APPLICATION_ID)
         database_fail(database, ERROR_INVALID,
                       "this is some other program's database; give --store another path");
-    else if (version != SCHEMA_VERSION)
+    else if (version < SCHEMA_WITH_CPU_ONLY || version > SCHEMA_VERSION)
         database_fail(database, ERROR_UNSUPPORTED,
                       "its schema is version %d, and this unspool knows %d; upgrade it",
                       (int)version, SCHEMA_VERSION);

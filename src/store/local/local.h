@@ -19,6 +19,9 @@ struct local {
 
 struct local *local_open(const char *path, enum store_access access, GError **error);
 
+/* Raises the file's schema to this release's version, inside a transaction. */
+void local_mark_current(struct database *database);
+
 struct retention {
     int64_t seconds; /* LATEST_TIME for no limit */
     uint64_t bytes;

@@ -151,7 +151,7 @@ static GPtrArray *total_series(struct database *database, const struct selection
         struct label_total part = {
             .label = "",
             .count = count,
-            .cpu_ns = count * sqlite3_column_int64(rows, 2),
+            .weight = count * sqlite3_column_int64(rows, 2),
             .seconds = sqlite3_column_int64(rows, 3),
             .lost = sqlite3_column_int64(rows, 4),
             .first = sqlite3_column_int64(rows, 5),

@@ -100,6 +100,9 @@ bool local_write(struct destination *destination, const GPtrArray *batches,
     if (sweeps != local->sweeps || g_hash_table_size(local->stack_ids) > KNOWN_KEYS_LIMIT)
         forget_ids(local);
     local->sweeps = sweeps;
+    /* Until then, agents of an older release can share the file. */
+    if (batches_have_measures(batches))
+        local_mark_current(database);
 
     for (size_t i = 0; i < batches->len; i++)
         write_batch(local, batches->pdata[i], names);
