@@ -5,10 +5,11 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/sysmacros.h>
 
 #include "capture/syscall.h"
 
-enum field { START, END, PERMISSIONS, OFFSET, DEVICE, INODE, PATH };
+enum field { START, END, PERMISSIONS, OFFSET, MAJOR, MINOR, INODE, PATH };
 
 struct line {
     enum field field;
@@ -34,7 +35,7 @@ static void parse(struct line *line, char c, char *path)
     if (line->field == PATH) {
         if (path)
             add_to_path(line, c, path);
-    } else if (c == (line->field == START ? '-' : ' ')) {
+    } else if (c == (line->field == START ? '-' : line->field == MAJOR ? ':' : ' ')) {
         line->field++;
     } else if (line->field == PERMISSIONS) {
         line->executable |= c == 'x';
@@ -93,8 +94,9 @@ bool usp_find_file_mapping(uint64_t start, uint64_t end, bool executable,
             line = find_line(fd, start, end, executable, path);
         QUIET_SYSCALL(SYS_close, fd);
     }
-    *mapping = (struct own_mapping){line.numbers[START], line.numbers[END], line.numbers[OFFSET],
-                                    line.numbers[INODE], line.executable};
+    *mapping = (struct own_mapping){
+        line.numbers[START], line.numbers[END], line.numbers[OFFSET],
+        line.numbers[INODE], line.executable,   makedev(line.numbers[MAJOR], line.numbers[MINOR])};
     if (path)
         path[line.path_length] = '\0';
     return mapping->end && mapping->start < end;

@@ -11,6 +11,7 @@
 struct own_mapping {
     uint64_t start, end, offset, inode;
     bool executable;
+    uint64_t device; /* only from usp_find_file_mapping */
 };
 
 /* The first mapping that ends above `address`, or zeros. */

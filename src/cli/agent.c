@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/heap_options.h"
 #include "cli/store_options.h"
 #include "cli/targets.h"
 #include "store/keeper.h"
@@ -82,6 +83,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case ARGP_KEY_INIT:
         state->child_inputs[0] = &arguments->session;
         state->child_inputs[1] = &arguments->store;
+        state->child_inputs[2] = &arguments->session;
         break;
     case 'l':
         add_label(state, arguments->labels, argument);
@@ -111,7 +113,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         break;
     case ARGP_KEY_END:
         if (arguments->session.measure != MEASURE_CPU)
-            argp_error(state, "a store holds only CPU time; use `unspool record` for the rest");
+            argp_error(state,
+                       "a store holds only CPU time and heaps; use `unspool record` for the rest");
         break;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -184,13 +187,17 @@ static int keep_sampling(const struct arguments *arguments)
     struct keeper *keeper = keeper_new(&arguments->keeper, &error);
     if (!keeper)
         return targets_fail(error);
+    heap_warn(&arguments->session);
     struct session *session = session_start(&arguments->session, &error);
     if (!session) {
         keeper_finish(keeper, NULL);
         return targets_fail(error);
     }
-    cli_say("sampling at %u Hz (%s sampler) into %s", arguments->session.frequency,
-            session_progress(session).sampler, arguments->store.location);
+    if (arguments->session.heap)
+        cli_say("counting allocations into %s", arguments->store.location);
+    else
+        cli_say("sampling at %u Hz (%s sampler) into %s", arguments->session.frequency,
+                session_progress(session).sampler, arguments->store.location);
     if (arguments->session.whole_system)
         give_up_sys_admin();
     keeper_start(keeper);
@@ -233,8 +240,10 @@ static int agent(struct arguments *arguments)
 
 static int run(int argc, char **argv)
 {
-    static const struct argp_child children[] = {
-        {.argp = &targets_argp}, {&store_argp, 0, "Where to keep it:", 5}, {0}};
+    static const struct argp_child children[] = {{.argp = &targets_argp},
+                                                 {&store_argp, 0, "Where to keep it:", 5},
+                                                 {&heap_argp, 0, NULL, 2},
+                                                 {0}};
     static const struct argp argp = {
         .options = options,
         .parser = parse_option,
@@ -245,12 +254,14 @@ static int run(int argc, char **argv)
     };
     g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
     struct arguments arguments = {
-        .session = {.frequency = DEFAULT_FREQUENCY, .summed = true, .symbols_only = true},
+        .session = {.summed = true, .symbols_only = true, .by_interval = true},
         .store.options.say = cli_say,
         .keeper = {.interval_s = MINUTE},
         .labels = labels,
     };
     argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &arguments);
+    if (!arguments.session.frequency)
+        arguments.session.frequency = DEFAULT_FREQUENCY;
     int status = agent(&arguments);
     store_arguments_clear(&arguments.store);
     return status;

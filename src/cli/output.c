@@ -11,6 +11,7 @@
 #include "cli/cli.h"
 #include "profile/format.h"
 #include "profile/source.h"
+#include "profile/text.h"
 #include "target/error.h"
 
 enum { OPTION_FORMAT = 0x1000, OPTION_TOP, OPTION_TITLE, OPTION_SOURCE };
@@ -177,17 +178,22 @@ static void give_to_sudo_user(int fd)
         (void)!fchown(fd, strtoul(user, NULL, 10), strtoul(group, NULL, 10));
 }
 
+static char *numbered_path(const char *path, unsigned number)
+{
+    const char *name = text_basename(path), *ending = strchrnul(name + (*name == '.'), '.');
+    return g_strdup_printf("%.*s-%u%s", (int)(ending - path), path, number, ending);
+}
+
 /* Claims `*path`, or else the first free name with a number before its ending. */
 static bool claim_free_name(char **path)
 {
     g_autofree char *wanted = g_strdup(*path);
-    const char *ending = strchr(wanted, '.');
     for (unsigned number = 2;; number++) {
         int fd = open(*path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         if (fd >= 0 || errno != EEXIST)
             return fd >= 0 && close(fd) == 0;
         g_free(*path);
-        *path = g_strdup_printf("%.*s-%u%s", (int)(ending - wanted), wanted, number, ending);
+        *path = numbered_path(wanted, number);
     }
 }
 
@@ -262,6 +268,18 @@ bool outputs_write(struct outputs *outputs, struct profile *profile, GError **er
             if (g_str_equal(paths[i], "-") == to_stdout)
                 ok &= write_output(outputs, &paths[i], profile, ok ? error : NULL);
     return ok;
+}
+
+struct outputs outputs_numbered(const struct outputs *outputs, unsigned number)
+{
+    struct outputs numbered = *outputs;
+    numbered.paths = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; i < outputs->paths->len; i++) {
+        const char *path = outputs->paths->pdata[i];
+        g_ptr_array_add(numbered.paths,
+                        g_str_equal(path, "-") ? g_strdup(path) : numbered_path(path, number));
+    }
+    return numbered;
 }
 
 char *outputs_names(const struct outputs *outputs)

@@ -38,6 +38,9 @@ bool outputs_check(struct outputs *outputs, enum outputs_flags flags, GError **e
  * the reader of standard output may stall or go away. */
 bool outputs_write(struct outputs *outputs, struct profile *profile, GError **error);
 
+/* The same outputs, with "-NUMBER" before each file's ending. Release it with outputs_clear(). */
+struct outputs outputs_numbered(const struct outputs *outputs, unsigned number);
+
 /* "a.html, b.svg", for a closing message. The caller frees it. */
 char *outputs_names(const struct outputs *outputs);
 

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/heap_options.h"
+#include "cli/heap_summary.h"
 #include "cli/output.h"
 #include "cli/targets.h"
 #include "profile/source_files.h"
@@ -29,6 +31,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return ARGP_ERR_UNKNOWN;
     state->child_inputs[0] = &arguments->options;
     state->child_inputs[1] = &arguments->outputs;
+    state->child_inputs[2] = &arguments->options;
     return 0;
 }
 
@@ -38,9 +41,11 @@ static const struct argp record_argp = {
     .doc = "Profile a command, a process, a cgroup or the whole system, with whole stacks.\v"
            "Without -o, writes unspool-DATE-TIME.html. The default rate is 999 Hz, or 99 Hz with "
            "ptrace. "
-           "Ctrl-C ends a recording, and the profile is still written.",
+           "Ctrl-C ends a recording, and the profile is still written. With --heap, SIGUSR1 "
+           "writes a numbered snapshot, and the recording goes on.",
     .children = (const struct argp_child[]){{&targets_argp, 0, NULL, 0},
                                             {&outputs_argp, 0, "Output:", 3},
+                                            {&heap_argp, 0, NULL, 2},
                                             {0}},
 };
 
@@ -69,25 +74,8 @@ static char *describe(struct session_progress progress)
 /* A command may be using the terminal, and a line that we redraw would erase its output. */
 static bool may_show_progress(const struct session_options *options)
 {
-    return tcgetpgrp(STDERR_FILENO) == getpgrp() && g_strcmp0(getenv("TERM"), "dumb") != 0 &&
-           (!options->command || !isatty(STDOUT_FILENO));
-}
-
-static void sample(struct session *session, const struct session_options *options)
-{
-    bool shown = false;
-    while (session_run(session, PROGRESS_NS)) {
-        /* After Ctrl-S, a write would hold up sampling. */
-        if (!may_show_progress(options) ||
-            poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) <= 0)
-            continue;
-        g_autofree char *line = describe(session_progress(session));
-        /* With wrapping off, so that it stays one line in a narrow window. */
-        fprintf(stderr, "\033[?7lunspool: %s; Ctrl-C stops\033[K\033[?7h\r", line);
-        shown = true;
-    }
-    if (shown)
-        fputs("\033[K", stderr);
+    return !options->heap && tcgetpgrp(STDERR_FILENO) == getpgrp() &&
+           g_strcmp0(getenv("TERM"), "dumb") != 0 && (!options->command || !isatty(STDOUT_FILENO));
 }
 
 static void say_why_cut_short(const struct profile *profile)
@@ -95,7 +83,8 @@ static void say_why_cut_short(const struct profile *profile)
     uint32_t strings = interner_count(profile->strings);
     g_autofree uint64_t *counts = g_new0(uint64_t, strings);
     for (size_t i = 0; i < profile->samples->len; i++)
-        counts[profile_sample(profile, i)->cut_reason] += profile_sample(profile, i)->count;
+        counts[profile_sample(profile, i)->cut_reason] +=
+            profile_values(profile, profile_sample(profile, i))->count;
     for (uint32_t reason = 1; reason < strings; reason++)
         if (counts[reason])
             cli_say("%" PRIu64 " cut short: %s", counts[reason], profile_string(profile, reason));
@@ -110,10 +99,43 @@ static bool write_profile(struct session *session, struct outputs *outputs, GErr
     for (size_t i = 0; i < notes; i++)
         cli_say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
     say_why_cut_short(profile);
-    g_autofree char *summary = describe(session_progress(session));
+    struct session_progress progress = session_progress(session);
+    bool is_heap = g_str_equal(progress.sampler, "heap");
+    if (is_heap)
+        heap_say_sites(profile);
+    g_autofree char *summary = is_heap ? heap_describe(profile) : describe(progress);
     g_autofree char *names = written ? outputs_names(outputs) : NULL;
     cli_say("%s%s%s", summary, written ? "; wrote " : "", written ? names : "");
     return written;
+}
+
+static void write_snapshot(struct session *session, const struct outputs *outputs, unsigned number)
+{
+    g_autoptr(GError) error = NULL;
+    struct outputs numbered = outputs_numbered(outputs, number);
+    if (!write_profile(session, &numbered, &error))
+        cli_say("%s", error->message);
+    outputs_clear(&numbered);
+}
+
+static void sample(struct session *session, const struct session_options *options,
+                   const struct outputs *outputs)
+{
+    bool shown = false;
+    for (unsigned snapshots = 0; session_run(session, PROGRESS_NS);) {
+        if (session_wants_snapshot(session))
+            write_snapshot(session, outputs, ++snapshots);
+        /* After Ctrl-S, a write would hold up sampling. */
+        if (!may_show_progress(options) ||
+            poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) <= 0)
+            continue;
+        g_autofree char *line = describe(session_progress(session));
+        /* With wrapping off, so that it stays one line in a narrow window. */
+        fprintf(stderr, "\033[?7lunspool: %s; Ctrl-C stops\033[K\033[?7h\r", line);
+        shown = true;
+    }
+    if (shown)
+        fputs("\033[K", stderr);
 }
 
 /* A shell only leaves a loop on Ctrl-C if its child died of it. */
@@ -135,10 +157,12 @@ static int record(const struct session_options *options, struct outputs *outputs
 {
     g_autoptr(GError) error = NULL;
     struct session *session = NULL;
-    if (!outputs_check(outputs, OUTPUTS_DEFAULT_TO_FILE, &error) ||
-        !(session = session_start(options, &error)))
+    if (!outputs_check(outputs, OUTPUTS_DEFAULT_TO_FILE, &error))
         return targets_fail(error);
-    sample(session, options);
+    heap_warn(options);
+    if (!(session = session_start(options, &error)))
+        return targets_fail(error);
+    sample(session, options, outputs);
     int our_status = EXIT_SUCCESS;
     if (!session_command_ran(session, &error) || !write_profile(session, outputs, &error))
         our_status = targets_fail(error);

@@ -6,8 +6,8 @@ target_compile_options(unspool_preload PRIVATE -O2 -fno-plt)
 target_link_libraries(unspool_preload PRIVATE unspool_static ${CMAKE_DL_LIBS})
 # A program's own libunspool, of whatever version, must stay apart from this copy.
 target_link_options(unspool_preload PRIVATE -Wl,-z,now,--exclude-libs,ALL)
-add_dependencies(unspool unspool_preload unspool_compat)
+add_dependencies(unspool unspool_preload unspool_compat unspool_heap)
 
 install(TARGETS unspool_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/unspool)
 file(RELATIVE_PATH installed_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-target_compile_definitions(unspool PRIVATE INSTALLED_LIBRARIES="${installed_libraries}")
+target_compile_definitions(layer_sources PRIVATE INSTALLED_LIBRARIES="${installed_libraries}")

@@ -6,8 +6,7 @@
 
 #include <unspool/symbols.h>
 
-#include "image/build_id.h"
-#include "profile/source.h"
+#include "record/labels.h"
 #include "record/stacks.h"
 #include "record/tasks.h"
 #include "record/user_stack.h"
@@ -105,15 +104,8 @@ static uint32_t origin_of(struct recorder *recorder, const struct thread *thread
 {
     struct profile *profile = recorder->profile;
     struct process *process = thread->process;
-    uint32_t labels = 0;
-    if (tasks_cgroup(&recorder->tasks, process))
-        labels = profile_with_label(profile, labels, "cgroup", process->cgroup);
-    const struct binary *program = process->layout ? process->layout->program : NULL;
-    char text[BUILD_ID_TEXT_SIZE];
-    if (program && usp_build_id_format(program->build_id, text))
-        labels = profile_with_label(profile, labels, "build_id", text);
-    if (program && program->root >= 0)
-        labels = profile_with_label(profile, labels, FOREIGN_ROOT_LABEL, "true");
+    uint32_t labels = process_labels(profile, tasks_cgroup(&recorder->tasks, process),
+                                     process->layout ? process->layout->program : NULL);
     return profile_intern_origin(profile, (struct profile_origin){
                                               .pid = MAX(process->pid, 0),
                                               .tid = MAX(thread->tid, 0),

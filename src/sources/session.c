@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "sources/choice.h"
+#include "sources/heap/heap.h"
 #include "sources/live/host.h"
 #include "target/procfs.h"
 
@@ -21,6 +22,8 @@ struct session {
     struct launch launch;
     const struct sampler_type *type;
     struct sampler *sampler; /* NULL once the session is over */
+    struct heap *heap;       /* NULL without --heap */
+    bool wants_snapshot;
     char *title;
     int signals, target; /* a signalfd, and a pidfd or -1 */
     uint64_t start_ns, end_ns;
@@ -76,6 +79,8 @@ static bool find_target(struct session *session, GError **error)
     const struct session_options *options = setup->options;
     const char *problem = NULL;
     enum error_code code = ERROR_NOT_FOUND;
+    if (options->heap && !(session->heap = heap_open(options, error)))
+        return false;
     if (options->command) {
         if (!launch_prepare(&session->launch, options->command, error))
             return false;
@@ -108,6 +113,8 @@ static void prepare_ourselves(struct session *session)
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGQUIT);
     sigaddset(&signals, SIGTERM);
+    if (session->heap)
+        sigaddset(&signals, SIGUSR1);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     session->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 
@@ -140,7 +147,8 @@ struct session *session_start(const struct session_options *options, GError **er
         prepare_ourselves(session);
         setup->host = live_host_new(options->source_roots);
         setup->recorder = recorder_new(recorder_options_of(options), setup->host);
-        session->sampler = choose_sampler(setup, &session->type, error);
+        session->sampler = session->heap ? heap_start(session->heap, setup)
+                                         : choose_sampler(setup, &session->type, error);
         if (!session->sampler)
             g_prefix_error(error, "cannot sample %s: ",
                            options->command ? options->command[0] : session->title);
@@ -158,6 +166,15 @@ struct session *session_start(const struct session_options *options, GError **er
     return session;
 }
 
+static void stop(struct session *session)
+{
+    if (!session->sampler)
+        return;
+    session->end_ns = monotonic_ns();
+    session->sampler->finish(session->sampler);
+    session->sampler = NULL;
+}
+
 /* Returns whether a signal ends the session. The terminal sends Ctrl-C to the command as well,
  * which may live through it. What a process sends to us was meant for the command, so it is passed
  * on. */
@@ -167,8 +184,15 @@ static bool take_signals(struct session *session)
     struct launch *launch = session->setup.launch;
     struct signalfd_siginfo info;
     while (read(session->signals, &info, sizeof info) == sizeof info) {
+        if (info.ssi_signo == SIGUSR1) {
+            session->wants_snapshot = !session->setup.options->by_interval;
+            continue;
+        }
+        /* A heap is read at once, before the command frees it all on its way out. */
+        if (session->heap)
+            stop(session);
         bool from_keyboard = info.ssi_code == SI_KERNEL && info.ssi_signo != SIGHUP;
-        ends |= !launch || !from_keyboard;
+        ends |= !launch || !from_keyboard || session->heap;
         if (launch && !from_keyboard && !launch->ended)
             kill(launch->pid, (int)info.ssi_signo);
     }
@@ -206,28 +230,25 @@ static enum wakeup wait_and_drain(struct session *session, uint64_t span_ns)
     return fds[0].revents && take_signals(session) ? WOKE_BY_SIGNAL : WOKE_TO_WORK;
 }
 
-static void stop(struct session *session)
-{
-    if (!session->sampler)
-        return;
-    session->end_ns = monotonic_ns();
-    session->sampler->finish(session->sampler);
-    session->sampler = NULL;
-}
-
 bool session_run(struct session *session, uint64_t span_ns)
 {
     uint64_t now = monotonic_ns(), duration_ns = session->setup.options->duration_ns;
     uint64_t last_ns = duration_ns ? session->start_ns + duration_ns : UINT64_MAX;
     uint64_t until_ns = MIN(last_ns, now + MIN(span_ns, UINT64_MAX - now));
+    session->wants_snapshot = false;
     while (session->sampler) {
         if (now >= last_ns || wait_and_drain(session, until_ns - now) != WOKE_TO_WORK ||
             (now = monotonic_ns()) >= last_ns)
             stop(session);
-        else if (now >= until_ns)
+        else if (now >= until_ns || session->wants_snapshot)
             return true;
     }
     return false;
+}
+
+bool session_wants_snapshot(const struct session *session)
+{
+    return session->wants_snapshot;
 }
 
 struct profile *session_take_profile(struct session *session)
@@ -238,8 +259,11 @@ struct profile *session_take_profile(struct session *session)
     if (session->sampler)
         session->sampler->drain(session->sampler);
     enum session_measure measure = session->setup.options->measure;
-    struct profile *profile = recorder_take(session->setup.recorder, end_ns);
+    struct profile *profile = session->heap ? heap_take(session->heap, end_ns)
+                                            : recorder_take(session->setup.recorder, end_ns);
     profile->title = profile_intern(profile, session->title);
+    if (session->heap)
+        return profile;
     profile->measure = profile_intern(profile, measures[measure]);
     profile->period = measure == MEASURE_CPU ? session->setup.period_ns : 0;
     return profile;
@@ -248,7 +272,7 @@ struct profile *session_take_profile(struct session *session)
 struct session_progress session_progress(const struct session *session)
 {
     struct session_progress progress = recorder_progress(session->setup.recorder);
-    progress.sampler = session->type->name;
+    progress.sampler = session->heap ? "heap" : session->type->name;
     progress.elapsed_ns = (session->sampler ? monotonic_ns() : session->end_ns) - session->start_ns;
     return progress;
 }
@@ -275,6 +299,7 @@ void session_free(struct session *session)
 {
     stop(session);
     launch_clear(&session->launch);
+    g_clear_pointer(&session->heap, heap_free);
     g_clear_pointer(&session->setup.recorder, recorder_free);
     g_clear_pointer(&session->setup.host, live_host_free);
     const int fds[] = {session->signals, session->target, session->setup.cgroup};

@@ -33,6 +33,10 @@ struct session_options {
     bool summed;                        /* profiles keep no sample times */
     bool symbols_only; /* names come from symbol tables: no lines, inlines or debug files */
     struct source_roots *source_roots; /* if not NULL, is told of each origin */
+
+    bool heap;                  /* count the command's allocations, in place of any sampler */
+    uint64_t heap_sample_bytes; /* 0 to count them all */
+    bool by_interval; /* each heap profile starts where the last ended, as others always do */
 };
 
 /* Starts to sample, and lets the command run. The options must outlive the session. */
@@ -41,6 +45,9 @@ struct session *session_start(const struct session_options *options, GError **er
 /* Samples for `span_ns` more. Returns false when the session is over, because the target has ended,
  * the duration has passed or a signal said so. Sampling has then stopped. */
 bool session_run(struct session *session, uint64_t span_ns);
+
+/* Whether session_run() returned early because SIGUSR1 asked for a profile of the heap so far. */
+bool session_wants_snapshot(const struct session *session);
 
 /* Hands over what was sampled since the last call, while sampling goes on. Origins have the labels
  * "cgroup" and "build_id" (of the process's program), where those are known. */

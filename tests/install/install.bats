@@ -33,6 +33,8 @@ command_works() {
     # shellcheck disable=SC2016
     run -139 "$1" run -- bash -c 'kill -SEGV $$'
     assert_matches "$output" 'SIGSEGV.*kill_builtin'
+    "$1" record --heap -o heap.folded -- bash -c :
+    grep -q '^bash;_start;.*;main;.*xmalloc' heap.folded
 }
 
 # links_by_pkg_config PREFIX

@@ -1,0 +1,173 @@
+/* Sets up the process and its threads, and hands the table to `record`. */
+#include "heap/process.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "capture/memory.h"
+#include "capture/syscall.h"
+#include "heap/lock.h"
+#include "heap/next.h"
+#include "heap/rows.h"
+
+/* Only if thousands of processes are waiting for `record` already. */
+enum { LONGEST_WAIT_SECONDS = 2 };
+
+struct process *usp_heap_process;
+struct settings usp_heap_settings;
+SIGNAL_SAFE_TLS struct thread usp_heap_thread;
+
+/* Read once, since a program may change its environment before it forks. */
+static struct {
+    struct sockaddr_un address;
+    size_t address_size;
+    uint64_t token;
+} reader;
+
+static void read_environment(void)
+{
+    const char *value = secure_getenv(HEAP_VARIABLE);
+    size_t length = value ? strcspn(value, ":") : 0, prefix = strlen(HEAP_SOCKET_PREFIX);
+    if (!length || !value[length] || 1 + prefix + length > sizeof reader.address.sun_path)
+        return;
+    reader.address.sun_family = AF_UNIX;
+    memcpy(reader.address.sun_path + 1, HEAP_SOCKET_PREFIX, prefix);
+    memcpy(reader.address.sun_path + 1 + prefix, value, length);
+    reader.address_size = offsetof(struct sockaddr_un, sun_path) + 1 + prefix + length;
+
+    uint64_t numbers[3] = {0};
+    char *rest = (char *)value + length;
+    for (size_t i = 0; i < 3 && *rest == ':'; i++)
+        numbers[i] = strtoull(rest + 1, &rest, 16);
+    reader.token = numbers[0];
+    usp_heap_settings = (struct settings){numbers[1], numbers[2] & HEAP_KEEP_INTERPRETER};
+}
+
+/* Returns a descriptor, or an error negated. */
+static long make_table(struct heap_table **table)
+{
+    /* Going over this limit would raise a signal. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof **table)
+        return -EFBIG;
+    long fd =
+        QUIET_SYSCALL(SYS_memfd_create, (long)"unspool-heap", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return fd;
+    long result = QUIET_SYSCALL(SYS_ftruncate, fd, sizeof **table);
+    if (result == 0)
+        result = QUIET_SYSCALL(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK);
+    if (result == 0)
+        result =
+            QUIET_SYSCALL(SYS_mmap, 0, sizeof **table, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (result < 0) {
+        QUIET_SYSCALL(SYS_close, fd);
+        return result;
+    }
+    QUIET_SYSCALL(SYS_madvise, result, sizeof **table, MADV_DONTFORK);
+    QUIET_SYSCALL(SYS_madvise, result, sizeof **table, MADV_DONTDUMP);
+    *table = (struct heap_table *)result;
+    /* Neither row 0 nor offset 0 stands for anything. */
+    (*table)->row_count = ROWS_PER_BATCH;
+    (*table)->text_size = sizeof(uint64_t);
+    return fd;
+}
+
+static bool greet(long socket, long table_fd)
+{
+    struct heap_greeting greeting = {reader.token, table_fd < 0 ? (int)-table_fd : 0, ""};
+    QUIET_SYSCALL(SYS_prctl, PR_GET_NAME, (long)greeting.name);
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control = {.bytes = {0}};
+    control.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), &(int){(int)table_fd}, sizeof(int));
+    struct msghdr message = {.msg_iov = &(struct iovec){&greeting, sizeof greeting},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = table_fd < 0 ? 0 : sizeof control};
+    return QUIET_SYSCALL(SYS_sendmsg, socket, (long)&message, MSG_NOSIGNAL) == sizeof greeting;
+}
+
+/* Leaves no descriptor open, since programs close and reuse those that they don't know. */
+static struct heap_table *share_table(void)
+{
+    long socket = QUIET_SYSCALL(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (socket < 0)
+        return NULL;
+    struct timeval wait = {LONGEST_WAIT_SECONDS, 0};
+    QUIET_SYSCALL(SYS_setsockopt, socket, SOL_SOCKET, SO_SNDTIMEO, (long)&wait, sizeof wait);
+    struct heap_table *table = NULL;
+    if (QUIET_SYSCALL(SYS_connect, socket, (long)&reader.address, reader.address_size) == 0) {
+        long fd = make_table(&table);
+        if (!greet(socket, fd) && table) {
+            usp_memory_unmap(table, sizeof *table);
+            table = NULL;
+        }
+        if (fd >= 0)
+            QUIET_SYSCALL(SYS_close, fd);
+    }
+    QUIET_SYSCALL(SYS_close, socket);
+    return table;
+}
+
+static struct process *start_process(void)
+{
+    static void *_Atomic mapping;
+    static uint32_t latest_generation;
+    struct process *process = atomic_load(&mapping);
+    if (!process)
+        process = usp_memory_publish(&mapping, usp_heap_map(sizeof *process), sizeof *process);
+    if (!process || atomic_load(&process->generation))
+        return process;
+
+    lock_take(&process->start_lock);
+    if (!atomic_load(&process->generation)) {
+        int saved_errno = errno;
+        if (!latest_generation)
+            read_environment();
+        usp_heap_process = process;
+        process->table = reader.address_size ? share_table() : NULL;
+        atomic_store(&process->generation, ++latest_generation);
+        errno = saved_errno;
+    }
+    lock_release(&process->start_lock, 0);
+    return process;
+}
+
+struct ledger *usp_heap_join(void)
+{
+    static struct thread_pool ledgers = {.block_size = sizeof(struct ledger)};
+    /* The loader is still at work, and libc has yet to learn its environment. */
+    if (!environ && !usp_heap_process)
+        return NULL;
+    struct process *process = start_process();
+    if (!process)
+        return NULL;
+    struct ledger *ledger = process->table ? usp_thread_pool_claim(&ledgers) : NULL;
+    if (process->table && !(ledger && usp_heap_ledger_open(ledger))) {
+        process->table->lost++;
+        return NULL;
+    }
+    usp_heap_thread.generation = atomic_load(&process->generation);
+    usp_heap_thread.ledger = ledger;
+    usp_heap_thread.last_address = 0;
+    return ledger;
+}
+
+/* So that `record` hears of a program that never allocates, and of each exec. */
+__attribute__((constructor)) static void announce(void)
+{
+    has_next();
+    usp_heap_thread.is_inside = true;
+    own_ledger();
+    usp_heap_thread.is_inside = false;
+}
