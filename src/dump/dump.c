@@ -3,6 +3,7 @@
 
 #include "report/place.h"
 #include "runtimes/runtimes.h"
+#include "sources/saved_state.h"
 #include "target/downloads.h"
 #include "target/names.h"
 
@@ -244,6 +245,7 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
     if (snapshot->core)
         runtimes_use_memory(snapshot->layout,
                             (struct memory){.read = read_core, .context = snapshot->core});
+    snapshot->read_saved_state = saved_state_read;
     if (!snapshot_take(snapshot,
                        runtimes_of(snapshot->layout)->walkable ? copy_runtime_stack : NULL, dump,
                        error))

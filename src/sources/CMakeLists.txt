@@ -33,6 +33,7 @@ macro(add_bpf_object name source)
 endmacro()
 
 add_bpf_object(sample bpf/sample.bpf.c)
+add_bpf_object(sleepers bpf/sleepers.bpf.c)
 file(GLOB walks CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
      ${PROJECT_SOURCE_DIR}/src/runtimes/*/walk.bpf.h)
 foreach(walk ${walks})

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "runtimes/runtimes.h"
+#include "sources/saved_state.h"
 
 #ifndef UNSPOOL_BPF
 static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
@@ -16,6 +17,11 @@ static struct sampler *refuse(const struct sampler_setup *setup, GError **error)
 }
 
 const struct sampler_type bpf_sampler = {"eBPF", 999, refuse};
+
+bool saved_state_read(G_GNUC_UNUSED pid_t tid, G_GNUC_UNUSED struct thread_state *state)
+{
+    return false;
+}
 #endif
 
 #define NAME_OF(name) "|" #name

@@ -121,3 +121,16 @@ writer futex join reader'
     assert_equal "$("${without[@]}" "$UNSPOOL" stack --json "$TARGET" | jq -r "$first")" \
         "$expected"$'\n'"$(</proc/"$TARGET"/wchan)"
 }
+
+@test "a thread in state D, below a frame of varying size, gets a whole stack from eBPF" {
+    need_sampler bpf
+    start_target "$HUNG" vfork
+    CHILD=$(wait_until pgrep -P "$TARGET")
+    end_later "$CHILD"
+    wait_until grep -qs '^State:.D' /proc/"$TARGET"/task/*/status
+    local parent='.stacks[] | select(.threads[0].state == "D") | "\(.truncated) \([.frames[].function] | join(";"))"'
+    assert_matches "$("$UNSPOOL" stack --json "$TARGET" | jq -r "$parent")" '^null _*vfork;spawn;.*;_*clone3?$'
+    # With no eBPF, it is marked.
+    run -0 setpriv --bounding-set -bpf,-sys_admin "$UNSPOOL" stack "$TARGET"
+    assert_matches "$output" 'in uninterruptible sleep, in (vfork|clone)\(\).*\[truncated]'
+}

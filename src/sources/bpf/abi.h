@@ -24,7 +24,6 @@ struct bpf_settings {
     uint64_t ring_size;
     uint64_t pid_namespace; /* its inode; 0 for the first, whose ids need no translating */
     uint64_t cgroup;        /* the target's id, or 0 */
-    uint32_t pid;           /* the target's, or 0 */
     uint32_t period_ns;
     uint32_t arena_mask;
     uint32_t frame_pointers;
@@ -93,12 +92,14 @@ struct bpf_sample {
     uint8_t kind; /* enum bpf_sample_kind */
     uint8_t end;  /* enum bpf_walk_end */
     uint8_t off_cpu;
+    char state; /* by wait_state() */
 };
 
 /* A thread that was blocked before we attached. */
 struct bpf_sleeper {
     uint32_t pid, tid;
-    uint32_t kind, kernel_depth;
+    uint16_t kind, state;
+    uint32_t kernel_depth;
     uint64_t switches; /* how often it has left a CPU */
     uint64_t thread_pointer;
     uint64_t registers[BPF_REGISTER_WORDS];

@@ -69,7 +69,6 @@ static struct bpf_settings settings_for(const struct sampler_setup *setup)
         .ring_size = ring_size,
         .pid_namespace = our_pid_namespace(),
         .cgroup = cgroup.st_ino,
-        .pid = setup->pid,
         .period_ns = setup->period_ns,
         .arena_mask = (setup->pid || is_slow(setup) ? 16 : 32) * MIB / sizeof(uint32_t) - 1,
         .frame_pointers = setup->options->frame_pointers,
@@ -100,8 +99,6 @@ static int configure_and_load(struct bpf_object *object, const struct sampler_se
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "samples"), settings.ring_size);
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "processes"),
                              setup->pid || is_slow(setup) ? 512 : 2048);
-    bpf_program__set_autoload(bpf_object__find_program_by_name(object, "list_sleepers"),
-                              program_lists_sleepers(setup));
     return -bpf_object__load(object);
 }
 
@@ -143,6 +140,20 @@ struct bpf_object *program_load(const struct sampler_setup *setup, GError **erro
             "the kernel did not load our eBPF program: %s; G_MESSAGES_DEBUG=libbpf shows why",
             g_strerror(cause));
     return NULL;
+}
+
+struct bpf_object *program_load_sleepers(int cgroup)
+{
+    libbpf_set_print(log_problem);
+    struct bpf_object *object = probe_permission() ? NULL : program_open("sleepers");
+    struct bpf_settings settings = settings_for(
+        &(struct sampler_setup){.options = &(struct session_options){0}, .cgroup = cgroup});
+    if (object &&
+        (bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata.settings"),
+                                    &settings, sizeof settings) != 0 ||
+         bpf_object__load(object) != 0))
+        g_clear_pointer(&object, bpf_object__close);
+    return object;
 }
 
 void registers_from_saved(const uint64_t *saved, struct registers *registers)

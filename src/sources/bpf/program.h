@@ -12,6 +12,10 @@ struct bpf_object *program_open(const char *name);
 /* NULL, with what is missing and how to get it, if this kernel or this user can't run it. */
 struct bpf_object *program_load(const struct sampler_setup *setup, GError **error);
 
+/* The iterator over blocked threads, for those in the cgroup's directory unless that is -1. NULL on
+ * failure. */
+struct bpf_object *program_load_sleepers(int cgroup);
+
 /* Whether the target has threads that blocked before we came, and their time counts. */
 static inline bool program_lists_sleepers(const struct sampler_setup *setup)
 {
@@ -19,8 +23,8 @@ static inline bool program_lists_sleepers(const struct sampler_setup *setup)
 }
 
 /* Samples the threads that have been blocked since before the start. Drains the sampler. */
-void sleepers_report(struct bpf_object *object, struct bpf_runtimes *programs,
-                     struct sampler *sampler, const struct sampler_setup *setup);
+void sleepers_report(struct bpf_runtimes *programs, struct sampler *sampler,
+                     const struct sampler_setup *setup);
 
 /* From the BPF_REGISTER_WORDS that the programs copy. */
 void registers_from_saved(const uint64_t *saved, struct registers *registers);

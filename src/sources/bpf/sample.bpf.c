@@ -1,5 +1,4 @@
-/* The eBPF programs: one runs for each perf sample, one lists the threads that are asleep, and one
- * names a kernel address.
+/* The eBPF programs: one runs for each perf sample, and one names a kernel address.
  *
  * A sample passes by tail calls from on_sample() to finish_sample(), which lends it to the
  * programs of runtimes. Every sample reaches the ring, walked or raw, or is counted as lost.
@@ -218,6 +217,7 @@ int on_sample(struct bpf_perf_event_data *context)
         .pid = id_in_our_namespace(task->group_leader),
         .tid = id_in_our_namespace(task),
         .off_cpu = off_cpu,
+        .state = wait_state(task),
     };
     long size = bpf_get_stack(context, scratch->kernel_frames, sizeof scratch->kernel_frames, 0);
     sample->kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
@@ -282,37 +282,6 @@ int finish_sample(void *context)
         copy_code(&scratch->state);
     }
     send(scratch);
-    return 0;
-}
-
-struct bpf_iter_meta {
-    struct seq_file *seq;
-} __attribute__((preserve_access_index));
-
-struct bpf_iter__task {
-    struct bpf_iter_meta *meta;
-    struct task_struct *task;
-} __attribute__((preserve_access_index));
-
-/* Only the command runs the iterator, so one is enough. */
-static struct bpf_sleeper sleeper;
-
-SEC("iter/task")
-int list_sleepers(struct bpf_iter__task *context)
-{
-    struct task_struct *task = context->task;
-    if (!task || !task->__state || (settings.cgroup && !is_in_target_cgroup(task)))
-        return 0;
-    sleeper.pid = id_in_our_namespace(task->group_leader);
-    if (settings.pid && sleeper.pid != settings.pid)
-        return 0;
-    sleeper.tid = id_in_our_namespace(task);
-    sleeper.switches = task->nvcsw + task->nivcsw;
-    sleeper.thread_pointer = thread_pointer(task);
-    sleeper.kind = read_user_registers(task, sleeper.registers);
-    long size = bpf_get_task_stack(task, sleeper.kernel_frames, sizeof sleeper.kernel_frames, 0);
-    sleeper.kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
-    bpf_seq_write(context->meta->seq, &sleeper, sizeof sleeper);
     return 0;
 }
 

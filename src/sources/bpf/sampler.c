@@ -135,7 +135,7 @@ static void drain(struct sampler *sampler)
     struct bpf_sampler *self = (struct bpf_sampler *)sampler;
     if (self->owes_sleepers) {
         self->owes_sleepers = false;
-        sleepers_report(self->object, self->runtimes, sampler, self->setup);
+        sleepers_report(self->runtimes, sampler, self->setup);
     }
     perf_feed_begin_round(&self->feed);
     self->round_ns = monotonic_ns();

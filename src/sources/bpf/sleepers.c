@@ -7,19 +7,49 @@
 
 #include "sources/bpf/abi.h"
 #include "sources/bpf/program.h"
+#include "sources/saved_state.h"
 #include "target/procfs.h"
 
-static GArray *list_sleepers(struct bpf_object *object)
+/* Appends those of one process or one thread, or with neither, all. */
+static void list_sleepers(struct bpf_object *object, pid_t pid, pid_t tid, GArray *sleepers)
 {
+    union bpf_iter_link_info which = {.task = {.pid = pid, .tid = tid}};
+    LIBBPF_OPTS(bpf_iter_attach_opts, options, .link_info = &which, .link_info_len = sizeof which);
     struct bpf_link *link =
-        bpf_program__attach_iter(bpf_object__find_program_by_name(object, "list_sleepers"), NULL);
+        bpf_program__attach_iter(bpf_object__next_program(object, NULL), &options);
     FILE *list = link ? fdopen(bpf_iter_create(bpf_link__fd(link)), "r") : NULL;
-    GArray *sleepers = g_array_new(false, false, sizeof(struct bpf_sleeper));
     for (struct bpf_sleeper sleeper; list && fread(&sleeper, sizeof sleeper, 1, list) == 1;)
         g_array_append_val(sleepers, sleeper);
     if (list)
         fclose(list);
     bpf_link__destroy(link);
+}
+
+bool saved_state_read(pid_t tid, struct thread_state *state)
+{
+    static struct bpf_object *object;
+    if (!object && !(object = program_load_sleepers(-1)))
+        return false;
+    g_autoptr(GArray) found = g_array_new(false, false, sizeof(struct bpf_sleeper));
+    list_sleepers(object, 0, tid, found);
+    const struct bpf_sleeper *sleeper = (const void *)found->data;
+    if (found->len != 1 || sleeper->kind != BPF_RAW)
+        return false;
+    registers_from_saved(sleeper->registers, &state->registers);
+    state->thread_pointer = sleeper->thread_pointer;
+    return true;
+}
+
+static GArray *list_target_sleepers(const struct sampler_setup *setup)
+{
+    GArray *sleepers = g_array_new(false, false, sizeof(struct bpf_sleeper));
+    struct bpf_object *object = program_load_sleepers(setup->cgroup);
+    if (object)
+        list_sleepers(object, setup->pid, 0, sleepers);
+    else
+        recorder_note(setup->recorder, "a thread that was blocked when we attached is missing "
+                                       "until it wakes; G_MESSAGES_DEBUG=libbpf shows why");
+    bpf_object__close(object);
     return sleepers;
 }
 
@@ -39,10 +69,10 @@ static bool read_memory(void *context, uint64_t address, void *out, size_t size)
     return process_read((pid_t)sleeper->tid, address, out, size);
 }
 
-void sleepers_report(struct bpf_object *object, struct bpf_runtimes *programs,
-                     struct sampler *sampler, const struct sampler_setup *setup)
+void sleepers_report(struct bpf_runtimes *programs, struct sampler *sampler,
+                     const struct sampler_setup *setup)
 {
-    g_autoptr(GArray) sleepers = list_sleepers(object);
+    g_autoptr(GArray) sleepers = list_target_sleepers(setup);
     /* Those that blocked since the start have samples by now. */
     sampler->drain(sampler);
     for (size_t i = 0; i < sleepers->len; i++) {

@@ -110,6 +110,16 @@ static __always_inline uint64_t thread_pointer(struct task_struct *task)
     return task->thread.uw.tp_value;
 }
 
+/* As ps shows it, but 'S' for every wait that does not count towards the load. */
+static __always_inline char wait_state(struct task_struct *task)
+{
+    enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_NOLOAD = 0x400 };
+    unsigned state = task->__state;
+    if (!state)
+        return 'R';
+    return (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE ? 'D' : 'S';
+}
+
 /* Returns BPF_RAW if they lead to a stack. */
 static __always_inline enum bpf_sample_kind read_user_registers(struct task_struct *task,
                                                                 uint64_t *registers)

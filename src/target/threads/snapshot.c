@@ -265,6 +265,25 @@ static gboolean keep_sleeper(G_GNUC_UNUSED void *tid, void *thread, void *thread
     return true;
 }
 
+/* After the others are free, since this may take a while. The thread must not have run since. */
+static void complete_sleeper(struct taking *taking, struct snapshot_thread **slot)
+{
+    struct snapshot_thread *cut = *slot, copy = *cut;
+    struct thread_state state = {0};
+    if (!cut->turns || cut->stack.end == UNSPOOL_END_WHOLE ||
+        !taking->snapshot->read_saved_state(cut->tid, &state))
+        return;
+    copy.name = g_strdup(cut->name);
+    copy.kernel_stack = g_strdupv(cut->kernel_stack);
+    copy.stack = (struct walked_stack){0};
+    tracee_open_memory(cut->tid, &taking->pages);
+    struct snapshot_thread *again = walk_thread(taking, copy, state);
+    again->call = cut->call;
+    bool is_better = again->stack.depth > cut->stack.depth && tracee_turns(cut->tid) == cut->turns;
+    *slot = is_better ? again : cut;
+    g_ptr_array_add(taking->readings, is_better ? cut : again);
+}
+
 static bool take_process(struct taking *taking, GError **error)
 {
     struct snapshot *snapshot = taking->snapshot;
@@ -291,6 +310,8 @@ static bool take_process(struct taking *taking, GError **error)
         while (snapshot->threads->len)
             g_ptr_array_add(readings, g_ptr_array_steal_index_fast(snapshot->threads, 0));
     }
+    for (size_t i = 0; snapshot->read_saved_state && i < snapshot->threads->len; i++)
+        complete_sleeper(taking, (struct snapshot_thread **)&snapshot->threads->pdata[i]);
     g_ptr_array_sort_with_data(snapshot->threads, by_age, GINT_TO_POINTER(snapshot->pid));
     return true;
 }
