@@ -9,6 +9,7 @@ endif()
 
 add_library(unspool_compat SHARED ${sources})
 set_target_properties(unspool_compat PROPERTIES OUTPUT_NAME unspool-compat EXPORT_NAME compat
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_library(unspool::compat ALIAS unspool_compat)
 # libgcc takes over by unwinding through these functions, so they need tables.
