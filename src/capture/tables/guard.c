@@ -40,7 +40,7 @@ bool usp_guard_check(struct passed_guards *passed, unsigned guard, uint64_t addr
         return module_passes(passed, guard);
     if (guard != GUARD_GENERATED) {
         const struct checked_rule *checked = checked_rule_of(guard);
-        return module_passes(passed, checked->module) && checked_rule_is_current(checked);
+        return module_passes(passed, checked->module) && cfi_copy_is_current(&checked->cfi);
     }
     return page_passes(passed, address);
 }
