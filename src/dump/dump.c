@@ -208,9 +208,23 @@ static void copy_runtime_stack(void *context, const struct snapshot_thread *thre
                                       : NULL);
 }
 
-static bool read_core(void *core, uint64_t address, void *out, size_t size)
+/* A core leaves out the constants that a binary has. */
+static bool read_core(void *context, uint64_t address, void *out, size_t size)
 {
-    return core_read(core, address, out, size);
+    const struct snapshot *snapshot = context;
+    if (core_read(snapshot->core, address, out, size))
+        return true;
+    for (size_t i = 0; i < snapshot->layout->mappings->len; i++) {
+        const struct mapping *mapping =
+            &g_array_index(snapshot->layout->mappings, struct mapping, i);
+        Elf64_Phdr segment;
+        if (mapping->binary &&
+            usp_elf_segment_at(&mapping->binary->elf, address - mapping->bias, &segment) &&
+            !(segment.p_flags & PF_W))
+            return bytes_copy(usp_elf_bytes_at(&mapping->binary->elf, address - mapping->bias), 0,
+                              out, size);
+    }
+    return false;
 }
 
 static void fetch_debug_info(struct snapshot *snapshot)
@@ -244,7 +258,7 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
     };
     if (snapshot->core)
         runtimes_use_memory(snapshot->layout,
-                            (struct memory){.read = read_core, .context = snapshot->core});
+                            (struct memory){.read = read_core, .context = snapshot});
     snapshot->read_saved_state = saved_state_read;
     if (!snapshot_take(snapshot,
                        runtimes_of(snapshot->layout)->walkable ? copy_runtime_stack : NULL, dump,

@@ -21,6 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct jitdump dump = {0};
     for (struct reader file = reader_over(input); usp_jitdump_next(&dump, &file, &code);)
         check_inside(code.name, data, size);
-    usp_python_line(input, 1, size);
+    for (unsigned minor = 9; minor <= 11; minor++)
+        usp_python_line(minor, input, 1, size);
     return 0;
 }

@@ -17,16 +17,6 @@ teardown() {
     end_server
 }
 
-# use_python VERSION: leaves its prefix in PREFIX and the program in PYTHON. 3.11 is Debian's.
-use_python() {
-    PREFIX=/usr
-    if [[ $1 != 3.11 ]]; then
-        need_conda "python$1" "python=$1"
-        PREFIX=$CONDA_PREFIX_DIR
-    fi
-    PYTHON=$PREFIX/bin/python$1
-}
-
 # assert_places SAMPLER LEAST_PERCENT COMMAND...: the command runs places.py.
 assert_places() {
     local right unseen wrong
@@ -38,12 +28,20 @@ assert_places() {
 
 check_version() {
     use_python "$1"
-    gcc -w -I"$UNSPOOL_SOURCE/src" -I"$PREFIX/include/python$1" "$SCRIPTS/check_layout.c" \
+    gcc -w -I"$UNSPOOL_SOURCE/src" -I"$PREFIX/include/python$1"{,/internal/mimalloc} "$SCRIPTS/check_layout.c" \
         "$UNSPOOL_BUILD/src/runtimes/liblayer_runtimes.a" "$UNSPOOL_BUILD/libunspool.a" -o check_layout
     "$PYTHON" "$SCRIPTS/line_tables.py" | ./check_layout "$PYTHON"
     assert_places ptrace 99 "$PYTHON" "$SCRIPTS/places.py" 0.04
     need_sampler bpf
     assert_places bpf 99 "$PYTHON" "$SCRIPTS/places.py" 0.04
+}
+
+@test "3.9 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.9
+}
+
+@test "3.10 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.10
 }
 
 @test "3.11 has the layout of its headers, and the stacks that it reports" {
@@ -64,6 +62,14 @@ check_version() {
 
 @test "3.15 has the layout of its headers, and the stacks that it reports" {
     check_version 3.15
+}
+
+@test "free-threaded 3.13 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.13t
+}
+
+@test "free-threaded 3.14 has the layout of its headers, and the stacks that it reports" {
+    check_version 3.14t
 }
 
 @test "a program that embeds Python keeps its own frames, with libpython shared or linked in" {
@@ -136,7 +142,7 @@ deep(5000)'
     cp /usr/bin/python3.11 other/python3
     printf c | dd of=other/python3 bs=1 seek=$((offset + 2)) conv=notrunc status=none
     PYTHONHOME=/usr run "$UNSPOOL" record -F 999 -o out.folded -- other/python3 "$SCRIPTS/places.py" 0.05 worker methods
-    assert_equal "$(grep -c 'native frames only, since its Python is not one of 3.11 to 3.15' <<<"$output")" 1
+    assert_equal "$(grep -c 'native frames only, since its Python is not one of 3.9 to 3.15' <<<"$output")" 1
     assert_whole out.folded 99
     assert_equal "$(weight out.folded '<module>')" 0
     assert_true "$(weight out.folded _PyEval_EvalFrameDefault) > 0"

@@ -8,6 +8,20 @@ go_build() {
         "$1" build -buildvcs=false -ldflags="-s -w ${GO_LDFLAGS:-}" -o "$2" "${@:4}" .)
 }
 
+# use_python VERSION: leaves its prefix in PREFIX and the program in PYTHON. 3.11 is Debian's, and a
+# version that ends in t is free-threaded.
+# shellcheck disable=SC2034 # for the caller
+use_python() {
+    local package=python=$1
+    [[ $1 != *t ]] || package=python-freethreading=${1%t}
+    PREFIX=/usr
+    if [[ $1 != 3.11 ]]; then
+        need_conda "python$1" "$package"
+        PREFIX=$CONDA_PREFIX_DIR
+    fi
+    PYTHON=$PREFIX/bin/python$1
+}
+
 # without_bpf COMMAND...
 without_bpf() {
     ((EUID != 0)) || set -- setpriv --bounding-set=-bpf,-sys_admin --inh-caps=-all "$@"

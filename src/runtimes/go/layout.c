@@ -13,16 +13,15 @@ struct image {
     uint64_t wanted; /* the address of the text that a search is after */
 };
 
-/* A core leaves out what the file has, and only memory has what the loader relocated. */
 static bool read_image(const struct image *image, uint64_t address, void *out, size_t size)
 {
-    return image->memory->read(image->memory->context, address, out, size) ||
-           bytes_copy(usp_elf_bytes_at(image->elf, address - image->bias), 0, out, size);
+    return image->memory->read(image->memory->context, address, out, size);
 }
 
 /* `words` has the one at `address`, and OVERLAP_WORDS more. */
 typedef bool match_fn(struct image *image, uint64_t address, const uint64_t *words);
 
+/* Only memory has what the loader relocated. The rest is quicker to read from the file. */
 static bool search_segment(struct image *image, const Elf64_Phdr *segment, match_fn *match)
 {
     static uint64_t words[CHUNK_WORDS + OVERLAP_WORDS];

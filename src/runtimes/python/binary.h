@@ -8,7 +8,6 @@ enum python_support { PYTHON_ABSENT, PYTHON_SUPPORTED, PYTHON_UNSUPPORTED };
 
 struct python_binary {
     struct python_process process;  /* with link-time addresses, and no seed */
-    uint32_t version;               /* as PY_VERSION_HEX */
     uint64_t runtime;               /* the address of _PyRuntime */
     uint64_t loop_start, loop_size; /* of _PyEval_EvalFrameDefault */
     const char *problem;            /* what is unsupported, as words that fit after "it is " */
@@ -37,11 +36,15 @@ const char *usp_python_choose_layout(struct python_process *process,
 /* Whether the file holds an interpreter or calls one. */
 bool usp_python_is_used_by(const struct elf *elf);
 
+/* Converts characters that are `width` bytes each, and returns the length. */
+size_t usp_python_utf8(struct bytes characters, unsigned width, char *text, size_t capacity);
+
 /* These two read a python_code, of which `copy` has at least the part before `words`. */
 
 /* Stores its name or its file as UTF-8, and returns the length. */
 size_t usp_python_text(struct bytes copy, enum python_part part, char *text, size_t capacity);
 uint32_t usp_python_code_line(struct bytes copy, uint32_t instruction);
 
-/* The line of an instruction, from a code object's co_linetable. 0 if it has none. */
-uint32_t usp_python_line(struct bytes table, int32_t first_line, uint32_t instruction);
+/* The line of an instruction, from a code object's table of lines. 0 if it has none. */
+uint32_t usp_python_line(unsigned minor, struct bytes table, int32_t first_line,
+                         uint32_t instruction);

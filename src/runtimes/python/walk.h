@@ -8,7 +8,6 @@
 #include "runtimes/walker.h"
 
 enum {
-    PYTHON_MAX_THREADS = 4096,
     /* A pthread_t is the thread pointer on x86-64, and lies just below it on AArch64. */
     PYTHON_MAX_PTHREAD_SIZE = 4096,
     PYTHON_HINT_BITS = 13,
@@ -29,6 +28,7 @@ struct python_walk {
     uint64_t fields[32], object[32]; /* the start of a frame or thread, and of an object */
     uint32_t first;                  /* the index of its innermost frame in the stack */
     bool is_whole;
+    uint64_t header[PYTHON_TEXT_HEADER_WORDS];
 };
 
 /* Pointers can't be kept in an eBPF map, so they are apart. */
@@ -45,12 +45,6 @@ RUNTIME_INLINE uint64_t python_word_index(uint64_t index)
     uint64_t low = index < PYTHON_TEXT_WORDS ? index : PYTHON_TEXT_WORDS - 1;
     return runtime_bounded(low, PYTHON_TEXT_WORDS - 1) +
            runtime_bounded(index - low, PYTHON_MAX_LINES / 8);
-}
-
-/* The field at `offset`, in the low bits. */
-RUNTIME_INLINE uint64_t python_field(const uint64_t *words, uint8_t offset)
-{
-    return words[offset / 8] >> (offset % 8 * 8);
 }
 
 RUNTIME_INLINE struct python_hint *python_hint_for(struct python_walker *walker, uint64_t pthread)
@@ -111,17 +105,20 @@ RUNTIME_INLINE bool python_copy_part(struct python_walker *walker, enum python_p
 {
     const struct python_layout *layout = &walker->walk->process.layout;
     struct python_code *code = walker->code;
-    uint64_t header[PYTHON_TEXT_STATE / 8 + 1];
-    if (!runtime_read(walker->runtime, object, header, PYTHON_TEXT_STATE + 1))
+    uint64_t *header = walker->walk->header;
+    /* Empty bytes are shorter than a str's header. */
+    uint64_t header_size = part == PYTHON_LINES ? layout->object_type + 16 : layout->text_state + 1;
+    if (!runtime_read(walker->runtime, object, header,
+                      runtime_bounded(header_size, 8 * PYTHON_TEXT_HEADER_WORDS - 1)))
         return false;
-    uint64_t data = object + PYTHON_BYTES_DATA, width = 1, limit = PYTHON_MAX_LINES;
-    if (part != PYTHON_LINES) {
-        uint8_t state = header[PYTHON_TEXT_STATE / 8];
-        data = object + (state & PYTHON_TEXT_ASCII ? layout->ascii_data : layout->text_data);
-        width = state & PYTHON_TEXT_COMPACT ? state >> PYTHON_TEXT_WIDTH_SHIFT & 7 : 0;
-        limit = PYTHON_MAX_TEXT;
+    struct python_text text = python_text_of(layout, object, header);
+    uint64_t data = text.data, width = text.width, limit = PYTHON_MAX_TEXT;
+    if (part == PYTHON_LINES) {
+        data = object + layout->object_type + PYTHON_BYTES_AFTER_TYPE;
+        width = 1;
+        limit = PYTHON_MAX_LINES;
     }
-    uint64_t size = header[PYTHON_OBJECT_LENGTH / 8] * width;
+    uint64_t size = text.length * width;
     size = runtime_bounded(size < limit ? size : limit, PYTHON_MAX_LINES);
     uint64_t at = runtime_bounded(code->word_count, PYTHON_TEXT_WORDS - 1);
     code->words[at + size / 8] = 0;
@@ -151,6 +148,7 @@ RUNTIME_INLINE void python_describe_code(struct python_walker *walker)
     const struct python_layout *layout = &walk->process.layout;
     struct python_code *code = walker->code;
     __builtin_memset(code, 0, offsetof(struct python_code, words));
+    code->minor = layout->minor;
     code->first_line = (int32_t)python_field(walk->object, layout->code_first_line);
     if (!python_copy_part(walker, PYTHON_NAME, python_field(walk->object, layout->code_name)) ||
         !python_copy_part(walker, PYTHON_FILE, python_field(walk->object, layout->code_file)))
@@ -159,7 +157,8 @@ RUNTIME_INLINE void python_describe_code(struct python_walker *walker)
     python_copy_part(walker, PYTHON_LINES, python_field(walk->object, layout->code_lines));
 
     uint64_t count = python_word_index(code->word_count);
-    uint64_t hash = walk->process.hash_seed ^ (uint32_t)code->first_line;
+    uint64_t hash =
+        walk->process.hash_seed ^ (uint32_t)code->first_line ^ (uint64_t)code->minor << 32;
     for (int i = 0; i < PYTHON_HASH_BLOCK; i++)
         code->words[count + i] = 0;
     for (int i = 0; i < PYTHON_PARTS; i++)
@@ -172,6 +171,33 @@ RUNTIME_INLINE void python_describe_code(struct python_walker *walker)
         code->id = 0;
 }
 
+/* Leaves the start of `walk->frame` in `walk->fields`. */
+RUNTIME_INLINE bool python_read_frame(struct python_walker *walker)
+{
+    struct python_walk *walk = walker->walk;
+    return runtime_read(walker->runtime, walk->frame, walk->fields,
+                        walk->process.layout.frame_owner + 1);
+}
+
+/* In code units, for the frame in `walk->fields`. Below -1 if the frame makes no sense. */
+RUNTIME_INLINE int64_t python_instruction(struct python_walker *walker, uint64_t code)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    uint64_t last = python_field(walk->fields, layout->frame_instruction);
+    if (layout->minor < 11)
+        return (int32_t)last >> (layout->minor == 9);
+    uint64_t bytecode = code + layout->code_bytecode;
+    uint64_t copy = (uint32_t)python_field(walk->fields, layout->frame_copy_index);
+    if (layout->code_copies && copy)
+        bytecode = runtime_word(walker->runtime,
+                                python_field(walk->object, layout->code_copies) + 8 + 8 * copy);
+    int64_t instruction = (int64_t)(last - bytecode) >> 1;
+    int64_t count =
+        (int64_t)python_field(walk->object, layout->object_type + PYTHON_LENGTH_AFTER_TYPE);
+    return instruction > count ? -2 : instruction;
+}
+
 /* Adds the frame in `walk->fields`, unless Python itself would hide it as not yet started. */
 RUNTIME_INLINE bool python_add_frame(struct python_walker *walker, uint8_t owner)
 {
@@ -180,15 +206,13 @@ RUNTIME_INLINE bool python_add_frame(struct python_walker *walker, uint8_t owner
     uint64_t code = python_field(walk->fields, layout->frame_code) & ~PYTHON_REFERENCE_TAGS;
     if (!code || code != walk->last_code) {
         if (!runtime_read(walker->runtime, code, walk->object, layout->code_bytecode) ||
-            walk->object[PYTHON_OBJECT_TYPE / 8] != walk->process.code_type)
+            python_field(walk->object, layout->object_type) != walk->process.code_type)
             return false;
         walk->last_code = code;
         python_describe_code(walker);
     }
-    uint64_t bytecode = code + layout->code_bytecode;
-    int64_t instruction =
-        (int64_t)(python_field(walk->fields, layout->frame_instruction) - bytecode) >> 1;
-    if (instruction < -1 || instruction > (int64_t)walk->object[PYTHON_OBJECT_LENGTH / 8])
+    int64_t instruction = python_instruction(walker, code);
+    if (instruction < -1)
         return false;
     if (owner != PYTHON_OWNED_BY_GENERATOR &&
         instruction < (int32_t)python_field(walk->object, layout->code_first_traceable))
@@ -196,8 +220,10 @@ RUNTIME_INLINE bool python_add_frame(struct python_walker *walker, uint8_t owner
 
     return walker->runtime->stack->count - walk->first < PYTHON_MAX_FRAMES &&
            runtime_push(walker->runtime,
-                        (struct runtime_frame){.code = walker->code->id,
-                                               .position = instruction < 0 ? 0 : instruction});
+                        (struct runtime_frame){
+                            .code = walker->code->id,
+                            .position = instruction < 0 ? PYTHON_NOT_STARTED : instruction,
+                            .flags = layout->minor < 11 ? RUNTIME_FRAME_ENTRY : 0});
 }
 
 static long python_take_frame(uint32_t index, struct python_walker *walker)
@@ -205,9 +231,11 @@ static long python_take_frame(uint32_t index, struct python_walker *walker)
     (void)index;
     struct python_walk *walk = walker->walk;
     const struct python_layout *layout = &walk->process.layout;
-    if (!runtime_read(walker->runtime, walk->frame, walk->fields, layout->frame_owner + 1))
+    if (!python_read_frame(walker))
         return 1;
-    uint8_t owner = python_field(walk->fields, layout->frame_owner);
+    bool is_object = layout->minor < 11;
+    uint8_t owner =
+        is_object ? PYTHON_OWNED_BY_GENERATOR : python_field(walk->fields, layout->frame_owner);
     uint64_t stack_address = 0;
     if (owner >= PYTHON_OWNED_BY_C) {
         stack_address = walk->frame;
@@ -226,7 +254,7 @@ static long python_take_frame(uint32_t index, struct python_walker *walker)
     walk->frame = python_field(walk->fields, layout->frame_previous);
     if (walk->frame)
         return 0;
-    walk->is_whole = stack_address != 0;
+    walk->is_whole = stack_address || is_object;
     return 1;
 }
 
