@@ -66,9 +66,11 @@ bool usp_elf_section(const struct elf *elf, size_t index, Elf64_Shdr *section)
 
 bool usp_elf_find_segment(const struct elf *elf, uint32_t type, Elf64_Phdr *segment)
 {
-    for (size_t i = 0; usp_elf_segment(elf, i, segment); i++)
-        if (segment->p_type == type)
-            return true;
+    /* The type comes first in a header of either size. */
+    uint32_t found;
+    for (size_t i = 0; bytes_copy(elf->segments, i * ELF_SIZE(elf, Phdr), &found, sizeof found); i++)
+        if (found == type)
+            return usp_elf_segment(elf, i, segment);
     return false;
 }
 

@@ -32,9 +32,12 @@ bool usp_cfi_find_fde(const struct cfi *cfi, uint64_t address, struct fde *fde)
 
     int64_t wanted = (int64_t)(address - cfi->index_base);
     size_t found = 0;
-    for (; count > 1; count -= count / 2)
-        if (index_entry(cfi, found + count / 2).function <= wanted)
+    for (; count > 1; count -= count / 2) {
+        if (index_entry(cfi, found + count / 2).function <= wanted) {
+            __asm__ volatile(""); /* With a branch, the next load need not wait for this one. */
             found += count / 2;
+        }
+    }
     /* An empty function can share its address with a real one. */
     while (!usp_cfi_indexed_fde(cfi, found, fde)) {
         if (!found || index_entry(cfi, found - 1).function != index_entry(cfi, found).function)

@@ -106,7 +106,7 @@ static void note_fp_signs(struct search *search)
 {
     const struct arch *arch = search->isa->arch;
     const struct move *move = search->instruction.moves;
-    if (!search->instruction.move_count)
+    if (!search->instruction.move_count || (move->base != arch->fp && move->reg != arch->sp))
         return;
     bool sets_sp = move->kind == MOVE_ADD && move->reg == arch->sp;
     /* JIT code may pop the return address, and then its arguments. Its callers are found from fp.
@@ -132,8 +132,10 @@ static void return_if_tail_call(struct search *search)
 {
     const struct arch *arch = search->isa->arch;
     struct instruction *jump = &search->instruction;
+    if (jump->flow != FLOW_COMPUTED || !search->isa->call_push)
+        return;
     struct origin sp = current_sp(search);
-    if (jump->flow != FLOW_COMPUTED || !search->isa->call_push || sp.kind != ORIGIN_SUM ||
+    if (sp.kind != ORIGIN_SUM ||
         !origin_equal(search->state.registers[arch->fp],
                       (struct origin){ORIGIN_MEMORY, sp.base,
                                       (int32_t)((int64_t)sp.offset - arch->word_size)}))

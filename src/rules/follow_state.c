@@ -94,7 +94,8 @@ bool usp_follow_apply(struct follow_state *state, const struct arch *arch,
     }
     uint32_t lost = instruction->clobbered;
     if (instruction->flow == FLOW_CALL)
-        lost |= ~(arch->callee_saved | REGISTER_BIT(arch->sp));
+        lost |= ~(arch->callee_saved | REGISTER_BIT(arch->sp)) &
+                (REGISTER_BIT(arch->register_count) - 1);
     for (; lost; lost &= lost - 1)
         state->registers[__builtin_ctz(lost)] = unknown;
     return true;

@@ -178,7 +178,7 @@ static size_t immediate_size(const struct splitter *splitter, char operands)
     }
 }
 
-bool usp_x86_64_split(struct bytes code, struct x86_fields *fields)
+__attribute__((flatten)) bool usp_x86_64_split(struct bytes code, struct x86_fields *fields)
 {
     if (code.size > X86_MAX_LENGTH)
         code.size = X86_MAX_LENGTH;
@@ -197,6 +197,6 @@ bool usp_x86_64_split(struct bytes code, struct x86_fields *fields)
 
     fields->length = code.size - splitter.code.left;
     /* AMD's XOP prefix shares its byte with POP. */
-    bool xop = fields->map == X86_MAP_PLAIN && fields->opcode == 0x8f && (fields->reg & 7);
+    bool xop = fields->opcode == 0x8f && (fields->reg & 7) && fields->map == X86_MAP_PLAIN;
     return operands != 'x' && !xop && !splitter.code.failed;
 }
