@@ -1,4 +1,4 @@
-/* Only the kernel knows what is executable, and it is slow to say, so recent answers are kept. */
+/* A cache of executable mappings, since reading /proc/self/maps is slow. */
 #include "capture/jit_memory.h"
 
 #include <stdatomic.h>

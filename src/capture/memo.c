@@ -1,4 +1,4 @@
-/* Chains of entries in an arena that only grows. See memo.h. */
+/* Separate chaining, with entries from a bump allocator. See memo.h. */
 #include "capture/memo.h"
 
 #include <stdatomic.h>

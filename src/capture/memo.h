@@ -1,6 +1,6 @@
-/* What has been worked out about a frame, so that it is done once. Async-signal-safe.
+/* A lock-free, append-only hash table that memoizes results for a frame. Async-signal-safe.
  *
- * 1. An entry is whole before one atomic store publishes it, and never changes or goes away.
+ * 1. An entry is complete before one atomic store publishes it, and never changes or goes away.
  * 2. Memory is bounded. A full memo costs time, never correctness.
  */
 #pragma once

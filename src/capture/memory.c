@@ -1,4 +1,4 @@
-/* Has the kernel try each read first, so that a bad address is an error and not a signal. */
+/* Probes each page with a system call first, so that a bad address gives EFAULT and not SIGSEGV. */
 #include "capture/memory.h"
 
 #include <stdatomic.h>
@@ -60,7 +60,7 @@ bool usp_memory_copy(uint64_t address, void *out, size_t size)
 
 enum { MAP_FLAGS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
-/* TSan must hear of our mappings, or it takes one for the library that last had its address. */
+/* TSan must intercept our mmap, or it keeps the state of the library that last had the address. */
 #ifdef __SANITIZE_THREAD__
 
 void *usp_memory_map(size_t size)

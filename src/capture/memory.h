@@ -29,7 +29,7 @@ static inline UNSANITIZED uint64_t memory_peek_word(uint64_t address)
 }
 void usp_memory_peek(uint64_t address, void *out, size_t size);
 
-/* Asks the kernel, once a page. */
+/* Probes, at one system call a page. */
 bool usp_memory_readable(uint64_t address, size_t size);
 
 /* Safe even against another thread that unmaps the memory, where process_vm_readv is allowed. */

@@ -1,4 +1,4 @@
-/* The records, their copied strings, and a quick way back to one from an address. */
+/* The records, their copied strings, and a direct-mapped cache from an address to one. */
 #include "capture/module_record.h"
 
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-/* Records of the modules that this process has been seen in. They outlive a dlclose.
+/* Records of the modules that captures have met. They outlive a dlclose.
  *
  * 1. A record never changes or goes away, so readers need no lock.
  * 2. The same build loaded again at the same address has the same record.
@@ -38,7 +38,7 @@ uint32_t usp_module_number(uint64_t address);
 /* Every number lies below this. */
 uint32_t usp_module_limit(void);
 
-/* NULL if `number` stands for nothing. */
+/* NULL if there is no such record. */
 const struct module_record *usp_module_record(uint32_t number);
 
 static inline bool module_record_holds(const struct module_record *record, uint64_t address)
@@ -46,7 +46,7 @@ static inline bool module_record_holds(const struct module_record *record, uint6
     return record->code_start <= address && address < record->code_end;
 }
 
-/* Whether the record stands for one build, so that what is learnt of its code holds for good. */
+/* Whether the record identifies one build, so that its rules can be cached with no expiry. */
 static inline bool module_record_is_unique(const struct module_record *record)
 {
     return record->permanent || record->key_shift;
@@ -66,5 +66,5 @@ static inline bool module_record_is_loaded(const struct module_record *record)
     return record->permanent || (record->build_id.size && module_record_matches(record));
 }
 
-/* Where anything that is costly to work out about a module can be published. */
+/* A slot for data that is derived from the module once, such as an index of its FDEs. */
 void *_Atomic *usp_module_attachment(uint32_t number);

@@ -7,16 +7,17 @@
 #include "capture/memory.h"
 #include "capture/syscall.h"
 
-/* Bounds how much foreign memory a proof can touch before it fails. */
+/* Bounds how much of another mapping is probed before a gap shows that it is not the stack. */
 enum { MAX_STRIDE = 16 << 20 };
 
 enum { DESCRIPTOR_SIZE = 2048, NEAR_DESCRIPTOR = 16 << 10 };
 
 SIGNAL_SAFE_TLS struct own_stack usp_own_stack;
 
-/* Where the thread's stack starts, by its descriptor, or 0. The descriptor's layout is private, but
- * glibc and musl both keep an address and then a size in it, for a block that ends around the
- * descriptor itself. A chance match can only make the stack seem smaller, which is safe. */
+/* The low end of the thread's stack, from its pthread descriptor, or 0. The descriptor's layout is
+ * private, but glibc and musl both keep an address and then a size in it, for a block that ends
+ * around the descriptor itself. A chance match can only make the stack seem smaller, which is safe.
+ */
 static uint64_t stated_floor(uint64_t descriptor)
 {
     uint64_t end = descriptor + DESCRIPTOR_SIZE, floor = 0;
@@ -54,18 +55,19 @@ bool usp_own_stack_reach(uint64_t sp)
         return true;
     if (!stack->top)
         find_top(stack);
-    uint64_t low = memory_page_of(sp), high = stack->top - stack->proved;
+    uint64_t low = memory_page_of(sp), high = stack->top - stack->probed;
     if (sp >= high || sp < stack->floor || high - low > MAX_STRIDE || stack->top - low > INT32_MAX)
         return false;
 
     /* Upwards, since a probe below the first thread's stack would grow it. */
     for (uint64_t page = low; page < high; page += MEMORY_PAGE_SIZE) {
         if (!usp_memory_readable(page, 1)) {
-            /* A wild sp may fail where the stack has yet to grow, which proves nothing. */
+            /* A wild sp may fail where the stack has yet to grow, which says nothing of its floor.
+             */
             stack->floor = page == low ? stack->floor : page;
             return false;
         }
     }
-    stack->proved = stack->top - (low > stack->floor ? low : stack->floor);
+    stack->probed = stack->top - (low > stack->floor ? low : stack->floor);
     return true;
 }

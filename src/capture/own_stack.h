@@ -13,7 +13,7 @@
 
 struct own_stack {
     uint64_t top;
-    uint64_t proved; /* bytes below the top; less than 2 GiB */
+    uint64_t probed; /* bytes below the top; less than 2 GiB */
     uint64_t floor;  /* nothing below this is the thread's own */
 };
 
@@ -21,7 +21,7 @@ extern SIGNAL_SAFE_TLS struct own_stack usp_own_stack;
 
 static inline bool own_stack_holds(uint64_t address)
 {
-    return usp_own_stack.top - 1 - address < usp_own_stack.proved;
+    return usp_own_stack.top - 1 - address < usp_own_stack.probed;
 }
 
 /* Has every page probed again, in case the program has protected one, until the result is given
@@ -33,7 +33,7 @@ static inline struct own_stack own_stack_suspend(void)
     atomic_signal_fence(memory_order_seq_cst);
     usp_own_stack.floor = UINT64_MAX;
     atomic_signal_fence(memory_order_seq_cst);
-    usp_own_stack.proved = 0;
+    usp_own_stack.probed = 0;
     return saved;
 }
 
@@ -43,7 +43,7 @@ static inline void own_stack_resume(struct own_stack saved)
     atomic_signal_fence(memory_order_seq_cst);
     usp_own_stack.top = saved.top;
     atomic_signal_fence(memory_order_seq_cst);
-    usp_own_stack.proved = saved.proved;
+    usp_own_stack.probed = saved.probed;
 }
 
 /* Probes more of the stack if need be. False if `sp` is on another stack. */

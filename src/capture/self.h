@@ -1,4 +1,4 @@
-/* This process as a space to walk. One lasts for one capture, as do its proofs of readability. */
+/* This process as a space to walk. It lasts for one capture, as do the results of its probes. */
 #pragma once
 
 #include "capture/jit_memory.h"
@@ -11,7 +11,7 @@ enum { SELF_DATA_RANGES = 3 };
 
 struct self {
     struct space space;
-    struct address_range readable; /* the pages proved last, off the thread's own stack */
+    struct address_range readable; /* the pages probed last, off the thread's own stack */
     struct address_range data[SELF_DATA_RANGES]; /* mappings that were found not to be code */
 
     /* The code found last. */

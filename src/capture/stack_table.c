@@ -1,4 +1,4 @@
-/* The nodes. Those with the same caller form a search tree on the bits of a hash of their frames,
+/* The nodes. Those with the same caller form a digital search tree on a hash of their frames,
  * so that a link is only ever set once, and memory is touched only as it is filled.
  */
 #include "capture/stack_table.h"

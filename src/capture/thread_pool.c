@@ -1,4 +1,4 @@
-/* A list that only grows, of blocks stamped with their owners' process and thread ids. */
+/* An append-only list of blocks, tagged with their owners' process and thread ids. */
 #include "capture/thread_pool.h"
 
 #include <stdbool.h>
@@ -6,8 +6,8 @@
 #include "capture/memory.h"
 #include "capture/syscall.h"
 
-/* Each check is a system call. Going round with this many keeps at most about one block in eight
- * idle, however many threads there are. */
+/* Each check is a system call. Checking this many, round-robin, keeps at most about one block in
+ * eight idle, however many threads there are. */
 enum { CHECKS_PER_CLAIM = 8 };
 
 enum { PID_LIMIT = 1 << 22, ADVICE_WIPE_ON_FORK = 18 };

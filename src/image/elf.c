@@ -68,7 +68,8 @@ bool usp_elf_find_segment(const struct elf *elf, uint32_t type, Elf64_Phdr *segm
 {
     /* The type comes first in a header of either size. */
     uint32_t found;
-    for (size_t i = 0; bytes_copy(elf->segments, i * ELF_SIZE(elf, Phdr), &found, sizeof found); i++)
+    for (size_t i = 0; bytes_copy(elf->segments, i * ELF_SIZE(elf, Phdr), &found, sizeof found);
+         i++)
         if (found == type)
             return usp_elf_segment(elf, i, segment);
     return false;

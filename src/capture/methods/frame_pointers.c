@@ -27,7 +27,7 @@ struct capture_result usp_capture_by_frame_pointers(struct capture_request reque
         return result;
 
     /* The chain can't say why it ended. The tables know whether its last frame is the outermost,
-     * or no frame at all: where code uses fp for something else, the chain leads into data. */
+     * or not in code: where code uses fp for something else, the chain leads into data. */
     any_word word;
     struct capture_result last =
         usp_capture_walk(&(struct capture_request){&word, .capacity = 1},

@@ -1,4 +1,7 @@
-/* The capture loop: runs of ordinary frames, and where they join the remembered stack. */
+/* The capture loop. A frame is ordinary if a packed rule from sp or fp steps over it, within memory
+ * that is known to be readable. A run is a sequence of ordinary frames; only the outermost run of a
+ * stack is remembered.
+ */
 #include "capture/tables/engine.h"
 
 #include "capture/tables/rule_cache.h"

@@ -56,7 +56,7 @@ static inline uint64_t rule_cache_get(uint64_t key)
     return cached_is_for(entry, key) ? entry : 0;
 }
 
-/* An inferred rule is of no kind here, as it can't be followed without checks. */
+/* False for an inferred rule, whose caller must be checked. */
 static inline bool cached_is(uint64_t entry, enum rule_kind kind)
 {
     return entry >> CACHED_KIND_SHIFT == kind;

@@ -38,7 +38,7 @@ static void prepare_walker(struct capture *capture)
     }
 }
 
-/* False if the frame is no frame at all. */
+/* False if its return address is not in code. */
 static bool put_walker_on_frame(struct capture *capture)
 {
     usp_walk_resume(&capture->walk, &capture->self.space, &capture->frame);
@@ -73,7 +73,7 @@ step_upwards(struct capture *capture, struct rule rule, struct frame *caller)
            caller->sp > capture->frame.sp;
 }
 
-/* A stated rule that leads upwards needs no look at any module, so it spares the walker. */
+/* A rule from CFI that raises sp needs no check of its caller, and so no walker. */
 static __attribute__((flatten)) bool step_without_walker(struct capture *capture, struct rule rule)
 {
     struct frame caller;
@@ -86,7 +86,8 @@ static __attribute__((flatten)) bool step_without_walker(struct capture *capture
     return true;
 }
 
-/* An epilogue is unwound from sp, but shows the frame pointer all the same. */
+/* Whether the rule finds the frame record that fp points to. One from an epilogue counts from sp.
+ */
 static bool shows_frame_pointer(const struct frame *frame, struct rule rule)
 {
     uint64_t base = rule.kind == RULE_SP ? frame->sp : frame->fp;
