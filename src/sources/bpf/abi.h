@@ -3,6 +3,7 @@
 
 #include "arch/step.h"
 #include "runtimes/stack.h"
+#include "sources/events/occurrence.h"
 
 enum {
     BPF_MAX_FRAMES = 12288,
@@ -11,6 +12,9 @@ enum {
     BPF_MAX_MAPPINGS = 128, /* of one process, counting only those that stacks have been seen in */
     BPF_REGISTER_WORDS = 34,
     BPF_CODE_BYTES = 128, /* as many as a walk reads of JIT code */
+    BPF_MAX_EVENTS = 8,
+    BPF_MAX_IDS = 1 << 22,  /* the most that kernel.pid_max can be */
+    BPF_NESTED_SAMPLES = 4, /* on one CPU, if `nests` */
     BPF_COPY_PAGE = 4096,
     BPF_MAX_COPY = 256 << 10,
     BPF_MAX_FIRST_COPY = 512 << 10, /* while a table is missing, and the ring has room */
@@ -33,6 +37,32 @@ struct bpf_settings {
     uint32_t mode, mode_mask, mode_64_bit;
     uint8_t user_word[BPF_REGISTER_WORDS]; /* by DWARF number */
     uint8_t runtime;                       /* the number of the runtime whose program this is */
+    uint8_t nests;                         /* a sample may interrupt or preempt another */
+
+    /* For events. */
+    uint8_t lists_targets; /* by BPF_TASK_TARGET; otherwise it is the cgroup, or all */
+    uint8_t pairs_calls;
+    uint8_t arguments[3], task_register; /* indexes into the saved registers */
+    uint8_t syscall_events[1024];        /* by a call's number: its event's index plus one, or 0 */
+    uint64_t event_period;
+};
+
+enum bpf_task_flag {
+    BPF_TASK_TARGET = 1 << 0,
+    BPF_TASK_HELD = 1 << 1, /* a target from its next exec */
+    BPF_TASK_IGNORED = 1 << 2,
+    BPF_TASK_IN_SYSCALL = 1 << 3,
+    /* Only for id 0. */
+    BPF_SWITCH_ON = 1 << 4,
+    BPF_SWITCH_BIRTHS = 1 << 5,
+};
+
+union bpf_probe_cookie {
+    uint64_t word;
+    struct {
+        struct probe_role role;
+        uint32_t pid; /* 0 if the probe is on the file */
+    };
 };
 
 /* The arena is an array of words. Tables follow its first, which holds the oldest serial number
@@ -85,6 +115,7 @@ struct bpf_sample {
     uint64_t stack_address;
     uint64_t outer_address; /* of the second part of the copy; 0 if it is in one piece */
     uint64_t unknown_pc;    /* where the walk stopped, which a copy of the stack may not reach */
+    struct occurrence occurrence; /* zeros but for an event */
     uint32_t pid, tid;
     uint32_t serial;  /* 0 if the process had no entry */
     uint32_t cost_ns; /* how long the program ran for it */

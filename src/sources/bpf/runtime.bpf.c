@@ -27,8 +27,11 @@ char program_licence[] SEC("license") = "Dual MIT/GPL";
 /* The verifier wants it checked for NULL. */
 RUNTIME_INLINE void *runtime_value(void *map)
 {
-    uint32_t first = 0;
-    return bpf_map_lookup_elem(map, &first);
+    /* One for each CPU has an entry for each level of nesting, and a shared one has only the first.
+     */
+    uint32_t level = nesting_level(), first = 0;
+    void *value = settings.nests ? bpf_map_lookup_elem(map, &level) : NULL;
+    return value ? value : bpf_map_lookup_elem(map, &first);
 }
 
 /* For a function that is not static, and so is verified only once, but can be passed no walker. */

@@ -9,11 +9,12 @@
 
 struct bpf_runtimes {
     struct copy_source source;
-    struct bpf_object *main, *objects[RUNTIME_LIMIT];
-    uint32_t tried;
+    struct bpf_object *callers[BPF_PROGRAM_TYPES], *objects[RUNTIME_LIMIT][BPF_PROGRAM_TYPES];
+    size_t caller_count;
+    uint32_t tried, loaded;
     struct recorder *recorder;
     struct ring_buffer *copies;
-    int programs, copies_sent, expected; /* maps */
+    int copies_sent, expected; /* maps */
 };
 
 static int take_copy(void *unused, void *copy, size_t size)
@@ -33,24 +34,29 @@ static void forget(struct copy_source *source, uint64_t id)
     bpf_map_delete_elem(((struct bpf_runtimes *)source)->copies_sent, &id);
 }
 
-static int install(const struct bpf_runtimes *self, uint32_t slot, const struct bpf_object *object,
+static int install(const struct bpf_object *caller, uint32_t slot, const struct bpf_object *object,
                    const char *name)
 {
     int program = bpf_program__fd(bpf_object__find_program_by_name(object, name));
-    return bpf_map_update_elem(self->programs, &slot, &program, BPF_ANY);
+    return bpf_map_update_elem(bpf_object__find_map_fd_by_name(caller, "programs"), &slot, &program,
+                               BPF_ANY);
+}
+
+bool bpf_runtimes_add_caller(struct bpf_runtimes *self, struct bpf_object *object)
+{
+    self->callers[self->caller_count++] = object;
+    return install(object, BPF_FINISHING_PROGRAM, object, "finish_sample") == 0;
 }
 
 struct bpf_runtimes *bpf_runtimes_new(struct bpf_object *object, struct recorder *recorder)
 {
     struct bpf_runtimes self = {
         .source = {drain, forget},
-        .main = object,
         .recorder = recorder,
-        .programs = bpf_object__find_map_fd_by_name(object, "programs"),
         .copies_sent = bpf_object__find_map_fd_by_name(object, "copies_sent"),
         .expected = bpf_object__find_map_fd_by_name(object, "expected"),
     };
-    if (install(&self, BPF_FINISHING_PROGRAM, object, "finish_sample") != 0)
+    if (!bpf_runtimes_add_caller(&self, object))
         return NULL;
     self.copies =
         ring_buffer__new(bpf_object__find_map_fd_by_name(object, "copies"), take_copy, NULL, NULL);
@@ -68,26 +74,42 @@ void bpf_runtimes_free(struct bpf_runtimes *self)
     runtime_copies_remove_source(&self->source);
     ring_buffer__free(self->copies);
     for (size_t i = 0; i < RUNTIME_LIMIT; i++)
-        bpf_object__close(self->objects[i]);
+        for (size_t type = 0; type < self->caller_count; type++)
+            bpf_object__close(self->objects[i][type]);
     g_free(self);
 }
 
-static int load_beside(struct bpf_object *object, const struct bpf_object *main, unsigned number)
+void bpf_share_maps(struct bpf_object *object, const struct bpf_object *model)
 {
     struct bpf_map *map;
     bpf_object__for_each_map(map, object)
     {
-        int shared = bpf_object__find_map_fd_by_name(main, bpf_map__name(map));
-        if (shared >= 0 && !bpf_map__is_internal(map))
+        int shared = bpf_object__find_map_fd_by_name(model, bpf_map__name(map));
+        if (shared >= 0 && !bpf_map__is_internal(map) &&
+            bpf_map__type(map) != BPF_MAP_TYPE_PROG_ARRAY)
             bpf_map__reuse_fd(map, shared);
     }
+}
+
+/* `twin` is the same runtime's object for the first type of program, or NULL if this is that. */
+static int load_beside(struct bpf_object *object, const struct bpf_object *main,
+                       const struct bpf_object *twin, unsigned number)
+{
+    struct bpf_map *map;
+    bpf_object__for_each_map(map, object)
+    {
+        if (bpf_map__type(map) == BPF_MAP_TYPE_PERCPU_ARRAY)
+            bpf_map__set_max_entries(map, BPF_NESTED_SAMPLES);
+    }
+    bpf_share_maps(object, twin ? twin : main);
+    bpf_map__reuse_fd(bpf_object__find_map_by_name(object, "programs"),
+                      bpf_object__find_map_fd_by_name(main, "programs"));
     struct bpf_settings settings;
     bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(main, ".rodata.settings"), &(uint32_t){0},
                         &settings);
     settings.runtime = number;
     bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata.settings"), &settings,
                                sizeof settings);
-    /* Only programs of one type can call each other. */
     const struct bpf_program *caller = bpf_object__find_program_by_name(main, "finish_sample");
     bpf_program__set_type(bpf_object__next_program(object, NULL), bpf_program__type(caller));
     return bpf_object__load(object);
@@ -96,22 +118,24 @@ static int load_beside(struct bpf_object *object, const struct bpf_object *main,
 static bool load(struct bpf_runtimes *self, unsigned number)
 {
     if (self->tried >> number & 1)
-        return self->objects[number] != NULL;
+        return self->loaded >> number & 1;
     self->tried |= 1U << number;
-    struct bpf_object *object = program_open(runtimes[number]->name);
-    if (!object)
-        return false;
-    int cause = -load_beside(object, self->main, number);
-    cause = cause ? cause : -install(self, number, object, "run_runtime");
+    struct bpf_object **objects = self->objects[number];
+    int cause = 0;
+    for (size_t type = 0; type < self->caller_count && !cause; type++) {
+        if (!(objects[type] = program_open(runtimes[number]->name)))
+            return false;
+        cause = -load_beside(objects[type], self->callers[type], type ? objects[0] : NULL, number);
+        cause = cause ? cause : -install(self->callers[type], number, objects[type], "run_runtime");
+    }
     if (cause) {
         recorder_note(self->recorder,
                       "the kernel did not load our eBPF program for %s: %s; "
                       "G_MESSAGES_DEBUG=libbpf shows why",
                       runtimes[number]->title, g_strerror(cause));
-        bpf_object__close(object);
         return false;
     }
-    self->objects[number] = object;
+    self->loaded |= 1U << number;
     return true;
 }
 
@@ -120,7 +144,7 @@ static uint32_t supply(struct bpf_runtimes *self, unsigned number, uint64_t key,
 {
     if (!load(self, number))
         return 0;
-    int map = bpf_object__find_map_fd_by_name(self->objects[number], "walk_data");
+    int map = bpf_object__find_map_fd_by_name(self->objects[number][0], "walk_data");
     return map < 0 || bpf_map_update_elem(map, &key, data, BPF_ANY) == 0 ? 1U << number : 0;
 }
 

@@ -6,12 +6,22 @@
 #include "runtimes/runtimes.h"
 #include "sources/bpf/abi.h"
 
+/* Only programs of one type can call each other: perf events', uprobes' or raw tracepoints'. */
+enum { BPF_PROGRAM_TYPES = 3 };
+
 struct bpf_runtimes;
 struct recorder;
 
 /* For `object`, which is loaded and outlives the result. NULL with errno on failure. */
 struct bpf_runtimes *bpf_runtimes_new(struct bpf_object *object, struct recorder *recorder);
+/* Adds another copy of that object, whose programs are of another type. Before any runtime is
+ * loaded. */
+bool bpf_runtimes_add_caller(struct bpf_runtimes *self, struct bpf_object *object);
 void bpf_runtimes_free(struct bpf_runtimes *self);
+
+/* Has `object`, before its load, use those of `model`'s maps that have the same names, but for the
+ * array of programs. */
+void bpf_share_maps(struct bpf_object *object, const struct bpf_object *model);
 
 /* Loads the programs of these runtimes now, so that no sample has to go without them. */
 void bpf_runtimes_load(struct bpf_runtimes *self, uint32_t mask);

@@ -1,6 +1,7 @@
-/* The eBPF programs: one runs for each perf sample, and one names a kernel address.
+/* The eBPF programs: one runs for each perf sample, one names a kernel address, and those of
+ * events.bpf.h run for other events.
  *
- * A sample passes by tail calls from on_sample() to finish_sample(), which lends it to the
+ * A sample passes by tail calls from one of those to finish_sample(), which lends it to the
  * programs of runtimes. Every sample reaches the ring, walked or raw, or is counted as lost.
  */
 #include "sources/bpf/walk.bpf.h"
@@ -198,35 +199,54 @@ static __always_inline void begin_walk(struct task_struct *task, struct scratch 
     scratch->window_address = UINT64_MAX - WINDOW_SIZE / 2;
 }
 
-SEC("perf_event")
-int on_sample(struct bpf_perf_event_data *context)
+static __always_inline void open_sample(struct task_struct *task, struct scratch *scratch)
 {
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct scratch *scratch = this_scratch();
-    if (!scratch || !task->pid)
-        return 0;
-    uint64_t period = context->sample_period;
-    bool off_cpu = period <= 1; /* every switch is sampled */
-    if (!off_cpu && period < settings.period_ns &&
-        !thinning_keeps(&scratch->credit_ns, period, settings.period_ns, bpf_get_prandom_u32()))
-        return 0;
-    struct bpf_sample *sample = &scratch->sample;
-    *sample = (struct bpf_sample){
+    scratch->sample = (struct bpf_sample){
         .time_ns = bpf_ktime_get_ns(),
         .identity = process_identity(task),
         .pid = id_in_our_namespace(task->group_leader),
         .tid = id_in_our_namespace(task),
-        .off_cpu = off_cpu,
         .state = wait_state(task),
     };
-    long size = bpf_get_stack(context, scratch->kernel_frames, sizeof scratch->kernel_frames, 0);
+}
+
+/* Hands on the sample, and with it the claim to its scratch. */
+static __always_inline int take_stacks(void *context, struct task_struct *task,
+                                       struct scratch *scratch, bool with_kernel)
+{
+    struct bpf_sample *sample = &scratch->sample;
+    long size = with_kernel ? bpf_get_stack(context, scratch->kernel_frames,
+                                            sizeof scratch->kernel_frames, 0)
+                            : 0;
     sample->kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
     sample->kind = read_user_registers(task, scratch->state.registers);
 
     begin_walk(task, scratch);
     bpf_tail_call(context, &programs, BPF_FINISHING_PROGRAM);
+    release_scratch();
     count_loss();
     return 0;
+}
+
+#include "sources/bpf/events.bpf.h"
+
+SEC("perf_event")
+int on_sample(struct bpf_perf_event_data *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct scratch *scratch = task->pid ? claim_scratch() : NULL;
+    if (!scratch)
+        return 0;
+    uint64_t period = context->sample_period;
+    bool off_cpu = period <= 1; /* every switch is sampled */
+    if (!off_cpu && period < settings.period_ns &&
+        !thinning_keeps(&scratch->credit_ns, period, settings.period_ns, bpf_get_prandom_u32())) {
+        release_scratch();
+        return 0;
+    }
+    open_sample(task, scratch);
+    scratch->sample.off_cpu = off_cpu;
+    return take_stacks(context, task, scratch, true);
 }
 
 /* Returns only if none of those runtimes can be called. The kernel allows 33 tail calls. */
@@ -282,6 +302,7 @@ int finish_sample(void *context)
         copy_code(&scratch->state);
     }
     send(scratch);
+    release_scratch();
     return 0;
 }
 

@@ -159,7 +159,7 @@ static bool copy_table(void *context, struct binary *binary, uint32_t **table)
     return true;
 }
 
-static void load_table(struct bpf_tables *tables, struct binary *binary)
+void bpf_tables_load(struct bpf_tables *tables, struct binary *binary)
 {
     struct placement *placement = placement_of(binary);
     if (placement->epoch == tables->epoch && !(placement->awaits_room && may_empty(tables)))
@@ -246,7 +246,7 @@ static void load_ahead(struct bpf_tables *tables, const struct layout *layout)
     for (size_t i = 0; i < layout->mappings->len; i++) {
         struct binary *binary = g_array_index(layout->mappings, struct mapping, i).binary;
         if (binary)
-            load_table(tables, binary);
+            bpf_tables_load(tables, binary);
     }
 }
 
@@ -262,7 +262,7 @@ void bpf_tables_supply(struct bpf_tables *tables, const struct bpf_sample *sampl
             i < stack->depth ? frame_word_lookup_pc(stack->frames[i]) : sample->unknown_pc;
         const struct mapping *mapping = layout_find(layout, pc);
         if (mapping && mapping != previous && mapping->binary)
-            load_table(tables, mapping->binary);
+            bpf_tables_load(tables, mapping->binary);
         previous = mapping;
     }
     load_ahead(tables, layout);

@@ -1,6 +1,7 @@
 /* Gives the eBPF program the tables and mappings that it turns out to need.
  *
- * 1. Nothing is sent ahead. A sample in unknown code comes raw, and its stack says what to send.
+ * 1. As a rule, nothing is sent ahead. A sample in unknown code comes raw, and its stack says what
+ * to send.
  * 2. Tables share one arena of fixed size. When that is full it is emptied, and fills on demand.
  * 3. A large table is built on another thread, because the ring fills fastest while it is missing.
  */
@@ -26,6 +27,9 @@ struct bpf_tables {
 void bpf_tables_init(struct bpf_tables *tables, const struct bpf_object *object,
                      struct bpf_runtimes *programs);
 void bpf_tables_clear(struct bpf_tables *tables);
+
+/* Loads a table now or, if it is large, soon. */
+void bpf_tables_load(struct bpf_tables *tables, struct binary *binary);
 
 /* Call it for a sample that met unknown code or stale mappings, with the stack that
  * we made of it. */
