@@ -230,6 +230,11 @@ static void finish_draft(struct draft *draft, char **path, bool may_replace)
     unlink(draft->temporary);
 }
 
+size_t outputs_rows(const struct outputs *outputs)
+{
+    return outputs->top ? strtoul(outputs->top, NULL, 10) : DEFAULT_ROWS;
+}
+
 static bool write_output(struct outputs *outputs, char **path, const struct profile *profile,
                          GError **error)
 {
@@ -239,8 +244,7 @@ static bool write_output(struct outputs *outputs, char **path, const struct prof
     if (!is_file && fflush(stdout) != 0)
         return refuse(*path, ERROR_IO, g_strerror(errno), error);
     struct draft draft = {.path = *path, .fd = is_file ? -1 : STDOUT_FILENO};
-    size_t rows = outputs->top ? strtoul(outputs->top, NULL, 10) : DEFAULT_ROWS;
-    profile_write(profile, format_of(outputs, *path), rows, add_to_draft, &draft);
+    profile_write(profile, format_of(outputs, *path), outputs_rows(outputs), add_to_draft, &draft);
     if (is_file)
         finish_draft(&draft, path, !outputs->named_by_us);
     g_free(draft.temporary);

@@ -41,6 +41,9 @@ bool outputs_write(struct outputs *outputs, struct profile *profile, GError **er
 /* The same outputs, with "-NUMBER" before each file's ending. Release it with outputs_clear(). */
 struct outputs outputs_numbered(const struct outputs *outputs, unsigned number);
 
+/* The most rows for a table; 0 for all. */
+size_t outputs_rows(const struct outputs *outputs);
+
 /* "a.html, b.svg", for a closing message. The caller frees it. */
 char *outputs_names(const struct outputs *outputs);
 

@@ -3,24 +3,21 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/output.h"
-#include "cli/query_tables.h"
+#include "cli/input.h"
 #include "cli/store_options.h"
 #include "profile/combine.h"
 #include "store/answer.h"
+#include "store/label_tables.h"
 #include "store/units.h"
 
-enum { DEFAULT_WINDOW_S = HOUR, DEFAULT_ROWS = 30 };
+enum { DEFAULT_WINDOW_S = HOUR };
 
 enum {
     OPTION_SINCE = 0x100,
     OPTION_UNTIL,
-    OPTION_FOCUS,
-    OPTION_BY,
     OPTION_LIST,
     OPTION_COMPARE,
     OPTION_ABSOLUTE,
-    OPTION_MEASURE,
 };
 
 struct arguments {
@@ -29,7 +26,8 @@ struct arguments {
     int64_t now;
     struct question question; /* its `since` is -1 until it is known */
     GArray *matchers;
-    GRegex *focus;
+    struct filters filters;
+    struct view view;
     bool list;
     int64_t compare_s; /* 0 if there is no comparison */
     enum profile_comparison how;
@@ -43,11 +41,7 @@ static const struct argp_option options[] = {
      "Only with this label, or with KEY!=VALUE without it. Several values of one key are "
      "alternatives",
      0},
-    {"focus", OPTION_FOCUS, "REGEX", 0, "Only stacks with a matching function or process", 0},
     {NULL, 0, NULL, 0, "What to show:", 2},
-    {"measure", OPTION_MEASURE, "NAME", 0,
-     "cpu (the default), or a measure of --heap, such as inuse_space or alloc_space", 0},
-    {"by", OPTION_BY, "KEY", 0, "Totals for each value of a label; with -o, a root for each", 0},
     {"list", OPTION_LIST, NULL, 0, "The labels in the store, and the times that they cover", 0},
     {"compare", OPTION_COMPARE, "DURATION", 0, "What changed since the same window that long ago",
      0},
@@ -74,6 +68,8 @@ static const struct stored_measure *parse_measure(struct argp_state *state, cons
 static void finish_arguments(struct argp_state *state, struct arguments *arguments)
 {
     struct selection *selection = &arguments->question.selection;
+    const struct filters *filters = &arguments->filters;
+    struct view *view = &arguments->view;
     if (selection->since < 0)
         selection->since = arguments->list ? 0 : MAX(selection->until - DEFAULT_WINDOW_S, 0);
     if (selection->since >= selection->until)
@@ -83,12 +79,19 @@ static void finish_arguments(struct argp_state *state, struct arguments *argumen
     if (arguments->how == PROFILE_COMPARE_ABSOLUTE && !arguments->compare_s)
         argp_error(state, "--absolute needs --compare");
     if (arguments->list &&
-        (arguments->compare_s || arguments->question.group_key || arguments->focus ||
+        (arguments->compare_s || view->by || view->callers || filters->focus || filters->ignore ||
          arguments->outputs.paths || arguments->outputs.format))
         argp_error(state, "--list goes only with --since, --until, --label, --measure and --top");
     selection->matchers = (const struct matcher *)arguments->matchers->data;
     selection->matcher_count = arguments->matchers->len;
-    arguments->question.focus = arguments->focus;
+    arguments->question.filter = (struct profile_filter){filters->focus, filters->ignore};
+    if (filters->measure)
+        arguments->question.measure = parse_measure(state, filters->measure);
+    if (view->by && !is_label_key(view->by))
+        argp_error(state, "--by takes binary or the key of one label, such as host");
+    /* The store groups by its labels itself. */
+    if (view->by && !g_str_equal(view->by, "binary"))
+        arguments->question.group_key = view->by;
 }
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
@@ -100,6 +103,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case ARGP_KEY_INIT:
         state->child_inputs[0] = &arguments->outputs;
         state->child_inputs[1] = &arguments->store;
+        state->child_inputs[2] = &arguments->filters;
+        state->child_inputs[3] = &arguments->view;
         break;
     case OPTION_SINCE:
     case OPTION_UNTIL:
@@ -108,20 +113,6 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         break;
     case 'l':
         add_matcher(state, arguments->matchers, argument);
-        break;
-    case OPTION_FOCUS:
-        if (arguments->focus || !g_utf8_validate(argument, -1, NULL))
-            argp_error(state,
-                       "--focus takes one regular expression, in UTF-8; join several with |");
-        arguments->focus = g_regex_new(argument, G_REGEX_OPTIMIZE, 0, &error);
-        break;
-    case OPTION_BY:
-        if (arguments->question.group_key || !is_label_key(argument))
-            argp_error(state, "--by takes the key of one label, such as host");
-        arguments->question.group_key = argument;
-        break;
-    case OPTION_MEASURE:
-        arguments->question.measure = parse_measure(state, argument);
         break;
     case OPTION_LIST:
         arguments->list = true;
@@ -141,11 +132,6 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     if (error)
         argp_error(state, "%s", error->message);
     return 0;
-}
-
-static size_t row_limit(const struct arguments *arguments)
-{
-    return arguments->outputs.top ? strtoul(arguments->outputs.top, NULL, 10) : DEFAULT_ROWS;
 }
 
 static bool refuse_empty(const struct question *question, GError **error)
@@ -189,7 +175,7 @@ static bool tabulate_list(struct store *store, const struct arguments *arguments
     g_autoptr(GArray) totals = answer_totals(store, &arguments->question, error);
     if (!totals)
         return false;
-    append_label_list(out, arguments->question.measure, totals, row_limit(arguments));
+    append_label_list(out, arguments->question.measure, totals, outputs_rows(&arguments->outputs));
     return true;
 }
 
@@ -205,7 +191,8 @@ static bool tabulate_groups(struct store *store, const struct arguments *argumen
         return false;
     if (after->len == 0 && (!before || before->len == 0))
         return refuse_empty(&arguments->question, error);
-    append_label_groups(out, then.measure, then.group_key, before, after, row_limit(arguments));
+    append_label_groups(out, then.measure, then.group_key, before, after,
+                        outputs_rows(&arguments->outputs));
     return true;
 }
 
@@ -231,28 +218,36 @@ static struct profile *fetch_wanted(struct store *store, const struct arguments 
 static bool query(struct arguments *arguments, GError **error)
 {
     struct outputs *outputs = &arguments->outputs;
-    bool wants_groups = arguments->question.group_key && !outputs->paths && !outputs->format;
+    struct view view = arguments->view;
+    bool lists_groups = view_lists_groups(&view), groups_labels = arguments->question.group_key;
+    view.by = groups_labels ? NULL : view.by;
     if (!store_arguments_resolve(&arguments->store, error) ||
         !outputs_check(outputs, arguments->compare_s ? OUTPUTS_COMPARISON : 0, error))
         return false;
     g_autoptr(Store) store = store_open(&arguments->store.options, error);
     if (!store || (arguments->compare_s && !check_comparable(store, arguments, error)))
         return false;
+    if (groups_labels && !answer_check_key(store, &arguments->question, error))
+        return false;
     g_autoptr(GString) table = g_string_new(NULL);
     g_autoptr(Profile) profile = NULL;
     bool ok = arguments->list ? tabulate_list(store, arguments, table, error)
-              : wants_groups  ? tabulate_groups(store, arguments, table, error)
-                              : (profile = fetch_wanted(store, arguments, error)) != NULL;
+              : lists_groups && groups_labels
+                  ? tabulate_groups(store, arguments, table, error)
+                  : (profile = fetch_wanted(store, arguments, error)) != NULL;
     /* The WAL grows while we have the file open, and a pager may block us for long. */
     g_clear_pointer(&store, store_close);
     fputs(table->str, stdout);
-    return ok && (!profile || outputs_write(outputs, profile, error));
+    return ok && (!profile || view_show(&view, lists_groups, profile, error));
 }
 
 static int run(int argc, char **argv)
 {
-    static const struct argp_child children[] = {
-        {&outputs_argp, 0, "Output:", 3}, {&store_argp, 0, "Where to look:", 4}, {0}};
+    static const struct argp_child children[] = {{&outputs_argp, 0, "Output:", 3},
+                                                 {&store_argp, 0, "Where to look:", 4},
+                                                 {&filters_argp, 0, NULL, 1},
+                                                 {&view_argp, 0, NULL, 2},
+                                                 {0}};
     static const struct argp argp = {
         .options = options,
         .parser = parse_option,
@@ -268,12 +263,14 @@ static int run(int argc, char **argv)
         .now = now,
         .question.selection = {.since = -1, .until = now},
         .matchers = matchers,
+        .view.outputs = &arguments.outputs,
         .how = PROFILE_COMPARE_SHARE,
     };
     argp_parse(&argp, argc, argv, 0, NULL, &arguments);
     g_autoptr(GError) error = NULL;
     int status = query(&arguments, &error) ? EXIT_SUCCESS : cli_fail(error);
-    g_clear_pointer(&arguments.focus, g_regex_unref);
+    filters_clear(&arguments.filters);
+    view_clear(&arguments.view);
     store_arguments_clear(&arguments.store);
     outputs_clear(&arguments.outputs);
     return status;

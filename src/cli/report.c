@@ -5,16 +5,10 @@
 #include "cli/input.h"
 #include "cli/output.h"
 
-enum { OPTION_TREE = 0x100 };
-
 struct arguments {
     struct inputs inputs;
     struct outputs outputs;
-};
-
-static const struct argp_option options[] = {
-    {"tree", OPTION_TREE, NULL, 0, "Print the call tree instead of the top functions", 0},
-    {0},
+    struct view view;
 };
 
 static error_t parse_option(int key, G_GNUC_UNUSED char *argument, struct argp_state *state)
@@ -24,9 +18,7 @@ static error_t parse_option(int key, G_GNUC_UNUSED char *argument, struct argp_s
     case ARGP_KEY_INIT:
         state->child_inputs[0] = &arguments->inputs;
         state->child_inputs[1] = &arguments->outputs;
-        return 0;
-    case OPTION_TREE:
-        arguments->outputs.format = "tree";
+        state->child_inputs[2] = &arguments->view;
         return 0;
     case ARGP_KEY_END:
         if (arguments->inputs.count == 0)
@@ -39,21 +31,23 @@ static error_t parse_option(int key, G_GNUC_UNUSED char *argument, struct argp_s
 
 static bool report(struct arguments *arguments, GError **error)
 {
+    bool lists_groups = view_lists_groups(&arguments->view);
     if (!outputs_check(&arguments->outputs, 0, error))
         return false;
     g_autoptr(Profile) profile = inputs_load(&arguments->inputs, 0, arguments->inputs.count, error);
     if (profile && profile->samples->len == 0)
         cli_say("the profile has no samples%s",
-                arguments->inputs.focus || arguments->inputs.ignore ? " that pass the filter" : "");
-    return profile && outputs_write(&arguments->outputs, profile, error);
+                arguments->inputs.filters.focus || arguments->inputs.filters.ignore
+                    ? " that pass the filter"
+                    : "");
+    return profile && view_show(&arguments->view, lists_groups, profile, error);
 }
 
 static int run(int argc, char **argv)
 {
     static const struct argp_child children[] = {
-        {.argp = &inputs_argp}, {.argp = &outputs_argp}, {0}};
+        {.argp = &inputs_argp}, {.argp = &outputs_argp}, {.argp = &view_argp}, {0}};
     static const struct argp argp = {
-        .options = options,
         .parser = parse_option,
         .args_doc = "FILE...",
         .doc = "Adds up profiles, and prints the top functions or writes other formats.\v"
@@ -61,11 +55,12 @@ static int run(int argc, char **argv)
                "input.",
         .children = children,
     };
-    struct arguments arguments = {0};
+    struct arguments arguments = {.view.outputs = &arguments.outputs};
     argp_parse(&argp, argc, argv, 0, NULL, &arguments);
     g_autoptr(GError) error = NULL;
     int status = report(&arguments, &error) ? EXIT_SUCCESS : cli_fail(error);
     inputs_clear(&arguments.inputs);
+    view_clear(&arguments.view);
     outputs_clear(&arguments.outputs);
     return status;
 }

@@ -9,6 +9,16 @@ struct profile_filter {
     const GRegex *focus, *ignore;
 };
 
+enum filter_match { FILTER_FOCUSED = 1, FILTER_IGNORED = 2 };
+
+/* What one name matches. Join the results for a stack's names with |, and ask filter_keeps(). */
+unsigned filter_test(struct profile_filter filter, const char *name, bool is_kernel);
+
+static inline bool filter_keeps(unsigned matches)
+{
+    return (matches & (FILTER_FOCUSED | FILTER_IGNORED)) == FILTER_FOCUSED;
+}
+
 /* Adds up profiles one at a time, so that only their sum need stay in memory. */
 struct merger {
     struct profile_filter filter; /* set this, and leave the rest zero */

@@ -6,7 +6,6 @@
 struct builder {
     struct paths *paths;
     struct interner *step_keys;
-    uint32_t *step_of_frame;
     uint32_t truncated_step;
     GArray *scratch;
 };
@@ -46,7 +45,7 @@ static void add_function_steps(struct builder *builder, enum paths_identity iden
         const struct profile_frame *frame = profile_frame(profile, id);
         struct step step = {name_or_unknown(profile, frame->function), STEP_FUNCTION, *frame};
         bool by_file = identity == PATHS_BY_FUNCTION && frame->kind == FRAME_INTERPRETED;
-        builder->step_of_frame[id] =
+        builder->paths->step_of_frame[id] =
             add_step(builder, step, frame->function, by_file ? frame->file : 0);
     }
 }
@@ -58,7 +57,7 @@ static uint32_t add_path(struct builder *builder, uint32_t stack_id, uint32_t pr
     g_array_set_size(builder->scratch, stack.depth + 2);
     uint32_t *steps = &g_array_index(builder->scratch, uint32_t, 0), length = 0;
     for (size_t i = 0; i < stack.depth; i++)
-        steps[length++] = builder->step_of_frame[stack.frames[i]];
+        steps[length++] = paths->step_of_frame[stack.frames[i]];
     if (is_cut)
         steps[length++] = builder->truncated_step;
     struct step first = {.name = name_or_unknown(paths->profile, process), .role = STEP_PROCESS};
@@ -117,9 +116,9 @@ struct paths *paths_new(const struct profile *profile, enum paths_identity ident
     paths->storage = stack_set_new();
 
     g_autoptr(Interner) step_keys = interner_new();
-    g_autofree uint32_t *step_of_frame = g_new(uint32_t, interner_count(profile->frames));
+    paths->step_of_frame = g_new(uint32_t, interner_count(profile->frames));
     g_autoptr(GArray) scratch = g_array_new(false, false, sizeof(uint32_t));
-    struct builder builder = {paths, step_keys, step_of_frame, 0, scratch};
+    struct builder builder = {paths, step_keys, 0, scratch};
     builder.truncated_step =
         add_step(&builder, (struct step){.name = TRUNCATED_NAME, .role = STEP_TRUNCATED}, 0, 0);
     add_function_steps(&builder, identity);
@@ -133,6 +132,7 @@ void paths_free(struct paths *paths)
 {
     g_array_unref(paths->steps);
     g_array_unref(paths->list);
+    g_free(paths->step_of_frame);
     stack_set_clear(&paths->storage);
     g_free(paths);
 }

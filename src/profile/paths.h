@@ -37,6 +37,7 @@ struct paths {
     const struct profile *profile;
     GArray *steps; /* struct step */
     GArray *list;  /* struct path */
+    uint32_t *step_of_frame;
     struct tally total;
     struct stack_set storage;
 };

@@ -1,6 +1,7 @@
 /* Everything about a query that does not depend on the kind of store. */
 #include "store/answer.h"
 
+#include "profile/paths.h"
 #include "store/measured.h"
 #include "store/units.h"
 
@@ -21,11 +22,16 @@ struct builder {
     const struct question *question;
     struct profile *profile;
     bool roots_are_groups; /* and processes are frames under them */
-    GArray *in_focus;      /* bool, by frame */
+    GArray *matches;       /* a byte of enum filter_match, by frame */
     GArray *stacks;        /* struct stack_ids */
     GHashTable *indexes;   /* in `stacks`, by the store's id */
     GArray *sums;
 };
+
+static bool is_filtered(const struct question *question)
+{
+    return question->filter.focus || question->filter.ignore;
+}
 
 static uint32_t take_frame(struct name_sink *sink, const struct stored_frame *named)
 {
@@ -39,11 +45,11 @@ static uint32_t take_frame(struct name_sink *sink, const struct stored_frame *na
         .inlined = named->inlined != 0,
     };
     uint32_t id = profile_intern_frame(profile, frame);
-    const GRegex *focus = builder->question->focus;
-    if (focus && id >= builder->in_focus->len) {
-        g_array_set_size(builder->in_focus, id + 1);
-        g_array_index(builder->in_focus, bool, id) =
-            g_regex_match(focus, profile_string(profile, frame.function), 0, NULL);
+    if (is_filtered(builder->question) && id >= builder->matches->len) {
+        g_array_set_size(builder->matches, id + 1);
+        g_array_index(builder->matches, uint8_t, id) =
+            filter_test(builder->question->filter, profile_string(profile, frame.function),
+                        frame.kind == FRAME_KERNEL);
     }
     return id;
 }
@@ -54,13 +60,15 @@ static uint32_t take_process_as_frame(struct builder *builder, const char *proce
                       &(struct stored_frame){.function = process, .file = "", .module = ""});
 }
 
-static bool is_in_focus(struct builder *builder, const struct stored_stack *stack)
+static bool is_kept(struct builder *builder, const struct stored_stack *stack)
 {
-    for (size_t i = 0; i < stack->depth; i++)
-        if (g_array_index(builder->in_focus, bool, stack->frames[i]))
-            return true;
     uint32_t process = take_process_as_frame(builder, stack->process);
-    return g_array_index(builder->in_focus, bool, process);
+    unsigned matches = g_array_index(builder->matches, uint8_t, process);
+    for (size_t i = 0; i < stack->depth; i++)
+        matches |= g_array_index(builder->matches, uint8_t, stack->frames[i]);
+    if (stack->cut_reason && *stack->cut_reason)
+        matches |= filter_test(builder->question->filter, TRUNCATED_NAME, false);
+    return filter_keeps(matches);
 }
 
 /* Returns its index. */
@@ -86,7 +94,7 @@ static size_t add_stack(struct builder *builder, uint64_t id, const struct store
 static void take_stack(struct name_sink *sink, uint64_t id, const struct stored_stack *stack)
 {
     struct builder *builder = (struct builder *)sink;
-    if (!builder->question->focus || is_in_focus(builder, stack))
+    if (!is_filtered(builder->question) || is_kept(builder, stack))
         add_stack(builder, id, stack);
 }
 
@@ -97,7 +105,7 @@ static struct builder builder_for(const struct question *question)
         .question = question,
         .profile = profile_new(),
         .roots_are_groups = question->group_key && strcmp(question->group_key, "process") != 0,
-        .in_focus = g_array_new(false, true, sizeof(bool)),
+        .matches = g_array_new(false, true, sizeof(uint8_t)),
         .stacks = g_array_new(false, false, sizeof(struct stack_ids)),
         .indexes = g_hash_table_new(NULL, NULL),
         .sums = g_array_new(false, false, sizeof(struct stack_sum)),
@@ -107,7 +115,7 @@ static struct builder builder_for(const struct question *question)
 static void builder_clear(struct builder *builder)
 {
     profile_free(builder->profile);
-    g_array_unref(builder->in_focus);
+    g_array_unref(builder->matches);
     g_array_unref(builder->stacks);
     g_hash_table_unref(builder->indexes);
     g_array_unref(builder->sums);
@@ -115,13 +123,13 @@ static void builder_clear(struct builder *builder)
 typedef struct builder Builder; /* for g_auto */
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Builder, builder_clear)
 
-/* Fills `sums`, and names their stacks. To focus on some of them by group, it first finds which
+/* Fills `sums`, and names their stacks. To filter them by group, it first finds which
  * there are, and then sums again. */
 static bool sum_and_name(struct store *store, struct builder *builder, GError **error)
 {
     const struct question *question = builder->question;
     struct question asked = *question;
-    asked.group_key = question->focus ? NULL : question->group_key;
+    asked.group_key = is_filtered(question) ? NULL : question->group_key;
     GArray *sums = builder->sums;
     if (!measured_sums(store, &asked, sums, error))
         return false;
@@ -130,7 +138,7 @@ static bool sum_and_name(struct store *store, struct builder *builder, GError **
         g_hash_table_add(ids, KEY(g_array_index(sums, struct stack_sum, i).stack));
     if (!store->name(store, ids, &builder->sink, error))
         return false;
-    if (!question->focus || !question->group_key)
+    if (!is_filtered(question) || !question->group_key)
         return true;
     asked.group_key = question->group_key;
     asked.selection.stacks = builder->indexes;
@@ -160,7 +168,7 @@ static void add_samples(struct builder *builder)
         const struct stack_sum *sum = &g_array_index(builder->sums, struct stack_sum, i);
         void *index;
         if (!g_hash_table_lookup_extended(builder->indexes, KEY(sum->stack), NULL, &index)) {
-            if (builder->question->focus)
+            if (is_filtered(builder->question))
                 continue;
             index = GSIZE_TO_POINTER(add_stack(builder, sum->stack, &missing_stack));
         }
@@ -249,7 +257,7 @@ static GArray *groups_of_sums(struct store *store, const struct question *questi
 
 GArray *answer_groups(struct store *store, const struct question *question, GError **error)
 {
-    if (question->focus)
+    if (is_filtered(question))
         return groups_of_sums(store, question, error);
     g_autoptr(GArray) totals = answer_totals(store, question, error);
     if (!totals)
@@ -271,4 +279,28 @@ GArray *answer_groups(struct store *store, const struct question *question, GErr
     if ((int64_t)rest.count > 0 && (int64_t)rest.weight >= 0) /* means are rounded */
         g_array_append_val(groups, rest);
     return groups;
+}
+
+bool answer_check_key(struct store *store, const struct question *question, GError **error)
+{
+    struct question window = {
+        .selection = {.since = question->selection.since, .until = question->selection.until},
+        .measure = question->measure};
+    g_autoptr(GArray) totals = answer_totals(store, &window, error);
+    if (!totals)
+        return false;
+    g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < totals->len; i++) {
+        const char *label = g_array_index(totals, struct label_total, i).label;
+        if (label_value(label, question->group_key))
+            return true;
+        g_autofree char *key = g_strndup(label, strcspn(label, "="));
+        if (*key && !g_ptr_array_find_with_equal_func(keys, key, g_str_equal, NULL))
+            g_ptr_array_add(keys, g_steal_pointer(&key));
+    }
+    g_ptr_array_add(keys, NULL);
+    g_autofree char *offered = g_strjoinv(", ", (char **)keys->pdata);
+    return !*offered || fail_with(error, ERROR_NOT_FOUND,
+                                  "no sample has a '%s' to group by; there is binary, %s",
+                                  question->group_key, offered);
 }

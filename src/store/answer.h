@@ -1,14 +1,18 @@
 /* Turns a store's sums into what people ask for: a profile, or totals by label. */
 #pragma once
 
+#include "profile/combine.h"
 #include "store/store.h"
 
 struct question {
     struct selection selection;
     const struct stored_measure *measure; /* NULL for CPU time */
     const char *group_key;                /* may be NULL */
-    const GRegex *focus; /* if not NULL, only stacks with a function or process that matches */
+    struct profile_filter filter;
 };
+
+/* Fails, with the keys that there are, if the window has samples but none with the group key. */
+bool answer_check_key(struct store *store, const struct question *question, GError **error);
 
 /* With a group key, each value of that label is a root of its own, with the processes under it. */
 struct profile *answer_profile(struct store *store, const struct question *question,

@@ -26,7 +26,7 @@ go_functions() {
 
 our_functions() {
     "$UNSPOOL" report -o - "$@" | "$UNSPOOL" report --top 0 - |
-        awk 'listing { print $2, $4, $5 } /self.*total/ { listing = 1 }' | sort
+        awk 'listing { print $2, $4, $NF } /self.*total/ { listing = 1 }' | sort
 }
 
 # A sanitizer's shadow memory would not fit under any cap.

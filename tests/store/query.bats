@@ -77,6 +77,19 @@ samples_where() {
         "$(truth 'host == "b" && stack ~ /^web;main/')"
 }
 
+@test "report's filters and views work on a store, and an unknown --by is refused" {
+    assert_equal "$(folded "${ALL[@]}" --focus step1 --focus '^db$' --ignore parse)" \
+        "$(truth 'stack ~ /step1|^db/ && stack !~ /parse/')"
+    run -0 query "${ALL[@]}" --ignore '^web$' --by process
+    assert_matches "${lines[-1]}" " $(samples_where 'process == "db"')  db$"
+    assert_equal "$(folded "${ALL[@]}" --callers '^parse$' | awk '/^parse;/ { sum += $NF } END { print sum }')" \
+        "$(samples_where 'stack ~ /;parse(;|$)/')"
+    run -0 query "${ALL[@]}" --tree
+    assert_matches "$output" 'calls of 0.5% or more'
+    run -1 query "${ALL[@]}" --by hots
+    assert_matches "$output" "no sample has a 'hots' to group by; there is binary, .*host"
+}
+
 @test "--list shows each label, its times, and what was lost" {
     run -0 query --list
     assert_matches "$output" "$(samples_where 1)  2026-03-01 00:00:00  2026-03-04 00:00:00  \(all; 51 samples lost\)"

@@ -1,14 +1,16 @@
 /* Text for a terminal: the top functions, what changed, and the call tree. */
+#include "profile/formats/table.h"
+
 #include <math.h>
 
-#include "profile/analysis.h"
 #include "profile/format.h"
 #include "profile/short_name.h"
 #include "profile/text.h"
+#include "profile/views/waits.h"
 
-enum { LONGEST_WHOLE_NAME = 80 };
+enum { LONGEST_WHOLE_NAME = 80, BINARY_COLUMNS = 16 };
 
-static void append_heading(const struct profile *profile, GString *out)
+void table_append_heading(const struct profile *profile, GString *out)
 {
     if (profile->title) {
         text_append_printable(out, profile_string(profile, profile->title));
@@ -32,24 +34,50 @@ static void append_heading(const struct profile *profile, GString *out)
     g_string_append(out, "\n\n");
 }
 
-static void append_name(const struct profile *profile, const struct step *step, GString *out)
+static void append_shortened(const char *name, GString *out)
 {
-    g_autofree char *shorter =
-        strlen(step->name) > LONGEST_WHOLE_NAME ? short_name(step->name) : NULL;
-    text_append_printable(out, shorter ? shorter : step->name);
-    g_string_append(out, step_suffix(step));
-    if (step->frame.kind == FRAME_INTERPRETED && step->frame.file) {
-        const char *file = profile_string(profile, step->frame.file);
+    g_autofree char *shorter = strlen(name) > LONGEST_WHOLE_NAME ? short_name(name) : NULL;
+    text_append_printable(out, shorter ? shorter : name);
+}
+
+void table_append_function(const struct profile *profile, const struct profile_frame *frame,
+                           GString *out)
+{
+    append_shortened(frame->function ? profile_string(profile, frame->function) : "[unknown]", out);
+    g_string_append(out, frame->kind == FRAME_KERNEL ? KERNEL_SUFFIX : "");
+    if (frame->kind == FRAME_INTERPRETED && frame->file) {
+        const char *file = profile_string(profile, frame->file);
         text_append_printable(g_string_append(out, " ("), text_basename(file));
         g_string_append_c(out, ')');
     }
 }
 
+static void append_name(const struct profile *profile, const struct step *step, GString *out)
+{
+    if (step->role == STEP_FUNCTION)
+        table_append_function(profile, &step->frame, out);
+    else
+        append_shortened(step->name, out);
+}
+
+const char *table_binary(const struct profile *profile, const struct profile_frame *frame)
+{
+    static const char *const kinds[FRAME_KIND_COUNT] = {
+        [FRAME_KERNEL] = "[kernel]", [FRAME_INTERPRETED] = "[interpreted]", [FRAME_JIT] = "[jit]"};
+    const char *path = profile_string(profile, profile_module(profile, frame->module)->path);
+    return *path || !kinds[frame->kind] ? text_basename(path) : kinds[frame->kind];
+}
+
+void table_append_cost(const struct profile *profile, uint64_t weight, uint64_t whole, GString *out)
+{
+    g_string_append_printf(out, "%6.2f%% %9s  ", 100.0 * weight / whole,
+                           text_of_weight(profile, weight).text);
+}
+
 static void append_cost(const struct paths *paths, const struct tally *tally, GString *out)
 {
-    double weight = tally->weight[SIDE_AFTER];
-    g_string_append_printf(out, "%6.2f%% %9s  ", 100 * weight / paths->total.weight[SIDE_AFTER],
-                           text_of_weight(paths->profile, weight).text);
+    table_append_cost(paths->profile, tally->weight[SIDE_AFTER], paths->total.weight[SIDE_AFTER],
+                      out);
 }
 
 static int descending(double a, double b)
@@ -65,24 +93,75 @@ static int compare_costs(const void *left, const void *right)
     return order ? order : strcmp(a->step->name, b->step->name);
 }
 
-static void append_left_out(size_t count, GString *out)
+void table_append_left_out(size_t count, GString *out)
 {
     if (count)
         g_string_append_printf(out, "... and %zu more; --top 0 lists all\n", count);
 }
 
-static void append_top(const struct paths *paths, GArray *functions, size_t rows, GString *out)
+static int compare_totals(const void *left, const void *right)
 {
-    g_array_sort(functions, compare_costs);
-    g_string_append_printf(out, "%17s  %17s  function\n", "self", "total");
+    const struct function_cost *a = left, *b = right;
+    int order = descending(a->total.weight[SIDE_AFTER], b->total.weight[SIDE_AFTER]);
+    return order ? order : compare_costs(a, b);
+}
+
+/* Each step's binary, or NULL. Functions of several binaries can share a name, as main does. */
+static const char **find_binaries(const struct paths *paths)
+{
+    const char **binaries = g_new0(const char *, paths->steps->len);
+    for (uint32_t id = 1; id < interner_count(paths->profile->frames); id++) {
+        const char *own = table_binary(paths->profile, profile_frame(paths->profile, id));
+        const char **known = &binaries[paths->step_of_frame[id]];
+        if (*own)
+            *known = !*known || g_str_equal(*known, own) ? own : "[several]";
+    }
+    return binaries;
+}
+
+static void append_binary(const char *binary, GString *out)
+{
+    g_autoptr(GString) printable = g_string_new(NULL);
+    text_append_printable(printable, binary ? binary : "-");
+    long padding = BINARY_COLUMNS - g_utf8_strlen(printable->str, -1);
+    g_string_append_printf(out, "%s%*s  ", printable->str, (int)MAX(padding, 0), "");
+}
+
+void table_append_functions(const struct paths *paths, GArray *functions, enum table_order order,
+                            size_t rows, GString *out)
+{
+    g_array_sort(functions, order == TABLE_BY_SELF ? compare_costs : compare_totals);
+    g_autofree const char **binaries = find_binaries(paths);
+    bool has_binaries = interner_count(paths->profile->modules) > 1;
+    g_string_append_printf(out, "%17s  %17s  ", "self", "total");
+    if (has_binaries)
+        append_binary("binary", out);
+    g_string_append(out, "function\n");
     for (size_t i = 0; i < rows; i++) {
         const struct function_cost *cost = &g_array_index(functions, struct function_cost, i);
         append_cost(paths, &cost->self, out);
         append_cost(paths, &cost->total, out);
+        if (has_binaries)
+            append_binary(binaries[cost->step - paths_step(paths, 0)], out);
         append_name(paths->profile, cost->step, out);
         g_string_append_c(out, '\n');
     }
-    append_left_out(functions->len - rows, out);
+}
+
+/* Waits have a table of their own, since the leaf of each is the scheduler. */
+static void append_top(const struct paths *paths, GArray *functions, size_t rows, size_t wait_rows,
+                       GString *out)
+{
+    size_t waits = 0, count = paths->profile->samples->len;
+    for (size_t i = 0; i < count; i++)
+        waits += profile_sample(paths->profile, i)->off_cpu;
+    if (waits < count || !waits) {
+        table_append_functions(paths, functions, TABLE_BY_SELF, rows, out);
+        table_append_left_out(functions->len - rows, out);
+    }
+    if (waits)
+        waits_append_table(paths->profile, wait_rows,
+                           g_string_append(out, waits < count ? "\n" : ""));
 }
 
 /* Rows are listed in this order. A function's own time says more than its callees' does. */
@@ -173,7 +252,7 @@ static void append_changes(const struct paths *paths, const GArray *functions, s
         append_name(paths->profile, row->cost->step, out);
         g_string_append_c(out, '\n');
     }
-    append_left_out(functions->len - rows, out);
+    table_append_left_out(functions->len - rows, out);
 }
 
 static void table_write(const struct profile *profile, struct sink *sink)
@@ -182,28 +261,26 @@ static void table_write(const struct profile *profile, struct sink *sink)
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_FUNCTION);
     g_autoptr(GArray) functions = analysis_functions(paths);
     size_t rows = sink->rows ? MIN(sink->rows, functions->len) : functions->len;
-    append_heading(profile, out);
+    table_append_heading(profile, out);
     if (profile->comparison)
         append_changes(paths, functions, rows, out);
     else
-        append_top(paths, functions, rows, out);
+        append_top(paths, functions, rows, sink->rows, out);
 }
 
-static void tree_write(const struct profile *profile, struct sink *sink)
+void table_append_tree(const struct profile *profile, const char *subject, GString *out)
 {
-    GString *out = sink->text;
     enum { DEEPEST_INDENT = 100 };
     g_autoptr(Paths) paths = paths_new(profile, PATHS_BY_FUNCTION);
     g_autoptr(GArray) functions = analysis_functions(paths);
     struct judge judge = analysis_judge(paths, functions);
     g_autoptr(GArray) nodes = analysis_tree(paths, TREE_WIDEST_FIRST, 0.005);
 
-    append_heading(profile, out);
     if (profile->comparison)
         g_string_append_printf(out, "%9s %9s %8s", "before", "after", "change");
     else
         g_string_append_printf(out, "%17s", "total");
-    g_string_append(out, "  calls of 0.5% or more\n");
+    g_string_append_printf(out, "  %s of 0.5%% or more\n", subject);
     for (guint i = 0; i < nodes->len; i++) {
         const struct tree_node *node = &g_array_index(nodes, struct tree_node, i);
         if (profile->comparison)
@@ -216,6 +293,12 @@ static void tree_write(const struct profile *profile, struct sink *sink)
         append_name(profile, node->step, out);
         g_string_append(out, node->frame->inlined ? " [inlined]\n" : "\n");
     }
+}
+
+static void tree_write(const struct profile *profile, struct sink *sink)
+{
+    table_append_heading(profile, sink->text);
+    table_append_tree(profile, "calls", sink->text);
 }
 
 const struct profile_format table_format = {"table", ".txt", table_write,
