@@ -18,7 +18,7 @@ static const struct argp_option option_list[] = {
 
 static void check(struct argp_state *state, const struct session_options *options)
 {
-    if (options->pid || options->cgroup || options->whole_system)
+    if (options->pids || options->cgroup || options->whole_system)
         argp_error(state, "--heap needs a command to start, since its hooks are preloaded");
     if (options->measure != MEASURE_CPU || options->sampler || options->frame_pointers ||
         options->frequency)

@@ -13,8 +13,13 @@ enum { HIGHEST_FREQUENCY = 100000, LONGEST_SECONDS = 1000000000 };
 
 enum {
     OPTION_CGROUP = 0x200,
+    OPTION_NO_CHILDREN,
     OPTION_OFF_CPU,
     OPTION_WALL,
+    OPTION_WAKERS,
+    OPTION_MIN_WAIT,
+    OPTION_MAX_WAIT,
+    OPTION_WAIT_STATE,
     OPTION_SAMPLER,
     OPTION_UNWIND,
     OPTION_INTERPRETER
@@ -22,7 +27,9 @@ enum {
 
 static const struct argp_option option_list[] = {
     {NULL, 0, NULL, 0, "What to sample, if not a command:", 1},
-    {"pid", 'p', "PID", 0, "A running process: all its threads, and children that it starts", 0},
+    {"pid", 'p', "PID[,PID...]", 0, "Running processes, with all their descendants", 0},
+    {"no-children", OPTION_NO_CHILDREN, NULL, 0, "Leave out the descendants that they already have",
+     0},
     {"cgroup", OPTION_CGROUP, "PATH", 0, "Everything in a cgroup and below it", 0},
     {"all", 'a', NULL, 0, "The whole system", 0},
     {NULL, 0, NULL, 0, "How:", 2},
@@ -30,6 +37,10 @@ static const struct argp_option option_list[] = {
     {"duration", 'd', "SECONDS", 0, "Stop sampling after this long", 0},
     {"off-cpu", OPTION_OFF_CPU, NULL, 0, "Measure where threads block, and for how long", 0},
     {"wall", OPTION_WALL, NULL, 0, "Measure time on and off the CPU together", 0},
+    {"min-wait", OPTION_MIN_WAIT, "TIME", 0, "Leave out waits shorter than this, such as 1ms", 0},
+    {"max-wait", OPTION_MAX_WAIT, "TIME", 0, "Leave out longer ones, as idle threads' are", 0},
+    {"wait-state", OPTION_WAIT_STATE, "S|D", 0,
+     "Keep only waits in this state; D is mostly for disks", 0},
     {"sampler", OPTION_SAMPLER, "WHICH", 0, "auto (the default), bpf, stream or ptrace", 0},
     {"unwind", OPTION_UNWIND, "HOW", 0, "auto (the default), or fp to follow frame pointers only",
      0},
@@ -55,6 +66,19 @@ static uint64_t duration_ns(struct argp_state *state, const char *text)
     return (uint64_t)(seconds * (double)NS_PER_SECOND);
 }
 
+static uint64_t wait_ns(struct argp_state *state, const char *option, const char *text)
+{
+    char *unit;
+    double number = g_ascii_strtod(text, &unit);
+    double scale = g_str_equal(unit, "us")   ? 1e3
+                   : g_str_equal(unit, "ms") ? 1e6
+                   : g_str_equal(unit, "s")  ? 1e9
+                                             : 0;
+    if (!(number * scale >= 1 && number <= LONGEST_SECONDS))
+        argp_error(state, "%s takes a time such as 50us, 10ms or 2s, not '%s'", option, text);
+    return (uint64_t)(number * scale);
+}
+
 /* `choices` are separated by '|'. Returns the index of `text` among them. */
 static int choice(struct argp_state *state, const char *option, const char *text,
                   const char *choices)
@@ -67,12 +91,47 @@ static int choice(struct argp_state *state, const char *option, const char *text
     return 0;
 }
 
+/* Spaces and newlines also separate them, as in the output of pidof and pgrep. */
+static void add_pids(struct argp_state *state, struct session_options *options, const char *list)
+{
+    static GArray *pids; /* lasts as long as the arguments do */
+    options->pids = pids = pids ? pids : g_array_new(false, false, sizeof(pid_t));
+    g_auto(GStrv) words = g_strsplit_set(list, ", \n", -1);
+    size_t before = pids->len;
+    for (char **word = words; *word; word++) {
+        pid_t pid = **word ? (pid_t)whole_number(state, "-p", *word, INT_MAX) : 0;
+        if (pid)
+            g_array_append_val(pids, pid);
+    }
+    if (pids->len == before)
+        whole_number(state, "-p", list, INT_MAX);
+}
+
 static void check_target(struct argp_state *state, const struct session_options *options)
 {
-    int targets = !!options->command + !!options->pid + !!options->cgroup + options->whole_system;
+    int targets = !!options->command + !!options->pids + !!options->cgroup + options->whole_system;
     if (targets != 1)
         argp_error(state, "%s: -- COMMAND, -p PID, --cgroup PATH or -a",
                    targets ? "give only one thing to sample" : "say what to sample");
+    if (options->no_children && !options->pids)
+        argp_error(state, "--no-children goes with -p");
+}
+
+static void check_waits(struct argp_state *state, struct session_options *options)
+{
+    const struct wait_options *waits = &options->waits;
+    bool needs_bpf = waits->with_wakers || waits->state;
+    if (!needs_bpf && !waits->shortest_ns && !waits->longest_ns)
+        return;
+    if (options->measure == MEASURE_CPU)
+        argp_error(state,
+                   "--wakers, --min-wait, --max-wait and --wait-state need --off-cpu or --wall");
+    if (waits->longest_ns && waits->shortest_ns > waits->longest_ns)
+        argp_error(state, "--min-wait must not be longer than --max-wait");
+    if (needs_bpf && options->sampler && options->sampler != sampler_named("bpf"))
+        argp_error(state, "--wakers and --wait-state need the bpf sampler");
+    if (needs_bpf)
+        options->sampler = sampler_named("bpf");
 }
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
@@ -81,9 +140,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     enum session_measure measure = key == OPTION_WALL ? MEASURE_WALL : MEASURE_OFF_CPU;
     switch (key) {
     case 'p':
-        if (options->pid)
-            argp_error(state, "-p takes one process; for several, use their --cgroup or -a");
-        options->pid = (pid_t)whole_number(state, "-p", argument, INT_MAX);
+        add_pids(state, options, argument);
+        return 0;
+    case OPTION_NO_CHILDREN:
+        options->no_children = true;
         return 0;
     case OPTION_CGROUP:
         if (options->cgroup || !*argument)
@@ -105,6 +165,15 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
             argp_error(state, "give --off-cpu or --wall, not both");
         options->measure = measure;
         return 0;
+    case OPTION_MIN_WAIT:
+        options->waits.shortest_ns = wait_ns(state, "--min-wait", argument);
+        return 0;
+    case OPTION_MAX_WAIT:
+        options->waits.longest_ns = wait_ns(state, "--max-wait", argument);
+        return 0;
+    case OPTION_WAIT_STATE:
+        options->waits.state = "SD"[choice(state, "--wait-state", argument, "S|D")];
+        return 0;
     case OPTION_SAMPLER:
         options->sampler = sampler_named(argument);
         if (!options->sampler && g_ascii_strcasecmp(argument, "auto") != 0)
@@ -122,6 +191,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return 0;
     case ARGP_KEY_END:
         check_target(state, options);
+        check_waits(state, options);
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;

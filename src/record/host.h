@@ -23,6 +23,7 @@ struct host {
 
     /* Each returns NULL if it is unknown. The caller frees it. */
     char *(*thread_name)(struct host *host, pid_t tid);
+    char *(*role)(struct host *host, pid_t pid); /* a better name, from the title that it set */
     char *(*cgroup)(struct host *host, pid_t pid);
     /* For threads whose exit may have gone unreported. */
     bool (*has_ended)(struct host *host, pid_t tid);

@@ -6,10 +6,13 @@
 
 #include <unspool/symbols.h>
 
+#include "profile/paths.h"
+#include "profile/views/waits.h"
 #include "record/labels.h"
 #include "record/stacks.h"
 #include "record/tasks.h"
 #include "record/user_stack.h"
+#include "record/wait_stacks.h"
 #include "runtimes/runtimes.h"
 
 struct recorder {
@@ -106,21 +109,25 @@ static uint32_t origin_of(struct recorder *recorder, const struct thread *thread
     struct process *process = thread->process;
     uint32_t labels = process_labels(profile, tasks_cgroup(&recorder->tasks, process),
                                      process->layout ? process->layout->program : NULL);
-    return profile_intern_origin(profile, (struct profile_origin){
-                                              .pid = MAX(process->pid, 0),
-                                              .tid = MAX(thread->tid, 0),
-                                              .process = profile_intern(profile, process->name),
-                                              .thread = profile_intern(profile, thread->name),
-                                              .labels = labels,
-                                          });
+    return profile_intern_origin(
+        profile,
+        (struct profile_origin){
+            .pid = MAX(process->pid, 0),
+            .tid = MAX(thread->tid, 0),
+            .process = profile_intern(profile, process->role ? process->role : process->name),
+            .thread = profile_intern(profile, thread->name),
+            .labels = labels,
+        });
 }
 
 static void add_sample(struct recorder *recorder, struct thread *thread,
                        const struct kept_stack *stack, uint64_t time_ns, uint64_t weight_ns,
                        bool off_cpu)
 {
+    const char *role = tasks_role(&recorder->tasks, thread->process, time_ns);
     /* In an exec, the program is not known yet. */
-    if (!thread->origin || thread->process->in_exec) {
+    if (!thread->origin || thread->process->in_exec || role != thread->origin_role) {
+        thread->origin_role = role;
         thread->origin = origin_of(recorder, thread);
         if (recorder->host->meet_origin)
             recorder->host->meet_origin(recorder->host, thread->origin, thread->tid);
@@ -143,14 +150,44 @@ static void add_sample(struct recorder *recorder, struct thread *thread,
     recorder->progress.walked_in_kernel += stack->walked_in_kernel;
 }
 
+static bool counts_wait(const struct recorder *recorder, const struct thread *thread,
+                        uint64_t time_ns)
+{
+    const struct wait_options *waits = &recorder->options.waits;
+    uint64_t length_ns = time_ns - thread->blocked_ns;
+    if (!thread->blocked_ns || time_ns <= thread->blocked_ns)
+        return false;
+    if (thread->wait_state == 'R')
+        return recorder->options.measure == MEASURE_WALL;
+    return length_ns >= waits->shortest_ns &&
+           (!waits->longest_ns || length_ns <= waits->longest_ns) &&
+           (!waits->state || waits->state == thread->wait_state);
+}
+
+/* The frames that have been pushed go beyond the leaf of the thread's own. */
+static void add_wait(struct recorder *recorder, struct thread *thread, uint64_t time_ns)
+{
+    struct kept_stack stack = thread->last_stack;
+    stacks_push_stack(recorder->stacks, stack.id);
+    stack.id = stacks_end(recorder->stacks);
+    add_sample(recorder, thread, &stack, thread->blocked_ns, time_ns - thread->blocked_ns, true);
+}
+
+static void close_wait(struct thread *thread, uint64_t time_ns)
+{
+    if (thread->weighed_ns && thread->blocked_ns && time_ns > thread->blocked_ns)
+        thread->weighed_ns += time_ns - thread->blocked_ns;
+    thread->blocked_ns = 0;
+}
+
 static void end_block(struct recorder *recorder, struct thread *thread, uint64_t time_ns)
 {
-    if (thread->blocked_ns && time_ns > thread->blocked_ns) {
-        add_sample(recorder, thread, &thread->last_stack, thread->blocked_ns,
-                   time_ns - thread->blocked_ns, true);
-        thread->weighed_ns += thread->weighed_ns ? time_ns - thread->blocked_ns : 0;
+    if (counts_wait(recorder, thread, time_ns)) {
+        if (thread->wait_state == 'R')
+            stacks_push_named(recorder->stacks, FRAME_LIBRARY, RUNNABLE_NAME, NULL, 0);
+        add_wait(recorder, thread, time_ns);
     }
-    thread->blocked_ns = 0;
+    close_wait(thread, time_ns);
 }
 
 /* A perf clock also runs through the context switches, which count as time off the CPU. So in a
@@ -237,6 +274,21 @@ static void ask_runtime_for_name(struct thread *thread)
     thread->origin = 0;
 }
 
+/* Pushes its frames, and returns all but the id. */
+static struct kept_stack push_sample(struct recorder *recorder, struct thread *thread,
+                                     const struct sample *sample)
+{
+    struct kept_stack kept = walk_user(recorder, thread, sample);
+    stacks_push_kernel(recorder->stacks, sample->kernel_frames, sample->kernel_depth);
+    if (sample->kernel_is_cut)
+        stacks_push_named(recorder->stacks, FRAME_KERNEL, "[more frames]", NULL, 0);
+    if (recorder->walked.depth) {
+        push_user(recorder, thread->process->layout, sample);
+        ask_runtime_for_name(thread);
+    }
+    return kept;
+}
+
 const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample)
 {
     struct thread *thread = tasks_get(&recorder->tasks, sample->pid, sample->tid);
@@ -250,16 +302,9 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
         recorder->walked.depth = 0;
         return &recorder->walked;
     }
-    thread->last_stack = walk_user(recorder, thread, sample);
+    thread->last_stack = push_sample(recorder, thread, sample);
     thread->has_stack = true;
-    const struct walked_stack *stack = &recorder->walked;
-    stacks_push_kernel(recorder->stacks, sample->kernel_frames, sample->kernel_depth);
-    if (sample->kernel_is_cut)
-        stacks_push_named(recorder->stacks, FRAME_KERNEL, "[more frames]", NULL, 0);
-    if (stack->depth) {
-        push_user(recorder, thread->process->layout, sample);
-        ask_runtime_for_name(thread);
-    }
+    thread->wait_state = sample->wait_state;
     thread->last_stack.id = stacks_end(recorder->stacks);
 
     if (!sample->off_cpu || sample->weight_ns)
@@ -267,7 +312,44 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
                    weigh(recorder, thread, sample), sample->off_cpu);
     else if (!thread->exit_ns && sample->tid > 0)
         thread->blocked_ns = MAX(sample->time_ns, recorder->start_ns);
-    return stack;
+    return &recorder->walked;
+}
+
+static void push_waker(struct recorder *recorder, const struct sample *sample)
+{
+    struct thread *waker = tasks_get(&recorder->tasks, sample->pid, sample->tid);
+    struct kept_stack kept = push_sample(recorder, waker, sample);
+    const char *role =
+        kept.has_user_part ? tasks_role(&recorder->tasks, waker->process, sample->time_ns) : NULL;
+    if (kept.cut_reason)
+        stacks_push_named(recorder->stacks, FRAME_LIBRARY, TRUNCATED_NAME, NULL, 0);
+    stacks_push_named(recorder->stacks, FRAME_LIBRARY, role ? role : waker->process->name, NULL, 0);
+    stacks_push_named(recorder->stacks, FRAME_LIBRARY, WOKEN_BY_NAME, NULL, 0);
+}
+
+const struct walked_stack *recorder_waker(struct recorder *recorder, const struct sample *sample,
+                                          pid_t woken)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, woken);
+    recorder->walked.depth = 0;
+    if (!thread || !thread->blocked_ns || thread->wait_state == 'R' || recorder->distrusts)
+        return &recorder->walked;
+    if (counts_wait(recorder, thread, sample->time_ns)) {
+        push_waker(recorder, sample);
+        add_wait(recorder, thread, sample->time_ns);
+    }
+    uint64_t runnable_ns = MAX(sample->time_ns, thread->blocked_ns);
+    close_wait(thread, runnable_ns);
+    thread->blocked_ns = runnable_ns;
+    thread->wait_state = 'R';
+    return &recorder->walked;
+}
+
+void recorder_preempt(struct recorder *recorder, pid_t tid)
+{
+    struct thread *thread = tasks_find(&recorder->tasks, tid);
+    if (thread)
+        thread->wait_state = 'R';
 }
 
 bool recorder_repeat(struct recorder *recorder, pid_t tid, uint64_t time_ns, uint64_t weight_ns,
@@ -376,11 +458,15 @@ struct session_progress recorder_progress(const struct recorder *recorder)
 static void name_samples(struct profile *profile, struct stacks *stacks, bool summed)
 {
     g_autofree uint32_t *named = stacks_name(stacks, profile);
+    g_autofree uint32_t *tidied = g_new0(uint32_t, stack_set_count(&profile->stacks));
     size_t count;
     g_autofree struct profile_sample *samples = g_array_steal(profile->samples, &count);
     profile->timed = !summed;
     for (size_t i = 0; i < count; i++) {
-        samples[i].stack = named[samples[i].stack];
+        uint32_t stack = named[samples[i].stack];
+        if (samples[i].off_cpu && !tidied[stack])
+            tidied[stack] = wait_stack_tidy(profile, stack);
+        samples[i].stack = samples[i].off_cpu ? tidied[stack] : stack;
         profile_add(profile, samples[i]);
     }
 }

@@ -30,7 +30,8 @@ struct sample {
     uint64_t time_ns, weight_ns;
     pid_t pid, tid;
     bool off_cpu;
-    bool is_tick; /* of a perf clock, with the period as its weight */
+    char wait_state; /* 'S', 'D', or 'R' if it waits only for a CPU; 0 if unknown */
+    bool is_tick;    /* of a perf clock, with the period as its weight */
 
     const uint64_t *kernel_frames; /* the leaf comes first */
     size_t kernel_depth;
@@ -66,6 +67,11 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
 
 /* An off-CPU sample with no weight lasts until the thread wakes, unless it is forgotten. */
 void recorder_wake(struct recorder *recorder, pid_t tid, uint64_t time_ns);
+/* The thread that has just left its CPU could have run on. */
+void recorder_preempt(struct recorder *recorder, pid_t tid);
+/* The sample's thread makes `woken` runnable. Returns as recorder_sample() does. */
+const struct walked_stack *recorder_waker(struct recorder *recorder, const struct sample *sample,
+                                          pid_t woken);
 void recorder_forget_block(struct recorder *recorder, pid_t tid);
 bool recorder_has_stack(const struct recorder *recorder, pid_t tid);
 

@@ -6,8 +6,16 @@
 
 enum session_measure { MEASURE_CPU, MEASURE_OFF_CPU, MEASURE_WALL };
 
+/* Which waits count, and what is shown of them. Zeros keep all. */
+struct wait_options {
+    uint64_t shortest_ns, longest_ns;
+    char state; /* 'S' or 'D' */
+    bool with_wakers;
+};
+
 struct recorder_options {
     enum session_measure measure;
+    struct wait_options waits;
     bool frame_pointers;     /* walk them, and no tables */
     bool interpreter_frames; /* keep the C frames of an interpreter's own loop */
     bool summed;             /* profiles keep no sample times */

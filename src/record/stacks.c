@@ -145,6 +145,13 @@ void stacks_push_user(struct stacks *stacks, struct layout *layout, uint64_t fra
     }
 }
 
+void stacks_push_stack(struct stacks *stacks, uint32_t id)
+{
+    struct shared_stack list = stack_set_get(&stacks->lists, id);
+    for (size_t level = list.depth; level-- > 0;)
+        g_array_append_vals(stacks->pushed, &(uint32_t){stack_at_level(list, level)}, 1);
+}
+
 uint32_t stacks_end(struct stacks *stacks)
 {
     uint32_t id =

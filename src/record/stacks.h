@@ -18,6 +18,7 @@ void stacks_push_user(struct stacks *stacks, struct layout *layout, uint64_t fra
 void stacks_push_named(struct stacks *stacks, enum frame_kind kind, const char *function,
                        const char *file, uint32_t line);
 void stacks_push_call(struct stacks *stacks, const struct runtime_call *call);
+void stacks_push_stack(struct stacks *stacks, uint32_t id);
 uint32_t stacks_end(struct stacks *stacks);
 
 /* The id in `stacks` of a stack of `other`. */

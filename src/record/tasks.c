@@ -3,7 +3,8 @@
 
 #include "target/clock.h"
 
-#define KEEP_ENDED_NS NS_PER_SECOND
+#define KEEP_ENDED_NS      NS_PER_SECOND
+#define FIRST_ROLE_WAIT_NS (10 * NS_PER_MS)
 
 void tasks_init(struct tasks *tasks, struct host *host)
 {
@@ -28,6 +29,20 @@ const char *tasks_cgroup(struct tasks *tasks, struct process *process)
     }
     process->cgroup_is_own = true;
     return process->cgroup;
+}
+
+/* Nothing reports a change of title. It mostly comes soon after a fork, so we ask ever less often.
+ */
+const char *tasks_role(struct tasks *tasks, struct process *process, uint64_t time_ns)
+{
+    struct host *host = tasks->host;
+    if (host->role && time_ns >= process->role_due_ns) {
+        g_autofree char *role = host->role(host, process->pid);
+        process->role = role ? g_intern_string(role) : process->role;
+        process->role_wait_ns = MAX(2 * process->role_wait_ns, FIRST_ROLE_WAIT_NS);
+        process->role_due_ns = time_ns + process->role_wait_ns;
+    }
+    return process->role;
 }
 
 static void free_thread(struct tasks *tasks, struct thread *thread)
@@ -132,6 +147,8 @@ void tasks_exec(struct tasks *tasks, struct thread *thread, const char *name)
     thread->exit_ns = 0;
     thread->has_stack = false;
     thread->process->in_exec = true;
+    thread->process->role = NULL;
+    thread->process->role_due_ns = thread->process->role_wait_ns = 0;
     thread->process->cgroup_is_own = false;
     tasks_reset_layout(tasks, thread->process, NULL);
     tasks_rename(thread, name);

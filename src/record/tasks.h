@@ -11,6 +11,9 @@
 struct process {
     pid_t pid;
     char *name;
+    const char *role;      /* interned; NULL unless its title gives one */
+    uint64_t role_due_ns;  /* when to read the title again, */
+    uint64_t role_wait_ns; /* after how long a wait */
     char *cgroup;          /* NULL if unknown */
     bool cgroup_is_own;    /* not just taken to be its parent's */
     struct layout *layout; /* NULL until the host is asked for it */
@@ -33,9 +36,11 @@ struct thread {
 
     /* These are the recorder's, and start as zero. */
     uint32_t origin, samples;
+    const char *origin_role;
     bool has_stack;
     struct kept_stack last_stack;
     uint64_t blocked_ns; /* since when it has been off the CPU with that stack */
+    char wait_state;     /* since then, as in struct sample */
     uint64_t weighed_ns; /* its wall time is accounted for up to here; 0 before its first tick */
 };
 
@@ -70,3 +75,4 @@ void tasks_reread(struct tasks *tasks);
 /* Gives the process a copy of `model`, or an empty layout for NULL. */
 void tasks_reset_layout(struct tasks *tasks, struct process *process, const struct layout *model);
 const char *tasks_cgroup(struct tasks *tasks, struct process *process);
+const char *tasks_role(struct tasks *tasks, struct process *process, uint64_t time_ns);

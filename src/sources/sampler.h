@@ -19,10 +19,15 @@ struct sampler_setup {
     struct recorder *recorder;
     struct host *host;
     struct launch *launch; /* the command, forked and held before its exec; or NULL */
-    pid_t pid;             /* of the command or the process; 0 for the other targets */
+    pid_t pid;             /* of the command or the first process; 0 for the other targets */
+    GArray *roots;         /* pid_t: that and any others that were named */
     int cgroup;            /* its directory, or -1 */
     uint64_t period_ns;
 };
+
+/* The pid_t of each process to attach to, as of now, parents first. Empty for a cgroup or the
+ * whole system. */
+GArray *sampler_processes(const struct sampler_setup *setup);
 
 /* A sampler's own struct starts with this. */
 struct sampler {

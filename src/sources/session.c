@@ -11,6 +11,7 @@
 
 #include "sources/choice.h"
 #include "sources/heap/heap.h"
+#include "sources/live/descendants.h"
 #include "sources/live/host.h"
 #include "target/procfs.h"
 
@@ -26,6 +27,7 @@ struct session {
     bool wants_snapshot;
     char *title;
     int signals, target; /* a signalfd, and a pidfd or -1 */
+    size_t watched;      /* the index of that root: those before it have ended */
     uint64_t start_ns, end_ns;
 };
 
@@ -43,12 +45,20 @@ static char *describe_command(char **command)
     return g_string_free(title, false);
 }
 
+static char *describe_pids(const GArray *pids)
+{
+    GString *title = g_string_new(pids->len == 1 ? "pid" : "pids");
+    for (size_t i = 0; i < pids->len; i++)
+        g_string_append_printf(title, "%s %d", i ? "," : "", g_array_index(pids, pid_t, i));
+    return g_string_free(title, false);
+}
+
 static char *describe(const struct session_options *options)
 {
     if (options->command)
         return describe_command(options->command);
-    if (options->pid)
-        return g_strdup_printf("pid %d", options->pid);
+    if (options->pids)
+        return describe_pids(options->pids);
     return options->cgroup ? g_strconcat("cgroup ", options->cgroup, NULL)
                            : g_strdup("the whole system");
 }
@@ -73,6 +83,37 @@ static pid_t process_of(pid_t tid)
     return (pid_t)procfs_number(status, "\nTgid:", 0);
 }
 
+static bool find_roots(struct sampler_setup *setup, GError **error)
+{
+    const GArray *named = setup->options->pids;
+    for (size_t i = 0; i < named->len; i++) {
+        pid_t id = g_array_index(named, pid_t, i), pid = process_of(id);
+        if (!pid)
+            return fail_with(error, ERROR_NOT_FOUND,
+                             "cannot sample pid %d: there is no such process", id);
+        if (!pids_contain(setup->roots, pid))
+            g_array_append_val(setup->roots, pid);
+    }
+    return true;
+}
+
+GArray *sampler_processes(const struct sampler_setup *setup)
+{
+    return descendants_of(setup->roots, setup->options->pids && !setup->options->no_children);
+}
+
+static pid_t watched_root(const struct session *session)
+{
+    return g_array_index(session->setup.roots, pid_t, session->watched);
+}
+
+static void watch_root(struct session *session)
+{
+    if (session->target >= 0)
+        close(session->target);
+    session->target = (int)syscall(SYS_pidfd_open, watched_root(session), 0);
+}
+
 static bool find_target(struct session *session, GError **error)
 {
     struct sampler_setup *setup = &session->setup;
@@ -85,9 +126,9 @@ static bool find_target(struct session *session, GError **error)
         if (!launch_prepare(&session->launch, options->command, error))
             return false;
         setup->launch = &session->launch;
-        setup->pid = session->launch.pid;
-    } else if (options->pid && !(setup->pid = process_of(options->pid))) {
-        problem = "there is no such process";
+        g_array_append_val(setup->roots, session->launch.pid);
+    } else if (options->pids && !find_roots(setup, error)) {
+        return false;
     } else if (options->cgroup && (setup->cgroup = open_cgroup(options->cgroup)) < 0) {
         code = errno == ENOENT ? ERROR_NOT_FOUND : ERROR_DENIED;
         problem = errno == ENOENT
@@ -96,8 +137,10 @@ static bool find_target(struct session *session, GError **error)
     }
     if (problem)
         g_set_error(error, COMMAND_ERROR, code, "cannot sample %s: %s", session->title, problem);
-    else if (setup->pid)
-        session->target = (int)syscall(SYS_pidfd_open, setup->pid, 0);
+    if (setup->roots->len) {
+        setup->pid = watched_root(session);
+        watch_root(session);
+    }
     return !problem;
 }
 
@@ -129,10 +172,20 @@ static void prepare_ourselves(struct session *session)
 static struct recorder_options recorder_options_of(const struct session_options *options)
 {
     return (struct recorder_options){.measure = options->measure,
+                                     .waits = options->waits,
                                      .frame_pointers = options->frame_pointers,
                                      .interpreter_frames = options->interpreter_frames,
                                      .summed = options->summed,
                                      .symbols_only = options->symbols_only};
+}
+
+/* Now, since a process may end or exec before its first samples reach us. */
+static void read_layouts(const struct sampler_setup *setup)
+{
+    g_autoptr(GArray) pids = sampler_processes(setup);
+    for (size_t i = 0; i < pids->len; i++)
+        recorder_layout(setup->recorder, g_array_index(pids, pid_t, i),
+                        g_array_index(pids, pid_t, i));
 }
 
 struct session *session_start(const struct session_options *options, GError **error)
@@ -143,6 +196,7 @@ struct session *session_start(const struct session_options *options, GError **er
                                 .signals = -1,
                                 .target = -1};
     struct sampler_setup *setup = &session->setup;
+    setup->roots = g_array_new(false, false, sizeof(pid_t));
     if (find_target(session, error)) {
         prepare_ourselves(session);
         setup->host = live_host_new(options->source_roots);
@@ -161,8 +215,8 @@ struct session *session_start(const struct session_options *options, GError **er
     recorder_begin(setup->recorder, session->start_ns);
     if (setup->launch)
         launch_release(setup->launch);
-    else if (setup->pid)
-        recorder_layout(setup->recorder, setup->pid, setup->pid);
+    else
+        read_layouts(setup);
     return session;
 }
 
@@ -204,9 +258,14 @@ static bool target_has_ended(struct session *session, bool pidfd_is_ready)
     struct launch *launch = session->setup.launch;
     if (launch)
         return launch->ended || ((pidfd_is_ready || session->target < 0) && launch_poll(launch));
-    if (session->target >= 0 || !session->setup.pid)
-        return pidfd_is_ready;
-    return kill(session->setup.pid, 0) != 0 && errno == ESRCH;
+    bool has_ended = session->target >= 0 || !session->setup.pid
+                         ? pidfd_is_ready
+                         : kill(watched_root(session), 0) != 0 && errno == ESRCH;
+    if (!has_ended || session->watched + 1 == session->setup.roots->len)
+        return has_ended;
+    session->watched++;
+    watch_root(session);
+    return false;
 }
 
 enum wakeup { WOKE_TO_WORK, WOKE_BY_SIGNAL, WOKE_AT_END };
@@ -306,6 +365,7 @@ void session_free(struct session *session)
     for (size_t i = 0; i < G_N_ELEMENTS(fds); i++)
         if (fds[i] >= 0)
             close(fds[i]);
+    g_array_unref(session->setup.roots);
     g_free(session->title);
     g_free(session);
 }

@@ -20,13 +20,15 @@ extern const char sampler_names[];
 struct session_options {
     /* The target: exactly one of these. */
     char **command;
-    pid_t pid;
+    GArray *pids;       /* pid_t; a thread's id stands for its process */
     const char *cgroup; /* a directory, or a path as /proc/PID/cgroup gives it */
     bool whole_system;
+    bool no_children; /* leave out the descendants that `pids` have already */
 
     unsigned frequency;   /* in Hz; 0 for the sampler's default */
     uint64_t duration_ns; /* 0 for no limit */
     enum session_measure measure;
+    struct wait_options waits;
     const struct sampler_type *sampler; /* NULL for the best that works */
     bool frame_pointers;                /* walk them, and no tables */
     bool interpreter_frames;            /* keep the C frames of an interpreter's own loop */

@@ -42,9 +42,9 @@ check_shares() {
     check_shares stream burn 2
 }
 
-@test "eBPF reports known shares of blocked time, down to the context switch" {
+@test "eBPF reports known shares of blocked time, down to the kernel's wait" {
     check_shares bpf sleep 3 --off-cpu
-    assert_share p.folded ';usleep;.*nanosleep_.k.;.*schedule_.k.' ';sleep_long;' 99
+    assert_share p.folded ';usleep;.*nanosleep_.k. ' ';sleep_long;' 99
 }
 
 @test "the stream reports known shares of blocked time" {

@@ -97,8 +97,9 @@ static int configure_and_load(struct bpf_object *object, const struct sampler_se
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "scratches"),
                              libbpf_num_possible_cpus());
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "samples"), settings.ring_size);
+    g_autoptr(GArray) pids = sampler_processes(setup);
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "processes"),
-                             setup->pid || is_slow(setup) ? 512 : 2048);
+                             (setup->pid || is_slow(setup) ? 512 : 2048) + pids->len);
     return -bpf_object__load(object);
 }
 

@@ -67,6 +67,7 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         .pid = (pid_t)taken->pid,
         .tid = (pid_t)taken->tid,
         .off_cpu = taken->off_cpu,
+        .wait_state = taken->state,
         .is_tick = !taken->off_cpu,
         .kernel_frames = read_words(record, taken->kernel_depth),
         .kernel_depth = taken->kernel_depth,
@@ -207,9 +208,11 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     }
     recorder_use_kernel_namer(
         setup->recorder, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
-    if (setup->pid && !setup->launch)
-        bpf_runtimes_expect_process(self->runtimes,
-                                    recorder_layout(setup->recorder, setup->pid, setup->pid));
+    g_autoptr(GArray) pids = sampler_processes(setup);
+    for (size_t i = 0; !setup->launch && i < pids->len; i++) {
+        pid_t pid = g_array_index(pids, pid_t, i);
+        bpf_runtimes_expect_process(self->runtimes, recorder_layout(setup->recorder, pid, pid));
+    }
     bpf_tables_init(&self->tables, object, self->runtimes);
     int poll_fd = self->feed.poll_fd;
     epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,

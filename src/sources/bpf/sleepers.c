@@ -44,9 +44,12 @@ static GArray *list_target_sleepers(const struct sampler_setup *setup)
 {
     GArray *sleepers = g_array_new(false, false, sizeof(struct bpf_sleeper));
     struct bpf_object *object = program_load_sleepers(setup->cgroup);
-    if (object)
-        list_sleepers(object, setup->pid, 0, sleepers);
-    else
+    g_autoptr(GArray) pids = sampler_processes(setup);
+    for (size_t i = 0; object && i < pids->len; i++)
+        list_sleepers(object, g_array_index(pids, pid_t, i), 0, sleepers);
+    if (object && !setup->pid)
+        list_sleepers(object, 0, 0, sleepers);
+    if (!object)
         recorder_note(setup->recorder, "a thread that was blocked when we attached is missing "
                                        "until it wakes; G_MESSAGES_DEBUG=libbpf shows why");
     bpf_object__close(object);
@@ -84,6 +87,7 @@ void sleepers_report(struct bpf_runtimes *programs, struct sampler *sampler,
             .pid = (pid_t)sleeper->pid,
             .tid = (pid_t)sleeper->tid,
             .off_cpu = true,
+            .wait_state = (char)sleeper->state,
             .kernel_frames = sleeper->kernel_frames,
             .kernel_depth = sleeper->kernel_depth,
             .user = (enum user_stack)sleeper->kind,

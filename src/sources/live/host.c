@@ -8,6 +8,7 @@
 
 #include "sources/live/cgroup.h"
 #include "sources/live/kernel_names.h"
+#include "sources/live/role.h"
 #include "target/clock.h"
 #include "target/procfs.h"
 
@@ -47,6 +48,13 @@ static char *thread_name(struct host *host, pid_t tid)
 {
     (void)host;
     return procfs_line(tid, "comm");
+}
+
+static char *role(struct host *host, pid_t pid)
+{
+    (void)host;
+    g_autofree char *title = procfs_read(pid, "cmdline");
+    return title ? role_of_title(title) : NULL;
 }
 
 static char *cgroup(struct host *host, pid_t pid)
@@ -104,6 +112,7 @@ struct host *live_host_new(struct source_roots *roots)
                  .load_layout = load_layout,
                  .read_memory = read_memory,
                  .thread_name = thread_name,
+                 .role = role,
                  .cgroup = cgroup,
                  .has_ended = has_ended,
                  .expect_kernel_name = expect_kernel_name,

@@ -9,6 +9,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "sources/live/descendants.h"
 #include "sources/perf/cpu.h"
 #include "sources/perf/tick.h"
 #include "target/procfs.h"
@@ -36,6 +37,8 @@ struct request {
     bool with_kernel, counts_losses, with_fine_clock;
     size_t ring_size; /* for samples */
     bool ring_refused;
+    size_t required_threads; /* the rest are descendants, which may be another user's */
+    bool has_refused_threads;
 };
 
 static size_t tracker_ring_size(const struct request *request)
@@ -185,10 +188,14 @@ static int open_on_threads(struct perf_events *events, struct request *request, 
     events->rings = g_new0(struct perf_ring, events->ring_count);
     int cause = ESRCH;
     for (size_t i = 0; i < tids->len; i++)
-        for (size_t cpu = 0; cpu < events->cpu_count; cpu++)
-            if (!open_on_cpu(events, request, g_array_index(tids, pid_t, i), cpu) &&
-                (cause = errno) != ESRCH && cause != ENODEV)
+        for (size_t cpu = 0; cpu < events->cpu_count; cpu++) {
+            if (open_on_cpu(events, request, g_array_index(tids, pid_t, i), cpu))
+                continue;
+            if ((cause = errno) == EACCES && i >= request->required_threads)
+                request->has_refused_threads = true;
+            else if (cause != ESRCH && cause != ENODEV)
                 return cause;
+        }
     return events->fds[EVENT_CLOCK]->len || events->fds[EVENT_SWITCH]->len ? 0 : cause;
 }
 
@@ -207,24 +214,34 @@ static GArray *online_cpus(void)
     return cpus;
 }
 
-static GArray *threads_of(const struct sampler_setup *setup)
+/* Sets `required` to how many, from the first, are threads of the processes that were named. */
+static GArray *threads_of(const struct sampler_setup *setup, size_t *required)
 {
-    if (setup->pid)
-        return procfs_tasks(setup->pid);
-    pid_t any = -1;
-    return g_array_append_val(g_array_new(false, false, sizeof any), any);
+    GArray *tids = g_array_new(false, false, sizeof(pid_t));
+    g_autoptr(GArray) others = g_array_new(false, false, sizeof(pid_t));
+    g_autoptr(GArray) pids = sampler_processes(setup);
+    for (size_t i = 0; i < pids->len; i++) {
+        pid_t pid = g_array_index(pids, pid_t, i);
+        g_autoptr(GArray) own = procfs_tasks(pid);
+        g_array_append_vals(pids_contain(setup->roots, pid) ? tids : others, own->data, own->len);
+    }
+    if (!setup->pid)
+        g_array_append_vals(tids, &(pid_t){-1}, 1);
+    *required = tids->len;
+    return g_array_append_vals(tids, others->data, others->len);
 }
 
 /* A thread that started while we attached may have inherited all, some or none of the events. */
 static bool has_new_threads(const struct sampler_setup *setup, const GArray *tids)
 {
-    g_autoptr(GArray) now = threads_of(setup);
-    size_t old = 0;
-    /* Threads are listed oldest first, so a new one comes last. */
-    while (now->len && old < tids->len &&
-           g_array_index(tids, pid_t, old) != g_array_index(now, pid_t, now->len - 1))
-        old++;
-    return old == tids->len;
+    g_autoptr(GHashTable) old = g_hash_table_new(NULL, NULL);
+    for (size_t i = 0; i < tids->len; i++)
+        g_hash_table_add(old, GINT_TO_POINTER(g_array_index(tids, pid_t, i)));
+    g_autoptr(GArray) now = threads_of(setup, &(size_t){0});
+    for (size_t i = 0; i < now->len; i++)
+        if (!g_hash_table_contains(old, GINT_TO_POINTER(g_array_index(now, pid_t, i))))
+            return true;
+    return false;
 }
 
 static bool ask_for_less(struct request *request, int cause)
@@ -304,7 +321,7 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
     while (request.ring_size > LARGEST_RING / 8 && request.ring_size * cpus->len > ALL_RINGS)
         request.ring_size /= 2;
     for (unsigned attempts = 0;;) {
-        g_autoptr(GArray) tids = threads_of(setup);
+        g_autoptr(GArray) tids = threads_of(setup, &request.required_threads);
         request.ring_refused = false;
         request.with_fine_clock &= tids->len * cpus->len <= MOST_FINE_CLOCKS;
         int cause = open_on_threads(events, &request, tids);
@@ -322,6 +339,9 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
             return false;
         }
     }
+    if (request.has_refused_threads)
+        recorder_note(setup->recorder, "descendants that are another user's, or privileged, are "
+                                       "missing; to see them, run as root");
     if (!request.with_kernel)
         recorder_note(setup->recorder,
                       "time spent in the kernel is missing; to see it, run as root, "

@@ -142,9 +142,8 @@ static void report_switch(const struct sampler_setup *setup, uint16_t flags, str
     bytes_copy(record, record.size - sizeof time_ns - sizeof tid, &tid, sizeof tid);
     if (!(flags & PERF_RECORD_MISC_SWITCH_OUT))
         recorder_wake(setup->recorder, tid, time_ns);
-    else if ((flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) &&
-             setup->options->measure != MEASURE_WALL)
-        recorder_forget_block(setup->recorder, tid); /* it is only waiting for a CPU */
+    else if (flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)
+        recorder_preempt(setup->recorder, tid);
 }
 
 /* Losses are counted in whole periods, though a tick stands for less. */

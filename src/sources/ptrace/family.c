@@ -34,8 +34,9 @@ struct family {
     GPtrArray *members;    /* parents before their children */
     GHashTable *by_pid;    /* the same */
     GHashTable *parents;   /* pid -> its parent's, for the other processes at the last listing */
-    GHashTable *outsiders; /* the children that the root had at the start */
-    int64_t departed_ns;   /* of members whose time passed to no other, less the root's at first */
+    GHashTable *outsiders; /* members' children at the start, that are none themselves */
+    int64_t
+        departed_ns; /* of members whose time passed to no other, less all time before the start */
 
     int loadavg;
     pid_t last_tried, last_listed;
@@ -161,8 +162,10 @@ void family_update(struct family *family, uint64_t now_ns)
     family->last_listed = first - 1 == last ? last : 0;
 }
 
-struct family *family_new(pid_t root, bool is_our_child, family_found_fn *found, void *context)
+struct family *family_new(const GArray *pids, bool is_our_child, family_found_fn *found,
+                          void *context)
 {
+    pid_t root = g_array_index(pids, pid_t, 0);
     struct family *family = g_new(struct family, 1);
     *family = (struct family){.root = root,
                               .last_reaper = root,
@@ -175,11 +178,16 @@ struct family *family_new(pid_t root, bool is_our_child, family_found_fn *found,
                               .outsiders = g_hash_table_new(NULL, NULL),
                               .loadavg = open("/proc/loadavg", O_RDONLY | O_CLOEXEC),
                               .listing_ns = monotonic_ns()};
-    struct member *member = add_member(family, root, 0);
+    for (size_t i = 0; i < pids->len; i++)
+        add_member(family, g_array_index(pids, pid_t, i), 0);
     list_processes(family, true);
     family->last_tried = last_id(family);
-    read_account(family, member);
-    family->departed_ns = -member->own_ns - member->children_ns;
+    for (size_t i = 0; i < pids->len; i++) {
+        struct member *member = family->members->pdata[i];
+        read_account(family, member);
+        family->departed_ns -= member->own_ns + member->children_ns;
+    }
+    family->last_reaper = root;
     list_threads(family);
     return family;
 }

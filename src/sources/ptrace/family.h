@@ -15,9 +15,11 @@ struct family;
 /* May be called again for a thread that it has seen. */
 typedef void family_found_fn(void *context, pid_t tid);
 
-/* Reports the threads of `root`. Its present children are no members. If it is our own child, its
- * orphans become ours too, so that they can still be found. */
-struct family *family_new(pid_t root, bool is_our_child, family_found_fn *found, void *context);
+/* Reports the threads of `pids`, an array of pid_t with parents first. Their other present children
+ * are no members. If the first is our own child, its orphans become ours too, so that they can
+ * still be found. */
+struct family *family_new(const GArray *pids, bool is_our_child, family_found_fn *found,
+                          void *context);
 void family_free(struct family *family);
 
 /* Reports the threads that have started since. */

@@ -330,11 +330,17 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
                     "ptrace can sample only a command or a process; name one with -p");
         return NULL;
     }
-    g_autoptr(GError) refusal = NULL;
-    if (!tracee_may_seize(setup->pid, &refusal)) {
-        g_set_error_literal(error, COMMAND_ERROR, ERROR_DENIED, refusal->message);
+    if (setup->options->waits.shortest_ns || setup->options->waits.longest_ns) {
+        g_set_error(error, COMMAND_ERROR, ERROR_UNSUPPORTED,
+                    "ptrace does not see how long each wait is, as --min-wait and --max-wait need");
         return NULL;
     }
+    g_autoptr(GError) refusal = NULL;
+    for (size_t i = 0; i < setup->roots->len; i++)
+        if (!tracee_may_seize(g_array_index(setup->roots, pid_t, i), &refusal)) {
+            g_set_error_literal(error, COMMAND_ERROR, ERROR_DENIED, refusal->message);
+            return NULL;
+        }
     struct ptrace_sampler *sampler = g_new0(struct ptrace_sampler, 1);
     sampler->base = (struct sampler){.drain = drain, .finish = finish};
     if (!open_descriptors(sampler, error)) {
@@ -343,7 +349,8 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     }
     ptrace_context_init(&sampler->context, setup);
     sampler->threads = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)ptrace_thread_free);
-    sampler->family = family_new(setup->pid, setup->launch, follow, sampler);
+    g_autoptr(GArray) pids = sampler_processes(setup);
+    sampler->family = family_new(pids, setup->launch, follow, sampler);
     /* Where we may, we keep up with a target that has hundreds of threads running. */
     sampler->usual_nice = getpriority(PRIO_PROCESS, 0);
     if (sampler->usual_nice <= 0)

@@ -1,0 +1,78 @@
+#!/usr/bin/env bats
+# Where threads wait, what wakes them, and which waits are left out.
+
+load ../support/common
+load ../support/stopped
+
+WAITS=$BATS_FILE_TMPDIR/waits
+
+setup_file() {
+    g++ -O2 -g -pthread -o "$WAITS" "$FIXTURES/record/waits.cc"
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+}
+
+teardown() {
+    end_targets
+}
+
+# places TABLE: the places that wait, in order.
+places() {
+    sed -n '/where it waits/,$s/^ *[0-9.]*% *[0-9.]* [mun]*s *[0-9]*  //p' "$1"
+}
+
+check_places() {
+    need_sampler "$1" --wall
+    # On one CPU, the two threads that compute must take turns.
+    "$UNSPOOL" record --sampler "$1" --wall -o p.txt -o p.folded -- taskset -c 0 "$WAITS" 0.6
+    assert_matches "$(places p.txt | head -1)" '^take_turn, in std::lock_guard'
+    assert_matches "$(places p.txt)" 'receive_order, in _*(libc_)?read'
+    [[ $(places p.txt) != *compute* ]] || fail "$(<p.txt)"
+    assert_matches "$(<p.txt)" 'not blocked, but waiting for a CPU, for [0-9.]+ m?s'
+    assert_true "$(weight p.folded ';compute;.*;.waiting for a CPU. ') > 400000"
+}
+
+@test "eBPF: the place that waits is the inlined function that takes the lock, and never a busy loop" {
+    check_places bpf
+}
+
+@test "the stream: the place that waits is the inlined function that takes the lock, and never a busy loop" {
+    check_places stream
+}
+
+@test "a wait has the same leaf whether it began before we attached or after" {
+    need_sampler bpf
+    sh -c 'sleep 0.7; sleep 100' 3>&- &
+    end_later $!
+    end_later "$(wait_until pgrep -P $!)"
+    "$UNSPOOL" record --off-cpu -d 1.2 -p $! -o p.folded
+    end_later "$(pgrep -P $!)"
+    assert_equal "$(grep nanosleep_.k p.folded | sed 's/.*;//; s/ .*//' | sort -u | wc -l)" 1
+}
+
+@test "waits are left out by their length, or by state" {
+    need_sampler bpf
+    "$UNSPOOL" record --off-cpu --min-wait 15ms --max-wait 0.9s -o p.folded -- "$WAITS" 1
+    assert_equal "$(weight p.folded stay_idle)" 0
+    assert_true "$(weight p.folded receive_order) > 500000 && $(weight p.folded 'hold_for_long;usleep') > 0"
+    "$UNSPOOL" record --off-cpu --min-wait 0.45s -o p.folded -- "$WAITS" 0.6
+    assert_share p.folded ';stay_idle;' . 60
+
+    # The parent of a vfork waits in state D, and its child in S.
+    echo 'int main(void) { if (!vfork()) { usleep(200000); _exit(0); } return usleep(100000); }' |
+        gcc -include unistd.h -x c -o forker -
+    "$UNSPOOL" record --off-cpu --wait-state D -o p.folded -- ./forker
+    assert_true "$(weight p.folded vfork) >= 200000 && $(weight p.folded nanosleep) == 0"
+}
+
+@test "options for waits that can't work are refused" {
+    local arguments
+    for arguments in '--max-wait 1s' '--off-cpu --min-wait 5' '--off-cpu --min-wait 2s --max-wait 1s' \
+        '--off-cpu --wait-state Z' '--off-cpu --wait-state D --sampler stream' '--no-children'; do
+        # shellcheck disable=SC2086
+        run -2 "$UNSPOOL" record $arguments -- true
+    done
+    run -1 "$UNSPOOL" record --sampler ptrace --off-cpu --max-wait 1s -- true
+}
