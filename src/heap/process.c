@@ -15,6 +15,7 @@
 #include "heap/lock.h"
 #include "heap/next.h"
 #include "heap/rows.h"
+#include "runtimes/self.h"
 
 /* Only if thousands of processes are waiting for `record` already. */
 enum { LONGEST_WAIT_SECONDS = 2 };
@@ -46,7 +47,8 @@ static void read_environment(void)
     for (size_t i = 0; i < 3 && *rest == ':'; i++)
         numbers[i] = strtoull(rest + 1, &rest, 16);
     reader.token = numbers[0];
-    usp_heap_settings = (struct settings){numbers[1], numbers[2] & HEAP_KEEP_INTERPRETER};
+    usp_heap_settings =
+        (struct settings){numbers[1], numbers[2] & HEAP_KEEP_INTERPRETER, usp_self_has_runtime()};
 }
 
 /* Returns a descriptor, or an error negated. */

@@ -15,7 +15,8 @@ enum { ROWS_PER_BATCH = 16 };
 
 /* A thread's part of the sums. When the thread has ended, a new one carries on with it. */
 struct ledger {
-    struct index rows; /* by stack */
+    struct index rows;             /* by stack, and by a hash of that and the interpreted frames */
+    struct merge_room *merge_room; /* NULL until it has had interpreted frames */
     uint32_t next_row, spare_row;
     int64_t unshared_bytes; /* not yet added to the table's live_bytes */
 };
@@ -35,7 +36,7 @@ struct process {
     uint32_t mapped_count, mapped_order;
 
     _Atomic uint64_t places_lock;
-    struct index places; /* offsets in the table's text, by a hash of the place */
+    struct index places; /* offsets in the table's text, by an interpreted frame's key */
 
     struct blocks blocks;
     const struct ledger *batch_owners[HEAP_MAX_ROWS / ROWS_PER_BATCH];
@@ -55,6 +56,7 @@ struct thread {
 struct settings {
     uint64_t sample_bytes; /* 0 to count everything */
     bool keeps_interpreter;
+    bool has_runtime;
 };
 
 #define HIDDEN __attribute__((visibility("hidden")))

@@ -18,6 +18,20 @@ static uint32_t reserve_text(struct heap_table *table, size_t size)
     return offset + size <= HEAP_TEXT_BYTES ? offset : 0;
 }
 
+/* The word is the place's own address, where no code can be. */
+uint64_t usp_heap_publish_place(const char *function, const char *file, uint32_t line)
+{
+    struct heap_table *table = usp_heap_process->table;
+    uint32_t offset =
+        reserve_text(table, sizeof(struct heap_place) + strlen(function) + strlen(file) + 2);
+    if (!offset)
+        return 0;
+    struct heap_place *place = (struct heap_place *)&table->text[offset];
+    place->line = line;
+    stpcpy(stpcpy(place->names, function) + 1, file);
+    return (uintptr_t)place;
+}
+
 static void publish_module(struct heap_table *table, uint32_t number)
 {
     const struct module_record *record = usp_module_record(number);
@@ -54,8 +68,10 @@ static void publish_module(struct heap_table *table, uint32_t number)
 static void write_node(struct heap_table *table, uint32_t id, const struct stack_node *node)
 {
     struct heap_node *copy = &table->nodes[id];
-    copy->value = node->depth ? node->frame : node->end;
-    copy->kind = node->depth ? HEAP_NODE_NATIVE : HEAP_NODE_ROOT;
+    uint64_t offset = node->frame - (uintptr_t)table->text;
+    bool is_named = offset < HEAP_TEXT_BYTES;
+    copy->value = !node->depth ? node->end : is_named ? offset : node->frame;
+    copy->kind = !node->depth ? HEAP_NODE_ROOT : is_named ? HEAP_NODE_NAMED : HEAP_NODE_NATIVE;
     copy->caller = node->caller;
     copy->module = node->module < HEAP_MAX_MODULES ? node->module : 0;
     if (copy->module && !atomic_load(&table->modules[copy->module].path))

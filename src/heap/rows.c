@@ -3,7 +3,9 @@
 
 #include <time.h>
 
+#include "heap/merge.h"
 #include "heap/publish.h"
+#include "runtimes/self.h"
 
 /* Threads that start once the rows have run out still need one each. */
 enum { RESERVED_ROWS = 1 << 16 };
@@ -51,9 +53,29 @@ uint32_t usp_heap_row_like(struct ledger *ledger, uint32_t row)
     return row_for(ledger, usp_heap_process->table->rows[row].stack);
 }
 
+/* Merging is slow, so each pair of a native stack and interpreted frames is merged once. */
+static __attribute__((noinline)) uint32_t
+row_with_runtime(struct ledger *ledger, const struct caller *caller, uint32_t stack)
+{
+    uint64_t hash = usp_self_walk_own(NULL);
+    if (!hash || !(stack & HEAP_STACK_NODE))
+        return row_for(ledger, stack);
+    uint64_t key = runtime_mix(hash, stack) | 1ULL << 63; /* unlike any stack */
+    uint32_t row = index_find(&ledger->rows, key)->value;
+    if (row)
+        return row;
+    row = row_for(ledger, (stack & ~HEAP_STACK_NODE) |
+                              usp_heap_merged_stack(ledger, caller, stack & HEAP_STACK_NODE));
+    if (ledger->rows.count < HEAP_MAX_ROWS)
+        usp_heap_index_add(&usp_heap_process->blocks.pool, &ledger->rows, key, row);
+    return row;
+}
+
 uint32_t usp_heap_row_at(struct ledger *ledger, const struct caller *caller, uint32_t flags)
 {
     uint32_t stack = usp_stack_id_from(caller) | flags | HEAP_STACK_USED;
+    if (usp_heap_settings.has_runtime)
+        return row_with_runtime(ledger, caller, stack);
     uint32_t row = index_find(&ledger->rows, stack)->value;
     return row ? row : row_for(ledger, stack);
 }

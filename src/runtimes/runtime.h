@@ -67,6 +67,7 @@ typedef void runtime_task_fn(void *context, const struct runtime_task *task);
 struct runtime {
     const char *name;  /* as in the registry; dumps label its frames so */
     const char *title; /* for notes */
+    bool has_own_heap; /* its programs never call malloc for their objects */
 
     /* A binary. */
 

@@ -35,3 +35,26 @@ bool usp_self_describe(struct bytes copy, const struct runtime_frame *frame, str
     call->runtime = runtime->name;
     return runtime->describe(copy, frame, call);
 }
+
+uint64_t usp_self_walk_own(struct own_frames *out)
+{
+    for (unsigned i = 0; i < COUNT; i++) {
+        uint64_t hash = runtimes[i]->walk_own ? runtimes[i]->walk_own(out) : 0;
+        for (size_t at = 0; hash && out && at < out->count && at < out->capacity; at++)
+            out->frames[at].runtime = i;
+        if (hash)
+            return hash;
+    }
+    return 0;
+}
+
+bool usp_self_describe_own(const struct own_frame *frame, void *room, struct self_call *call)
+{
+    call->runtime = runtimes[frame->runtime]->name;
+    return runtimes[frame->runtime]->describe_own(frame, room, call);
+}
+
+bool usp_self_is_internal(const struct own_frame *frame, uint64_t pc)
+{
+    return runtimes[frame->runtime]->is_internal(pc);
+}

@@ -160,3 +160,11 @@ agrees_with_peers() {
         int main() { return std::map<int, int>{{1, 2}}.size(); }' | c++ -E -x c++ - -o source.ii
     agrees_with_peers "$(c++ -print-prog-name=cc1plus)" -quiet -O2 source.ii -o /dev/null
 }
+
+@test "a Go program is named before it runs" {
+    need go
+    echo 'package main; func main() {}' >main.go
+    GOCACHE=$UNSPOOL_BUILD/tests/go-cache go build -o program main.go
+    run -0 record -- ./program
+    assert_matches "$output" '^unspool: --heap will miss .* Go has a heap of its own; .*-e page-faults'
+}

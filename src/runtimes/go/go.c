@@ -18,6 +18,7 @@ static bool is_used_by(const struct elf *elf)
 const struct runtime go_runtime = {
     .name = "go",
     .title = "Go",
+    .has_own_heap = true,
     .open_binary = open_binary,
     .is_used_by = is_used_by,
     .list_tasks = go_list_goroutines,

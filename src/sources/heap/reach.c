@@ -1,6 +1,7 @@
 /* Tells from a program's file whether its allocations will pass through the hooks. */
 #include "sources/heap/heap.h"
 
+#include "runtimes/runtimes.h"
 #include "sources/preloading.h"
 
 /* The loader prefers a program's own malloc to ours. The others are the names that allocators take
@@ -22,13 +23,24 @@ static const char *allocator_in(const struct elf *elf, uint32_t table)
     return NULL;
 }
 
+static char *runtime_obstacle(const struct binary *program)
+{
+    uint32_t used = runtimes_used_by(program);
+    for (unsigned i = 0; runtimes[i]; i++)
+        if (used >> i & 1 && runtimes[i]->has_own_heap)
+            return g_strdup_printf("%s has a heap of its own", runtimes[i]->title);
+    return NULL;
+}
+
 static char *obstacle_in(const char *path)
 {
     struct binary *program = binary_open(path, NULL);
     const char *allocator = program ? allocator_in(&program->elf, SHT_DYNSYM) : NULL;
     if (program && !allocator)
         allocator = allocator_in(&program->elf, SHT_SYMTAB);
-    char *obstacle = g_strdup(preloading_obstacle(path));
+    char *obstacle = program ? runtime_obstacle(program) : NULL;
+    if (!obstacle)
+        obstacle = g_strdup(preloading_obstacle(path));
     if (!obstacle && allocator)
         obstacle = g_strdup_printf("it has an allocator linked in (%s)", allocator);
     binary_unref(program);
