@@ -119,6 +119,14 @@ static bool add_run(GArray *merged, struct cursor *cursor, size_t count, size_t 
     return is_added;
 }
 
+static bool is_generated(const struct cursor *cursor, const struct walked_stack *native,
+                         size_t index)
+{
+    const struct mapping *mapping =
+        layout_find(cursor->process->layout, frame_word_lookup_pc(native->frames[index]));
+    return mapping && !mapping->path;
+}
+
 /* Adds the frames that a native frame runs. Returns whether they stand for it. */
 static bool add_frames_at(GArray *merged, struct cursor *cursor, const struct walked_stack *native,
                           size_t index, unsigned flags)
@@ -134,12 +142,14 @@ static bool add_frames_at(GArray *merged, struct cursor *cursor, const struct wa
     if (is_interpreted ||
         (role_of(cursor->runtime, cursor->process, native, index) & ROLE_INTERNAL))
         return true;
+    if (cursor->frames[0].flags & RUNTIME_FRAME_STEPPED || !is_generated(cursor, native, index))
+        return false;
     /* For perf's sake, a loop may be called through generated code that names the function. */
-    const struct mapping *mapping =
-        calls_loop
-            ? layout_find(cursor->process->layout, frame_word_lookup_pc(native->frames[index]))
-            : NULL;
-    return mapping && !mapping->path;
+    if (calls_loop)
+        return true;
+    /* A JIT that leaves its frames on the heap is called by the loop, or through one stub. */
+    return run_at(cursor, native, index + 1) ||
+           (run_at(cursor, native, index + 2) && is_generated(cursor, native, index + 1));
 }
 
 static const char *note_for(const struct cursor *cursor, const struct walked_stack *native,

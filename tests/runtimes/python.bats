@@ -72,6 +72,24 @@ check_version() {
     check_version 3.14t
 }
 
+@test "code that the JIT has compiled is folded into the Python frames that it runs" {
+    cat >hot.py <<'END'
+def leaf(i): return i * i % 7
+def middle():
+    total = 0
+    for i in range(4_000_000): total += leaf(i)
+middle()
+END
+    for version in 3.13 3.14 3.15; do
+        use_python $version
+        PYTHON_JIT=1 "$UNSPOOL" record -F 999 --interpreter-frames -o kept.folded -- "$PYTHON" hot.py
+        assert_share kept.folded ';middle' '\[jit\]' 50
+        PYTHON_JIT=1 "$UNSPOOL" record -F 999 -o out.folded -- "$PYTHON" hot.py
+        assert_whole out.folded 99
+        assert_share out.folded ';middle' ';<module>;middle(;leaf)?(;[^;]*_\[k\])*( |$)' 99
+    done
+}
+
 @test "a program that embeds Python keeps its own frames, with libpython shared or linked in" {
     gcc -O2 "$SCRIPTS/host.c" -lpython3.11 -o shared
     gcc -O2 -no-pie "$SCRIPTS/host.c" -l:libpython3.11.a -lexpat -lz -lm -o static

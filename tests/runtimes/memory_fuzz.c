@@ -1,0 +1,127 @@
+/* Real programs' memory, as their runtimes' readers see it, with some of the words changed.
+ *
+ * An input is a byte that picks the program, and a list of struct damage. A word is known by when
+ * it is first read, so that it is damaged alike each time. UNSPOOL_FUZZ_PYTHON picks another
+ * Python.
+ */
+#include "support/fuzz.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtimes/runtimes.h"
+#include "target/procfs.h"
+
+static const char *const commands[] = {
+    "exec \"${UNSPOOL_FUZZ_PYTHON:-/usr/bin/python3}\" "
+    "\"$UNSPOOL_SOURCE/tests/fixtures/python/parked.py\" 2",
+    "exec \"$UNSPOOL_BUILD/parked-goroutines\" 8",
+};
+
+struct damage {
+    uint16_t read; /* counting reads at distinct addresses, back from the last if `from_end` */
+    uint8_t word;
+    uint8_t from_end : 1, adds : 1;
+    int32_t value;
+};
+
+struct target {
+    pid_t pid;
+    struct layout *layout;
+    size_t usual_reads;
+    struct bytes damages;
+    GHashTable *order; /* of each address's first read */
+    size_t reads;
+};
+
+static bool read_damaged(void *context, uint64_t address, void *out, size_t size)
+{
+    enum { MOST_READS = 200000 };
+    struct target *target = context;
+    if (++target->reads > MOST_READS || !process_read(target->pid, address, out, size))
+        return false;
+    void *key = GSIZE_TO_POINTER(address);
+    if (!g_hash_table_contains(target->order, key))
+        g_hash_table_insert(target->order, key, GSIZE_TO_POINTER(g_hash_table_size(target->order)));
+    size_t order = GPOINTER_TO_SIZE(g_hash_table_lookup(target->order, key));
+    struct damage damage;
+    for (size_t at = 0; size && bytes_copy(target->damages, at, &damage, sizeof damage);
+         at += sizeof damage) {
+        size_t wanted = damage.read % (target->usual_reads + 1);
+        if (order != (damage.from_end ? target->usual_reads - wanted : wanted))
+            continue;
+        size_t offset = damage.word % ((size + 7) / 8) * 8, width = MIN(size - offset, 8);
+        uint64_t word = 0;
+        memcpy(&word, (char *)out + offset, width);
+        word = damage.adds ? word + (int8_t)damage.value : (uint64_t)damage.value;
+        memcpy((char *)out + offset, &word, width);
+    }
+    return true;
+}
+
+static void name_frames(const struct layout *layout, const struct walked_stack *stack)
+{
+    struct merged_stack merged = runtimes_merge(layout, stack, 0);
+    for (size_t i = 0; merged.frames && i < merged.count; i++) {
+        touch_string(merged.frames[i].call.function);
+        touch_string(merged.frames[i].call.file);
+    }
+}
+
+static void visit(void *layout, const struct runtime_task *task)
+{
+    touch_string(task->name);
+    touch_string(task->state);
+    name_frames(layout, &task->stack);
+}
+
+/* A copy of the layout knows nothing of earlier inputs. */
+static void read_all(struct target *target)
+{
+    struct layout *layout = layout_copy(target->layout, 0);
+    struct memory memory = {.read = read_damaged, .context = target};
+    target->reads = 0;
+    g_hash_table_remove_all(target->order);
+    runtimes_use_memory(layout, memory);
+    runtimes_list_tasks(layout, visit, layout);
+    g_free(runtimes_thread_name(layout, target->pid));
+    struct runtime_thread thread = {target->pid, runtimes_find_thread(layout, &memory, target->pid),
+                                    .memory = &memory};
+    struct walked_stack stack = {0};
+    runtimes_walk(layout, &thread, &stack);
+    name_frames(layout, &stack);
+    layout_unref(layout);
+}
+
+/* The program ends with us, when its input does. */
+static void start(struct target *target, const char *command)
+{
+    char *arguments[] = {"/bin/sh", "-c", (char *)command, NULL}, line[256] = "";
+    int input, output;
+    if (!g_spawn_async_with_pipes(NULL, arguments, NULL, G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL,
+                                  &target->pid, &input, &output, NULL, NULL))
+        abort();
+    for (FILE *file = fdopen(output, "r"); strcmp(line, "ready\n") != 0;)
+        if (!fgets(line, sizeof line, file))
+            abort();
+    static struct binaries *binaries;
+    binaries = binaries ? binaries : binaries_new();
+    target->layout = layout_new(target->pid, 0);
+    target->order = g_hash_table_new(NULL, NULL);
+    if (!layout_load(target->layout, binaries, target->pid, NULL))
+        abort();
+    read_all(target);
+    target->usual_reads = g_hash_table_size(target->order);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static struct target targets[G_N_ELEMENTS(commands)];
+    size_t index = size ? data[0] % G_N_ELEMENTS(commands) : 0;
+    struct target *target = &targets[index];
+    if (!target->pid)
+        start(target, commands[index]);
+    target->damages = bytes_from((struct bytes){data, size}, 1);
+    read_all(target);
+    return 0;
+}
