@@ -185,6 +185,12 @@ enum python_support usp_python_open(struct python_binary *python, const struct e
     return python->problem ? PYTHON_UNSUPPORTED : PYTHON_SUPPORTED;
 }
 
+bool usp_python_is_own_file(const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    return strncmp(name, "python", 6) == 0 || strncmp(name, "libpython", 9) == 0;
+}
+
 bool usp_python_is_used_by(const struct elf *elf)
 {
     struct exports exports = find_exports(elf, SHT_DYNSYM);

@@ -33,6 +33,9 @@ struct python_build {
 const char *usp_python_choose_layout(struct python_process *process,
                                      const struct python_build *build);
 
+/* False for a program that has CPython linked in, and so has code of its own too. */
+bool usp_python_is_own_file(const char *path);
+
 /* Whether the file holds an interpreter or calls one. */
 bool usp_python_is_used_by(const struct elf *elf);
 

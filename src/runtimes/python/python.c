@@ -67,15 +67,12 @@ static void *open_binary(struct binary *binary)
         !python.runtime && !python.process.code_type)
         return NULL;
     python.process.hash_seed = runtime_hash_seed();
-    g_autofree char *name = g_path_get_basename(binary->path);
     g_autofree char *problem =
         g_strdup_printf("%s shows native frames only, since its Python is %s", binary->path,
                         python.problem ? python.problem : "");
     struct examined_binary *examined = g_malloc(sizeof *examined + strlen(problem) + 1);
-    /* Any other name is that of a program with CPython linked in, and code of its own. */
-    *examined = (struct examined_binary){
-        support, python, g_str_has_prefix(name, "python") || g_str_has_prefix(name, "libpython"),
-        .asyncio = asyncio};
+    *examined = (struct examined_binary){support, python, usp_python_is_own_file(binary->path),
+                                         .asyncio = asyncio};
     memcpy(examined->problem, problem, strlen(problem) + 1);
     if (support == PYTHON_SUPPORTED && python.process.layout.minor < 11)
         find_cold_loop(examined, binary);

@@ -79,12 +79,6 @@ static struct {
     uint64_t internal_start, internal_end;
 } own;
 
-static bool usp_python_is_own_file(const char *path)
-{
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    return strncmp(name, "python", 6) == 0 || strncmp(name, "libpython", 9) == 0;
-}
-
 static __attribute__((noinline)) bool prepare_own(void)
 {
     __typeof__(own.state + 0) unknown = OWN_UNKNOWN;
@@ -109,7 +103,9 @@ static __attribute__((noinline)) bool prepare_own(void)
 /* The length of a str or a bytes, and its two ends. A short one's ends reach into its header. */
 static inline uint64_t mark_of(uint64_t object, uint64_t data, uint64_t width)
 {
-    uint64_t size = memory_peek_word(object + PYTHON_OBJECT_LENGTH) * width;
+    uint64_t size =
+        memory_peek_word(object + own.process.layout.object_type + PYTHON_LENGTH_AFTER_TYPE) *
+        width;
     uint64_t last = memory_peek_word(object + data + size - 8);
     uint64_t other = size > 16 ? memory_peek_word(object + data + size - 16) : 0;
     uint64_t first = size > 8 ? memory_peek_word(object + data) : 0;
@@ -118,12 +114,10 @@ static inline uint64_t mark_of(uint64_t object, uint64_t data, uint64_t width)
 
 static inline uint64_t mark_of_text(const struct python_layout *layout, uint64_t text)
 {
-    uint8_t state = *(const uint8_t *)(text + PYTHON_TEXT_STATE);
+    uint8_t state = *(const uint8_t *)(text + layout->text_state) >> layout->text_width_shift;
     if (state & PYTHON_TEXT_ASCII && state & PYTHON_TEXT_COMPACT)
         return mark_of(text, layout->ascii_data, 1);
-    return state & PYTHON_TEXT_COMPACT
-               ? mark_of(text, layout->text_data, state >> PYTHON_TEXT_WIDTH_SHIFT & 7)
-               : text;
+    return state & PYTHON_TEXT_COMPACT ? mark_of(text, layout->text_data, state & 7) : text;
 }
 
 /* A freed code object's address is soon another's, and those of its parts may be too. */
@@ -131,7 +125,8 @@ static inline uint64_t cookie_of(const struct python_layout *layout, uint64_t co
 {
     return mark_of_text(layout, memory_peek_word(code + layout->code_name)) * 0xff51afd7ed558ccd +
            mark_of_text(layout, memory_peek_word(code + layout->code_file)) * 0xc4ceb9fe1a85ec53 +
-           mark_of(memory_peek_word(code + layout->code_lines), PYTHON_BYTES_DATA, 1) *
+           mark_of(memory_peek_word(code + layout->code_lines),
+                   layout->object_type + PYTHON_BYTES_AFTER_TYPE, 1) *
                0xbf58476d1ce4e5b9 +
            *(const uint32_t *)(code + layout->code_first_line) * 0x94d049bb133111eb;
 }
@@ -141,10 +136,14 @@ static inline bool read_own_frame(uint64_t frame, uint8_t owner, struct own_fram
 {
     const struct python_layout *layout = &own.process.layout;
     uint64_t code = memory_peek_word(frame + layout->frame_code) & ~PYTHON_REFERENCE_TAGS;
-    if (!code || memory_peek_word(code + PYTHON_OBJECT_TYPE) != own.process.code_type)
+    if (!code || memory_peek_word(code + layout->object_type) != own.process.code_type)
         return false;
     uint64_t instruction = memory_peek_word(frame + layout->frame_instruction);
-    int64_t position = (int64_t)(instruction - code - layout->code_bytecode) >> 1;
+    uint64_t copy = layout->code_copies ? *(const uint32_t *)(frame + layout->frame_copy_index) : 0;
+    uint64_t bytecode =
+        copy ? memory_peek_word(memory_peek_word(code + layout->code_copies) + 8 + 8 * copy)
+             : code + layout->code_bytecode;
+    int64_t position = (int64_t)(instruction - bytecode) >> 1;
     *out = (struct own_frame){.key = runtime_mix(cookie_of(layout, code), instruction),
                               .code = code,
                               .position = position < 0 ? 0 : position};
