@@ -15,9 +15,9 @@
     X(FRAMING, "framing")                 /* tables/inferred_frames.h */     \
     X(CALL_SITES, "call-sites")           /* tables/inferred_frames.h */     \
     X(GENERATED_RULES, "generated-rules") /* self.c, for walk/generated.h */ \
-    X(JIT_RANGES, "jit-ranges")           /* jit_memory.h */                 \
+    X(JIT_RANGES, "jit-ranges")           /* generated/jit_memory.h */       \
     X(DATA_RANGES, "data-ranges")         /* self.c */                       \
-    X(LIBGCC, "libgcc")                   /* self_registry.c */              \
+    X(LIBGCC, "libgcc")                   /* generated/self_registry.c */    \
     X(MODULE_HINTS, "module-hints")       /* module_record.c */              \
     X(SAVES, "saves")                     /* saves.h */
 

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "capture/caches.h"
-#include "capture/jit_memory.h"
+#include "capture/generated/jit_memory.h"
 #include "capture/memory.h"
 #include "capture/tables/rule_cache.h"
 #include "image/identity.h"

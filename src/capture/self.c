@@ -5,10 +5,10 @@
 
 #include "arch/native.h"
 #include "capture/caches.h"
+#include "capture/generated/self_registry.h"
 #include "capture/memory.h"
 #include "capture/module_record.h"
 #include "capture/own_stack.h"
-#include "capture/self_registry.h"
 #include "walk/generated.h"
 
 uint64_t usp_self_readable_end(const struct self *self, uint64_t sp)

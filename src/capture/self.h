@@ -1,7 +1,7 @@
 /* This process as a space to walk. It lasts for one capture, as do the results of its probes. */
 #pragma once
 
-#include "capture/jit_memory.h"
+#include "capture/generated/jit_memory.h"
 #include "capture/memory.h"
 #include "capture/module.h"
 #include "capture/own_stack.h"

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "arch/step.h"
-#include "capture/jit_memory.h"
+#include "capture/generated/jit_memory.h"
 #include "capture/memory.h"
 #include "capture/module_record.h"
 

@@ -1,7 +1,7 @@
 /* Finds the registries of rules/registered.h in this process, and reads them through the kernel,
  * since another thread may be freeing what they list.
  */
-#include "capture/self_registry.h"
+#include "capture/generated/self_registry.h"
 
 #include "capture/caches.h"
 #include "capture/memory.h"

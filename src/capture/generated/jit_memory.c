@@ -1,5 +1,5 @@
 /* A cache of executable mappings, since reading /proc/self/maps is slow. */
-#include "capture/jit_memory.h"
+#include "capture/generated/jit_memory.h"
 
 #include <stdatomic.h>
 
