@@ -68,3 +68,9 @@ static inline const void *memo_value_at(const struct memo *memo, size_t offset)
 {
     return (const char *)memo->table + offset;
 }
+
+static inline bool memo_has_room(const struct memo *memo)
+{
+    const struct memo_table *table = memo->table;
+    return !table || table->used + memo_bucket_count(memo) * sizeof *table->buckets < memo->size;
+}

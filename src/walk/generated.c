@@ -5,7 +5,6 @@
 
 enum {
     WINDOW_BYTES = 128,
-    CHECKED_BYTES = 32, /* at the pc, and where the evidence lies */
     UNIT = 4,
     PAGE = 4096,
     MAX_SCANNED_BYTES = 16 << 10,
@@ -257,8 +256,10 @@ static enum inference weigh(struct walk *walk, struct follow_finding found, stru
     if (evidence == EVIDENCE_CFI)
         return STATED_AT_RUN_TIME;
     if ((evidence == EVIDENCE_PATH || evidence == EVIDENCE_TAIL_JUMP) &&
-        !row_is_refuted(walk, row, evidence == EVIDENCE_TAIL_JUMP))
+        !row_is_refuted(walk, row, evidence == EVIDENCE_TAIL_JUMP)) {
+        walk->witness = found.witness;
         return INFERRED_FROM_STATE;
+    }
     /* Were fp an outer function's, this frame's return address would lie between sp and fp. */
     if (evidence != EVIDENCE_OWNS_FP && !prologue_proves_fp(walk, found.frame_size) &&
         (evidence == EVIDENCE_FP_UNSAFE || !no_return_address_below(walk, walk->frame.fp)))

@@ -10,7 +10,10 @@
 
 #include "walk/infer.h"
 
-enum { GENERATED_RULES = 4096 };
+enum {
+    GENERATED_RULES = 4096,
+    CHECKED_BYTES = 32, /* at the pc, and at the witness: where the evidence lies */
+};
 
 /* Direct-mapped, and zeros at first. An entry that a race has torn fails its checksum. */
 struct generated_rules {

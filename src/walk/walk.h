@@ -33,6 +33,7 @@ struct walk {
     uint64_t ucontext;    /* of the last signal frame passed, or 0 */
     uint64_t marked_sp;   /* where an earlier switch of stacks landed */
     unsigned stack_switches;
+    uint64_t witness; /* set when a generated frame's row comes from its instructions alone */
 
     /* The current frame's on the general path. The fast path leaves them alone, so they may serve
      * as its origin. */

@@ -1,6 +1,6 @@
-/* Rules for a dlopened library with no build id, which nothing tells from its successor at the same
- * address. Each is kept with a copy of the CFI that it came from, and holds while that is
- * unchanged.
+/* Rules for code that nothing tells from its successor at the same address. Each is kept with a
+ * copy of the bytes that it came from, and holds while those are unchanged: the CFI of a dlopened
+ * library with no build id, or the instructions of generated code that keeps no frame pointer.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 struct checked_rule {
     struct rule rule;
-    uint32_t module;
+    uint32_t module; /* 0 for generated code, whose two runs of bytes stand for the CIE and FDE */
     struct cfi_copy cfi; /* last, as its bytes follow */
 };
 
@@ -27,3 +27,6 @@ unsigned usp_checked_rule_find(uint64_t address);
 
 /* `rule` is what the tables of `code` state for `address`. */
 void usp_checked_rule_add(uint64_t address, const struct code *code, struct rule rule);
+
+/* `rule` was inferred for the return address `pc`, from the code there and at `witness`. */
+void usp_checked_rule_add_generated(uint64_t pc, uint64_t witness, struct rule rule);

@@ -10,8 +10,6 @@
 #define LIKELY(condition)   __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-enum { ALWAYS_REMEMBERED = 8 };
-
 /* Frames so far can't be remembered, so a new run starts at the current one. */
 static inline void start_run(struct capture *capture)
 {
@@ -200,9 +198,9 @@ static inline struct capture_result end_run(struct capture *capture, size_t reca
     if (capture->remembering) {
         /* A stack that shares little with the last will share little with the next. If it does
          * come again, what is remembered of it doubles each time. */
-        size_t fresh = count - capture->run_start, worth = recalled + ALWAYS_REMEMBERED;
-        bool is_limited = recalled && fresh > worth && !capture->request->remembers_all;
-        remembered_prepend(remembered, is_limited ? worth : fresh, count);
+        size_t fresh = count - capture->run_start;
+        bool is_limited = recalled && fresh > recalled && !capture->request->remembers_all;
+        remembered_prepend(remembered, is_limited ? recalled : fresh, count);
         remembered_count = REMEMBERED_FRAMES - remembered->first;
     }
     return result_of(count + recalled, remembered_count, capture->request->capacity);

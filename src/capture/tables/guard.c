@@ -21,8 +21,10 @@ static bool module_passes(struct passed_guards *passed, unsigned number)
 static bool page_passes(struct passed_guards *passed, uint64_t address)
 {
     uint64_t page = memory_page_of(address), *pages = passed->generated_pages;
-    if (!passed->generated_count)
+    if (!passed->generated_count) {
         memset(pages, 0xff, sizeof passed->generated_pages);
+        passed->readable_page = UINT64_MAX;
+    }
     bool has_passed = false;
     for (int i = 0; i < GUARDED_PAGES; i++)
         has_passed |= pages[i] == page;
@@ -34,13 +36,28 @@ static bool page_passes(struct passed_guards *passed, uint64_t address)
     return true;
 }
 
+static bool code_is_readable(struct passed_guards *passed, uint64_t start, size_t size)
+{
+    uint64_t page = memory_page_of(start);
+    if (page == passed->readable_page && page == memory_page_of(start + size - 1))
+        return true;
+    if (!usp_memory_readable(start, size))
+        return false;
+    passed->readable_page = page;
+    return true;
+}
+
 bool usp_guard_check(struct passed_guards *passed, unsigned guard, uint64_t address)
 {
     if (guard < GUARD_FIRST_CHECKED)
         return module_passes(passed, guard);
-    if (guard != GUARD_GENERATED) {
-        const struct checked_rule *checked = checked_rule_of(guard);
-        return module_passes(passed, checked->module) && cfi_copy_is_current(&checked->cfi);
-    }
-    return page_passes(passed, address);
+    if (guard == GUARD_GENERATED)
+        return page_passes(passed, address);
+    const struct checked_rule *checked = checked_rule_of(guard);
+    const struct cfi_copy *copy = &checked->cfi;
+    bool is_readable = checked->module ? module_passes(passed, checked->module)
+                                       : page_passes(passed, address) &&
+                                             code_is_readable(passed, copy->cie, copy->cie_size) &&
+                                             code_is_readable(passed, copy->fde, copy->fde_size);
+    return is_readable && cfi_copy_is_current(copy);
 }

@@ -7,7 +7,7 @@
 enum {
     GUARD_NONE = 0,               /* the module is permanent */
     GUARD_FIRST_MODULE = 1,       /* a module's number: that build is still loaded */
-    GUARD_FIRST_CHECKED = 2048,   /* a checked rule: its CFI is unchanged */
+    GUARD_FIRST_CHECKED = 2048,   /* a checked rule: its bytes are unchanged */
     GUARD_GENERATED = UINT16_MAX, /* no module has been loaded over the generated code */
 };
 
@@ -17,6 +17,7 @@ enum { GUARDED_MODULES = 12, GUARDED_PAGES = 4 };
 struct passed_guards {
     uint32_t count, generated_count;
     uint64_t generated_pages[GUARDED_PAGES]; /* a ring */
+    uint64_t readable_page; /* of generated code. Both are set by the first page. */
     const struct module_record *modules[GUARDED_MODULES];
 };
 

@@ -115,11 +115,14 @@ static bool is_known_framed(struct capture *capture, const struct frame *frame,
 static struct finding framed_finding(struct capture *capture, const struct frame *frame,
                                      enum framing framing)
 {
-    prepare_walker(capture);
-    return (struct finding){
-        FRAME_POINTER_RULE, .inferred = true, .lasting = true, .guard = GUARD_GENERATED,
-        .callers_saved_sp =
-            framing == FRAMING_VARIABLE ? usp_generated_saved_sp(&capture->self.space, frame) : 0};
+    struct finding finding = {FRAME_POINTER_RULE, .inferred = true, .lasting = true,
+                              .guard = GUARD_GENERATED};
+    if (framing == FRAMING_VARIABLE) {
+        prepare_walker(capture);
+        uint64_t saved = usp_generated_saved_sp(&capture->self.space, frame);
+        finding.callers_saved_sp = saved ? saved : frame->fp + finding.rule.cfa_offset;
+    }
+    return finding;
 }
 
 /* For code that has no keys in the rule cache, and has been met before. */
@@ -135,8 +138,21 @@ static bool find_without_key(struct capture *capture, struct finding *finding)
     unsigned guard = usp_checked_rule_find(address);
     if (!guard || !usp_guard_check(&capture->passed, guard, address))
         return false;
-    *finding = (struct finding){checked_rule_of(guard)->rule, .lasting = true, .guard = guard};
-    return true;
+    const struct checked_rule *checked = checked_rule_of(guard);
+    *finding = (struct finding){checked->rule, !checked->module, .lasting = true, .guard = guard};
+    if (checked->module)
+        return true;
+    if (frame.interrupted)
+        return false;
+    /* An sp that an interpreter saved is no word that the remembered stack compares. */
+    finding->lasting = !capture->saved_sp;
+    uint64_t cfa = capture->frame.sp;
+    capture->frame.sp = frame.sp;
+    /* If the stack refutes the rule, the walker looks for other evidence. */
+    if (usp_slow_path_accepts_caller(capture, finding))
+        return true;
+    capture->frame.sp = cfa;
+    return false;
 }
 
 /* The walker is on a generated frame, for which it has just inferred `rule`. */
@@ -172,6 +188,8 @@ static void keep_finding(struct capture *capture, uint64_t key, struct finding *
         if (framing != FRAMING_UNKNOWN) {
             usp_framing_note(frame, framing);
             *finding = framed_finding(capture, frame, framing);
+        } else if (capture->walk.witness && (rule.kind == RULE_SP || rule.kind == RULE_FP)) {
+            usp_checked_rule_add_generated(frame->pc, capture->walk.witness, rule);
         }
     }
 }
@@ -203,6 +221,7 @@ bool usp_slow_path_find_rule(struct capture *capture, struct finding *finding)
     if (!walk->code.info)
         walk->frame = generated_frame(walk->frame, capture->saved_sp);
     enum rule_origin origin;
+    walk->witness = 0;
     struct rule rule = usp_walk_rule(walk, &origin);
     *finding = (struct finding){rule, rule_is_inferred(origin),
                                 .lasting = key && origin != RULE_FROM_STATE, .guard = guard};

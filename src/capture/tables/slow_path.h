@@ -14,7 +14,7 @@ struct capture {
     /* The frame to store next. */
     struct frame frame;
     uint64_t inferred_flag;
-    uint64_t saved_sp;     /* its sp according to an interpreter's frame, or 0; frame.sp is a CFA */
+    uint64_t saved_sp;     /* its sp, if its callee may be an interpreter's frame; else 0 */
     uint64_t fp_slot;      /* where frame.fp was read from; its own address if it was not */
     uint64_t readable_end; /* of the stack, from frame.sp up */
 
