@@ -33,6 +33,8 @@ enum unspool_frame_flag {
     UNSPOOL_FRAME_INTERRUPTED = 1,
     /* The frame's callee has no unwind information, so this frame was found from its code. */
     UNSPOOL_FRAME_INFERRED = 2,
+    /* Of a stack id: the frame's library has been unloaded, so its address means nothing now. */
+    UNSPOOL_FRAME_UNLOADED = 4,
 };
 
 #endif

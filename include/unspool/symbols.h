@@ -58,8 +58,17 @@ UNSPOOL_API void unspool_symbols_prepare(struct unspool_symbols *symbols, const 
  * Look-ups go on with whatever can still be read. */
 UNSPOOL_API const char *unspool_symbols_problem(struct unspool_symbols *symbols);
 
-/* As unspool_symbols_lookup, for an address in this process. The strings are never freed. */
+/* As unspool_symbols_lookup, for an address in this process. The strings are never freed. It
+ * starts no thread and keeps no index on disk, unless unspool_symbolize_configure says so. */
 UNSPOOL_API int unspool_symbolize(const void *address, struct unspool_location *locations,
                                   int size);
+
+/* Sets the flags and the debug directories for the modules that unspool_symbolize has yet to meet.
+ * Flags of 0 allow threads and the index on disk. Strings are copied. */
+UNSPOOL_API int unspool_symbolize_configure(const struct unspool_symbols_options *options);
+
+/* Rewrites a demangled C++ name as a programmer would, in place: with no default template arguments
+ * or inline namespaces, and with `std::string` for its template. Returns `name`. */
+UNSPOOL_API char *unspool_simplify_name(char *name);
 
 #endif

@@ -5,15 +5,18 @@
  *   stopped.c     holds the other threads still
  *   guard.c       gives up on a step that faults or hangs
  *   cause.c       says in words what went wrong
+ *   context.c     adds the time, the program's tags and the reason for an abort
  *   text.c        writes the report
  *   helper.c      has the `unspool` command add source lines
  *
- * But for what is marked as set-up, nothing here allocates from the heap or waits for a lock.
+ * dump.c reports on a process that goes on. But for what is marked as set-up, nothing here
+ * allocates from the heap or waits for a lock.
  */
 #pragma once
 
 #include <unspool/report.h>
 
+#include "report/exception.h"
 #include "report/signals.h"
 #include "report/stack_text.h"
 
@@ -31,6 +34,9 @@ struct crash_settings {
     char path[PATH_MAX];           /* "" to use `fd` */
     char helper[PATH_MAX];         /* "" for none */
     char cache_variable[PATH_MAX]; /* the helper's whole environment; may be "" */
+    char version[256];
+    void (*callback)(int fd, void *data);
+    void *callback_data;
 };
 
 extern struct crash_settings usp_crash_settings;
@@ -50,6 +56,7 @@ struct stopped_thread {
 struct passed_fault {
     uint64_t pc, sp;
     siginfo_t info;
+    void *ucontext; /* good only while that handler runs */
 };
 
 struct crash {
@@ -57,6 +64,9 @@ struct crash {
     struct stack stack;
     /* The fault whose handler raised the signal; its si_signo is 0 if there is none. */
     struct passed_fault first_fault;
+    /* Why it aborted, if it did. */
+    const char *abort_message;
+    struct thrown exception; /* its type is NULL if there is none */
 };
 
 /* handler.c. The first two are set-up, and return 0 or -1 with errno. */
@@ -85,6 +95,9 @@ void usp_crash_wait_for_report(void);
 
 /* libc keeps this signal for itself, so a program can't block it. */
 enum { STOP_SIGNAL = 33 };
+
+/* Calls `visit` for each other thread, and returns how often that returned true. */
+size_t usp_visit_other_threads(bool (*visit)(int tid));
 
 /* Sends STOP_SIGNAL to the other threads, and returns how many there are. */
 size_t usp_stop_threads(void);
@@ -120,7 +133,31 @@ bool usp_signal_has_address(const siginfo_t *info);
 void usp_put_cause(struct writer *out, const siginfo_t *info, uint64_t pc, uint64_t sp,
                    const void *ucontext);
 
+/* context.c */
+
+/* Fills in the crash's abort message and exception. May fault or hang. */
+void usp_find_abort_reason(struct crash *crash);
+
+/* Lines of text, or JSON members that each start with a comma. `crash` may be NULL. */
+void usp_put_context(struct writer *out, const struct crash *crash);
+
+/* dump.c. Set-up: returns 0, or -1 with errno. */
+int usp_dump_on_signal(int number);
+
 /* text.c */
+
+static inline bool crash_is_json(void)
+{
+    return usp_crash_settings.flags & UNSPOOL_CRASH_JSON;
+}
+
+/* The settings' file, opened to append to, or else their descriptor. */
+int usp_open_crash_output(void);
+
+/* `format` takes the id and the name. */
+void usp_put_task(struct writer *out, const char *format, int tid);
+void usp_put_thread(struct writer *out, const struct stopped_thread *thread, struct stack stack,
+                    struct namer *namer, bool is_first);
 
 /* What a report is made with. */
 struct crash_workspace {

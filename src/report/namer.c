@@ -22,7 +22,8 @@ static void enter_module(struct namer *namer, const struct module_record *module
     usp_namer_release(namer);
     namer->module = module;
     struct module loaded;
-    if (namer->nameless || !usp_module_find(pc, &loaded))
+    /* The module of a stack id may be gone, and another may have its address. */
+    if (namer->nameless || usp_module_number(pc) != module->number || !usp_module_find(pc, &loaded))
         usp_module_path(module, namer->path);
     else if (usp_open_module_file(&loaded, &namer->file, namer->path))
         drop_descriptor(&namer->file);

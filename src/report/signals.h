@@ -13,7 +13,8 @@
 /* While one of these is blocked, a fault kills the process with no handler run. */
 #define FAULT_SIGNALS \
     (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE))
-#define CRASH_SIGNALS (FAULT_SIGNALS | SIGNAL_BIT(SIGABRT) | SIGNAL_BIT(SIGTRAP))
+#define CRASH_SIGNALS \
+    (FAULT_SIGNALS | SIGNAL_BIT(SIGABRT) | SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS))
 
 enum { STANDARD_SIGNALS = 32 };
 
@@ -51,6 +52,16 @@ static inline uint64_t change_signal_mask(int how, uint64_t mask)
     uint64_t old = 0;
     QUIET_SYSCALL(SYS_rt_sigprocmask, how, (long)&mask, (long)&old, sizeof mask);
     return old;
+}
+
+/* A write past RLIMIT_FSIZE, or to a pipe with no reader, raises a signal that would kill the
+ * program. Given the write's errno, this takes that signal back while it is still blocked. */
+static inline void take_back_write_signal(int error)
+{
+    uint64_t raised = error == EFBIG ? SIGNAL_BIT(SIGXFSZ) : SIGNAL_BIT(SIGPIPE);
+    if (error == EFBIG || error == EPIPE)
+        QUIET_SYSCALL(SYS_rt_sigtimedwait, (long)&raised, 0, (long)&(struct timespec){0},
+                      sizeof raised);
 }
 
 static inline int own_tid(void)

@@ -2,6 +2,7 @@
 #include "report/stack_text.h"
 
 #include "capture/memo.h"
+#include "capture/stack_table.h"
 #include "report/recursion.h"
 
 enum {
@@ -32,7 +33,7 @@ static uint32_t module_of(uint64_t word)
     return usp_module_number(frame_word_lookup_pc(word));
 }
 
-static void put_frame_text(struct writer *out, struct frame_label frame)
+static void put_frame_text(struct writer *out, struct frame_label frame, bool inferred)
 {
     usp_put(out, "%p", frame.pc);
     if (frame.symbol.size)
@@ -41,11 +42,11 @@ static void put_frame_text(struct writer *out, struct frame_label frame)
         put_place(out, frame.place);
     else
         usp_put(out, " (in no module)");
-    usp_put(out, "\n");
+    usp_put(out, inferred ? " [inferred]\n" : "\n");
 }
 
-void usp_put_frame(struct writer *out, struct namer *namer, size_t index, uint64_t word,
-                   uint32_t module)
+static void put_frame(struct writer *out, struct namer *namer, size_t index, uint64_t word,
+                      uint32_t module)
 {
     usp_put(out, index < 10 ? "  #%u  " : "  #%u ", (uint64_t)index);
     struct memo_key key = {word, module, namer->nameless};
@@ -55,14 +56,14 @@ void usp_put_frame(struct writer *out, struct namer *namer, size_t index, uint64
         return;
     }
     size_t used = out->used, total = out->total;
-    put_frame_text(out, usp_name_frame(namer, word, module));
+    put_frame_text(out, usp_name_frame(namer, word, module), word & FRAME_INFERRED);
     /* A file that can't be opened now, for want of a descriptor, may give a name next time. */
     bool final = namer->nameless || namer->file.bytes.data;
     if (module && final && out->used - used == out->total - total)
         usp_memo_add(&lines, key, (struct bytes){(uint8_t *)out->buffer + used, out->used - used});
 }
 
-void usp_put_stack_end(struct writer *out, enum unspool_end end)
+static void put_stack_end(struct writer *out, enum unspool_end end)
 {
     if (end != UNSPOOL_END_WHOLE)
         usp_put(out, "  [truncated: %s]\n", unspool_end_name(end));
@@ -83,13 +84,28 @@ void usp_put_stack(struct writer *out, struct namer *namer, struct stack stack, 
         if (gap.length)
             continue;
         uint64_t word = word_at(stack, i);
-        usp_put_frame(out, namer, i++, word, module_of(word));
+        put_frame(out, namer, i++, word, module_of(word));
         written++;
     }
-    usp_put_stack_end(out, stack.end);
+    put_stack_end(out, stack.end);
 }
 
-static void put_frame_json(struct writer *out, size_t index, struct frame_label frame)
+void usp_put_stack_of_id(struct writer *out, struct namer *namer, uint32_t id)
+{
+    struct stack_node node = {0};
+    usp_stack_table_get(id, &node);
+    for (size_t index = 0; node.depth; index++) {
+        struct stack_node caller = {0};
+        usp_stack_table_get(node.caller, &caller);
+        uint64_t word = frame_word_to_name(node.frame, caller.depth ? caller.frame : 0);
+        put_frame(out, namer, index, word, node.module);
+        node = caller;
+    }
+    put_stack_end(out, node.end);
+}
+
+static void put_frame_json(struct writer *out, size_t index, struct frame_label frame,
+                           bool inferred)
 {
     usp_put(out, "{\"index\":%u,\"pc\":\"%x\"", (uint64_t)index, frame.pc);
     struct frame_place place = frame.place;
@@ -100,7 +116,7 @@ static void put_frame_json(struct writer *out, size_t index, struct frame_label 
         usp_put(out, ",\"layout\":\"%h\"", (uint64_t)place.layout_sum);
     if (frame.symbol.size)
         usp_put(out, ",\"symbol\":%j,\"offset\":%u", frame.symbol, frame.offset);
-    usp_put(out, "}");
+    usp_put(out, inferred ? ",\"inferred\":true}" : "}");
 }
 
 void usp_put_stack_json(struct writer *out, struct namer *namer, struct stack stack,
@@ -117,7 +133,8 @@ void usp_put_stack_json(struct writer *out, struct namer *namer, struct stack st
             continue;
         }
         uint64_t word = word_at(stack, i);
-        put_frame_json(out, i++, usp_name_frame(namer, word, module_of(word)));
+        put_frame_json(out, i++, usp_name_frame(namer, word, module_of(word)),
+                       word & FRAME_INFERRED);
         written++;
     }
     usp_put(out, "]");

@@ -17,7 +17,5 @@ void usp_put_stack(struct writer *out, struct namer *namer, struct stack stack, 
 void usp_put_stack_json(struct writer *out, struct namer *namer, struct stack stack,
                         size_t max_frames);
 
-/* The parts of usp_put_stack, for frames whose modules may be gone. */
-void usp_put_frame(struct writer *out, struct namer *namer, size_t index, uint64_t word,
-                   uint32_t module);
-void usp_put_stack_end(struct writer *out, enum unspool_end end);
+/* As text. Its frames' modules may have been unloaded. */
+void usp_put_stack_of_id(struct writer *out, struct namer *namer, uint32_t id);

@@ -84,11 +84,12 @@ static size_t printable_length(struct bytes text)
     return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
-static void put_text(struct writer *out, struct bytes text, bool json)
+static void put_text(struct writer *out, struct bytes text, char conversion)
 {
+    bool json = conversion == 'j';
     usp_put_bytes(out, "\"", json);
     while (text.size) {
-        size_t length = printable_length(text);
+        size_t length = conversion == 'm' && text.data[0] == '(' ? 1 : printable_length(text);
         usp_put_bytes(out, "\\", json && (!length || text.data[0] == '"'));
         if (length)
             usp_put_bytes(out, text.data, length);
@@ -117,7 +118,7 @@ static void put_argument(struct writer *out, char conversion, va_list *arguments
         for (size_t i = 0; i < bytes.size; i++)
             put_number(out, "", bytes.data[i], 16, 2);
     } else {
-        put_text(out, va_arg(*arguments, struct bytes), conversion == 'j');
+        put_text(out, va_arg(*arguments, struct bytes), conversion);
     }
 }
 

@@ -30,6 +30,7 @@ void usp_put_bytes(struct writer *out, const void *bytes, size_t size);
  *   %h   a uint64_t, as hex digits alone
  *   %t   a struct bytes of text from outside. Whatever could disturb a terminal or a reader of
  *        frame lines is spelled \xNN: control characters, bad UTF-8, '\' and '('.
+ *   %m   the same for a message, which is on no frame's line, and so keeps '('
  *   %j   the same text, as a JSON string
  */
 void usp_put(struct writer *out, const char *format, ...);

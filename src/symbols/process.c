@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
+#include "capture/options.h"
 #include "report/module_file.h"
 #include "symbols/symbols.h"
 
@@ -23,6 +24,10 @@ struct known {
 
 static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
 static const struct known *_Atomic known_modules;
+
+/* Under the lock. A library should neither start threads nor write files unasked. */
+static unsigned flags = UNSPOOL_SYMBOLS_NO_THREADS | UNSPOOL_SYMBOLS_NO_CACHE;
+static char *debug_directories;
 
 /* Whether the file is what is loaded: by build id, or else by its layout and the code in
  * question. */
@@ -45,8 +50,12 @@ static struct unspool_symbols *open_module(const struct module *module, uint64_t
     struct module_file file;
     usp_open_module_file(module, &file, path);
     /* Without the file, its build id may still lead to a debug file. */
-    struct symbols_origin origin = {
-        .fd = file.fd, .path = path, .build_id = usp_elf_build_id(&module->elf), .root_fd = -1};
+    struct symbols_origin origin = {.fd = file.fd,
+                                    .path = path,
+                                    .build_id = usp_elf_build_id(&module->elf),
+                                    .root_fd = -1,
+                                    .debug_directories = debug_directories,
+                                    .flags = flags};
     const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
     if (module->start == (uintptr_t)vdso)
         origin.bytes = (struct bytes){(const uint8_t *)vdso,
@@ -107,4 +116,22 @@ int unspool_symbolize(const void *address, struct unspool_location *locations, i
         pthread_mutex_unlock(&adding);
     }
     return symbols ? unspool_symbols_lookup(symbols, link_time, locations, size) : -1;
+}
+
+int unspool_symbolize_configure(const struct unspool_symbols_options *options)
+{
+    struct unspool_symbols_options known;
+    if (!read_options(&known, sizeof known, options) || known.root) {
+        errno = EINVAL;
+        return -1;
+    }
+    char *directories = known.debug_directories ? strdup(known.debug_directories) : NULL;
+    if (known.debug_directories && !directories)
+        return -1;
+    pthread_mutex_lock(&adding);
+    flags = known.flags;
+    free(debug_directories);
+    debug_directories = directories;
+    pthread_mutex_unlock(&adding);
+    return 0;
 }

@@ -8,7 +8,7 @@ enum { NULL_REACH = 64 << 10, BELOW_SP_REACH = 64 << 10, ABOVE_SP_REACH = 256 };
 
 /* Older headers lack these. */
 enum { SEGV_PROTECTION_KEY = 4, SEGV_TAG = 9, SEGV_CONTROL_FLOW = 10 };
-enum { BUS_MEMORY_USED = 4, BUS_MEMORY_FOUND = 5 };
+enum { BUS_MEMORY_USED = 4, BUS_MEMORY_FOUND = 5, SYSTEM_CALL_FILTERED = 1 };
 
 static const struct {
     int number, code;
@@ -44,6 +44,7 @@ static const struct {
     [SIGFPE] = {"SIGFPE", "arithmetic error"},
     [SIGABRT] = {"SIGABRT", "abort"},
     [SIGTRAP] = {"SIGTRAP", "breakpoint or trap instruction"},
+    [SIGSYS] = {"SIGSYS", "bad system call"},
 };
 
 const char *usp_signal_name(int number)
@@ -108,6 +109,10 @@ void usp_put_cause(struct writer *out, const siginfo_t *info, uint64_t pc, uint6
     if (info->si_signo == SIGSEGV &&
         (info->si_code == SEGV_MAPERR || info->si_code == SEGV_ACCERR)) {
         put_page_fault(out, info, pc, sp, ucontext);
+        return;
+    }
+    if (info->si_signo == SIGSYS && info->si_code == SYSTEM_CALL_FILTERED) {
+        usp_put(out, "a seccomp filter refused system call %d", info->si_syscall);
         return;
     }
     const char *words = signals[info->si_signo].words;

@@ -7,7 +7,6 @@
  */
 #include "report/crash.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 
@@ -16,7 +15,7 @@
 
 enum {
     STEP_MS = 5000,
-    ALL_STEPS_MS = 10 * STEP_MS, /* more than all but the helper's can take */
+    ALL_STEPS_MS = 12 * STEP_MS, /* more than all but the helper's can take */
     THREAD_WAIT_MS = 1000,
     SPARE_DESCRIPTORS = 4,
     /* Eight times what a usual stack holds of the smallest frames. */
@@ -130,10 +129,25 @@ static void find_first_fault(struct crash *crash)
         if ((crash->stack.frames[i] & ~FRAME_INFERRED) != (fault.pc | FRAME_INTERRUPTED))
             continue;
         crash->first_fault = fault;
-        if (fault.info.si_signo == fatal_signal)
+        /* A handler that only raises it again, as Python's faulthandler does, adds nothing. */
+        if (fault.info.si_signo == fatal_signal) {
             crash->thread.info = &crash->first_fault.info;
+            crash->thread.ucontext = fault.ucontext;
+            crash->stack.frames += i;
+            crash->stack.depth -= i;
+        }
         return;
     }
+}
+
+static void find_abort_reason(void)
+{
+    usp_find_abort_reason(&report.crash);
+}
+
+static void call_back(void)
+{
+    usp_crash_settings.callback(report.fd, usp_crash_settings.callback_data);
 }
 
 static void capture(void)
@@ -147,10 +161,7 @@ static void capture(void)
 
 static void open_output(void)
 {
-    int fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)usp_crash_settings.path,
-                           O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0600);
-    if (fd >= 0)
-        report.fd = fd;
+    report.fd = usp_open_crash_output();
 }
 
 static void write_summary(void)
@@ -184,19 +195,8 @@ static void write_stacks(void)
         usp_flush(&report.out);
 }
 
-static void make_report(void)
+static void report_stacks(void)
 {
-    take_over_signals();
-    usp_guard(stop_threads, STEP_MS);
-    find_memory();
-    usp_guard(capture, STEP_MS);
-    if (usp_crash_settings.path[0])
-        usp_guard(open_output, STEP_MS);
-    bool can_write = usp_guard(write_summary, STEP_MS);
-    if (usp_crash_hook)
-        usp_guard(usp_crash_hook, 2 * STEP_MS);
-    if (!can_write)
-        return;
     if (!usp_guard(compose_stacks, STEP_MS)) {
         report.namer = (struct namer){.nameless = true};
         usp_guard(compose_stacks, STEP_MS);
@@ -204,6 +204,25 @@ static void make_report(void)
     if (usp_crash_settings.helper[0] && report.out.used == report.out.total)
         usp_guard(ask_helper, usp_crash_settings.timeout_ms + STEP_MS);
     usp_guard(write_stacks, STEP_MS);
+}
+
+static void make_report(void)
+{
+    take_over_signals();
+    usp_guard(stop_threads, STEP_MS);
+    find_memory();
+    usp_guard(capture, STEP_MS);
+    if (fatal_signal == SIGABRT)
+        usp_guard(find_abort_reason, STEP_MS);
+    if (usp_crash_settings.path[0])
+        usp_guard(open_output, STEP_MS);
+    bool can_write = usp_guard(write_summary, STEP_MS);
+    if (usp_crash_hook)
+        usp_guard(usp_crash_hook, 2 * STEP_MS);
+    if (can_write)
+        report_stacks();
+    if (usp_crash_settings.callback)
+        usp_guard(call_back, STEP_MS);
 }
 
 /* qemu-user takes a queued fault for one of its own, and exits. It is known by a call it lacks. */

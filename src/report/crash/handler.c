@@ -163,7 +163,8 @@ static void pass_on(signal_handler_fn *handler, siginfo_t *info, void *ucontext)
     bool has_outer = usp_crash_last_passed_fault(tid, &outer);
     if (!signal_was_sent(info))
         remember_fault(tid, &(struct passed_fault){words[arch->ucontext_word[arch->pc]],
-                                                   words[arch->ucontext_word[arch->sp]], *info});
+                                                   words[arch->ucontext_word[arch->sp]], *info,
+                                                   ucontext});
     if (actions[number].flags & SA_RESETHAND)
         actions[number].handler = DEFAULT_ACTION;
     /* The kernel too passes three arguments to a handler that takes one. */

@@ -29,6 +29,8 @@ static void apply_environment(struct unspool_crash_options *options)
         options->flags |= strstr(words, "threads") ? UNSPOOL_CRASH_ALL_THREADS : 0;
         options->flags |= strstr(words, "json") ? UNSPOOL_CRASH_JSON : 0;
         options->flags |= strstr(words, "no-helper") ? UNSPOOL_CRASH_NO_HELPER : 0;
+        const char *dump = strstr(words, "dump=");
+        options->dump_signal = dump ? atoi(dump + strlen("dump=")) : options->dump_signal;
     }
     if (variable(CRASH_OUTPUT_VARIABLE))
         options->path = variable(CRASH_OUTPUT_VARIABLE);
@@ -56,6 +58,12 @@ static int settle(struct unspool_crash_options options)
     settings->timeout_ms = options.timeout_ms ? options.timeout_ms : DEFAULT_TIMEOUT_MS;
     settings->path[0] = settings->helper[0] = '\0';
     keep_cache_variable(settings->cache_variable);
+    strncpy(settings->version, options.version ? options.version : "",
+            sizeof settings->version - 1);
+    settings->callback = options.callback;
+    settings->callback_data = options.callback_data;
+    if (options.dump_signal && usp_dump_on_signal(options.dump_signal) != 0)
+        return -1;
     if (options.path && !usp_absolute_path(options.path, settings->path))
         return -1;
     if (getauxval(AT_SECURE) || (options.flags & UNSPOOL_CRASH_NO_HELPER))

@@ -13,29 +13,34 @@ enum { MAX_PASSES = 4 };
 
 static const struct stopped_thread *_Atomic stopped;
 
-static size_t signal_others(void)
+size_t usp_visit_other_threads(bool (*visit)(int tid))
 {
     struct directory tasks;
     if (!usp_directory_open(&tasks, "/proc/self/task"))
         return 0;
-    int pid = own_pid(), self = own_tid();
+    int self = own_tid();
     size_t count = 0;
     for (const char *name; (name = usp_directory_next(&tasks));) {
         long tid = strtol(name, NULL, 10);
-        if (tid > 0 && tid != self && QUIET_SYSCALL(SYS_tgkill, pid, tid, STOP_SIGNAL) == 0)
+        if (tid > 0 && tid != self && visit((int)tid))
             count++;
     }
     usp_directory_close(&tasks);
     return count;
 }
 
+static bool stop_thread(int tid)
+{
+    return QUIET_SYSCALL(SYS_tgkill, own_pid(), tid, STOP_SIGNAL) == 0;
+}
+
 size_t usp_stop_threads(void)
 {
     /* A thread may start another just before its own turn comes. */
-    size_t count = signal_others(), before = 0;
+    size_t count = usp_visit_other_threads(stop_thread), before = 0;
     for (int pass = 1; pass < MAX_PASSES && count != before; pass++) {
         before = count;
-        count = signal_others();
+        count = usp_visit_other_threads(stop_thread);
     }
     return count;
 }

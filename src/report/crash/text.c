@@ -1,28 +1,34 @@
 /* The crash report, as text or as one line of JSON. docs/crashes.md describes both. */
+#include <fcntl.h>
+
 #include "capture/capture.h"
 #include "report/crash.h"
 
 enum { MAX_WRITTEN_FRAMES = 1000, REGISTERS_PER_LINE = 4 };
 
-static bool is_json(void)
+int usp_open_crash_output(void)
 {
-    return usp_crash_settings.flags & UNSPOOL_CRASH_JSON;
+    long fd = usp_crash_settings.path[0]
+                  ? QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)usp_crash_settings.path,
+                                  O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0600)
+                  : -1;
+    return fd >= 0 ? (int)fd : usp_crash_settings.fd;
 }
 
 static void put_signal(struct writer *out, const siginfo_t *info, uint64_t pc, uint64_t sp,
                        const void *ucontext)
 {
     const char *name = usp_signal_name(info->si_signo);
-    if (is_json())
+    if (crash_is_json())
         usp_put(out, "{\"name\":\"%s\",\"number\":%d,\"code\":%d,\"cause\":\"", name,
                 info->si_signo, info->si_code);
     else
         usp_put(out, "%s: ", name);
     usp_put_cause(out, info, pc, sp, ucontext);
     if (usp_signal_has_address(info))
-        usp_put(out, is_json() ? "\",\"address\":\"%x" : ", at address %x",
+        usp_put(out, crash_is_json() ? "\",\"address\":\"%x" : ", at address %x",
                 (uint64_t)(uintptr_t)info->si_addr);
-    usp_put(out, is_json() ? "\"}" : "\n");
+    usp_put(out, crash_is_json() ? "\"}" : "\n");
 }
 
 static struct registers registers_of(const struct stopped_thread *thread)
@@ -46,7 +52,7 @@ static void put_signals(struct writer *out, const struct crash *crash)
         put_thread_signal(out, &crash->thread);
         if (!first->info.si_signo)
             return;
-        usp_put(out, is_json() ? ",\"while_handling\":" : "while handling ");
+        usp_put(out, crash_is_json() ? ",\"while_handling\":" : "while handling ");
     }
     put_signal(out, &first->info, first->pc, first->sp, NULL);
 }
@@ -58,7 +64,7 @@ static void put_registers(struct writer *out, const struct stopped_thread *threa
     for (unsigned i = 0; i < count; i++) {
         const char *name = NATIVE_ARCH->register_names[i];
         bool ends_line = (i + 1) % REGISTERS_PER_LINE == 0 || i + 1 == count;
-        if (is_json())
+        if (crash_is_json())
             usp_put(out, "%s\"%s\":\"%x\"", i ? "," : "", name, registers.value[i]);
         else
             usp_put(out, "  %s%s %p%s", name, name[2] ? "" : " ", registers.value[i],
@@ -66,8 +72,7 @@ static void put_registers(struct writer *out, const struct stopped_thread *threa
     }
 }
 
-/* `format` takes the id and the name. */
-static void put_task(struct writer *out, const char *format, int tid)
+void usp_put_task(struct writer *out, const char *format, int tid)
 {
     char name[THREAD_NAME_SIZE] = "";
     usp_thread_name(tid, name);
@@ -76,21 +81,22 @@ static void put_task(struct writer *out, const char *format, int tid)
 
 void usp_put_crash_summary(struct writer *out, const struct crash *crash)
 {
-    if (is_json())
+    if (crash_is_json())
         return;
-    put_task(out, "\nunspool: crash in process %d (%t)", own_pid());
-    put_task(out, ", thread %d (%t)\n", crash->thread.tid);
+    usp_put_task(out, "\nunspool: crash in process %d (%t)", own_pid());
+    usp_put_task(out, ", thread %d (%t)\n", crash->thread.tid);
     put_signals(out, crash);
+    usp_put_context(out, crash);
     usp_put(out, "registers:\n");
     put_registers(out, &crash->thread);
 }
 
-static void put_thread(struct writer *out, const struct stopped_thread *thread, struct stack stack,
-                       struct namer *namer, bool is_first)
+void usp_put_thread(struct writer *out, const struct stopped_thread *thread, struct stack stack,
+                    struct namer *namer, bool is_first)
 {
-    if (is_json()) {
+    if (crash_is_json()) {
         usp_put(out, is_first ? "" : ",");
-        put_task(out, "{\"tid\":%d,\"name\":%j,", thread->tid);
+        usp_put_task(out, "{\"tid\":%d,\"name\":%j,", thread->tid);
         if (thread->info && !is_first) {
             usp_put(out, "\"signal\":");
             put_thread_signal(out, thread);
@@ -100,7 +106,7 @@ static void put_thread(struct writer *out, const struct stopped_thread *thread, 
         usp_put(out, "}");
         return;
     }
-    put_task(out, "stack of thread %d (%t)", thread->tid);
+    usp_put_task(out, "stack of thread %d (%t)", thread->tid);
     if (thread->info && !is_first) {
         usp_put(out, ", which also crashed, with ");
         put_thread_signal(out, thread);
@@ -125,27 +131,50 @@ static void put_modules(struct writer *out, struct namer *namer)
     }
 }
 
+/* After a rethrow or a noexcept function, the thread's own stack no longer shows this. */
+static void put_throw_site(struct writer *out, uint32_t id, struct crash_workspace workspace)
+{
+    struct stack stack = {.frames = workspace.frames};
+    unsigned flags;
+    for (void *frame; stack.depth < workspace.frame_capacity &&
+                      unspool_stack_next(&id, &frame, &flags, &stack.end);) {
+        if (flags & UNSPOOL_FRAME_UNLOADED) {
+            stack.end = UNSPOOL_END_BAD_ADDRESS;
+            break;
+        }
+        workspace.frames[stack.depth++] = (uintptr_t)frame | (uint64_t)flags << FRAME_FLAGS_SHIFT;
+    }
+    usp_put(out, crash_is_json() ? ",\"thrown\":{" : "the exception was thrown from:\n");
+    (crash_is_json() ? usp_put_stack_json : usp_put_stack)(out, workspace.namer, stack,
+                                                           MAX_WRITTEN_FRAMES);
+    usp_put(out, crash_is_json() ? "}" : "");
+}
+
 void usp_put_crash_stacks(struct writer *out, const struct crash *crash,
                           struct crash_workspace workspace)
 {
-    if (is_json()) {
-        put_task(out, CRASH_JSON_START "\"pid\":%d,\"process\":%j,\"signal\":", own_pid());
+    if (crash_is_json()) {
+        usp_put_task(out, CRASH_JSON_START "\"pid\":%d,\"process\":%j,\"signal\":", own_pid());
         put_signals(out, crash);
+        usp_put_context(out, crash);
         usp_put(out, ",\"registers\":{");
         put_registers(out, &crash->thread);
         usp_put(out, "},\"threads\":[");
     }
-    put_thread(out, &crash->thread, crash->stack, workspace.namer, true);
+    usp_put_thread(out, &crash->thread, crash->stack, workspace.namer, true);
     for (const struct stopped_thread *other = usp_stopped_threads(); other; other = other->next) {
         if (!other->info && !(usp_crash_settings.flags & UNSPOOL_CRASH_ALL_THREADS))
             continue;
         struct stack stack = {.frames = workspace.frames};
         stack.depth = usp_capture_context(other->ucontext, workspace.frames,
                                           workspace.frame_capacity, &stack.end);
-        put_thread(out, other, stack, workspace.namer, false);
+        usp_put_thread(out, other, stack, workspace.namer, false);
     }
-    if (is_json()) {
-        usp_put(out, "]}\n");
+    usp_put(out, crash_is_json() ? "]" : "");
+    if (crash->exception.stack)
+        put_throw_site(out, crash->exception.stack, workspace);
+    if (crash_is_json()) {
+        usp_put(out, "}\n");
         return;
     }
     put_modules(out, workspace.namer);
