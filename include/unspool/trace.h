@@ -8,7 +8,8 @@
 #include <unspool/base.h>
 
 /* Starts a trace of all threads, which replaces the file at `path`. It lasts until
- * unspool_trace_stop or exit. Fails with EBUSY if one is running. */
+ * unspool_trace_stop or exit. Fails with EBUSY if one is running. An event is in the file as soon
+ * as it is recorded, through a mapping, so nothing else may truncate the file meanwhile. */
 UNSPOOL_API int unspool_trace_start(const char *path);
 
 /* Set `size` to sizeof(struct unspool_trace_options). Zero is the default for all else. */
@@ -37,6 +38,14 @@ UNSPOOL_API void unspool_trace_begin(const char *name);
 UNSPOOL_API void unspool_trace_end(void);
 UNSPOOL_API void unspool_trace_event(const char *name);
 
+/* A moment that carries a number, such as a size or a request's id. */
+UNSPOOL_API void unspool_trace_number(const char *name, int64_t number);
+
+/* A span that need not nest, for fibers and callbacks: any thread may close it. Its id is 0 while
+ * no trace runs, and to close 0 does nothing. */
+UNSPOOL_API uint64_t unspool_trace_open(const char *name);
+UNSPOOL_API void unspool_trace_close(uint64_t span);
+
 /* These macros make a trace point one branch while no trace runs, and then `name` is not evaluated.
  * The empty asm prevents a tail call, which would take the caller's frame off the stack. */
 UNSPOOL_API int unspool_trace_running;
@@ -52,5 +61,15 @@ UNSPOOL_API int unspool_trace_running;
 #define unspool_trace_begin(name) UNSPOOL_IF_TRACING((unspool_trace_begin)(name))
 #define unspool_trace_end()       UNSPOOL_IF_TRACING((unspool_trace_end)())
 #define unspool_trace_event(name) UNSPOOL_IF_TRACING((unspool_trace_event)(name))
+#define unspool_trace_close(span) UNSPOOL_IF_TRACING((unspool_trace_close)(span))
+
+#define unspool_trace_number(name, number) UNSPOOL_IF_TRACING((unspool_trace_number)(name, number))
+
+#define unspool_trace_open(name)                                        \
+    __extension__({                                                     \
+        uint64_t unspool_span_ = 0;                                     \
+        UNSPOOL_IF_TRACING(unspool_span_ = (unspool_trace_open)(name)); \
+        unspool_span_;                                                  \
+    })
 
 #endif

@@ -140,6 +140,7 @@ static void copy_events(struct copier *copier)
 {
     g_autoptr(GHashTable) open_spans = /* by thread: a byte for each, true if it is kept */
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_byte_array_unref);
+    g_autoptr(GHashTable) kept_ids = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < copier->from->events->len; i++) {
         struct profile_event event = g_array_index(copier->from->events, struct profile_event, i);
         void *thread = GUINT_TO_POINTER(profile_origin(copier->from, event.origin)->tid);
@@ -152,6 +153,10 @@ static void copy_events(struct copier *copier)
         } else if (event.phase == PROFILE_END && spans->len) {
             keep = spans->data[spans->len - 1];
             g_byte_array_set_size(spans, spans->len - 1);
+        } else if (event.phase == PROFILE_OPEN && keep) {
+            g_hash_table_add(kept_ids, GSIZE_TO_POINTER(event.operand));
+        } else if (event.phase == PROFILE_CLOSE) {
+            keep = g_hash_table_remove(kept_ids, GSIZE_TO_POINTER(event.operand));
         }
         if (!keep)
             continue;

@@ -90,11 +90,18 @@ struct profile_sample {
     bool baseline;       /* in a comparison: it belongs to the earlier side */
 };
 
-enum profile_phase { PROFILE_BEGIN, PROFILE_END, PROFILE_INSTANT };
+enum profile_phase {
+    PROFILE_BEGIN, /* a span that nests within its thread */
+    PROFILE_END,
+    PROFILE_OPEN, /* a span that is known by its operand */
+    PROFILE_CLOSE,
+    PROFILE_INSTANT,
+    PROFILE_NUMBER, /* an instant whose operand is a signed number */
+};
 
 /* An event of an execution trace. Only the Chrome trace format writes these. */
 struct profile_event {
-    uint64_t time_ns;
+    uint64_t time_ns, operand;
     uint32_t name; /* string */
     uint32_t stack;
     uint32_t origin;

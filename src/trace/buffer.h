@@ -1,10 +1,12 @@
 /* A thread's events, until they are written. Events fill it from the front, names from the back.
  *
- * 1. Only its thread adds to it, with no lock. A release of `count` publishes an event and its
- *    name.
+ * 1. Only its thread adds to it, with no lock. A release of the block's `count` publishes an event
+ *    and its name.
  * 2. Under the session's lock, any thread may write out what has been published, and only its own
  *    thread may empty it.
  * 3. No event is added at or after `deadline`. Setting that to 0 makes its thread take the lock.
+ * 4. Where the trace is a regular file, the events lie in a mapping of it, which outlives the
+ *    process. An event is added only once the file has its stack.
  */
 #pragma once
 
@@ -15,25 +17,38 @@
 
 enum { BUFFER_SIZE = 56 << 10, NAME_SLOTS = 2048 };
 
+struct trace_mapping {
+    void *start; /* NULL if there is none */
+    size_t size;
+};
+
 struct trace_buffer {
     _Atomic uint64_t deadline;
-    uint64_t base_ticks;
-    _Atomic uint32_t count;
+    struct trace_live *live; /* in `mapping`, or else `own` */
+    uint32_t room;           /* bytes after `live` */
     _Atomic uint32_t names_size;
     uint32_t name_count;
 
     /* Under the lock. */
-    uint32_t written; /* of `count` */
+    uint32_t written; /* of the block's count */
     uint32_t session; /* that the events belong to */
-    int tid;
-    char thread[THREAD_NAME_SIZE];
+    uint32_t fills;
+    struct trace_mapping mapping;
 
     uint16_t name_slots[NAME_SLOTS]; /* a hash table of names, as events refer to them */
-    union {
-        struct trace_event events[BUFFER_SIZE / sizeof(struct trace_event)];
-        char bytes[BUFFER_SIZE];
-    };
+    struct trace_live own;
+    char own_room[BUFFER_SIZE];
 };
+
+static inline struct trace_event *buffer_events(const struct trace_buffer *buffer)
+{
+    return (struct trace_event *)((uintptr_t)buffer->live + sizeof *buffer->live);
+}
+
+static inline char *buffer_end(const struct trace_buffer *buffer)
+{
+    return (char *)buffer_events(buffer) + buffer->room;
+}
 
 /* A TRACE_EVENTS chunk, in parts. */
 struct block_view {

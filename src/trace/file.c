@@ -2,6 +2,8 @@
 #include "trace/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "capture/memory.h"
@@ -13,7 +15,8 @@ struct trace_file {
     struct writer out;
     dev_t device;
     ino_t inode;
-    bool took_signal;
+    bool took_signal, can_map;
+    bool has_stacks; /* they come ahead of their events, through usp_trace_file_add_stack */
     bool has_node[STACK_TABLE_NODES];
     bool has_module[MODULE_LIMIT];
     uint32_t missing[STACK_TABLE_NODES]; /* nodes to write before the next block */
@@ -41,10 +44,8 @@ static int flush(struct trace_file *file)
 {
     usp_flush(&file->out);
     int error = file->out.error;
-    if (!file->took_signal && (error == EFBIG || error == EPIPE)) {
-        uint64_t raised = SIGNAL_BIT(error == EFBIG ? SIGXFSZ : SIGPIPE);
-        QUIET_SYSCALL(SYS_rt_sigtimedwait, (long)&raised, 0, (long)&(struct timespec){0},
-                      sizeof raised);
+    if (error && !file->took_signal) {
+        take_back_write_signal(error);
         file->took_signal = true;
     }
     return error;
@@ -87,13 +88,8 @@ static size_t find_missing(struct trace_file *file, uint32_t id, size_t count)
     return count;
 }
 
-static void put_stacks(struct trace_file *file, const struct block_view *block)
+static void put_missing(struct trace_file *file, size_t count)
 {
-    const struct trace_event *events = (const struct trace_event *)block->events.data;
-    size_t count = 0;
-    for (size_t i = 0; i < block->head.count; i++)
-        if (!file->has_node[events[i].stack])
-            count = find_missing(file, events[i].stack, count);
     if (count)
         put_chunk(&file->out, TRACE_NODES, count * sizeof(struct trace_node));
     for (size_t i = 0; i < count; i++) {
@@ -108,13 +104,61 @@ static void put_stacks(struct trace_file *file, const struct block_view *block)
 int usp_trace_file_add(struct trace_file *file, const struct block_view *block)
 {
     check_descriptor(file);
-    put_stacks(file, block);
+    const struct trace_event *events = (const struct trace_event *)block->events.data;
+    size_t count = 0;
+    for (size_t i = 0; !file->has_stacks && i < block->head.count; i++)
+        if (trace_phase_of(events[i]) != TRACE_OPERAND && !file->has_node[events[i].stack])
+            count = find_missing(file, events[i].stack, count);
+    put_missing(file, count);
     put_chunk(&file->out, TRACE_EVENTS,
               sizeof block->head + block->events.size + block->names.size);
     usp_put_bytes(&file->out, &block->head, sizeof block->head);
     usp_put_bytes(&file->out, block->events.data, block->events.size);
     usp_put_bytes(&file->out, block->names.data, block->names.size);
     return flush(file);
+}
+
+void usp_trace_file_add_stack(struct trace_file *file, uint32_t stack)
+{
+    check_descriptor(file);
+    file->has_stacks = true;
+    put_missing(file, find_missing(file, stack, 0));
+    flush(file);
+}
+
+uint64_t usp_trace_file_size(const struct trace_file *file)
+{
+    return file->out.total;
+}
+
+static void put_empty_chunk(struct writer *out, enum trace_chunk_type type, size_t size)
+{
+    static const char zeros[512];
+    put_chunk(out, type, size);
+    for (size_t part; size; size -= part)
+        usp_put_bytes(out, zeros, part = size < sizeof zeros ? size : sizeof zeros);
+}
+
+/* The zeros are written, so that a full disk is an error now and not a SIGBUS later. */
+struct trace_live *usp_trace_file_map_live(struct trace_file *file, uint32_t room,
+                                           struct trace_mapping *mapping)
+{
+    if (!file->can_map)
+        return NULL;
+    check_descriptor(file);
+    struct writer *out = &file->out;
+    put_empty_chunk(out, TRACE_PADDING, -out->total % sizeof(uint64_t));
+    uint64_t offset = out->total + sizeof(struct trace_chunk);
+    put_empty_chunk(out, TRACE_LIVE, sizeof(struct trace_live) + room);
+    if (flush(file))
+        return NULL;
+    size_t in_page = offset % getpagesize(), size = in_page + sizeof(struct trace_live) + room;
+    char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, out->fd, offset - in_page);
+    file->can_map = start != MAP_FAILED;
+    if (!file->can_map)
+        return NULL;
+    *mapping = (struct trace_mapping){start, size};
+    return (struct trace_live *)(start + in_page);
 }
 
 void usp_trace_file_abandon(struct trace_file *file)
@@ -134,6 +178,29 @@ int usp_trace_file_close(struct trace_file *file, const struct trace_status *sta
     return error;
 }
 
+static int create(const char *path, int flags)
+{
+    return QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)path, O_CREAT | O_CLOEXEC | O_NOCTTY | flags,
+                         0600);
+}
+
+/* To truncate a file that another process is tracing to would fault that process, so each holds a
+ * lock on its file, and a locked one is replaced instead. Returns a descriptor, or -errno. */
+static int create_for_mapping(const char *path, int flags)
+{
+    int fd;
+    while ((fd = create(path, O_RDWR | flags)) >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 &&
+           errno == EWOULDBLOCK) {
+        QUIET_SYSCALL(SYS_close, fd);
+        if (unlink(path) != 0 && errno != ENOENT)
+            return -errno;
+    }
+    if (fd < 0 || ftruncate(fd, 0) == 0)
+        return fd;
+    QUIET_SYSCALL(SYS_close, fd);
+    return -errno;
+}
+
 struct trace_file *usp_trace_file_open(const char *path, int flags,
                                        const struct trace_header *header)
 {
@@ -142,10 +209,10 @@ struct trace_file *usp_trace_file_open(const char *path, int flags,
         errno = ENOMEM;
         return NULL;
     }
-    int fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)path,
-                           O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0600);
-    file->out = writer_over(file->buffer, sizeof file->buffer, fd);
     struct stat status;
+    file->can_map = stat(path, &status) != 0 || S_ISREG(status.st_mode);
+    int fd = file->can_map ? create_for_mapping(path, flags) : create(path, O_WRONLY | flags);
+    file->out = writer_over(file->buffer, sizeof file->buffer, fd);
     if (fd >= 0 && fstat(fd, &status) == 0) {
         file->device = status.st_dev;
         file->inode = status.st_ino;

@@ -15,5 +15,15 @@ struct trace_file *usp_trace_file_open(const char *path, int flags,
 int usp_trace_file_add(struct trace_file *file, const struct block_view *block);
 int usp_trace_file_close(struct trace_file *file, const struct trace_status *status);
 
+/* Writes what the file lacks of a stack. */
+void usp_trace_file_add_stack(struct trace_file *file, uint32_t stack);
+
+/* Adds a TRACE_LIVE chunk of zeros, and maps it. NULL if the file can't be mapped. */
+struct trace_live *usp_trace_file_map_live(struct trace_file *file, uint32_t room,
+                                           struct trace_mapping *mapping);
+
+/* Counting what could not be written. */
+uint64_t usp_trace_file_size(const struct trace_file *file);
+
 /* Lets go of the file without a write, as a forked child must. */
 void usp_trace_file_abandon(struct trace_file *file);

@@ -43,12 +43,21 @@ bool usp_trace_ring_next(const struct trace_ring *ring, uint64_t *position,
     return true;
 }
 
+static uint32_t count_events(const struct block_view *block)
+{
+    const struct trace_event *records = (const struct trace_event *)block->events.data;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < block->head.count; i++)
+        count += trace_phase_of(records[i]) != TRACE_OPERAND;
+    return count;
+}
+
 void usp_trace_ring_add(struct trace_ring *ring, const struct block_view *block)
 {
     size_t size = size_of_entry(block);
     for (struct block_view oldest; ring->end + size - ring->oldest > ring->size &&
                                    usp_trace_ring_next(ring, &ring->oldest, &oldest);)
-        ring->overwritten += oldest.head.count;
+        ring->overwritten += count_events(&oldest);
     struct entry *entry = (struct entry *)(ring->bytes + ring->end % ring->size);
     *entry = (struct entry){block->head, block->names.size};
     memcpy(mempcpy(entry + 1, block->events.data, block->events.size), block->names.data,

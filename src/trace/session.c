@@ -9,10 +9,12 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <unspool/trace.h>
 
+#include "capture/memory.h"
 #include "capture/options.h"
 #include "capture/thread_pool.h"
 #include "trace/clock.h"
@@ -20,15 +22,18 @@
 #include "trace/ring.h"
 
 enum {
-    /* A slow thread's buffer is written early, so that a kill loses little, but only once it holds
-     * enough events to pay for a block's header. Ticks come at 1 to 5 a nanosecond. */
-    EARLY_TICKS = 2000000000,
-    EARLY_EVENTS = 128,
+    /* The longest that a busy buffer's clock reading and thread name may age. Ticks come at 1 to 5
+     * a nanosecond. */
+    STATUS_TICKS = 2000000000,
+    /* A mapped buffer stays in the file, so only a busy thread gets one of full size. */
+    SMALL_ROOM = 4000,
+    FILLS_TO_GROW = 32,
     FUTEX_WAIT_OWN = 128,
     FUTEX_WAKE_OWN = 129,
 };
 
 int unspool_trace_running;
+_Atomic bool usp_trace_has_stack[STACK_TABLE_NODES];
 
 static struct {
     _Atomic int lock_holder; /* a thread id, or 0 */
@@ -89,20 +94,32 @@ static struct trace_status status_now(void)
     return (struct trace_status){usp_trace_clock(), session.dropped, session.ring.overwritten};
 }
 
+static void name_thread(struct trace_block *block)
+{
+    char name[THREAD_NAME_SIZE] = "";
+    memcpy(name, block->thread, sizeof block->thread);
+    usp_thread_name(block->tid, name);
+    memcpy(block->thread, name, sizeof block->thread);
+}
+
 /* The buffer's events that have not been written. False if there are none. */
 static bool view_unwritten(struct trace_buffer *buffer, struct block_view *block)
 {
-    uint32_t count = atomic_load_explicit(&buffer->count, memory_order_acquire) - buffer->written;
-    if (buffer->session != session.number || !count)
+    if (buffer->session != session.number)
+        return false;
+    struct trace_block *live = &buffer->live->block;
+    uint32_t count = __atomic_load_n(&live->count, __ATOMIC_ACQUIRE) - buffer->written;
+    if (!count)
         return false;
     size_t names_size = atomic_load_explicit(&buffer->names_size, memory_order_acquire);
     *block = (struct block_view){
-        .head = {status_now(), buffer->base_ticks, buffer->tid, count, ""},
-        .events = {(uint8_t *)&buffer->events[buffer->written], count * sizeof(struct trace_event)},
-        .names = {(uint8_t *)buffer->bytes + BUFFER_SIZE - names_size, names_size},
+        .head = {status_now(), live->base_ticks, live->tid, count, ""},
+        .events = {(uint8_t *)&buffer_events(buffer)[buffer->written],
+                   count * sizeof(struct trace_event)},
+        .names = {(uint8_t *)buffer_end(buffer) - names_size, names_size},
     };
-    usp_thread_name(buffer->tid, buffer->thread);
-    memcpy(block->head.thread, buffer->thread, sizeof block->head.thread);
+    name_thread(live);
+    memcpy(block->head.thread, live->thread, sizeof live->thread);
     return true;
 }
 
@@ -118,28 +135,68 @@ static int write_buffer(struct trace_buffer *buffer)
     return 0;
 }
 
+/* Gives the buffer `room` bytes in the file, or else its own memory. */
+static void place_buffer(struct trace_buffer *buffer, uint32_t room)
+{
+    struct trace_mapping old = buffer->mapping;
+    buffer->mapping = (struct trace_mapping){0};
+    struct trace_live *live =
+        session.file ? usp_trace_file_map_live(session.file, room, &buffer->mapping) : NULL;
+    buffer->live = live ? live : &buffer->own;
+    buffer->room = live ? room : BUFFER_SIZE;
+    if (old.start)
+        munmap(old.start, old.size);
+}
+
+/* The process may die between any two stores, so the count is cleared first. */
 static void empty_buffer(struct trace_buffer *buffer, uint64_t now)
 {
-    buffer->count = buffer->names_size = buffer->name_count = buffer->written = 0;
+    if (buffer->session != session.number) {
+        buffer->fills = 0;
+        place_buffer(buffer, SMALL_ROOM);
+    } else if (++buffer->fills == FILLS_TO_GROW) {
+        place_buffer(buffer, BUFFER_SIZE);
+    }
+    struct trace_live *live = buffer->live;
+    __atomic_store_n(&live->block.count, 0, __ATOMIC_RELAXED);
+    atomic_signal_fence(memory_order_seq_cst);
+    live->since = session.file ? usp_trace_file_size(session.file) : 0;
+    live->block.base_ticks = now;
+    live->block.tid = own_tid();
+    buffer->names_size = buffer->name_count = buffer->written = 0;
     memset(buffer->name_slots, 0, sizeof buffer->name_slots);
-    buffer->base_ticks = now;
     buffer->session = session.number;
-    buffer->tid = own_tid();
-    usp_thread_name(buffer->tid, buffer->thread);
 }
 
-static void renew(struct trace_buffer *buffer, uint64_t now, bool full)
+/* After a kill, the clock's rate comes from this reading. One instruction stores it whole, and it
+ * is renewed each time that the trace's age doubles, so that no event lies far beyond it. */
+static void stamp_buffer(struct trace_buffer *buffer, uint64_t now)
 {
-    bool in_reach = now - buffer->base_ticks < (1ULL << TRACE_TICKS_BITS) - EARLY_TICKS;
-    if (full || !in_reach || buffer->session != session.number ||
-        (session.file && buffer->count >= EARLY_EVENTS)) {
+    struct trace_block *block = &buffer->live->block;
+    struct trace_status status = status_now();
+    *(volatile word_pair *)&block->status.now = (word_pair){status.now.ticks, status.now.ns};
+    block->status.dropped = status.dropped;
+    name_thread(block);
+    uint64_t age = status.now.ticks - session.header.start.ticks;
+    buffer->deadline = now + (age < STATUS_TICKS ? age : STATUS_TICKS);
+}
+
+static void renew(struct trace_buffer *buffer, uint64_t now, uint32_t stack, bool full)
+{
+    if (session.file && !usp_trace_has_stack[stack])
+        usp_trace_file_add_stack(session.file, stack);
+    usp_trace_has_stack[stack] = true;
+    if (full || buffer->session != session.number ||
+        now - buffer->live->block.base_ticks >= (1ULL << TRACE_TICKS_BITS) - STATUS_TICKS) {
         write_buffer(buffer);
         empty_buffer(buffer, now);
+    } else if (now < buffer->deadline) {
+        return;
     }
-    buffer->deadline = now + EARLY_TICKS;
+    stamp_buffer(buffer, now);
 }
 
-bool usp_trace_renew(struct trace_buffer **own, uint64_t now, bool full)
+bool usp_trace_renew(struct trace_buffer **own, uint64_t now, uint32_t stack, bool full)
 {
     /* A buffer may come with a dead thread's events. */
     struct trace_buffer *buffer = *own ? *own : usp_thread_pool_claim(&buffers);
@@ -150,7 +207,9 @@ bool usp_trace_renew(struct trace_buffer **own, uint64_t now, bool full)
     int error = errno;
     bool running = unspool_trace_running;
     if (running)
-        renew(buffer, now, full);
+        renew(buffer, now, stack, full);
+    else if (!buffer->live)
+        place_buffer(buffer, 0);
     *own = buffer;
     errno = unlock(error);
     return running;
@@ -200,11 +259,20 @@ int unspool_trace_save(const char *path)
     return result_of(lock() ? unlock(save(path)) : EDEADLK, before);
 }
 
+/* Its thread may be adding an event, so the file's pages give way to others in the same place. */
+static void detach_buffer(struct trace_buffer *buffer)
+{
+    buffer->deadline = 0;
+    if (buffer->mapping.start)
+        (void)mmap(buffer->mapping.start, buffer->mapping.size, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
 static void end_session(void)
 {
     __atomic_store_n(&unspool_trace_running, 0, __ATOMIC_RELAXED);
     for (struct trace_buffer *buffer = NULL; (buffer = buffer_after(buffer));)
-        buffer->deadline = 0;
+        detach_buffer(buffer);
     usp_trace_ring_free(&session.ring);
     session.file = NULL;
 }
@@ -284,6 +352,9 @@ static int start(const char *path, unsigned keep_mib)
     if (session.number++ == 0)
         usp_trace_choose_clock();
     session.dropped = 0;
+    for (uint32_t id = 0, limit = usp_stack_table_limit(); id < limit && id < STACK_TABLE_NODES;
+         id++)
+        atomic_store_explicit(&usp_trace_has_stack[id], false, memory_order_relaxed);
     session.header = (struct trace_header){.version = TRACE_VERSION,
                                            .pid = own_pid(),
                                            .unix_ns = nanoseconds_on(CLOCK_REALTIME),
@@ -294,7 +365,7 @@ static int start(const char *path, unsigned keep_mib)
     memcpy(session.header.process, process, TRACE_COMM_SIZE);
 
     int error = keep_mib ? start_ring(path, (size_t)keep_mib << 20) : 0;
-    if (!keep_mib && !(session.file = usp_trace_file_open(path, O_TRUNC, &session.header)))
+    if (!keep_mib && !(session.file = usp_trace_file_open(path, 0, &session.header)))
         error = errno;
     __atomic_store_n(&unspool_trace_running, !error, __ATOMIC_RELEASE);
     return error;

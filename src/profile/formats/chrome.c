@@ -95,7 +95,7 @@ static void add_arguments(struct chrome *chrome, const struct profile_event *eve
                           GPtrArray *texts)
 {
     /* Viewers merge the arguments of a span's two ends. */
-    const char *prefix = event->phase == PROFILE_END ? "end_" : "";
+    const char *prefix = event->phase == PROFILE_END || event->phase == PROFILE_CLOSE ? "end_" : "";
     GString *out = chrome->out;
     g_string_append(g_string_append(g_string_append(out, ",\"args\":{\""), prefix), "stack_id\":");
     text_append_integer(out, event->stack);
@@ -106,6 +106,8 @@ static void add_arguments(struct chrome *chrome, const struct profile_event *eve
         g_string_append(out, *text);
         chrome->stack_bytes += strlen(*text);
     }
+    if (event->phase == PROFILE_NUMBER)
+        g_string_append_printf(out, ",\"number\":%" G_GINT64_FORMAT, (gint64)event->operand);
     if (event->cut_reason) {
         g_string_append_printf(out, ",\"%struncated\":", prefix);
         text_append_json(out, profile_string(chrome->profile, event->cut_reason));
@@ -123,7 +125,8 @@ static GPtrArray *texts_new(size_t count)
 static void add_events(struct chrome *chrome)
 {
     static const char *const phases[] = {
-        [PROFILE_BEGIN] = "B", [PROFILE_END] = "E", [PROFILE_INSTANT] = "i"};
+        [PROFILE_BEGIN] = "B", [PROFILE_END] = "E",     [PROFILE_OPEN] = "b",
+        [PROFILE_CLOSE] = "e", [PROFILE_INSTANT] = "i", [PROFILE_NUMBER] = "i"};
     const struct profile *profile = chrome->profile;
     for (uint32_t id = 1; id < interner_count(profile->origins); id++) {
         const struct profile_origin *origin = profile_origin(profile, id);
@@ -143,7 +146,9 @@ static void add_events(struct chrome *chrome)
         text_append_integer(g_string_append(out, ",\"ts\":"), event->time_ns / 1000);
         text_append_integer(out, 1000 + event->time_ns % 1000);
         out->str[out->len - 4] = '.';
-        if (event->phase == PROFILE_INSTANT)
+        if (event->phase == PROFILE_OPEN || event->phase == PROFILE_CLOSE)
+            text_append_integer(g_string_append(out, ",\"cat\":\"span\",\"id\":"), event->operand);
+        if (event->phase == PROFILE_INSTANT || event->phase == PROFILE_NUMBER)
             g_string_append(out, ",\"s\":\"t\"");
         add_arguments(chrome, event, stacks);
     }

@@ -192,6 +192,11 @@ static bool name_stack(struct trace_stacks *stacks, struct node *leaf, struct in
     return leaf->is_named = true;
 }
 
+bool trace_stacks_has(const struct trace_stacks *stacks, uint32_t id)
+{
+    return !id || find(stacks->nodes, id);
+}
+
 bool trace_stacks_get(struct trace_stacks *stacks, uint32_t id, struct intake *intake,
                       struct named_stack *named, GError **error)
 {

@@ -16,6 +16,8 @@ bool trace_stacks_add_nodes(struct trace_stacks *stacks, struct bytes chunk);
 /* Call once, after the last chunk and before trace_stacks_get. */
 void trace_stacks_name(struct trace_stacks *stacks);
 
+bool trace_stacks_has(const struct trace_stacks *stacks, uint32_t node);
+
 struct named_stack {
     uint32_t stack, cut_reason;
 };
