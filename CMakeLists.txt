@@ -5,8 +5,11 @@ project(unspool VERSION 0.1.0 LANGUAGES C
 include(CMakeDependentOption)
 include(GNUInstallDirs)
 
-option(UNSPOOL_TOOLS "Build the command and libunspool-symbols as well as libunspool"
-       ${PROJECT_IS_TOP_LEVEL})
+option(UNSPOOL_TOOLS "Build the command as well as the libraries" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(UNSPOOL_SYMBOLS "Build libunspool-symbols and libunspool-cxx" OFF
+                       "NOT UNSPOOL_TOOLS" ON)
+cmake_dependent_option(UNSPOOL_INSTALL "Add to what `cmake --install` lays down"
+                       ${PROJECT_IS_TOP_LEVEL} "NOT UNSPOOL_TOOLS" ON)
 cmake_dependent_option(UNSPOOL_BPF "Build the eBPF sampler, with clang" ON UNSPOOL_TOOLS OFF)
 cmake_dependent_option(UNSPOOL_STATIC_LIBRARIES "Link the command's libraries into it, but for libc"
                        OFF UNSPOOL_TOOLS OFF)
@@ -27,7 +30,10 @@ endif()
 
 include(cmake/Layers.cmake)
 add_subdirectory(src)
-include(cmake/Install.cmake)
+include(cmake/Export.cmake)
+if(UNSPOOL_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   enable_testing()

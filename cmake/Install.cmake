@@ -1,19 +1,4 @@
-# What other projects see: the exported targets, what `cmake --install` lays down, and the .deb.
-
-set(packaging ${PROJECT_SOURCE_DIR}/packaging)
-
-# export_library(TARGET NAME): known as unspool::NAME, to FetchContent and find_package alike.
-function(export_library target name)
-  add_library(unspool::${name} ALIAS ${target})
-  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
-  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  get_target_property(type ${target} TYPE)
-  if(type STREQUAL SHARED_LIBRARY)
-    target_link_options(${target} PRIVATE -Wl,--version-script=${packaging}/unspool.map)
-  endif()
-  install(TARGETS ${target} EXPORT unspool)
-endfunction()
+# What `cmake --install` lays down, and the .deb.
 
 # The paths in a .pc file count from the file, so an installed tree may move.
 function(install_pkg_config name)
@@ -24,19 +9,25 @@ function(install_pkg_config name)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
-export_library(unspool_shared unspool)
-export_library(unspool_static static)
+install(TARGETS ${exported_targets} EXPORT unspool)
 install_pkg_config(unspool)
-install(DIRECTORY include/ TYPE INCLUDE PATTERN symbols.h EXCLUDE)
+install_pkg_config(unspool-preload)
+install(DIRECTORY include/ TYPE INCLUDE PATTERN symbols.h EXCLUDE PATTERN *.hpp EXCLUDE)
 install(FILES ${packaging}/man/unspool.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
 install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
-if(UNSPOOL_TOOLS)
-  export_library(unspool_symbols_shared symbols)
+if(UNSPOOL_SYMBOLS)
   install_pkg_config(unspool-symbols)
-  install(TARGETS unspool unspool_symbols_static)
+  install_pkg_config(unspool-cxx)
+  install(TARGETS unspool_symbols_static)
   install(FILES include/unspool/symbols.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/unspool)
+  install(FILES include/unspool.hpp TYPE INCLUDE)
+endif()
+
+if(UNSPOOL_TOOLS)
+  install(TARGETS unspool)
+  install(TARGETS unspool_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/unspool)
   install(FILES ${packaging}/unspool.bash RENAME unspool
           DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
   include(${CMAKE_CURRENT_LIST_DIR}/Notices.cmake)

@@ -1,75 +1,35 @@
-/* From C++: an exception that remembers where it was thrown, and a span that closes itself.
+/* From C++: where any exception was thrown, with no change to the code that throws it.
  *
- *   c++ -O2 -g exceptions.cc $(pkg-config --cflags --libs unspool) -o exceptions
- *   ./exceptions exceptions.trace | unspool symbolize
+ *   c++ -std=c++17 -O2 -g exceptions.cc $(pkg-config --cflags --libs unspool-cxx) -o exceptions
+ *   ./exceptions
  */
-#include <cstdio>
-#include <stdexcept>
+#include <future>
+#include <iostream>
+#include <map>
 #include <string>
-#include <vector>
 
-#include <unistd.h>
-#include <unspool.h>
-
-class TracedError : public std::runtime_error
-{
-  public:
-    explicit TracedError(const std::string &what) : std::runtime_error(what)
-    {
-    }
-
-    uint32_t stack() const
-    {
-        return stack_;
-    }
-
-  private:
-    uint32_t stack_ = unspool_stack_id();
-};
-
-class Span
-{
-  public:
-    explicit Span(const char *name)
-    {
-        unspool_trace_begin(name);
-    }
-
-    ~Span()
-    {
-        unspool_trace_end();
-    }
-
-    Span(const Span &) = delete;
-    Span &operator=(const Span &) = delete;
-};
+#include <unspool.hpp>
 
 namespace shop
 {
 
-template <typename Price> Price total(const std::vector<Price> &prices)
+int price_of(const std::map<std::string, int> &prices, const std::string &item)
 {
-    Span span("total");
-    Price sum = 0;
-    for (Price price : prices) {
-        if (price < 0)
-            throw TracedError("a price is negative");
-        sum += price;
-    }
-    return sum;
+    return 100 * prices.at(item); // throws, from inside the standard library
 }
 
 } // namespace shop
 
-int main(int argc, char **argv)
+int main()
 {
-    if (argc > 1 && unspool_trace_start(argv[1]) != 0)
-        std::perror(argv[1]);
+    unspool_crash_install();
+    const std::map<std::string, int> prices = {{"tea", 3}};
+    auto price = std::async(std::launch::async, [&] { return shop::price_of(prices, "cake"); });
     try {
-        std::printf("%d\n", shop::total<int>({3, 4, -5}));
-    } catch (const TracedError &error) {
-        std::printf("%s (stack %u)\n", error.what(), error.stack());
+        std::cout << price.get() << '\n';
+    } catch (const std::exception &error) {
+        std::cout << error.what() << ", thrown from:\n"
+                  << unspool::stacktrace::from_current_exception() << "and caught in:\n"
+                  << unspool::stacktrace::current();
     }
-    std::fflush(stdout);
-    return unspool_stack_dump(STDOUT_FILENO) != 0;
 }

@@ -10,7 +10,7 @@
 #include "sampler/launch.h"
 #include "sources/preloading.h"
 
-enum { OPTION_THREADS = 256, OPTION_JSON, OPTION_NO_HELPER, OPTION_FAST_UNWIND };
+enum { OPTION_THREADS = 256, OPTION_JSON, OPTION_NO_HELPER, OPTION_FAST_UNWIND, OPTION_DUMP_ON };
 
 struct run_arguments {
     const char *output;
@@ -25,10 +25,24 @@ static const struct argp_option options[] = {
     {"json", OPTION_JSON, NULL, 0, "Write each report as one line of JSON", 0},
     {"no-helper", OPTION_NO_HELPER, NULL, 0,
      "Start no process after a crash, and so give no source lines", 0},
+    {"dump-on", OPTION_DUMP_ON, "SIGNAL", 0,
+     "On this signal, such as QUIT, report every thread's stack and carry on", 0},
     {"fast-unwind", OPTION_FAST_UNWIND, NULL, 0,
      "Also speed up its exceptions, backtraces and calls to libunwind", 0},
     {0},
 };
+
+/* A number, or a name with or without SIG. 0 if it is neither, or can't be handled and survived. */
+static int dump_signal_named(const char *text)
+{
+    guint64 number = 0;
+    g_ascii_string_to_unsigned(text, 10, 1, SIGRTMAX, &number, NULL);
+    text += g_ascii_strncasecmp(text, "SIG", 3) == 0 ? 3 : 0;
+    for (int each = 1; each < SIGRTMIN; each++)
+        if (sigabbrev_np(each) && g_ascii_strcasecmp(sigabbrev_np(each), text) == 0)
+            number = each;
+    return number == SIGKILL || number == SIGSTOP || is_crash_signal((int)number) ? 0 : (int)number;
+}
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
@@ -42,6 +56,15 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
     case OPTION_NO_HELPER:
         g_string_append_printf(arguments->words, "%s%s", arguments->words->len ? "," : "",
                                options[1 + key - OPTION_THREADS].name);
+        return 0;
+    case OPTION_DUMP_ON:
+        if (!dump_signal_named(value))
+            argp_error(
+                state,
+                "--dump-on needs a signal that can be survived, such as QUIT or USR1, not '%s'",
+                value);
+        g_string_append_printf(arguments->words, "%sdump=%d", arguments->words->len ? "," : "",
+                               dump_signal_named(value));
         return 0;
     case OPTION_FAST_UNWIND:
         arguments->fast_unwind = true;

@@ -1,6 +1,6 @@
-/* The library that `unspool run` preloads. It installs the crash handler, and steps in wherever the
- * program would leave a crash unreported: when it sets a handler, starts a thread or blocks every
- * signal. The program sees its own actions, never ours.
+/* The library that `unspool run` preloads, and that a program may link in. It installs the crash
+ * handler, and steps in wherever the program would leave a crash unreported: when it sets a
+ * handler, starts a thread or blocks every signal. The program sees its own actions, never ours.
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -46,10 +46,10 @@ static void find_next(void)
 /* Never earlier: a sanitizer that is linked statically sets its handlers through this library
  * before libc, or its own malloc, is ready. Handlers that were set until now are taken over here.
  */
-__attribute__((constructor)) static void install(void)
+__attribute__((constructor)) void unspool_preload(void)
 {
     find_next();
-    usp_crash_take_signals(next.sigaction);
+    unspool_crash_hooks()->take_signals(next.sigaction);
     is_installed = true;
     unspool_crash_install();
 }
@@ -64,13 +64,14 @@ static bool is_ours(int number)
 INTERPOSED int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
     find_next();
-    return (is_ours(number) ? usp_crash_sigaction : next.sigaction)(number, action, old);
+    return (is_ours(number) ? unspool_crash_hooks()->sigaction : next.sigaction)(number, action,
+                                                                                 old);
 }
 
 static sighandler_t set_handler(int number, sighandler_t handler, int flags)
 {
     struct sigaction action = {.sa_handler = handler, .sa_flags = flags}, old;
-    return usp_crash_sigaction(number, &action, &old) == 0 ? old.sa_handler : SIG_ERR;
+    return unspool_crash_hooks()->sigaction(number, &action, &old) == 0 ? old.sa_handler : SIG_ERR;
 }
 
 INTERPOSED sighandler_t signal(int number, sighandler_t handler)
@@ -133,7 +134,7 @@ static struct start enter_thread(struct start *start)
 {
     struct start taken = *start;
     free(start);
-    usp_crash_prepare_thread();
+    unspool_crash_hooks()->prepare_thread();
     return taken;
 }
 

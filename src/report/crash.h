@@ -80,6 +80,14 @@ int usp_crash_sigaction(int number, const struct sigaction *action, struct sigac
 
 bool usp_crash_last_passed_fault(int tid, struct passed_fault *fault);
 
+/* What src/preload needs, for which libunspool.so exports this one function. */
+struct crash_hooks {
+    __typeof__(usp_crash_take_signals) *take_signals;
+    sigaction_fn *sigaction;
+    int (*prepare_thread)(void);
+};
+UNSPOOL_API const struct crash_hooks *unspool_crash_hooks(void);
+
 /* alternate_stack.c. Set-up: gives the calling thread one, unless it has one. */
 int usp_crash_prepare_thread(void);
 

@@ -1,11 +1,6 @@
-# A runtime's table/ folder belongs to libunspool-symbols, and so needs only libc.
-file(GLOB table_sources CONFIGURE_DEPENDS table.c */table/*.c)
-add_library(runtime_tables STATIC ${table_sources})
-set_target_properties(runtime_tables PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(runtime_tables PUBLIC unspool_static)
-
 unspool_layer(layer_target)
 get_target_property(sources layer_runtimes SOURCES)
+get_target_property(table_sources runtime_tables SOURCES)
 list(REMOVE_ITEM sources ${table_sources})
 set_target_properties(layer_runtimes PROPERTIES SOURCES "${sources}")
 

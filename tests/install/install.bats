@@ -113,6 +113,17 @@ FetchContent_MakeAvailable(unspool)"
     links_by_cmake "$(fetch_content)" -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON
     assert_equal "$(readelf -dW build/_deps/unspool-build/src/libunspool.so |
         sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p' | grep -v '^ld-')" libc.so.6
+    cmake --install build --prefix "$PWD/parent"
+    [[ ! -e parent ]]
+}
+
+@test "FetchContent gives source lines and throw sites, without the command" {
+    printf '%s\n' 'cmake_minimum_required(VERSION 3.21)' 'project(user C CXX)' 'set(UNSPOOL_SYMBOLS ON)' \
+        "$(fetch_content)" "add_executable(app $UNSPOOL_SOURCE/examples/exceptions.cc)" \
+        'target_link_libraries(app unspool::cxx)' >CMakeLists.txt
+    cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Debug
+    cmake --build build --target app
+    assert_matches "$(build/app)" 'shop::price_of[^#]*exceptions.cc:18'
 }
 
 @test "libunspool-symbols links through pkg-config, shared and static" {

@@ -46,14 +46,6 @@ line_of() {
     assert_equal "$(jq '[.traceEvents[] | select(.args.name == "worker")] | length' trace.json)" 4
 }
 
-@test "the C++ exception knows where it was thrown, and closes its span" {
-    build g++ exceptions.cc
-    assert_matches "$(./example trace | "$UNSPOOL" symbolize)" \
-        "shop::total<int>[^#]*$(line_of exceptions.cc 'throw TracedError')"
-    "$UNSPOOL" report trace -o trace.json
-    assert_equal "$(jq -j '.traceEvents[] | select(.name == "total") | .ph' trace.json)" BE
-}
-
 @test "the commands on the pages about tracing, logging and crashes run" {
     build gcc server.c -D_GNU_SOURCE
     ./example server.trace

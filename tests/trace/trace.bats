@@ -47,7 +47,7 @@ names() {
     "$UNSPOOL" report trace -o counts.pb.gz -o counts.svg -o counts.html -o counts.json.gz
     assert_equal "$(names counts.pb.gz | grep -cE '^(inner|outer)$')" 2
     "$UNSPOOL" report trace --measure wall -o time.folded
-    assert_true "$(sed -n 's/.*;main;case_spans;inner;\[inner\] //p' time.folded) >= 19990"
+    assert_true "$(sed -n 's/.*;main;case_spans;\[outer\];inner;\[inner\] //p' time.folded) >= 19990"
 }
 
 @test "every event of every thread arrives, in order, under the name that it had at the time" {
@@ -72,18 +72,52 @@ names() {
     assert_equal "$(grep -c ';\[0\] 1$' trace.folded)" 1
 }
 
-@test "a trace that is cut anywhere opens up to its last whole block, and says so" {
+@test "a trace that is cut anywhere opens with no gap, and says so" {
     run -137 "$TRACED" killed trace
-    local size count previous=5000
+    local size count previous=5001
     size=$(stat -c %s trace)
     for cut in "$size" $((size - 1)) $((size / 2)) 100; do
         head -c "$cut" trace >part
         count=$(names part | wc -l)
         assert_equal "$(names part)" "$(seq 0 $((count - 1)))"
-        ((count < previous))
+        ((cut < size ? count < previous : count == 5000))
         previous=$count
     done
     assert_matches "$("$UNSPOOL" report trace 2>&1)" 'cut short'
+}
+
+@test "after SIGKILL at a random moment, a trace has each recorded event once" {
+    RANDOM=1
+    for _ in $(seq $((${UNSPOOL_LONG_TESTS:-0} ? 300 : 12))); do
+        EVENTS=$((1 + RANDOM % (1 << RANDOM % 16))) "$TRACED" killed_at_random trace | sort -n >recorded
+        "$UNSPOOL" report trace -o trace.json 2>/dev/null
+        # A thread may have been killed between an event and its own note of it.
+        { grep -oP '"tid":\K\d+(?=,"ts")|"number":\K\d+' trace.json | paste - - |
+            awk '$2 != count[$1]++ { print 1e18 } END { for (tid in count) print count[tid] }'
+        yes 0 | head -3; } | sort -rn | head -3 | tac | paste - recorded >both
+        awk '$1 != $2 && $1 != $2 + 1 { exit 1 }' both || fail "in the trace, and recorded: $(<both)"
+    done
+}
+
+@test "an exec loses no event, and times stay right" {
+    "$TRACED" execs trace
+    assert_equal "$(names trace | grep -v inner)" "$(seq 0 199)"
+    assert_true "$(query trace '.[-1].ts - .[-2].ts') >= 19900"
+}
+
+@test "a second trace at the same path does the first's program no harm" {
+    "$TRACED" same_path trace
+    assert_equal "$(names trace | xargs)" '0 1 2'
+}
+
+@test "spans may overlap and end on another thread, and a moment carries a number" {
+    "$TRACED" overlapping trace
+    assert_equal "$(query trace 'sort_by(.ts) | map(.ph + " " + .name) | join(",")')" \
+        'b quick,b slow,e quick,e slow,i least'
+    assert_equal "$(query trace 'map(select(.name == "slow")) | "\(.[0].id == .[1].id) \(.[0].tid == .[1].tid)"')" 'true false'
+    grep -q '"number":-9223372036854775808' trace.json
+    "$UNSPOOL" report trace --measure wall -o time.folded
+    assert_true "$(sed -n 's/.*\[slow\] //p' time.folded) >= 29900"
 }
 
 @test "a forked child leaves its parent's trace alone" {
@@ -121,7 +155,12 @@ names() {
     cp "$BATS_TEST_DIRNAME/saved/spans-v1.trace" trace
     assert_equal "$(query trace 'map(.ph) | add')" BBEiE
     assert_matches "$(query trace '.[1].args.stack[0]')" '^spans\+0x'
-    printf '\x02' | dd of=trace bs=1 seek=16 conv=notrunc status=none
+    printf '\x03' | dd of=trace bs=1 seek=16 conv=notrunc status=none
     run -1 "$UNSPOOL" report trace
-    assert_matches "$output" 'trace of version 2'
+    assert_matches "$output" 'trace of version 3'
+}
+
+@test "a saved trace of version 2 opens, with the events that only its live chunk has" {
+    cp "$BATS_TEST_DIRNAME/saved/exec-v2.trace" trace
+    assert_equal "$(query trace 'map(.ph) | add | [length, .[-3:]] | join(" ")')" '202 iBE'
 }

@@ -105,6 +105,7 @@ bool filter_json(struct filter_modules *modules, const char *line, size_t size, 
             continue;
         for (size_t i = 0; i < json_array_size(stacks); i++)
             forms[form].name_frames(modules, json_array_get(stacks, i));
+        forms[form].name_frames(modules, json_object_get(root, "thrown"));
         const char *rest = start + position.position;
         fwrite(line, 1, start - line, out);
         json_dumpf(root, out, JSON_COMPACT);

@@ -97,3 +97,10 @@ int unspool_crash_install(void)
 {
     return unspool_crash_install_with(NULL);
 }
+
+const struct crash_hooks *unspool_crash_hooks(void)
+{
+    static const struct crash_hooks hooks = {usp_crash_take_signals, usp_crash_sigaction,
+                                             usp_crash_prepare_thread};
+    return &hooks;
+}
