@@ -15,6 +15,7 @@ function(export_library target name)
   set(exported_targets ${exported_targets} ${target} PARENT_SCOPE)
 endfunction()
 
+set(exported_targets unspool_compat)
 export_library(unspool_shared unspool)
 export_library(unspool_static static)
 export_library(unspool_preload_static preload)

@@ -19,4 +19,3 @@ target_compile_options(unspool_compat PRIVATE -fno-tree-slp-vectorize)
 target_link_libraries(unspool_compat PRIVATE unspool_static ${CMAKE_DL_LIBS})
 target_link_options(unspool_compat PRIVATE -Wl,-z,now,-z,nodelete,-Bsymbolic-functions
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-install(TARGETS unspool_compat EXPORT unspool)

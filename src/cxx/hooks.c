@@ -34,7 +34,7 @@ static void *interpose(size_t size)
 EXPORTED allocate_fn allocate __asm__(ALLOCATE)
     __attribute__((weak, alias("unspool_allocate_exception")));
 EXPORTED allocate_fn real_allocate __asm__("__real_" ALLOCATE);
-__attribute__((visibility("hidden"))) allocate_fn wrap_allocate __asm__("__wrap_" ALLOCATE);
+EXPORTED allocate_fn wrap_allocate __asm__("__wrap_" ALLOCATE);
 
 void *wrap_allocate(size_t size)
 {

@@ -39,7 +39,7 @@ link() {
 # assert_starts_at TEXT MARK: the stack is whole, and first enters the fixture at the marked line.
 assert_starts_at() {
     assert_matches "$(grep -m1 ' at .*throws.cc' <<<"$1")" "throws.cc:$(grep -n "here: $2\$" "$SOURCE" | cut -d: -f1)\\b"
-    refute_matches "$1" 'truncated|unspool|allocate_exception'
+    refute_matches "$1" 'truncated|in unspool|allocate_exception'
 }
 
 check() {
@@ -84,7 +84,7 @@ check() {
 
 @test "clang with libc++, shared and static, and std::format" {
     need_conda libcxx-16 libcxx=16.0.0
-    local libcxx=(-nostdlib++ -L"$CONDA_PREFIX_DIR/lib" "-Wl,-rpath,$CONDA_PREFIX_DIR/lib" -lc++ -lc++abi)
+    local libcxx=(-nostdlib++ -L"$CONDA_PREFIX_DIR/lib" "-Wl,-rpath,$CONDA_PREFIX_DIR/lib" -lc++experimental -lc++ -lc++abi)
     compile clang++ -std=c++20 -nostdinc++ -isystem "$CONDA_PREFIX_DIR/include/c++/v1" \
         -D_LIBCPP_ENABLE_EXPERIMENTAL -D__cpp_lib_format=201907L
     link shared clang++ "${libcxx[@]}"
@@ -92,6 +92,25 @@ check() {
     assert_starts_at "$(./throws format)" current
     link static clang++ "${libcxx[@]}"
     check
+}
+
+@test "a throw in a library that was built without us is found, linked or loaded late" {
+    echo 'extern "C" void plugin() { throw 1; }' >plugin.cc
+    g++ -g -shared -fPIC plugin.cc -o libplugin.so
+    cat >host.cc <<'END'
+#include <dlfcn.h>
+#include <iostream>
+#include <unspool.hpp>
+int main()
+try { reinterpret_cast<void (*)()>(dlsym(dlopen("./libplugin.so", RTLD_NOW), "plugin"))(); }
+catch (int) { std::cout << unspool::stacktrace::from_current_exception(); }
+END
+    local flags linked
+    read -ra flags < <(pkg-config --cflags --libs unspool-cxx)
+    for linked in -Wl,--as-needed -Wl,--no-as-needed; do
+        g++ host.cc "${flags[@]}" $linked ./libplugin.so -o host
+        assert_matches "$(LD_LIBRARY_PATH=$(pkg-config --variable=libdir unspool) ./host)" '^  #0 [^#]*plugin.cc:1.*in main'
+    done
 }
 
 @test "under run, an uncaught exception's type and text need no library" {

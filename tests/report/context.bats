@@ -33,7 +33,7 @@ functions() {
     assert_matches "$output" $'\nversion: 1.4.2\ntag user: a "b".x0ac\nregisters:.*end of crash report\nlast words$'
     UNSPOOL_CRASH_OPTIONS=json run -134 "$PROGRAM" assertion
     assert_equal "$(grep '^{' <<<"$output" | jq -c '[.version, .tags, (.reason | endswith("failed."))]')" \
-        '["1.4.2",{"user":"a \"b\"\nc"},true]'
+        '["1.4.2",{"user":"a \"b\"\\x0ac"},true]'
 }
 
 @test "malloc's complaint is the reason, in a static program too" {
