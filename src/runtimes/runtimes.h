@@ -64,8 +64,8 @@ struct runtime_thread {
 void runtimes_walk(const struct layout *layout, const struct runtime_thread *thread,
                    struct walked_stack *stack);
 
-/* Adds those that eBPF found there instead. `found` may be NULL. */
-void runtimes_adopt(const struct runtime_stack *found, struct walked_stack *stack);
+/* Adds those that eBPF found there instead. `other` may be NULL. */
+void runtimes_adopt(const struct runtime_stack *other, struct walked_stack *stack);
 
 /* As find_thread(), thread_name() and list_tasks(), but with our own ids of threads. */
 uint64_t runtimes_find_thread(const struct layout *layout, const struct memory *memory, pid_t tid);
@@ -90,6 +90,6 @@ enum merge_flag {
 };
 
 /* Names the runtimes' frames and puts them among the native ones. Where they could not be read, the
- * native frames stay, so the result is as whole as `stack`. It lasts until the next call. */
-struct merged_stack runtimes_merge(const struct layout *layout, const struct walked_stack *stack,
+ * native frames stay, so the result is as whole as `native`. It lasts until the next call. */
+struct merged_stack runtimes_merge(const struct layout *layout, const struct walked_stack *native,
                                    unsigned flags);

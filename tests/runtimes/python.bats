@@ -119,6 +119,14 @@ END
     assert_share kept.folded ';PyEval_EvalCode;_PyEval_EvalFrameDefault;<module>;generators;' ';spin' 100
 }
 
+@test "so it does in 3.9 and 3.10, whose frames are placed by counting" {
+    for version in 3.9 3.10; do
+        use_python $version
+        assert_places auto 99 "$PYTHON" "$SCRIPTS/places.py" 0.1 callbacks
+        assert_share out.folded ';<module>;callbacks;.*;qsort(_r)?;.*;compare;spin' ';spin' 100
+    done
+}
+
 @test "NumPy shows Python, then its own C, then BLAS" {
     OPENBLAS_NUM_THREADS=1 "$UNSPOOL" record -F 999 -o out.folded -- \
         /usr/bin/python3 "$SCRIPTS/matrices.py" 0.2

@@ -38,6 +38,9 @@ static uint64_t field(const struct listing *listing, uint32_t offset)
 /* NULL unless it is parked. */
 static const char *state_of(const struct listing *listing)
 {
+    /* One that helps the collector counts as waiting, but has a thread. */
+    if (field(listing, GO_G_M))
+        return NULL;
     uint32_t status = (uint32_t)field(listing, listing->layout.status) & ~G_BEING_SCANNED;
     uint8_t reason = listing->g[listing->layout.wait_reason];
     const char *text = reason < GO_MAX_WAIT_REASONS ? listing->layout.wait_reasons[reason] : NULL;

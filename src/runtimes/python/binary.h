@@ -40,7 +40,7 @@ bool usp_python_is_own_file(const char *path);
 bool usp_python_is_used_by(const struct elf *elf);
 
 /* Converts characters that are `width` bytes each, and returns the length. */
-size_t usp_python_utf8(struct bytes characters, unsigned width, char *text, size_t capacity);
+size_t usp_python_utf8(struct bytes bytes, unsigned width, char *text, size_t capacity);
 
 /* These two read a python_code, of which `copy` has at least the part before `words`. */
 
