@@ -8,17 +8,17 @@
 
 #include <stdbool.h>
 
-#define CAPTURE_CACHES(X)                                                    \
-    X(KNOWN_STACKS, "known-stacks")       /* tables/known_stack.h */         \
-    X(REMEMBERED_IDS, "remembered-ids")   /* stack_id.c */                   \
-    X(CHECKED_RULES, "checked-rules")     /* tables/checked_rules.h */       \
-    X(FRAMING, "framing")                 /* tables/inferred_frames.h */     \
-    X(CALL_SITES, "call-sites")           /* tables/inferred_frames.h */     \
-    X(GENERATED_RULES, "generated-rules") /* self.c, for walk/generated.h */ \
-    X(JIT_RANGES, "jit-ranges")           /* generated/jit_memory.h */       \
-    X(DATA_RANGES, "data-ranges")         /* self.c */                       \
-    X(LIBGCC, "libgcc")                   /* generated/self_registry.c */    \
-    X(MODULE_HINTS, "module-hints")       /* module_record.c */              \
+#define CAPTURE_CACHES(X)                                                                         \
+    X(KNOWN_STACKS, "known-stacks")       /* tables/known_stack.h */                              \
+    X(REMEMBERED_IDS, "remembered-ids")   /* stack_id.c */                                        \
+    X(CHECKED_RULES, "checked-rules")     /* tables/checked_rules.h */                            \
+    X(FRAMING, "framing")                 /* tables/inferred_frames.h */                          \
+    X(CALL_SITES, "call-sites")           /* tables/inferred_frames.h */                          \
+    X(GENERATED_RULES, "generated-rules") /* self.c, for walk/generated.h */                      \
+    X(JIT_RANGES, "jit-ranges")           /* generated/jit_memory.h */                            \
+    X(MAP_QUERY, "map-query")             /* maps.c: no cache, but off is as before Linux 6.11 */ \
+    X(LIBGCC, "libgcc")                   /* generated/self_registry.c */                         \
+    X(MODULE_HINTS, "module-hints")       /* module_record.c */                                   \
     X(SAVES, "saves")                     /* saves.h */
 
 enum cache {

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
+#include "capture/caches.h"
 #include "capture/syscall.h"
 
 enum field { START, END, PERMISSIONS, OFFSET, MAJOR, MINOR, INODE, PATH };
@@ -90,7 +91,7 @@ bool usp_find_file_mapping(uint64_t start, uint64_t end, bool executable,
         long fd = QUIET_SYSCALL(SYS_openat, AT_FDCWD, (long)lists[i], O_RDONLY | O_CLOEXEC);
         if (fd < 0)
             break;
-        if (path || !query(fd, start, &line))
+        if (path || !cache_is_on(CACHE_MAP_QUERY) || !query(fd, start, &line))
             line = find_line(fd, start, end, executable, path);
         QUIET_SYSCALL(SYS_close, fd);
     }

@@ -81,23 +81,6 @@ static bool enter_module(struct self *self, const struct module *module, uint64_
     return true;
 }
 
-/* Reading the list of mappings is slow, and a frame's words point into the same few again and
- * again. */
-static bool find_executable(struct self *self, uint64_t address, struct address_range *mapping)
-{
-    for (size_t i = 0; i < SELF_DATA_RANGES; i++)
-        if (range_holds(self->data[i], address))
-            return false;
-    if (own_stack_holds(address) || !usp_memory_readable(address, 1))
-        return false;
-    if (usp_find_executable_mapping(address, mapping))
-        return true;
-    memmove(self->data + 1, self->data, sizeof self->data - sizeof *self->data);
-    if (cache_is_on(CACHE_DATA_RANGES))
-        self->data[0] = *mapping;
-    return false;
-}
-
 static bool enter_generated_code(struct space *space)
 {
     static void *_Atomic rules;
@@ -121,7 +104,8 @@ static bool find_code_in_self(struct space *space, uint64_t address, struct code
         if (usp_jit_memory_known(address))
             return enter_generated_code(space);
         struct address_range mapping;
-        if (!find_executable(self, address, &mapping))
+        if (own_stack_holds(address) || !usp_memory_readable(address, 1) ||
+            !usp_find_executable_mapping(address, &mapping))
             return false;
         /* An IFUNC resolver runs before _dl_find_object knows of its module. */
         if (!usp_module_find_in_list(address, &module)) {
@@ -142,6 +126,5 @@ void usp_self_open(struct self *self)
                                  .read = read_self,
                                  .find_code = find_code_in_self,
                                  .find_generated_row = usp_self_generated_row};
-    memset(self->data, 0, sizeof self->data);
     self->readable = self->segment = (struct address_range){0};
 }

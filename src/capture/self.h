@@ -7,12 +7,9 @@
 #include "capture/own_stack.h"
 #include "walk/space.h"
 
-enum { SELF_DATA_RANGES = 3 };
-
 struct self {
     struct space space;
     struct address_range readable; /* the pages probed last, off the thread's own stack */
-    struct address_range data[SELF_DATA_RANGES]; /* mappings that were found not to be code */
 
     /* The code found last. */
     struct address_range segment;
