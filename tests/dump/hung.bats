@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # `unspool stack` on processes that hang: system calls, kernel stacks, locks and deadlocks.
+# shellcheck disable=SC2030,SC2031 # each test sets TARGET for itself
 
 load ../support/common
 load ../support/stopped
@@ -64,6 +65,16 @@ debit futex mutex bank::ledger credit'
     kill -ABRT "$TARGET"
     wait "$TARGET" || true
     assert_equal "$(waits core*)" "$TWO_ORDERS"
+}
+
+@test "a deadlock is found in an AArch64 core" {
+    aarch64-linux-gnu-g++ -O1 -static -pthread -o arm "$FIXTURES/stopped/hung.cc"
+    # The filter is for the core that qemu then leaves of itself.
+    start_target with_cores sh -c 'echo 0 >/proc/self/coredump_filter; exec qemu-aarch64 -s 512k ./arm two-orders'
+    wait_until in_state "$TARGET" S
+    kill -ABRT "$TARGET"
+    wait "$TARGET" || true
+    assert_equal "$(waits qemu_arm*.core)" "$TWO_ORDERS"
 }
 
 @test "a deadlock is found with no symbols at all, and inside a pid namespace" {

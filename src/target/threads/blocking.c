@@ -13,6 +13,7 @@ enum {
     ERESTARTSYS = 512, /* the first and last of the kernel's results that ask for a restart */
     ERESTART_RESTARTBLOCK = 516,
     FUTEX_LOCK_PI_2 = 13, /* from Linux 5.14 */
+    AARCH64_FUTEX = 98,
 };
 
 #define AARCH64_SVC 0xd4000001U
@@ -36,11 +37,13 @@ static bool is_svc(const struct layout *layout, uint64_t pc)
            instruction == AARCH64_SVC;
 }
 
-/* The kernel has already moved the pc back to a call that it would restart, and restored x0. */
+/* The kernel has already moved the pc back to a call that it would restart, and restored x0.
+ * qemu-user has not, but no result of a futex call looks like the address that was in x0. */
 static struct call aarch64_call(const struct layout *layout, const struct thread_state *state)
 {
     const uint64_t *x = state->registers.value, pc = x[usp_aarch64.pc];
-    bool is_unfinished = is_svc(layout, pc) || (-x[0] == EINTR && is_svc(layout, pc - 4));
+    bool has_no_result = -x[0] == EINTR || (x[8] == AARCH64_FUTEX && (int64_t)x[0] > UINT16_MAX);
+    bool is_unfinished = is_svc(layout, pc) || (has_no_result && is_svc(layout, pc - 4));
     return (struct call){is_unfinished ? (int64_t)x[8] : -1, {x[0], x[1], x[2], x[3], x[4], x[5]}};
 }
 
