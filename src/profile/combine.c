@@ -9,7 +9,7 @@
 #include "profile/noise.h"
 
 static const uint32_t UNSEEN = UINT32_MAX;
-enum { FOCUSED = 1, IGNORED = 2, TESTED = 4 };
+enum { TESTED = 4 }; /* beside an enum filter_match */
 
 struct copier {
     struct profile *to;
@@ -83,21 +83,12 @@ static uint32_t copy_origin(struct copier *copier, uint32_t id)
     return copier->origins[id] = profile_intern_origin(copier->to, origin);
 }
 
-static uint8_t test_text(struct profile_filter filter, const char *text)
-{
-    return TESTED | (!filter.focus || g_regex_match(filter.focus, text, 0, NULL) ? FOCUSED : 0) |
-           (filter.ignore && g_regex_match(filter.ignore, text, 0, NULL) ? IGNORED : 0);
-}
-
 static uint8_t test_name(struct copier *copier, uint32_t name, bool is_kernel)
 {
     uint8_t *matches = &copier->name_matches[2 * (size_t)name + is_kernel];
-    if (!*matches) {
-        const char *text = profile_string(copier->from, name);
-        g_autofree char *marked = is_kernel ? g_strconcat(text, KERNEL_SUFFIX, NULL) : NULL;
+    if (!*matches)
         *matches =
-            test_text(copier->filter, text) | (marked ? test_text(copier->filter, marked) : 0);
-    }
+            TESTED | filter_test(copier->filter, profile_string(copier->from, name), is_kernel);
     return *matches;
 }
 
@@ -115,7 +106,7 @@ static bool is_kept(struct copier *copier, uint32_t stack_id, uint32_t origin, b
     }
     uint8_t all = *matches | (is_cut ? copier->cut_matches : 0) |
                   test_name(copier, profile_origin(copier->from, origin)->process, false);
-    return (all & (FOCUSED | IGNORED)) == FOCUSED;
+    return filter_keeps(all);
 }
 
 static void copy_samples(struct copier *copier)
@@ -206,7 +197,7 @@ static void copy_profile(struct copier copier)
     copier.stacks = unseen_ids(stack_set_count(&from->stacks));
     copier.origins = unseen_ids(interner_count(from->origins));
     copier.name_matches = g_malloc0_n(interner_count(from->strings), 2);
-    copier.cut_matches = test_text(copier.filter, TRUNCATED_NAME);
+    copier.cut_matches = filter_test(copier.filter, TRUNCATED_NAME, false);
     copier.stack_matches = g_malloc0(stack_set_count(&from->stacks));
     copier.scratch = g_array_new(false, false, sizeof(uint32_t));
 

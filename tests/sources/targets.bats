@@ -198,7 +198,7 @@ cpu_ticks() {
     start_server sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$CGROUP"
     printf 'all:\n\t./server\n' >Makefile
     ln -s /bin/true server
-    run_page_commands profiling "/ -a /d; s|4121 -d 30|$SERVER -d 0.1|; s|system.slice[^ ]*|$CGROUP -d 0.1|"
+    run_page_commands profiling "/ -a /d; s|4121 -d [0-9]+|$SERVER -d 0.1|; s|system.slice[^ ]*|$CGROUP -d 0.1|"
     assert_equal "$(find . -name 'unspool-*.html' | wc -l)" 4
 }
 
