@@ -1,7 +1,7 @@
 # Links the command's libraries into it, to make one portable file that also starts sooner. libc stays
 # shared, so that the network libraries can still be loaded when they are needed.
 
-set(modules glib-2.0 jansson sqlite3 libprotobuf-c libxxhash libdw libdeflate libzstd liblzma)
+set(modules glib-2.0 jansson sqlite3 libprotobuf-c libxxhash libdw libdeflate libzstd liblzma ncursesw)
 if(UNSPOOL_BPF)
   list(PREPEND modules libbpf)
 endif()
@@ -21,6 +21,6 @@ foreach(name ${EMBEDDED_STATIC_LIBRARIES})
 endforeach()
 
 # The layers go on to name the shared libraries, which by then have nothing left to give.
-target_link_libraries(unspool PRIVATE layer_target layer_profile layer_symbols ${archives})
+target_link_libraries(unspool PRIVATE layer_top layer_target layer_profile layer_symbols ${archives})
 target_link_options(unspool PRIVATE -Wl,--as-needed)
 set_property(GLOBAL APPEND PROPERTY UNSPOOL_ARCHIVES ${archives})

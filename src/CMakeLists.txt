@@ -26,7 +26,7 @@ endif()
 
 if(UNSPOOL_TOOLS)
   pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET GLOBAL glib-2.0)
-  foreach(folder runtimes target heap profile record sources store dump inspect cli)
+  foreach(folder runtimes target heap profile record sources store dump inspect top cli)
     add_subdirectory(${folder})
   endforeach()
 endif()

@@ -155,7 +155,7 @@ noise 0.00% 0.00% +0.00% 100.00% 100.00% +0.00% main'
     cp ../a.folded before.folded
     printf '%s\n' 'p;main;walk;walk;visit 7000' 'p;main;walk 1010' 'p;main;cache 1990' >after.folded
     "$UNSPOOL" report "$BATS_TEST_DIRNAME/saved/v1.pb.gz" --output={before,after,a,b}.html --output={a,heap}.pb.gz
-    run_page_commands viewing 's/alloc_space/samples/'
+    run_page_commands viewing 's/alloc_space/samples/; s/fdatasync/.*/; /unspool top/d'
     [[ -s both.svg ]]
     local shown
     shown=$(sed -nE 's/^    ((new|grew|gone|noise) .*)/\1/p' "$UNSPOOL_SOURCE/docs/viewing.md")

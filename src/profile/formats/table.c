@@ -8,7 +8,7 @@
 #include "profile/text.h"
 #include "profile/views/waits.h"
 
-enum { LONGEST_WHOLE_NAME = 80, BINARY_COLUMNS = 16 };
+enum { LONGEST_WHOLE_NAME = 80, MOST_BINARY_COLUMNS = 24 };
 
 void table_append_heading(const struct profile *profile, GString *out)
 {
@@ -119,11 +119,11 @@ static const char **find_binaries(const struct paths *paths)
     return binaries;
 }
 
-static void append_binary(const char *binary, GString *out)
+static void append_binary(const char *binary, long width, GString *out)
 {
     g_autoptr(GString) printable = g_string_new(NULL);
     text_append_printable(printable, binary ? binary : "-");
-    long padding = BINARY_COLUMNS - g_utf8_strlen(printable->str, -1);
+    long padding = width - g_utf8_strlen(printable->str, -1);
     g_string_append_printf(out, "%s%*s  ", printable->str, (int)MAX(padding, 0), "");
 }
 
@@ -133,16 +133,22 @@ void table_append_functions(const struct paths *paths, GArray *functions, enum t
     g_array_sort(functions, order == TABLE_BY_SELF ? compare_costs : compare_totals);
     g_autofree const char **binaries = find_binaries(paths);
     bool has_binaries = interner_count(paths->profile->modules) > 1;
+    long width = strlen("binary");
+    for (size_t i = 0; i < rows; i++) {
+        const struct step *step = g_array_index(functions, struct function_cost, i).step;
+        const char *binary = binaries[step - paths_step(paths, 0)];
+        width = MAX(width, binary ? MIN(g_utf8_strlen(binary, -1), MOST_BINARY_COLUMNS) : 0);
+    }
     g_string_append_printf(out, "%17s  %17s  ", "self", "total");
     if (has_binaries)
-        append_binary("binary", out);
+        append_binary("binary", width, out);
     g_string_append(out, "function\n");
     for (size_t i = 0; i < rows; i++) {
         const struct function_cost *cost = &g_array_index(functions, struct function_cost, i);
         append_cost(paths, &cost->self, out);
         append_cost(paths, &cost->total, out);
         if (has_binaries)
-            append_binary(binaries[cost->step - paths_step(paths, 0)], out);
+            append_binary(binaries[cost->step - paths_step(paths, 0)], width, out);
         append_name(paths->profile, cost->step, out);
         g_string_append_c(out, '\n');
     }
