@@ -6,14 +6,6 @@
 #include "sources/session.h"
 #include "target/error.h"
 
-#include "sources/live/host.h"
-
-/* The old names, which the eBPF sampler still uses. */
-#define SAMPLER_ERROR                           COMMAND_ERROR
-#define SAMPLER_UNAVAILABLE                     ERROR_UNSUPPORTED
-#define SAMPLER_NOT_PERMITTED                   ERROR_DENIED
-#define recorder_use_kernel_namer(recorder, fd) live_host_use_kernel_namer(setup->host, fd)
-
 struct sampler_setup {
     const struct session_options *options;
     struct recorder *recorder;

@@ -121,7 +121,7 @@ struct bpf_object *program_load(const struct sampler_setup *setup, GError **erro
         problem = "this kernel does not describe its types in /sys/kernel/btf/vmlinux "
                   "(CONFIG_DEBUG_INFO_BTF)";
     if (problem) {
-        g_set_error_literal(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE, problem);
+        g_set_error_literal(error, COMMAND_ERROR, ERROR_UNSUPPORTED, problem);
         return NULL;
     }
     struct bpf_object *object = NULL;
@@ -133,11 +133,11 @@ struct bpf_object *program_load(const struct sampler_setup *setup, GError **erro
         return object;
     bpf_object__close(object);
     if (cause == EPERM)
-        g_set_error(error, SAMPLER_ERROR, SAMPLER_NOT_PERMITTED,
+        g_set_error(error, COMMAND_ERROR, ERROR_DENIED,
                     "eBPF needs root, or CAP_BPF and CAP_PERFMON");
     else
         g_set_error(
-            error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE,
+            error, COMMAND_ERROR, ERROR_UNSUPPORTED,
             "the kernel did not load our eBPF program: %s; G_MESSAGES_DEBUG=libbpf shows why",
             g_strerror(cause));
     return NULL;

@@ -6,6 +6,7 @@
 
 #include "sources/bpf/program.h"
 #include "sources/bpf/tables.h"
+#include "sources/live/host.h"
 #include "sources/perf/feed.h"
 
 _Static_assert((int)BPF_NO_USER_STACK == USER_STACK_NONE && (int)BPF_WALKED == USER_STACK_WALKED &&
@@ -199,15 +200,15 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     if (self->runtimes)
         expect_target(self);
     else
-        g_set_error(error, SAMPLER_ERROR, SAMPLER_UNAVAILABLE, "cannot map eBPF's ring: %s",
+        g_set_error(error, COMMAND_ERROR, ERROR_IO, "cannot map eBPF's ring: %s",
                     g_strerror(errno));
     int program = bpf_program__fd(bpf_object__find_program_by_name(object, "on_sample"));
     if (!self->runtimes || !perf_feed_open(&self->feed, setup, program, error)) {
         release(self);
         return NULL;
     }
-    recorder_use_kernel_namer(
-        setup->recorder, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
+    live_host_use_kernel_namer(
+        setup->host, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
     g_autoptr(GArray) pids = sampler_processes(setup);
     for (size_t i = 0; !setup->launch && i < pids->len; i++) {
         pid_t pid = g_array_index(pids, pid_t, i);

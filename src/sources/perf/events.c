@@ -71,7 +71,7 @@ static struct perf_event_attr software_event(const struct request *request, uint
         .size = sizeof(struct perf_event_attr),
         .type = PERF_TYPE_SOFTWARE,
         .config = which,
-        .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
+        .sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
         .sample_id_all = true,
         .use_clockid = true,
         .clockid = CLOCK_MONOTONIC,
@@ -107,8 +107,7 @@ static struct perf_event_attr sampling_event(const struct perf_events *events,
     attr.exclude_idle = true;
     if (request->program >= 0)
         return attr;
-    attr.sample_type |=
-        PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    attr.sample_type |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr.read_format = request->counts_losses ? PERF_FORMAT_LOST : 0;
     attr.exclude_callchain_user = true;
     attr.exclude_callchain_kernel = !request->with_kernel;
@@ -117,24 +116,51 @@ static struct perf_event_attr sampling_event(const struct perf_events *events,
     return attr;
 }
 
-static int open_event(const struct request *request, struct perf_event_attr attr, pid_t tid,
-                      size_t cpu_index, GArray *fds)
+static struct perf_event_attr witness_event(const struct request *request)
 {
+    struct perf_event_attr attr = software_event(request, PERF_COUNT_SW_DUMMY, 0);
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
+    return attr;
+}
+
+static void describe_events(struct perf_events *events, const struct request *request)
+{
+    events->each = g_new(struct perf_event, EVENT_KINDS);
+    events->by_id = g_hash_table_new(NULL, NULL);
+    for (int kind = 0; kind < EVENT_KINDS; kind++) {
+        events->fds[kind] = g_array_new(false, false, sizeof(int));
+        events->each[kind].kind = kind;
+        events->each[kind].attr = kind == EVENT_WITNESS   ? witness_event(request)
+                                  : kind == EVENT_TRACKER ? tracker_event(request)
+                                                          : sampling_event(events, request, kind);
+    }
+}
+
+static int open_event(struct perf_events *events, const struct request *request,
+                      enum event_kind kind, pid_t tid, size_t cpu_index)
+{
+    struct perf_event *event = &events->each[kind];
     int cpu = g_array_index(request->cpus, int, cpu_index);
     /* A cgroup's events keep time only while it runs. */
-    int cgroup = attr.read_format & PERF_FORMAT_TOTAL_TIME_ENABLED ? -1 : request->setup->cgroup;
-    int fd = (int)syscall(SYS_perf_event_open, &attr, cgroup >= 0 ? cgroup : tid, cpu, -1,
+    int cgroup = kind == EVENT_WITNESS ? -1 : request->setup->cgroup;
+    int fd = (int)syscall(SYS_perf_event_open, &event->attr, cgroup >= 0 ? cgroup : tid, cpu, -1,
                           PERF_FLAG_FD_CLOEXEC | (cgroup >= 0 ? PERF_FLAG_PID_CGROUP : 0));
-    if (fd >= 0)
-        g_array_append_val(fds, fd);
+    if (fd < 0)
+        return fd;
+    g_array_append_val(events->fds[kind], fd);
+    /* The copies that new threads inherit write their records under this id too. */
+    uint64_t id = 0;
+    ioctl(fd, PERF_EVENT_IOC_ID, &id);
+    g_hash_table_insert(events->by_id, GSIZE_TO_POINTER(id), event);
     return fd;
 }
 
-static bool send_to_ring(struct request *request, int fd, struct perf_ring *ring, size_t size)
+static bool send_to_ring(struct request *request, const struct perf_event *event, int fd,
+                         struct perf_ring *ring, size_t size)
 {
     if (ring->control)
         return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0;
-    request->ring_refused = !perf_ring_map(ring, fd, size);
+    request->ring_refused = !perf_ring_map(ring, fd, &event->attr, size);
     /* By edge, because an event whose thread has exited stays readable. */
     struct epoll_event interest = {.events = EPOLLIN | EPOLLET};
     return !request->ring_refused && epoll_ctl(request->poll_fd, EPOLL_CTL_ADD, fd, &interest) == 0;
@@ -143,29 +169,23 @@ static bool send_to_ring(struct request *request, int fd, struct perf_ring *ring
 static bool open_sampler(struct perf_events *events, struct request *request, enum event_kind kind,
                          pid_t tid, size_t cpu)
 {
-    int fd =
-        open_event(request, sampling_event(events, request, kind), tid, cpu, events->fds[kind]);
+    int fd = open_event(events, request, kind, tid, cpu);
     /* The program takes the samples, but word of throttling still needs a ring. */
     if (fd >= 0 && request->program >= 0)
         return ioctl(fd, PERF_EVENT_IOC_SET_BPF, request->program) == 0 &&
                ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->rings[cpu].fd) == 0;
-    return fd >= 0 &&
-           send_to_ring(request, fd, &events->rings[events->cpu_count + cpu], request->ring_size);
-}
-
-static bool open_witness(struct perf_events *events, struct request *request, size_t cpu)
-{
-    struct perf_event_attr attr = software_event(request, PERF_COUNT_SW_DUMMY, 0);
-    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
-    return open_event(request, attr, -1, cpu, events->fds[EVENT_WITNESS]) >= 0;
+    return fd >= 0 && send_to_ring(request, &events->each[kind], fd,
+                                   &events->rings[events->cpu_count + cpu], request->ring_size);
 }
 
 static bool open_on_cpu(struct perf_events *events, struct request *request, pid_t tid, size_t cpu)
 {
     enum session_measure measure = request->setup->options->measure;
-    int tracker = open_event(request, tracker_event(request), tid, cpu, events->fds[EVENT_TRACKER]);
-    return tracker >= 0 && (request->setup->pid || open_witness(events, request, cpu)) &&
-           send_to_ring(request, tracker, &events->rings[cpu], tracker_ring_size(request)) &&
+    int tracker = open_event(events, request, EVENT_TRACKER, tid, cpu);
+    return tracker >= 0 &&
+           (request->setup->pid || open_event(events, request, EVENT_WITNESS, -1, cpu) >= 0) &&
+           send_to_ring(request, &events->each[EVENT_TRACKER], tracker, &events->rings[cpu],
+                        tracker_ring_size(request)) &&
            (measure == MEASURE_OFF_CPU || open_sampler(events, request, EVENT_CLOCK, tid, cpu)) &&
            (!events->fine_ns || open_sampler(events, request, EVENT_FINE_CLOCK, tid, cpu)) &&
            (measure == MEASURE_CPU || open_sampler(events, request, EVENT_SWITCH, tid, cpu));
@@ -182,8 +202,7 @@ static int open_on_threads(struct perf_events *events, struct request *request, 
         .with_kernel = request->with_kernel,
         .counts_losses = request->counts_losses && request->program < 0,
     };
-    for (int kind = 0; kind < EVENT_KINDS; kind++)
-        events->fds[kind] = g_array_new(false, false, sizeof(int));
+    describe_events(events, request);
     events->ring_count = events->cpu_count * (request->program < 0 ? 2 : 1);
     events->rings = g_new0(struct perf_ring, events->ring_count);
     int cause = ESRCH;
@@ -364,6 +383,16 @@ void perf_events_stop(struct perf_events *events)
         control_all(events->fds[kind], PERF_EVENT_IOC_DISABLE);
 }
 
+const struct perf_event *perf_events_parse(const struct perf_events *events,
+                                           const struct perf_ring *ring, struct bytes bytes,
+                                           struct perf_record *record)
+{
+    uint64_t id = perf_record_field(ring->attr, bytes, PERF_SAMPLE_ID);
+    const struct perf_event *event = g_hash_table_lookup(events->by_id, GSIZE_TO_POINTER(id));
+    event = event ? event : &events->each[EVENT_TRACKER];
+    return perf_record_parse(&event->attr, bytes, record) ? event : NULL;
+}
+
 /* An event has one of the two figures after its count. */
 enum { READ_COUNT, READ_LOST, READ_TIME_ENABLED = READ_LOST, READ_WORDS };
 
@@ -416,6 +445,8 @@ void perf_events_close(struct perf_events *events)
     for (size_t i = 0; i < events->ring_count; i++)
         perf_ring_unmap(&events->rings[i]);
     g_free(events->rings);
+    g_free(events->each);
+    g_hash_table_unref(events->by_id);
     g_free(events->witnessed_ns);
     for (int kind = EVENT_KINDS; kind-- > 0;)
         close_all(events->fds[kind]);

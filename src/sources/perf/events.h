@@ -19,8 +19,16 @@ enum event_kind {
     EVENT_KINDS,
 };
 
+/* An event as it was opened, on every thread and CPU. */
+struct perf_event {
+    enum event_kind kind;
+    struct perf_event_attr attr;
+};
+
 struct perf_events {
     GArray *fds[EVENT_KINDS];
+    struct perf_event *each; /* by kind */
+    GHashTable *by_id;       /* the same, by the ids in their records */
     struct perf_ring
         *rings; /* each online CPU's for the tracker, and then each one's for samples */
     size_t cpu_count, ring_count;
@@ -38,6 +46,11 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
 void perf_events_use_clock(struct perf_events *events, bool fine);
 void perf_events_stop(struct perf_events *events);
 void perf_events_close(struct perf_events *events);
+
+/* Parses a record of that ring. Returns its event, or NULL if it is malformed. */
+const struct perf_event *perf_events_parse(const struct perf_events *events,
+                                           const struct perf_ring *ring, struct bytes bytes,
+                                           struct perf_record *record);
 
 /* Whether a CPU has come or gone since the last call. When one goes offline, as all but one do in a
  * suspend, the kernel removes the events that belong to it for good. */

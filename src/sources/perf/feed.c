@@ -1,53 +1,14 @@
-/* Parses perf records, in the formats that perf_events.c asks for. */
+/* Decides what each live record weighs, and accounts for those that are missing. */
 #include "sources/perf/feed.h"
 
 #include <sys/epoll.h>
-#include <sys/mman.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "sources/perf/cpu.h"
+#include "arch/native.h"
+#include "sources/perf/reports.h"
 #include "sources/perf/thinning.h"
 
 enum { ROUNDS_BETWEEN_CPU_CHECKS = 10 };
-
-static uint64_t read_u64(struct reader *reader)
-{
-    return read_unsigned(reader, 8);
-}
-
-static pid_t read_id(struct reader *reader)
-{
-    return (pid_t)read_unsigned(reader, 4);
-}
-
-static void read_kernel_frames(struct reader *record, struct sample *sample)
-{
-    struct bytes chain = read_bytes(record, read_u64(record) * sizeof(uint64_t));
-    /* The first entry only says that the rest are the kernel's. */
-    if (chain.size > sizeof(uint64_t)) {
-        sample->kernel_frames = (const uint64_t *)chain.data + 1;
-        sample->kernel_depth = chain.size / sizeof(uint64_t) - 1;
-    }
-}
-
-static enum user_stack read_user_state(struct reader *record, bool in_kernel,
-                                       struct registers *registers, struct memory *memory)
-{
-    static const uint8_t numbers[] = PERF_REGISTER_NUMBERS;
-    uint64_t abi = read_u64(record);
-    if (abi != PERF_SAMPLE_REGS_ABI_64)
-        return abi == PERF_SAMPLE_REGS_ABI_NONE ? USER_STACK_NONE : USER_STACK_32_BIT;
-    for (size_t i = 0; i < sizeof numbers; i++)
-        register_set(registers, numbers[i], read_u64(record));
-    struct bytes room = read_bytes(record, read_u64(record));
-    memory->stack = bytes_slice(room, 0, read_u64(record));
-    memory->stack_address = registers->value[NATIVE_ARCH->sp];
-    /* An exec has thrown the stack away, or else this is a worker that the kernel made. */
-    if (in_kernel && !memory->stack.size && (may_be_in_exec(registers) || !memory->stack_address))
-        return USER_STACK_NONE;
-    return USER_STACK_RAW;
-}
 
 /* A copy that met an absent page ends where that starts. Any other was as large as it could be. */
 static void review_short_copy(struct perf_feed *feed, const struct sample *sample)
@@ -62,88 +23,45 @@ static void review_short_copy(struct perf_feed *feed, const struct sample *sampl
                       "as root, or with --sampler ptrace");
 }
 
-static void report_sample(struct perf_feed *feed, struct reader *record)
+static void report_sample(struct perf_feed *feed, const struct perf_event *event,
+                          const struct perf_record *record)
 {
-    struct registers registers = {.known = 0};
-    struct memory memory = {0};
-    struct sample sample = {.registers = &registers, .memory = &memory, .lacks_heap = true};
-    sample.pid = read_id(record);
-    sample.tid = read_id(record);
-    sample.time_ns = read_u64(record);
-    uint64_t period = read_u64(record), period_ns = feed->setup->period_ns;
-    sample.off_cpu = period == 1;
-    feed->sample_ns = sample.off_cpu ? period_ns : period;
+    uint64_t tick_ns = record->sample.period, period_ns = feed->setup->period_ns;
+    bool off_cpu = event->kind == EVENT_SWITCH;
+    feed->sample_ns = off_cpu ? period_ns : tick_ns;
     if (feed->sample_ns < period_ns &&
-        !thinning_keeps(&feed->credit_ns, period, period_ns, g_random_int()))
+        !thinning_keeps(&feed->credit_ns, tick_ns, period_ns, g_random_int()))
         return;
-    sample.is_tick = !sample.off_cpu;
-    sample.weight_ns = sample.off_cpu ? 0 : period_ns;
-    short_threads_count(&feed->short_threads, !sample.off_cpu);
-    read_kernel_frames(record, &sample);
-    sample.kernel_is_cut = sample.kernel_depth >= feed->most_kernel_frames;
-    sample.user = read_user_state(record, sample.kernel_depth > 0, &registers, &memory);
-    if (sample.off_cpu && sample.tid <= 0)
+    short_threads_count(&feed->short_threads, !off_cpu);
+    if (off_cpu && record->tid <= 0)
         return;
-    const struct walked_stack *stack = recorder_sample(feed->setup->recorder, &sample);
+    struct perf_report report;
+    struct sample *sample = &report.sample;
+    perf_report_of_sample(record, NATIVE_ARCH->elf_machine, &report);
+    sample->off_cpu = off_cpu;
+    sample->is_tick = !off_cpu;
+    sample->weight_ns = off_cpu ? 0 : period_ns;
+    sample->kernel_is_cut = sample->kernel_depth >= feed->most_kernel_frames;
+    const struct walked_stack *stack = recorder_sample(feed->setup->recorder, sample);
     if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE)
-        review_short_copy(feed, &sample);
+        review_short_copy(feed, sample);
 }
 
-static void report_mapping(struct recorder *recorder, struct reader *record, uint64_t time_ns)
+static void report_change(struct perf_feed *feed, const struct perf_record *record)
 {
-    pid_t pid = read_id(record), tid = read_id(record);
-    struct mapped_file file = {.start = read_u64(record), .time_ns = time_ns};
-    file.end = file.start + read_u64(record);
-    file.offset = read_u64(record);
-    unsigned major = read_unsigned(record, 4), minor = read_unsigned(record, 4);
-    file.device = makedev(major, minor);
-    file.inode = read_u64(record);
-    read_bytes(record, 12); /* the inode's generation, and the protection */
-    file.shared = read_unsigned(record, 4) & MAP_SHARED;
-    file.path = (const char *)record->next;
-    if (pid > 0)
-        recorder_map(recorder, pid, tid, &file);
-}
-
-static void report_task(struct perf_feed *feed, uint32_t type, struct reader *record,
-                        uint64_t time_ns)
-{
-    pid_t pid = read_id(record), parent_pid = read_id(record);
-    pid_t tid = read_id(record), parent_tid = read_id(record);
-    if (tid <= 0)
-        return;
-    if (type == PERF_RECORD_EXIT) {
-        if (pid != tid || !unclocked_adopt(&feed->unclocked, pid, time_ns))
-            recorder_exit(feed->setup->recorder, tid, time_ns);
-        short_threads_exit(&feed->short_threads, tid, time_ns);
-    } else {
+    pid_t tid = record->tid;
+    bool is_adopted = false;
+    if (record->type == PERF_RECORD_EXIT && tid > 0) {
+        is_adopted = record->pid == tid && unclocked_adopt(&feed->unclocked, tid, record->time_ns);
+        short_threads_exit(&feed->short_threads, tid, record->time_ns);
+    } else if (record->type == PERF_RECORD_FORK && tid > 0) {
         unclocked_disown(&feed->unclocked, tid);
-        recorder_fork(feed->setup->recorder, parent_pid, parent_tid, pid, tid);
-        short_threads_fork(&feed->short_threads, tid, time_ns);
+        short_threads_fork(&feed->short_threads, tid, record->time_ns);
+    } else if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC)) {
+        unclocked_disown(&feed->unclocked, record->pid);
     }
-}
-
-static void report_name(struct perf_feed *feed, bool is_exec, struct reader *record)
-{
-    pid_t pid = read_id(record), tid = read_id(record);
-    struct recorder *recorder = feed->setup->recorder;
-    if (is_exec)
-        unclocked_disown(&feed->unclocked, pid);
-    if (pid > 0 && is_exec)
-        recorder_exec(recorder, pid, (const char *)record->next);
-    else if (pid > 0)
-        recorder_rename(recorder, pid, tid, (const char *)record->next);
-}
-
-static void report_switch(const struct sampler_setup *setup, uint16_t flags, struct bytes record,
-                          uint64_t time_ns)
-{
-    pid_t tid = 0;
-    bytes_copy(record, record.size - sizeof time_ns - sizeof tid, &tid, sizeof tid);
-    if (!(flags & PERF_RECORD_MISC_SWITCH_OUT))
-        recorder_wake(setup->recorder, tid, time_ns);
-    else if (flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)
-        recorder_preempt(setup->recorder, tid);
+    if (!is_adopted)
+        perf_report_change(feed->setup->recorder, record);
 }
 
 /* Losses are counted in whole periods, though a tick stands for less. */
@@ -181,35 +99,24 @@ static void advance(struct perf_feed *feed, uint64_t time_ns)
 static void report(struct perf_feed *feed, const struct perf_ring *ring)
 {
     struct recorder *recorder = feed->setup->recorder;
-    struct bytes bytes = perf_ring_peek(ring, feed->spare);
-    const struct perf_event_header *header = (const void *)bytes.data;
-    struct reader record = reader_over(bytes_from(bytes, sizeof *header));
-    switch (header->type) {
+    struct perf_record record;
+    const struct perf_event *event =
+        perf_events_parse(&feed->events, ring, perf_ring_peek(ring, feed->spare), &record);
+    if (!event) {
+        recorder_lose(recorder, 1);
+        return;
+    }
+    switch (record.type) {
     case PERF_RECORD_SAMPLE:
-        report_sample(feed, &record);
-        break;
-    case PERF_RECORD_MMAP2:
-        report_mapping(recorder, &record, ring->next_ns);
-        break;
-    case PERF_RECORD_FORK:
-    case PERF_RECORD_EXIT:
-        report_task(feed, header->type, &record, ring->next_ns);
-        break;
-    case PERF_RECORD_COMM:
-        report_name(feed, header->misc & PERF_RECORD_MISC_COMM_EXEC, &record);
-        break;
-    case PERF_RECORD_SWITCH:
-    case PERF_RECORD_SWITCH_CPU_WIDE:
-        report_switch(feed->setup, header->misc, bytes, ring->next_ns);
+        report_sample(feed, event, &record);
         break;
     case PERF_RECORD_LOST:
-        read_u64(&record);
         if (is_trackers(feed, ring))
             go_blind(feed);
         else if (feed->events.counts_losses)
             feed->has_new_losses = true;
         else
-            report_losses(feed, feed->lost_ns + read_u64(&record) * feed->sample_ns);
+            report_losses(feed, feed->lost_ns + record.lost * feed->sample_ns);
         break;
     case PERF_RECORD_THROTTLE:
         feed->was_throttled = true;
@@ -218,6 +125,7 @@ static void report(struct perf_feed *feed, const struct perf_ring *ring)
                                 "-F, or raise kernel.perf_event_max_sample_rate");
         break;
     default:
+        report_change(feed, &record);
         break;
     }
 }

@@ -86,6 +86,8 @@ void perf_report_change(struct recorder *recorder, const struct perf_record *rec
     case PERF_RECORD_SWITCH_CPU_WIDE:
         if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT))
             recorder_wake(recorder, tid, record->time_ns);
+        else if (record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)
+            recorder_preempt(recorder, tid);
         break;
     default:
         break;

@@ -16,5 +16,5 @@ struct perf_report {
 void perf_report_of_sample(const struct perf_record *record, uint16_t machine,
                            struct perf_report *report);
 
-/* Reports a mapping, fork, exec, new name, exit or return to a CPU. Ignores any other record. */
+/* Reports a mapping, fork, exec, new name, exit or context switch. Ignores any other record. */
 void perf_report_change(struct recorder *recorder, const struct perf_record *record);

@@ -1,14 +1,15 @@
-/* Reads a perf ring. Samples must start, and other records end, with the thread and the time. */
+/* Reads a perf ring. Every record in it must have a time. */
 #include "sources/perf/ring.h"
 
 #include <limits.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-bool perf_ring_map(struct perf_ring *ring, int fd, size_t size)
+bool perf_ring_map(struct perf_ring *ring, int fd, const struct perf_event_attr *attr, size_t size)
 {
     void *control = mmap(NULL, getpagesize() + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    *ring = (struct perf_ring){.control = control == MAP_FAILED ? NULL : control, .fd = fd};
+    *ring = (struct perf_ring){
+        .control = control == MAP_FAILED ? NULL : control, .fd = fd, .attr = attr};
     return ring->control;
 }
 
@@ -31,7 +32,7 @@ static void read_next_time(struct perf_ring *ring)
     if (!ring->control || ring->tail == ring->head)
         return;
     const struct perf_event_header *header = word_at(ring, ring->tail);
-    size_t offset = header->type == PERF_RECORD_SAMPLE ? 16 : header->size - 8;
+    size_t offset = perf_record_offset(ring->attr, *header, PERF_SAMPLE_TIME);
     ring->next_ns = *(const uint64_t *)word_at(ring, ring->tail + offset);
 }
 

@@ -1,20 +1,19 @@
 /* One CPU's ring of perf records, read in place. */
 #pragma once
 
-#include <linux/perf_event.h>
-
-#include "image/bytes.h"
+#include "sources/perf/records.h"
 
 struct perf_ring {
     struct perf_event_mmap_page *control; /* NULL if it is not mapped */
     int fd;                               /* of the event that it belongs to */
+    const struct perf_event_attr *attr;   /* of any event that writes to it */
     uint64_t head, tail;
     uint64_t next_ns; /* the time of the record at the tail; UINT64_MAX if there is none */
     uint64_t gap;     /* the position from which records may be missing; 0 if none are */
 };
 
-/* `size` is a power of two. Fails with errno. */
-bool perf_ring_map(struct perf_ring *ring, int fd, size_t size);
+/* `size` is a power of two, and `attr` must last. Fails with errno. */
+bool perf_ring_map(struct perf_ring *ring, int fd, const struct perf_event_attr *attr, size_t size);
 void perf_ring_unmap(struct perf_ring *ring);
 
 /* Looks for records that the kernel has added, and sets `next_ns`, even if it is not mapped. */
