@@ -3,10 +3,14 @@
 
 load ../support/common
 load ../sources/record
+load v8
 
 setup_file() {
     javac -J-XX:TieredStopAtLevel=1 -d "$BATS_FILE_TMPDIR" "$FIXTURES/jit/Work.java"
     export CLASSPATH=$BATS_FILE_TMPDIR
+    # A V8 that unspool can read needs no map.
+    unknown_node "$BATS_FILE_TMPDIR"
+    PATH=$BATS_FILE_TMPDIR:$PATH
 }
 
 setup() {

@@ -1,0 +1,145 @@
+/* Chooses a build's layout. V8 exports some of its offsets and type numbers as v8dbg_ symbols, but
+ * too few of the offsets, so those are listed here for each version that the tests cover.
+ */
+#include "runtimes/v8/binary.h"
+
+#include <glib.h>
+
+#define FUNCTIONS_UP_TO_12 .shared_name = 16, .shared_script = 32
+#define CODE_UP_TO_11                                                           \
+    .function_shared = 24, .bytecode_positions = 32, .code_deoptimization = 16, \
+    .code_positions = 24, .code_flags = 48, .debug_script = 24
+#define CODE_FROM_12                                                      \
+    .function_shared = 32, .bytecode_positions = 24, .bytecode_data = 64, \
+    .stream_instructions = 32, .stream_code = 8, .code_deoptimization = 8, .code_positions = 16
+#define UP_TO_12                                                          \
+    FUNCTIONS_UP_TO_12, .scope_locals = 32, .deoptimization_literals = 2, \
+                        .deoptimization_shared = 6, .regexp_source = 32
+#define FROM_13                                                                  \
+    CODE_FROM_12, .shared_name = 24, .shared_script = 40, .has_unique_id = true, \
+                  .scope_locals = 48, .code_flags = 52, .code_size = 56,         \
+                  .deoptimization_literals = 3, .deoptimization_shared = 7, .regexp_source = 16
+
+/* clang-format off */
+static const struct version {
+    int32_t major, minor;
+    struct v8_offsets offsets;
+} versions[] = {
+    /* node 18, 20, 22, 24 and 26 */
+    {10, 2, {UP_TO_12, CODE_UP_TO_11, .bytecode_data = 56, .stream_instructions = 128,
+             .code_size = 40}},
+    {11, 3, {UP_TO_12, CODE_UP_TO_11, .bytecode_data = 54, .stream_instructions = 16,
+             .stream_code = 8, .code_size = 56}},
+    {12, 4, {UP_TO_12, CODE_FROM_12, .has_unique_id = true, .code_flags = 48, .code_size = 52}},
+    {13, 6, {FROM_13}},
+    {14, 6, {FROM_13, .position_flag_bits = 2}},
+};
+/* clang-format on */
+
+enum { MAJOR = V8_CONSTANTS, MINOR, WORD_SIZE, EXPORTS };
+
+static const char *const export_names[EXPORTS] = {
+    [V8_TYPE_BYTECODE] = "v8dbg_type_BytecodeArray__BYTECODE_ARRAY_TYPE",
+    [V8_TYPE_CODE] = "v8dbg_type_Code__CODE_TYPE",
+    [V8_TYPE_STREAM] = "v8dbg_type_InstructionStream__INSTRUCTION_STREAM_TYPE",
+    [V8_TYPE_SCOPE] = "v8dbg_type_ScopeInfo__SCOPE_INFO_TYPE",
+    [V8_TYPE_SCRIPT] = "v8dbg_type_Script__SCRIPT_TYPE",
+    [V8_TYPE_SHARED] = "v8dbg_type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE",
+    [V8_KIND_BASELINE] = "v8dbg_CodeKindBaseline",
+    [V8_FRAME_TYPE_WASM] = "v8dbg_frametype_WasmFrame",
+    [V8_FRAME_TYPE_REGEXP] = "v8dbg_frametype_IrregexpFrame",
+    [MAJOR] = "_ZN2v88internal7Version6major_E",
+    [MINOR] = "_ZN2v88internal7Version6minor_E",
+    [WORD_SIZE] = "v8dbg_TaggedSize",
+};
+
+static bool mentions(const struct elf *elf, const char *text)
+{
+    struct bytes names = usp_elf_symbols(elf, SHT_DYNSYM).names;
+    return names.data && memmem(names.data, names.size, text, strlen(text));
+}
+
+/* An add-on calls V8 too, but has no use for its version. */
+bool v8_is_in(const struct elf *elf)
+{
+    return mentions(elf, "_ZN2v87Isolate") && mentions(elf, "_ZN2v82V810GetVersionEv");
+}
+
+bool v8_is_used_by(const struct elf *program)
+{
+    return mentions(program, "_ZN4node5StartE") || v8_is_in(program);
+}
+
+/* Returns whether the table has the bytecodes' sizes, which some builds do not export. */
+static bool read_symbols(const struct elf *elf, uint32_t table, int32_t *exports,
+                         struct v8_build *build)
+{
+    struct elf_symbols symbols = usp_elf_symbols(elf, table);
+    bool has_sizes = false;
+    Elf64_Sym symbol;
+    const char *name;
+    for (size_t i = 0; (name = usp_elf_symbol(&symbols, i, &symbol)); i++) {
+        if (ELF64_ST_TYPE(symbol.st_info) != STT_OBJECT || symbol.st_shndx == SHN_UNDEF)
+            continue;
+        for (size_t j = 0; symbol.st_size == sizeof *exports && j < EXPORTS; j++)
+            if (g_str_equal(name, export_names[j]))
+                bytes_copy(usp_elf_bytes_at(elf, symbol.st_value), 0, &exports[j], sizeof *exports);
+        size_t count = symbol.st_size / V8_OPERAND_SCALES;
+        if (count > V8_MAX_BYTECODES ||
+            !g_str_equal(name, "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE"))
+            continue;
+        for (size_t scale = 0; scale < V8_OPERAND_SCALES; scale++)
+            has_sizes = bytes_copy(usp_elf_bytes_at(elf, symbol.st_value), scale * count,
+                                   build->bytecode_sizes[scale], count);
+    }
+    return has_sizes;
+}
+
+const char *v8_read_build(const struct elf *elf, struct v8_build *build)
+{
+    *build = (struct v8_build){0};
+    if (elf->machine != EM_X86_64 || elf->is_32_bit)
+        return "not for x86-64";
+    int32_t exports[EXPORTS] = {0};
+    if (!read_symbols(elf, SHT_DYNSYM, exports, build))
+        read_symbols(elf, SHT_SYMTAB, exports, build);
+    if (!exports[V8_TYPE_SHARED] || exports[WORD_SIZE] != sizeof(uint64_t))
+        return "not built as node's is";
+    if (!exports[V8_TYPE_STREAM])
+        exports[V8_TYPE_STREAM] = exports[V8_TYPE_CODE];
+    for (size_t i = 0; i < V8_CONSTANTS; i++)
+        build->layout.constants[i] = exports[i];
+    for (size_t i = 0; i < G_N_ELEMENTS(versions); i++) {
+        if (versions[i].major == exports[MAJOR] && versions[i].minor == exports[MINOR]) {
+            build->layout.offsets = versions[i].offsets;
+            return NULL;
+        }
+    }
+    return "not that of node 18, 20, 22, 24 or 26";
+}
+
+/* The built-in functions are code that V8's compiler generated when node or Chrome was built. It
+ * lies in the binary, but has no CFI and keeps to no ABI, so it is walked as generated code. It is
+ * found without a symbol, as the one large stretch of code with no CFI. */
+void v8_find_built_ins(struct unwind_info *info)
+{
+    enum { LEAST_SIZE = 512 * 1024 };
+    if (!mentions(&info->elf, "_ZN2v87Isolate"))
+        return;
+    const struct cfi *cfi = &info->eh_frame;
+    struct cfi_index_entry pair[2];
+    for (size_t offset = 0; bytes_copy(cfi->index, offset, pair, sizeof pair);
+         offset += sizeof *pair) {
+        uint64_t start = cfi->index_base + pair[0].function,
+                 end = cfi->index_base + pair[1].function;
+        struct fde fde = {0};
+        if (end < start + LEAST_SIZE || !usp_cfi_find_fde(cfi, start, &fde) || fde.end > end)
+            continue;
+        struct bytes code = bytes_slice(usp_elf_bytes_at(&info->elf, fde.end), 0, end - fde.end);
+        if (code.size >= LEAST_SIZE) {
+            info->generated_start = fde.end;
+            info->generated_size = code.size;
+            return;
+        }
+    }
+}

@@ -1,0 +1,144 @@
+/* A frame is read from the process the first time that it is seen, and then kept as a copy.
+ *
+ * 1. A copy's id covers the frame's cookies, so a reused address has another.
+ * 2. A cookie is checked before and after the reads that rely on it.
+ * 3. A function has a copy of its own too, for a place in it that is first seen too late.
+ */
+#include "runtimes/v8/names.h"
+
+#include "runtimes/v8/code.h"
+
+/* A copy is this, and then for each call its line, its function and its file. */
+struct header {
+    uint64_t id;
+    uint8_t count, tier;
+    bool is_complete;
+};
+
+static uint64_t id_of(const struct v8_heap *heap, const struct runtime_frame *frame)
+{
+    uint64_t id = runtime_mix(runtime_mix(heap->walker.identity, frame->code), frame->detail);
+    return runtime_mix(id, (uint64_t)frame->kind << 32 | frame->position);
+}
+
+static struct runtime_frame function_of(const struct runtime_frame *frame)
+{
+    return (struct runtime_frame){frame->code, .position = frame->position, .kind = V8_UNPLACED};
+}
+
+static void append_number(GString *copy, uint32_t number)
+{
+    g_string_append_len(copy, (const char *)&number, sizeof number);
+}
+
+static bool append_call(struct v8_heap *heap, struct v8_call call, GString *copy)
+{
+    uint64_t script = v8_script_of(heap, call.shared);
+    append_number(copy, script && call.position != V8_NO_POSITION
+                            ? v8_line_at(heap, script, call.position)
+                            : 0);
+    size_t start = copy->len;
+    if (!v8_append_function_name(heap, call.shared, copy))
+        return false;
+    if (copy->len == start)
+        g_string_append(copy, "(anonymous)");
+    g_string_append_c(copy, '\0');
+    /* Evaluated code has no name. A string that can't be read just now must not be kept as none. */
+    uint64_t file = v8_field(heap, script, V8_SCRIPT_NAME);
+    if (!v8_append_string(heap, file, copy) && file % 8 == V8_OBJECT_TAG &&
+        v8_type_in_map(&heap->walker, v8_field(heap, file, 0)) == UINT16_MAX)
+        return false;
+    g_string_append_c(copy, '\0');
+    return true;
+}
+
+static bool is_still_there(struct v8_heap *heap, const struct runtime_frame *frame)
+{
+    return v8_is_a(heap, frame->code, V8_TYPE_SHARED) &&
+           v8_function_cookie(&heap->walker, frame->code) == frame->position;
+}
+
+static void copy_function(struct v8_heap *heap, const struct runtime_frame *frame)
+{
+    struct v8_place place;
+    if (!is_still_there(heap, frame))
+        return;
+    v8_find_place(heap, frame, &place);
+    if ((frame->kind & V8_IS_GUESS) && !place.is_confirmed)
+        return;
+    struct header header = {id_of(heap, frame), place.count, place.tier, place.is_complete};
+    g_autoptr(GString) copy = g_string_new_len((const char *)&header, sizeof header);
+    for (size_t i = 0; i < place.count; i++)
+        if (!append_call(heap, place.calls[i], copy))
+            return;
+    if (is_still_there(heap, frame))
+        runtime_copy_add(copy->str, copy->len);
+}
+
+static void copy_regexp(struct v8_heap *heap, const struct runtime_frame *frame)
+{
+    struct header header = {id_of(heap, frame), 1, TIER_COMPILED, true};
+    g_autoptr(GString) copy = g_string_new_len((const char *)&header, sizeof header);
+    append_number(copy, 0);
+    g_string_append(copy, "RegExp: ");
+    if (v8_string_cookie(&heap->walker, frame->code) != frame->position ||
+        !v8_append_string(heap, frame->code, copy) ||
+        v8_string_cookie(&heap->walker, frame->code) != frame->position)
+        return;
+    g_string_append_len(copy, "\0", 2);
+    runtime_copy_add(copy->str, copy->len);
+}
+
+static const char *read_text(struct reader *reader)
+{
+    const char *text = (const char *)reader->next;
+    read_bytes(reader, strlen(text) + 1);
+    return text;
+}
+
+static size_t recall(const struct v8_heap *heap, const struct runtime_frame *frame,
+                     struct runtime_call *calls)
+{
+    const struct runtime_copy *copy = runtime_copy_find(id_of(heap, frame));
+    if (!copy)
+        return 0;
+    const struct header *header = (const void *)copy->bytes.data;
+    struct reader reader = reader_over(bytes_from(copy->bytes, sizeof *header));
+    for (size_t i = 0; i < header->count; i++) {
+        calls[i] = (struct runtime_call){.tier = header->tier, .inlined = i + 1 < header->count};
+        calls[i].line = read_unsigned(&reader, sizeof(uint32_t));
+        calls[i].function = read_text(&reader);
+        calls[i].file = read_text(&reader);
+    }
+    return header->count;
+}
+
+static size_t name_as(const char *name, struct runtime_call *calls)
+{
+    calls[0] = (struct runtime_call){.function = name, .file = "", .tier = TIER_COMPILED};
+    return 1;
+}
+
+size_t v8_describe(struct v8_heap *heap, const struct runtime_frame *frame,
+                   struct runtime_call *calls)
+{
+    unsigned kind = frame->kind & V8_KIND_MASK;
+    if (kind == V8_WASM)
+        return name_as("[wasm]", calls);
+    size_t count = recall(heap, frame, calls);
+    if (count)
+        return count;
+    (kind == V8_REGEXP ? copy_regexp : copy_function)(heap, frame);
+    count = recall(heap, frame, calls);
+    if (kind == V8_REGEXP)
+        return count ? count : name_as("[regexp]", calls);
+
+    struct runtime_frame function = function_of(frame);
+    if (count && !runtime_copy_find(id_of(heap, &function)))
+        copy_function(heap, &function);
+    if (count || (frame->kind & V8_IS_GUESS))
+        return count;
+    count = recall(heap, &function, calls);
+    calls[0].tier = kind == V8_INTERPRETED ? TIER_INTERPRETED : TIER_COMPILED;
+    return count;
+}
