@@ -14,6 +14,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <unspool/report.h>
 
 #include "report/exception.h"
@@ -44,10 +45,14 @@ extern struct crash_settings usp_crash_settings;
 /* Runs during a report, with the other threads stopped. The tracer sets it. */
 extern void (*_Atomic usp_crash_hook)(void);
 
+/* Follows a thread's stack with lines of text, or with JSON members. May be NULL. */
+extern void (*usp_crash_put_runtime_frames)(struct writer *out, uint64_t thread_pointer);
+
 /* A thread that a signal has interrupted. */
 struct stopped_thread {
     const struct stopped_thread *next;
     int tid;
+    uint64_t pthread; /* 0 if unknown */
     void *ucontext;
     const siginfo_t *info; /* NULL unless it crashed */
 };

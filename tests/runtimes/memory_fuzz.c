@@ -31,14 +31,35 @@ struct target {
     size_t usual_reads;
     struct bytes damages;
     GHashTable *order; /* of each address's first read */
+    GHashTable *pages;
     size_t reads;
 };
+
+/* The program stands still, so each page is fetched once. */
+static bool read_kept(struct target *target, uint64_t address, uint8_t *out, size_t size)
+{
+    enum { PAGE = 4096 };
+    for (size_t done = 0, part; done < size; done += part) {
+        uint64_t offset = (address + done) % PAGE, start = address + done - offset;
+        void *page;
+        if (!g_hash_table_lookup_extended(target->pages, GSIZE_TO_POINTER(start), NULL, &page)) {
+            if (!process_read(target->pid, start, page = g_malloc(PAGE), PAGE))
+                g_clear_pointer(&page, g_free);
+            g_hash_table_insert(target->pages, GSIZE_TO_POINTER(start), page);
+        }
+        if (!page)
+            return false;
+        part = MIN(size - done, PAGE - offset);
+        memcpy(out + done, (uint8_t *)page + offset, part);
+    }
+    return true;
+}
 
 static bool read_damaged(void *context, uint64_t address, void *out, size_t size)
 {
     enum { MOST_READS = 200000 };
     struct target *target = context;
-    if (++target->reads > MOST_READS || !process_read(target->pid, address, out, size))
+    if (++target->reads > MOST_READS || !read_kept(target, address, out, size))
         return false;
     void *key = GSIZE_TO_POINTER(address);
     if (!g_hash_table_contains(target->order, key))
@@ -108,6 +129,7 @@ static void start(struct target *target, const char *command)
     binaries = binaries ? binaries : binaries_new();
     target->layout = layout_new(target->pid, 0);
     target->order = g_hash_table_new(NULL, NULL);
+    target->pages = g_hash_table_new(NULL, NULL);
     if (!layout_load(target->layout, binaries, target->pid, NULL))
         abort();
     read_all(target);
@@ -121,7 +143,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct target *target = &targets[index];
     if (!target->pid)
         start(target, commands[index]);
-    target->damages = bytes_from((struct bytes){data, size}, 1);
+    enum { MOST_BYTES = 1 + 8 * sizeof(struct damage) };
+    target->damages = bytes_from((struct bytes){data, MIN(size, MOST_BYTES)}, 1);
     read_all(target);
     return 0;
 }

@@ -59,7 +59,9 @@ static void on_signal_during_report(int number, siginfo_t *info, void *ucontext)
     if (own_tid() == (int)(uint32_t)reporter)
         usp_guard_signal(info);
     else
-        stay_stopped(&(struct stopped_thread){.tid = own_tid(), .ucontext = ucontext},
+        stay_stopped(&(struct stopped_thread){.tid = own_tid(),
+                                              .pthread = (uintptr_t)pthread_self(),
+                                              .ucontext = ucontext},
                      fatal_signal);
 }
 
@@ -248,7 +250,8 @@ static void die_on_return(const siginfo_t *info, ucontext_t *ucontext)
 void usp_crash(const siginfo_t *info, void *ucontext)
 {
     change_signal_mask(SIG_SETMASK, UINT64_MAX);
-    struct stopped_thread thread = {.tid = own_tid(), .ucontext = ucontext, .info = info};
+    struct stopped_thread thread = {
+        .tid = own_tid(), .pthread = (uintptr_t)pthread_self(), .ucontext = ucontext, .info = info};
     uint64_t claim = (uint64_t)own_pid() << 32 | thread.tid, before = reporter;
     while (before >> 32 != claim >> 32 && !atomic_compare_exchange_weak(&reporter, &before, claim))
         continue;

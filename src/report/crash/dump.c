@@ -22,6 +22,7 @@ static struct {
     struct kernel_action libcs_action;
     struct scratch *scratch;
     struct stack stack;
+    uint64_t pthread; /* whose stack that is */
     struct writer out;
 } dump;
 
@@ -32,6 +33,7 @@ static void nap(void)
 
 static void capture(const void *ucontext)
 {
+    dump.pthread = (uintptr_t)pthread_self();
     dump.stack = (struct stack){.frames = dump.scratch->frames};
     dump.stack.depth =
         usp_capture_context(ucontext, dump.scratch->frames, SCRATCH_FRAMES, &dump.stack.end);
@@ -75,11 +77,12 @@ static bool add_thread(int tid)
         if (naps > ANSWER_MS * 1000000L / NAP_NS / 2 &&
             atomic_compare_exchange_strong(&dump.state, &asked, IDLE)) {
             dump.stack = (struct stack){.end = UNSPOOL_END_UNREADABLE};
+            dump.pthread = 0;
             break;
         }
     }
-    usp_put_thread(&dump.out, &(struct stopped_thread){.tid = tid}, dump.stack,
-                   &dump.scratch->namer, false);
+    usp_put_thread(&dump.out, &(struct stopped_thread){.tid = tid, .pthread = dump.pthread},
+                   dump.stack, &dump.scratch->namer, false);
     dump.state = IDLE;
     return true;
 }
@@ -94,8 +97,8 @@ static void compose(int number, const void *ucontext)
     usp_put_context(out, NULL);
     usp_put(out, crash_is_json() ? ",\"threads\":[" : "");
     capture(ucontext);
-    usp_put_thread(out, &(struct stopped_thread){.tid = own_tid()}, dump.stack,
-                   &dump.scratch->namer, true);
+    usp_put_thread(out, &(struct stopped_thread){.tid = own_tid(), .pthread = dump.pthread},
+                   dump.stack, &dump.scratch->namer, true);
     listen_for_requests(number);
     usp_visit_other_threads(add_thread);
     dump.state = IDLE;

@@ -171,7 +171,7 @@ static void pass_on(signal_handler_fn *handler, siginfo_t *info, void *ucontext)
     handler(number, info, ucontext);
     if (!is_dying(ucontext))
         stay_installed(number, handler);
-    /* A handler may fault and recover while it deals with an earlier fault, as the JVM's does. */
+    /* A handler may fault and recover while it deals with an earlier fault, as a runtime's may. */
     if (has_outer && is_function(actions[number].handler))
         remember_fault(tid, &outer);
 }

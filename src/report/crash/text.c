@@ -91,6 +91,14 @@ void usp_put_crash_summary(struct writer *out, const struct crash *crash)
     put_registers(out, &crash->thread);
 }
 
+void (*usp_crash_put_runtime_frames)(struct writer *out, uint64_t thread_pointer);
+
+static void put_runtime_frames(struct writer *out, const struct stopped_thread *thread)
+{
+    if (usp_crash_put_runtime_frames)
+        usp_crash_put_runtime_frames(out, thread->pthread);
+}
+
 void usp_put_thread(struct writer *out, const struct stopped_thread *thread, struct stack stack,
                     struct namer *namer, bool is_first)
 {
@@ -103,6 +111,7 @@ void usp_put_thread(struct writer *out, const struct stopped_thread *thread, str
             usp_put(out, ",");
         }
         usp_put_stack_json(out, namer, stack, MAX_WRITTEN_FRAMES);
+        put_runtime_frames(out, thread);
         usp_put(out, "}");
         return;
     }
@@ -114,6 +123,7 @@ void usp_put_thread(struct writer *out, const struct stopped_thread *thread, str
         usp_put(out, ":\n");
     }
     usp_put_stack(out, namer, stack, MAX_WRITTEN_FRAMES);
+    put_runtime_frames(out, thread);
 }
 
 /* The helper shortens the lines that it names, so the paths and build ids stand here as well. */
