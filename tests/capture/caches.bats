@@ -27,9 +27,9 @@ setup() {
 # agrees COMMAND...
 agrees() {
     cc -O2 -fPIC -shared "${flags[@]}" "$FIXTURES/library/compare_in_malloc.c" "$library" -o compare.so
-    run -0 env LD_PRELOAD="$PWD/compare.so" "$@"
+    LD_PRELOAD=$PWD/compare.so "$@" 2>log
     local compared whole wrong
-    read -r _ compared _ whole _ wrong < <(grep '^compared ' <<<"$output")
+    read -r _ compared _ whole _ wrong < <(grep '^compared ' log)
     assert_true "$compared > 1000 && $whole > 0.95 * $compared"
     assert_equal "$wrong" 0
 }

@@ -34,7 +34,8 @@ FRAME static void capture_each_way(void)
     walked.count = unspool_capture(&uncached, walked.frames, MAX_FRAMES, &walked.end);
 }
 
-FRAME static void capture_down_at(char *floor)
+/* ASan would pad the alloca. */
+__attribute__((no_sanitize("address"))) FRAME static void capture_down_at(char *floor)
 {
     KEEP(alloca((char *)__builtin_frame_address(0) - floor));
     capture_each_way();
@@ -105,6 +106,7 @@ FRAME static void protect_live_frames(unsigned layers_off)
 static void without_stack_bounds_a_page_of_live_frames_ends_the_walk(void **state)
 {
     (void)state;
+    KEEP(alloca(2 * page_size)); /* away from the auxiliary vector */
     capture_each_way();
     protect_live_frames(UNSPOOL_LAYER_STACK_BOUNDS);
     assert_int_equal(walked.end, UNSPOOL_END_UNREADABLE);
