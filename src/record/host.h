@@ -11,7 +11,7 @@
 struct host {
     uint16_t machine; /* as for layout_new() */
     /* The reported ids are those of our own machine, so layouts carry them, and runtimes may read
-     * those processes and their perf maps. */
+     * those processes and their files. */
     bool is_live;
 
     /* Finds the binary behind a reported mapping, and maps it. */

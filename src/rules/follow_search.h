@@ -17,7 +17,7 @@ enum { BRANCH_BITS = 1024 };
 /* What paths have done with fp while it still held its first value. */
 enum fp_sign {
     FP_ADDRESSES_LOCALS = 1,
-    FP_SPANS_A_CALL = 2,   /* V8's bytecode handlers use their caller's locals, but never so */
+    FP_SPANS_A_CALL = 2,   /* a JIT's handlers use their caller's locals, but never so */
     FP_IS_NOT_THE_CFA = 4, /* sp is restored from elsewhere: the frame was realigned */
 };
 

@@ -131,7 +131,7 @@ static void find_first_fault(struct crash *crash)
         if ((crash->stack.frames[i] & ~FRAME_INFERRED) != (fault.pc | FRAME_INTERRUPTED))
             continue;
         crash->first_fault = fault;
-        /* A handler that only raises it again, as Python's faulthandler does, adds nothing. */
+        /* A handler that only raises it again, as an interpreter's may, adds nothing. */
         if (fault.info.si_signo == fatal_signal) {
             crash->thread.info = &crash->first_fault.info;
             crash->thread.ucontext = fault.ucontext;

@@ -10,7 +10,7 @@ enum { LONGEST_PROGRAM = 32 };
 #define PROGRAM_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-"
 
 static const char *const roles[] = {
-    /* nginx, gunicorn, PHP-FPM and many more */
+    /* nginx, gunicorn and many other servers */
     "master", "worker", "cache manager", "cache loader", "privileged agent", "pool",
     /* PostgreSQL */
     "archiver", "autovacuum launcher", "autovacuum worker", "background writer", "checkpointer",
