@@ -31,7 +31,7 @@ static const struct version {
     {11, 3, {UP_TO_12, CODE_UP_TO_11, .bytecode_data = 54, .stream_instructions = 16,
              .stream_code = 8, .code_size = 56}},
     {12, 4, {UP_TO_12, CODE_FROM_12, .has_unique_id = true, .code_flags = 48, .code_size = 52}},
-    {13, 6, {FROM_13}},
+    {13, 6, {FROM_13, .maglev_lacks_positions = true}},
     {14, 6, {FROM_13, .position_flag_bits = 2}},
 };
 /* clang-format on */

@@ -1,6 +1,8 @@
 /* V8's tables of positions and of inlined calls. */
 #include "runtimes/v8/code.h"
 
+#include "runtimes/v8/maglev.h"
+
 enum {
     PAGE = 4096,
     MAX_CODE_SIZE = 4 << 20,
@@ -8,13 +10,15 @@ enum {
     /* Indexes in the deoptimisation data, from that of the function. */
     INLINING_POSITIONS = 1,
     EXITS_START = 2,
+    FIRST_ENTRY = 5, /* each has a bytecode offset, the start of its translation, and a pc */
+    ENTRY_SIZE = 3,
 };
 
-static struct reader reader_of(GBytes *bytes)
+static struct bytes bytes_of(GBytes *bytes)
 {
     size_t size = 0;
     const void *data = bytes ? g_bytes_get_data(bytes, &size) : NULL;
-    return reader_over((struct bytes){data, size});
+    return (struct bytes){data, size};
 }
 
 static uint64_t read_zigzag(struct reader *reader)
@@ -30,7 +34,7 @@ static uint64_t look_up_position(struct v8_heap *heap, uint64_t table, int64_t o
     g_autoptr(GBytes) bytes = v8_read_array(heap, table, V8_ARRAY_DATA);
     uint64_t position = 0;
     int64_t at = -1;
-    for (struct reader reader = reader_of(bytes); reader.left;) {
+    for (struct reader reader = reader_over(bytes_of(bytes)); reader.left;) {
         at += (uint32_t)(read_uleb128(&reader) >> MAX(flag_bits, 1));
         uint64_t change = read_zigzag(&reader);
         if (reader.failed)
@@ -53,12 +57,12 @@ static uint16_t inlining_number(uint64_t position)
     return position >> 31;
 }
 
-static void place_in_bytecode(struct v8_heap *heap, uint64_t bytecode, int64_t offset,
-                              struct v8_place *place)
+static uint32_t position_in_bytecode(struct v8_heap *heap, uint64_t bytecode, int64_t offset)
 {
     uint64_t table = v8_field(heap, bytecode, heap->build->layout.offsets.bytecode_positions);
-    if (offset >= -1 && offset < v8_integer(v8_field(heap, bytecode, V8_ARRAY_LENGTH)))
-        place->calls[0].position = script_offset(look_up_position(heap, table, offset));
+    return offset >= -1 && offset < v8_integer(v8_field(heap, bytecode, V8_ARRAY_LENGTH))
+               ? script_offset(look_up_position(heap, table, offset))
+               : V8_NO_POSITION;
 }
 
 /* A function holds its bytecode, or baseline code or a copy of the interpreter's entry that does.
@@ -76,6 +80,7 @@ static uint64_t bytecode_of(struct v8_heap *heap, uint64_t shared)
 
 struct found_code {
     uint64_t object;
+    uint64_t end;    /* of its instructions */
     uint32_t offset; /* of the pc */
 };
 
@@ -98,8 +103,8 @@ static bool find_code(struct v8_heap *heap, uint64_t pc, struct found_code *code
         if (layout->offsets.stream_code)
             code->object = v8_field(heap, code->object, layout->offsets.stream_code);
         code->offset = pc - start;
-        return v8_is_a(heap, code->object, V8_TYPE_CODE) &&
-               code->offset < (uint32_t)v8_field(heap, code->object, layout->offsets.code_size);
+        code->end = start + (uint32_t)v8_field(heap, code->object, layout->offsets.code_size);
+        return v8_is_a(heap, code->object, V8_TYPE_CODE) && pc < code->end;
     }
     return false;
 }
@@ -112,7 +117,7 @@ static void place_in_baseline(struct v8_heap *heap, struct found_code code, uint
     g_autoptr(GBytes) table =
         v8_read_array(heap, v8_field(heap, code.object, offsets->code_positions), V8_ARRAY_DATA);
     g_autoptr(GBytes) bytes = v8_read_array(heap, bytecode, offsets->bytecode_data);
-    struct reader sizes = reader_of(table), bytecodes = reader_of(bytes);
+    struct reader sizes = reader_over(bytes_of(table)), bytecodes = reader_over(bytes_of(bytes));
     size_t length = bytecodes.left;
     int64_t offset = -1;
     for (uint64_t end = read_uleb128(&sizes); end <= code.offset; end += read_uleb128(&sizes)) {
@@ -125,7 +130,7 @@ static void place_in_baseline(struct v8_heap *heap, struct found_code code, uint
             return;
     }
     if (!sizes.failed)
-        place_in_bytecode(heap, bytecode, offset, place);
+        place->calls[0].position = position_in_bytecode(heap, bytecode, offset);
 }
 
 static uint64_t element(struct v8_heap *heap, uint64_t array, uint64_t index)
@@ -160,7 +165,7 @@ static void place_in_optimized(struct v8_heap *heap, struct found_code code, uin
         table = v8_read_array(
             heap, element(heap, data, offsets->deoptimization_shared + INLINING_POSITIONS),
             V8_ARRAY_DATA);
-    struct bytes inlinings = {reader_of(table).next, reader_of(table).left};
+    struct bytes inlinings = bytes_of(table);
 
     struct v8_place found = *place;
     uint64_t outermost = place->calls[0].shared;
@@ -185,6 +190,33 @@ static void place_in_optimized(struct v8_heap *heap, struct found_code code, uin
     found.calls[found.count++] = (struct v8_call){outermost, script_offset(position)};
     found.is_complete = position != 0;
     *place = found;
+}
+
+static void place_by_translation(struct v8_heap *heap, struct found_code code, uint64_t data,
+                                 struct v8_place *place)
+{
+    const struct v8_offsets *offsets = &heap->build->layout.offsets;
+    int64_t entry = v8_find_safepoint(heap, code.end, code.offset + 1);
+    if (entry < 0)
+        return;
+    uint64_t start =
+        element(heap, data, offsets->deoptimization_shared + FIRST_ENTRY + ENTRY_SIZE * entry + 1);
+    g_autoptr(GBytes) translations = v8_read_array(heap, element(heap, data, 0), V8_ARRAY_DATA);
+    struct v8_resumption frames[RUNTIME_MAX_CALLS];
+    struct v8_place found = *place;
+    found.count =
+        v8_read_translation(bytes_of(translations), v8_integer(start), frames, RUNTIME_MAX_CALLS);
+    uint64_t literals = element(heap, data, offsets->deoptimization_literals), shared = 0;
+    for (size_t i = 0; i < found.count; i++) {
+        struct v8_resumption frame = frames[found.count - 1 - i];
+        if (!(shared = as_shared(heap, element(heap, literals, frame.literal))))
+            return;
+        found.calls[i] = (struct v8_call){
+            shared, position_in_bytecode(heap, bytecode_of(heap, shared), frame.bytecode_offset)};
+    }
+    found.is_complete = true;
+    if (shared == place->calls[0].shared)
+        *place = found;
 }
 
 static void place_in_code(struct v8_heap *heap, const struct runtime_frame *frame,
@@ -214,8 +246,12 @@ static void place_in_code(struct v8_heap *heap, const struct runtime_frame *fram
         place->is_confirmed =
             as_shared(heap, element(heap, data, layout->offsets.deoptimization_shared)) ==
             frame->code;
+        bool is_maglev = kind == layout->constants[V8_KIND_BASELINE] + 1U;
         if (place->is_confirmed)
             place_in_optimized(heap, code, data, place);
+        if (place->is_confirmed && !place->is_complete && is_maglev &&
+            layout->offsets.maglev_lacks_positions && !(frame->kind & V8_IS_INTERRUPTED))
+            place_by_translation(heap, code, data, place);
     }
 }
 
@@ -232,6 +268,5 @@ void v8_find_place(struct v8_heap *heap, const struct runtime_frame *frame, stru
     place->is_complete = true;
     place->is_confirmed = bytecode && (uint32_t)bytecode == frame->detail >> 32;
     int64_t offset = (uint32_t)frame->detail;
-    place_in_bytecode(heap, bytecode,
-                      offset + V8_OBJECT_TAG - heap->build->layout.offsets.bytecode_data, place);
+    place->calls[0].position = position_in_bytecode(heap, bytecode, offset + V8_OBJECT_TAG - heap->build->layout.offsets.bytecode_data);
 }

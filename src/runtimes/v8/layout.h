@@ -43,6 +43,7 @@ struct v8_offsets {
     uint8_t deoptimization_literals, deoptimization_shared; /* these two are indexes */
     uint8_t debug_script; /* in the DebugInfo that may stand in for a script; else 0 */
     uint8_t regexp_source;
+    uint8_t maglev_lacks_positions;
     uint8_t position_flag_bits; /* beside each code offset of a position table; 0 if its sign */
 };
 
