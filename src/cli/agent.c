@@ -7,10 +7,9 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/destinations.h"
 #include "cli/heap_options.h"
-#include "cli/store_options.h"
 #include "cli/targets.h"
-#include "store/keeper.h"
 #include "store/units.h"
 
 /* A prime, so that it keeps step with no timer in the target. */
@@ -28,7 +27,7 @@ enum {
 
 struct arguments {
     struct session_options session;
-    struct store_arguments store;
+    struct destinations destinations;
     struct keeper_options keeper;
     GPtrArray *labels;
     bool init;
@@ -82,7 +81,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     switch (key) {
     case ARGP_KEY_INIT:
         state->child_inputs[0] = &arguments->session;
-        state->child_inputs[1] = &arguments->store;
+        state->child_inputs[1] = &arguments->destinations;
         state->child_inputs[2] = &arguments->session;
         break;
     case 'l':
@@ -110,11 +109,6 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
     case OPTION_INIT:
         /* Nothing is sampled, but the shared options insist on a target. */
         arguments->init = arguments->session.whole_system = true;
-        break;
-    case ARGP_KEY_END:
-        if (arguments->session.measure != MEASURE_CPU)
-            argp_error(state,
-                       "a store holds only CPU time and heaps; use `unspool record` for the rest");
         break;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -184,7 +178,7 @@ static int keep_sampling(const struct arguments *arguments)
     /* By default malloc raises this threshold, and then never frees a large table's memory. */
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
     g_autoptr(GError) error = NULL;
-    struct keeper *keeper = keeper_new(&arguments->keeper, &error);
+    struct keeper *keeper = keeper_new(arguments->destinations.keepers, &error);
     if (!keeper)
         return targets_fail(error);
     heap_warn(&arguments->session);
@@ -194,10 +188,10 @@ static int keep_sampling(const struct arguments *arguments)
         return targets_fail(error);
     }
     if (arguments->session.heap)
-        cli_say("counting allocations into %s", arguments->store.location);
+        cli_say("counting allocations into %s", arguments->destinations.summary->str);
     else
         cli_say("sampling at %u Hz (%s sampler) into %s", arguments->session.frequency,
-                session_progress(session).sampler, arguments->store.location);
+                session_progress(session).sampler, arguments->destinations.summary->str);
     if (arguments->session.whole_system)
         give_up_sys_admin();
     keeper_start(keeper);
@@ -213,35 +207,29 @@ static int keep_sampling(const struct arguments *arguments)
 static int agent(struct arguments *arguments)
 {
     g_autoptr(GError) error = NULL;
-    if (!store_arguments_resolve(&arguments->store, &error))
-        return cli_fail(error);
-    struct keeper_options *keeper = &arguments->keeper;
-    keeper->destination = arguments->store.options;
-    if (arguments->init) {
-        if (!keeper_create_store(keeper, &error))
-            return cli_fail(error);
-        cli_say("%s is ready", keeper->destination.location);
-        return EXIT_SUCCESS;
-    }
-
-    /* Each server has its own spool, so that none is sent what was meant for another. */
-    const char *location = arguments->store.location;
-    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, location, -1);
-    g_autofree char *spool_name = g_strdup_printf("spool-%.12s.db", digest);
-    g_autofree char *spool = state_path(spool_name);
     if (!has_label(arguments->labels, "host"))
         g_ptr_array_add(arguments->labels, g_strconcat("host=", g_get_host_name(), NULL));
     g_ptr_array_add(arguments->labels, NULL);
-
-    keeper->labels = (char **)arguments->labels->pdata;
-    keeper->spool = keeper->spool ? keeper->spool : spool;
-    return keep_sampling(arguments);
+    arguments->keeper.labels = (char **)arguments->labels->pdata;
+    struct destinations *all = &arguments->destinations;
+    if (!destinations_resolve(all, &arguments->keeper, &error))
+        return cli_fail(error);
+    if (!arguments->init)
+        return keep_sampling(arguments);
+    if (!all->urls[SLOT_STORE]) {
+        cli_say("--init is for a store; --pyroscope and --otlp need none");
+        return EXIT_FAILURE;
+    }
+    if (!keeper_create_store(all->keepers, &error))
+        return cli_fail(error);
+    cli_say("%s is ready", all->urls[SLOT_STORE]);
+    return EXIT_SUCCESS;
 }
 
 static int run(int argc, char **argv)
 {
     static const struct argp_child children[] = {{.argp = &targets_argp},
-                                                 {&store_argp, 0, "Where to keep it:", 5},
+                                                 {&destinations_argp, 0, "Where to keep it:", 5},
                                                  {&heap_argp, 0, NULL, 2},
                                                  {0}};
     static const struct argp argp = {
@@ -255,7 +243,7 @@ static int run(int argc, char **argv)
     g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
     struct arguments arguments = {
         .session = {.summed = true, .symbols_only = true, .by_interval = true},
-        .store.options.say = cli_say,
+        .destinations.store.options.say = cli_say,
         .keeper = {.interval_s = MINUTE},
         .labels = labels,
     };
@@ -263,7 +251,7 @@ static int run(int argc, char **argv)
     if (!arguments.session.frequency)
         arguments.session.frequency = DEFAULT_FREQUENCY;
     int status = agent(&arguments);
-    store_arguments_clear(&arguments.store);
+    destinations_clear(&arguments.destinations);
     return status;
 }
 

@@ -47,13 +47,16 @@ char *state_path(const char *name)
     return g_build_filename(is_system ? "/var/lib" : g_get_user_state_dir(), "unspool", name, NULL);
 }
 
+const char *skip_byte_order_mark(const char *text)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+    return text + (g_str_has_prefix(text, mark) ? strlen(mark) : 0);
+}
+
 /* The text's single line, without a BOM or surrounding white space. */
 static char *only_line(const char *text)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    if (g_str_has_prefix(text, byte_order_mark))
-        text += strlen(byte_order_mark);
-    char *line = g_strstrip(g_strdup(text));
+    char *line = g_strstrip(g_strdup(skip_byte_order_mark(text)));
     if (strpbrk(line, "\r\n"))
         *line = '\0';
     return line;
@@ -76,13 +79,23 @@ static bool read_credentials(struct store_arguments *arguments, GError **error)
                      path ? path : "$" CREDENTIALS_VARIABLE);
 }
 
+static const char *named_location(const struct store_arguments *arguments)
+{
+    const char *location = arguments->given_location ? arguments->given_location : getenv("UNSPOOL_STORE");
+    return location && *location ? location : NULL;
+}
+
+bool store_arguments_name_one(const struct store_arguments *arguments)
+{
+    return named_location(arguments) != NULL;
+}
+
 bool store_arguments_resolve(struct store_arguments *arguments, GError **error)
 {
-    const char *location = arguments->given_location;
-    location = location ? location : getenv("UNSPOOL_STORE");
-    arguments->location = location && *location ? g_strdup(location) : state_path("profiles.db");
+    const char *location = named_location(arguments);
+    arguments->location = location ? g_strdup(location) : state_path("profiles.db");
     arguments->options.location = arguments->location;
-    bool ok = !destination_is_remote(&arguments->options) || read_credentials(arguments, error);
+    bool ok = !(arguments->needs_credentials || destination_is_remote(&arguments->options)) || read_credentials(arguments, error);
     /* Hide them from `ps e`, and from any command that the agent starts. */
     char *inherited = getenv(CREDENTIALS_VARIABLE);
     if (inherited)

@@ -8,12 +8,16 @@
 /* Start from {0}, and release with store_arguments_clear(). */
 struct store_arguments {
     const char *given_location, *credentials_path;
+    bool needs_credentials;             /* even if the store is a file */
     struct destination_options options; /* whole after store_arguments_resolve() */
     char *location, *credentials;
 };
 
 /* An argp child. In the parent's ARGP_KEY_INIT, point its child_inputs[] entry at the arguments. */
 extern const struct argp store_argp;
+
+/* Whether an option or the environment names a store. */
+bool store_arguments_name_one(const struct store_arguments *arguments);
 
 /* Fills in the defaults and reads the credentials, which it then takes out of the environment. */
 bool store_arguments_resolve(struct store_arguments *arguments, GError **error);
@@ -22,6 +26,8 @@ void store_arguments_clear(struct store_arguments *arguments);
 
 /* Where a file of this name is kept by default. The caller frees it. */
 char *state_path(const char *name);
+
+const char *skip_byte_order_mark(const char *text);
 
 bool is_label_key(const char *text);
 

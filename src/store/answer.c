@@ -37,19 +37,11 @@ static uint32_t take_frame(struct name_sink *sink, const struct stored_frame *na
 {
     struct builder *builder = (struct builder *)sink;
     struct profile *profile = builder->profile;
-    struct profile_frame frame = {
-        .function = profile_intern(profile, named->function),
-        .file = profile_intern(profile, named->file),
-        .module = profile_intern_module(profile, named->module, NULL),
-        .kind = named->kind < FRAME_KIND_COUNT ? named->kind : FRAME_PROGRAM,
-        .inlined = named->inlined != 0,
-    };
-    uint32_t id = profile_intern_frame(profile, frame);
+    uint32_t id = stored_frame_intern(profile, named);
     if (is_filtered(builder->question) && id >= builder->matches->len) {
         g_array_set_size(builder->matches, id + 1);
         g_array_index(builder->matches, uint8_t, id) =
-            filter_test(builder->question->filter, profile_string(profile, frame.function),
-                        frame.kind == FRAME_KERNEL);
+            filter_test(builder->question->filter, profile_string(profile, profile_frame(profile, id)->function), named->kind == FRAME_KERNEL);
     }
     return id;
 }

@@ -30,6 +30,7 @@ struct libcurl {
 struct http {
     struct libcurl lib;
     CURL *curl;
+    const GPtrArray *headers;
     GError *refusal; /* of the first setting that libcurl did not take */
     char problem[CURL_ERROR_SIZE];
 };
@@ -44,7 +45,7 @@ static bool load_libcurl(struct libcurl *lib, GError **error)
         FIND(mime_free))
         return true;
     return fail_with(error, ERROR_UNSUPPORTED,
-                     "a store on a server needs libcurl 7.56 or later: %s", dlerror());
+                     "reaching a server needs libcurl 7.56 or later: %s", dlerror());
 #undef FIND
 }
 
@@ -112,6 +113,7 @@ struct http *http_new(const struct destination_options *options, GError **error)
     g_autofree struct http *http = g_new0(struct http, 1);
     if (!load_libcurl(&http->lib, error))
         return NULL;
+    http->headers = options->headers;
     http->curl = http->lib.easy_init();
     if (!http->curl) {
         g_set_error(error, COMMAND_ERROR, ERROR_UNSUPPORTED, "libcurl could not start");
@@ -145,7 +147,7 @@ char *http_quote(struct bytes answer)
 
 static bool check_status(long status, const GString *answer, GError **error)
 {
-    if (status == 200)
+    if (status / 100 == 2)
         return true;
     g_autofree char *quote = http_quote(bytes_of(answer));
     if (status == 401 || strstr(quote, "Authentication failed"))
@@ -157,7 +159,7 @@ static bool check_status(long status, const GString *answer, GError **error)
                          "the server or a proxy finds the request too large");
     if (status / 100 == 3)
         return fail_with(error, ERROR_INVALID,
-                         "the server redirects; give --store its final address");
+                         "the server redirects; give its final address");
     return fail_with(error, ERROR_UNAVAILABLE, "the server answered %ld: %s", status, quote);
 }
 
@@ -175,15 +177,21 @@ static CURLcode perform_without_sigpipe(struct http *http)
 }
 
 /* Sends the body that has been set. */
-static GString *send_request(struct http *http, const char *url, const char *type_header,
+static GString *send_request(struct http *http, const char *url, struct http_exchange *exchange,
                              GError **error)
 {
     g_autoptr(GString) answer = g_string_new(NULL);
-    struct curl_slist type = {(char *)type_header, NULL};
-    /* Without this one, libcurl waits for "100 Continue" before a large body. */
-    struct curl_slist headers = {(char *)"Expect:", &type};
+    g_autofree char *type = g_strconcat("Content-Type: ", exchange->content_type, NULL);
+    /* Without the first, libcurl waits for "100 Continue" before a large body. */
+    char *own[] = {"Expect:", type, "Content-Encoding: gzip"};
+    size_t own_count = 2 + exchange->is_gzipped;
+    size_t count = own_count + (http->headers ? http->headers->len : 0);
+    g_autofree struct curl_slist *headers = g_new(struct curl_slist, count);
+    for (size_t i = 0; i < count; i++)
+        headers[i] = (struct curl_slist){i < own_count ? own[i] : http->headers->pdata[i - own_count],
+                                         i + 1 < count ? &headers[i + 1] : NULL};
     SET(http, CURLOPT_URL, url);
-    SET(http, CURLOPT_HTTPHEADER, &headers);
+    SET(http, CURLOPT_HTTPHEADER, headers);
     SET(http, CURLOPT_WRITEDATA, answer);
     if (!all_is_set(http, error))
         return NULL;
@@ -192,8 +200,13 @@ static GString *send_request(struct http *http, const char *url, const char *typ
     long status = 0;
     http->lib.easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &status);
     /* A proxy may refuse a body and hang up while we are still sending it. */
-    if (result == CURLE_OK || status == 413)
+    if (result == CURLE_OK || status == 413) {
+        curl_off_t retry_after = 0;
+        http->lib.easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &retry_after);
+        exchange->status = status;
+        exchange->retry_after_s = retry_after;
         return check_status(status, answer, error) ? g_steal_pointer(&answer) : NULL;
+    }
     g_set_error_literal(error, COMMAND_ERROR, ERROR_UNAVAILABLE,
                         result == CURLE_ABORTED_BY_CALLBACK ? "the server did not answer in time"
                         : *http->problem                    ? http->problem
@@ -201,11 +214,18 @@ static GString *send_request(struct http *http, const char *url, const char *typ
     return NULL;
 }
 
+GString *http_exchange(struct http *http, const char *url, struct http_exchange *exchange,
+                       GError **error)
+{
+    SET(http, CURLOPT_POSTFIELDS, exchange->body.data);
+    SET(http, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)exchange->body.size);
+    return send_request(http, url, exchange, error);
+}
+
 GString *http_post(struct http *http, const char *url, struct bytes body, GError **error)
 {
-    SET(http, CURLOPT_POSTFIELDS, body.data);
-    SET(http, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
-    return send_request(http, url, "Content-Type: application/octet-stream", error);
+    struct http_exchange exchange = {.content_type = "application/octet-stream", .body = body};
+    return http_exchange(http, url, &exchange, error);
 }
 
 GString *http_post_form(struct http *http, const char *url, const struct http_field *fields,
@@ -221,7 +241,7 @@ GString *http_post_form(struct http *http, const char *url, const struct http_fi
         check(http, name, lib->mime_data(part, (const char *)field->value.data, field->value.size));
     }
     SET(http, CURLOPT_MIMEPOST, form);
-    GString *answer = send_request(http, url, "Content-Type: multipart/form-data", error);
+    GString *answer = send_request(http, url, &(struct http_exchange){.content_type = "multipart/form-data"}, error);
     lib->mime_free(form);
     return answer;
 }

@@ -8,12 +8,25 @@
 
 #include "store/destination.h"
 
-/* Copies what it needs of the options. */
+/* The options' headers must outlive it. It copies the rest. */
 struct http *http_new(const struct destination_options *options, GError **error);
 void http_free(struct http *http);
 
-/* Returns the answer's body if its status is 200. Status 413 is ERROR_TOO_LARGE. */
+/* Returns the answer's body if it is a success. Status 413 is ERROR_TOO_LARGE. */
 GString *http_post(struct http *http, const char *url, struct bytes body, GError **error);
+
+struct http_exchange {
+    const char *content_type;
+    bool is_gzipped;
+    struct bytes body;
+    /* Filled in. Each is 0 if the server gave none. */
+    long status;
+    int64_t retry_after_s;
+};
+
+/* Likewise, for any type of body. */
+GString *http_exchange(struct http *http, const char *url, struct http_exchange *exchange,
+                       GError **error);
 
 struct http_field {
     const char *name;

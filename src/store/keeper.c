@@ -14,6 +14,7 @@ static const struct retention spool_defaults = {30 * DAY, UINT64_C(256) << 20};
 
 struct keeper {
     const struct keeper_options *options;
+    struct keeper *next;     /* takes each profile after this one */
     GAsyncQueue *deliveries; /* one with no profile ends the writer */
     GThread *writer, *uploader;
 
@@ -67,7 +68,7 @@ static void publish_metrics(struct keeper *keeper)
     g_mutex_lock(&keeper->lock);
     struct metrics metrics = keeper->metrics;
     g_mutex_unlock(&keeper->lock);
-    if (!metrics_write(&metrics, keeper->options->metrics_path, &error)) {
+    if (!metrics_write(&metrics, keeper->options->metrics_label, keeper->options->metrics_path, &error)) {
         /* GLib's message names a temporary file, which is new each time. */
         g_clear_error(&error);
         g_set_error(&error, COMMAND_ERROR, ERROR_IO, "cannot write %s",
@@ -185,7 +186,10 @@ static void *run_writer(void *data)
         if (!delivery->profile)
             return NULL;
         take_in(keeper, delivery);
-        profile_free(delivery->profile);
+        if (keeper->next)
+            keeper_add(keeper->next, *delivery);
+        else
+            profile_free(delivery->profile);
         update_store(keeper);
         /* Or else our resident set would stay at its peak. */
         malloc_trim(0);
@@ -193,17 +197,17 @@ static void *run_writer(void *data)
     }
 }
 
-/* Returns whether there may be more to send. A batch that is too large on its own is dropped, or
+/* Returns whether there may be more to send. A batch that can never pass is dropped, or
  * it would hold up all the rest. */
 static bool upload_oldest(struct keeper *keeper, GError **error)
 {
     g_autoptr(Names) names = names_new();
     g_autoptr(GPtrArray) batches = batches_new();
-    if (!local_read_oldest(keeper->spool, batches, names, error) || batches->len == 0)
+    if (!local_read_oldest(keeper->spool, keeper->remote->takes_one_batch, batches, names, error) || batches->len == 0)
         return false;
     g_autoptr(GError) failure = NULL;
     while (!keeper->remote->write(keeper->remote, batches, names, &failure)) {
-        if (failure->code != ERROR_TOO_LARGE) {
+        if (failure->code != ERROR_TOO_LARGE && failure->code != ERROR_REJECTED) {
             g_propagate_error(error, g_steal_pointer(&failure));
             return false;
         }
@@ -262,7 +266,8 @@ static void *run_uploader(void *data)
     struct keeper *keeper = data;
     /* A wrong address or password should show now, not in a minute. */
     g_autoptr(GError) error = NULL;
-    keeper->remote->connect(keeper->remote, &error);
+    if (keeper->remote->connect)
+        keeper->remote->connect(keeper->remote, &error);
     report(keeper, &keeper->upload_failure, error, "profiles wait in the spool", "");
     for (bool last = false; !last;) {
         last = wait_for_turn(keeper);
@@ -315,8 +320,9 @@ struct keeper *keeper_new(const struct keeper_options *options, GError **error)
     g_mutex_init(&keeper->metrics_file_lock);
     g_mutex_init(&keeper->lock);
     g_cond_init(&keeper->changed);
-    if ((!options->metrics_path || metrics_write(&keeper->metrics, options->metrics_path, error)) &&
-        open_stores(keeper, error))
+    if ((!options->metrics_path || metrics_write(&keeper->metrics, options->metrics_label, options->metrics_path, error)) &&
+        open_stores(keeper, error) &&
+        (!options->next || (keeper->next = keeper_new(options->next, error))))
         return keeper;
     keeper_free(keeper);
     return NULL;
@@ -339,6 +345,8 @@ void keeper_start(struct keeper *keeper)
     keeper->writer = g_thread_new("writer", run_writer, keeper);
     if (keeper->remote)
         keeper->uploader = g_thread_new("uploader", run_uploader, keeper);
+    if (keeper->next)
+        keeper_start(keeper->next);
 }
 
 void keeper_add(struct keeper *keeper, struct delivery delivery)
@@ -374,6 +382,7 @@ bool keeper_finish(struct keeper *keeper, GError **error)
     if (missing)
         g_set_error(error, COMMAND_ERROR, ERROR_IO, "%" PRIu64 " profile%s never reached the disk",
                     missing, missing == 1 ? "" : "s");
+    bool next_kept_all = !keeper->next || keeper_finish(keeper->next, missing ? NULL : error);
     keeper_free(keeper);
-    return missing == 0;
+    return missing == 0 && next_kept_all;
 }

@@ -15,7 +15,9 @@ struct keeper_options {
     struct retention retention; /* to give the file or spool; a part that is 0 stays as it is */
     char **labels;              /* "key=value", for every series */
     const char *metrics_path;   /* may be NULL */
+    const char *metrics_label;  /* tells this destination's metrics from another's, or NULL */
     int64_t interval_s;
+    const struct keeper_options *next; /* a further destination for the same profiles, or NULL */
 };
 
 /* Opens the stores, and starts no thread yet. The options must outlive the keeper. */

@@ -7,6 +7,7 @@ static const struct stored_measure measures[] = {
     {"alloc_objects", "count", false}, {"alloc_space", "bytes", false},
     {"inuse_objects", "count", true},  {"inuse_space", "bytes", true},
     {"peak_space", "bytes", true},     {"temporary_objects", "count", false},
+    {"off-cpu", "nanoseconds", false}, {"wall", "nanoseconds", false},
 };
 
 const struct stored_measure *stored_measure_named(const char *name)

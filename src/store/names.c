@@ -116,3 +116,15 @@ uint64_t *names_add_profile(struct names *names, const struct profile *profile)
     }
     return stack_keys;
 }
+
+uint32_t stored_frame_intern(struct profile *profile, const struct stored_frame *frame)
+{
+    return profile_intern_frame(
+        profile, (struct profile_frame){
+                     .function = profile_intern(profile, frame->function),
+                     .file = profile_intern(profile, frame->file),
+                     .module = profile_intern_module(profile, frame->module, NULL),
+                     .kind = frame->kind < FRAME_KIND_COUNT ? frame->kind : FRAME_PROGRAM,
+                     .inlined = frame->inlined != 0,
+                 });
+}

@@ -17,6 +17,9 @@ struct stored_frame {
 /* Stands in for a frame that a store has lost. */
 extern const struct stored_frame unknown_frame;
 
+/* Its id in the profile. */
+uint32_t stored_frame_intern(struct profile *profile, const struct stored_frame *frame);
+
 struct stored_stack {
     uint64_t key;
     const char *process;

@@ -13,6 +13,7 @@ enum error_code {
     ERROR_DENIED,      /* it takes other rights or credentials */
     ERROR_UNSUPPORTED, /* it takes another version, or a library that is missing */
     ERROR_TOO_LARGE,   /* a smaller request may succeed, but this one never will */
+    ERROR_REJECTED,    /* a server will never take it */
     ERROR_UNAVAILABLE, /* a server failed or is away; trying again may help */
     ERROR_IO,          /* a local file cannot be read or written */
 };

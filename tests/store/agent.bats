@@ -266,7 +266,5 @@ filling_holds_back() {
     assert_matches "$output" 'must divide an hour'
     run -2 "$UNSPOOL" agent --store store.db --keep 30 -- true
     assert_matches "$output" "'30' is not a duration"
-    run -2 "$UNSPOOL" agent --store store.db --off-cpu -- true
-    assert_matches "$output" 'only CPU time'
     [[ ! -e store.db ]]
 }

@@ -38,7 +38,7 @@ static struct destination *open_receiver(G_GNUC_UNUSED const struct destination_
                                          G_GNUC_UNUSED enum store_access access,
                                          G_GNUC_UNUSED GError **error)
 {
-    receiver.destination = (struct destination){connect_receiver, receive, close_receiver};
+    receiver.destination = (struct destination){connect_receiver, receive, close_receiver, false};
     return &receiver.destination;
 }
 

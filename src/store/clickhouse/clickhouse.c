@@ -295,7 +295,7 @@ static struct destination *clickhouse_open(const struct destination_options *opt
     g_autofree char *database = g_match_info_fetch(parts, 2);
     struct clickhouse *clickhouse = g_new(struct clickhouse, 1);
     *clickhouse = (struct clickhouse){
-        .store = {{connect_destination, clickhouse_write, clickhouse_close},
+        .store = {{connect_destination, clickhouse_write, clickhouse_close, false},
                   clickhouse_sum,
                   clickhouse_total,
                   clickhouse_name},

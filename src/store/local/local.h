@@ -46,7 +46,7 @@ bool local_prune(struct local *local, struct retention retention, int64_t now,
 
 /* Appends the batches that came first, as many as suit one request to a server, and adds their
  * stacks to `names`. */
-bool local_read_oldest(struct local *local, GPtrArray *batches, struct names *names,
+bool local_read_oldest(struct local *local, bool only_one, GPtrArray *batches, struct names *names,
                        GError **error);
 
 bool local_remove(struct local *local, const GPtrArray *batches, GError **error);

@@ -60,14 +60,14 @@ static void replace_ids(struct batch *batch, GHashTable *keys)
     }
 }
 
-bool local_read_oldest(struct local *local, GPtrArray *batches, struct names *names, GError **error)
+bool local_read_oldest(struct local *local, bool only_one, GPtrArray *batches, struct names *names, GError **error)
 {
     struct database *database = local->database;
     g_autoptr(GHashTable) ids = g_hash_table_new(NULL, NULL), keys = g_hash_table_new(NULL, NULL);
     database_begin(database, false);
     sqlite3_stmt *row = database_query(
         database, "SELECT run, time, end, next, period_ns, id FROM batches ORDER BY id LIMIT ?",
-        "i", (int64_t)BATCHES_PER_REQUEST);
+        "i", (int64_t)(only_one ? 1 : BATCHES_PER_REQUEST));
     for (size_t counts = 0; counts < COUNTS_PER_REQUEST && database_next(database, row);) {
         struct batch *batch = batch_new(
             (struct batch_header){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1),

@@ -1,0 +1,26 @@
+/* A batch as other tools take it: a profile for each set of labels, with all its measures. */
+#pragma once
+
+#include "store/batch.h"
+
+/* A row is one stack under one set of labels. The same batch always gives the same rows. */
+struct export_rows;
+
+/* Both arguments must outlive it. */
+struct export_rows *export_rows_new(const struct batch *batch, const struct names *names);
+void export_rows_free(struct export_rows *rows);
+size_t export_row_count(const struct export_rows *rows);
+
+enum { EXPORT_ID_SIZE = 16 };
+
+struct export_part {
+    struct bytes labels; /* as in a series */
+    struct profile *profile;
+    uint8_t id[EXPORT_ID_SIZE]; /* the same whenever these rows are sent */
+};
+
+/* The struct export_part for some of the rows. They point into `rows`. */
+GPtrArray *export_parts(const struct export_rows *rows, size_t first, size_t count);
+
+/* What to file a part under: the value of a label for that purpose, or else the process's name. */
+const char *export_service_name(const struct export_part *part);
