@@ -31,12 +31,16 @@ static void add_headers(struct argp_state *state, GPtrArray *headers, const char
     g_autoptr(GError) error = NULL;
     if (*argument == '@' && !g_file_get_contents(argument + 1, &text, NULL, &error))
         argp_failure(state, EXIT_FAILURE, 0, "%s", error->message);
-    g_auto(GStrv) lines = g_strsplit(text ? skip_byte_order_mark(text) : argument, "\n", text ? 0 : 1);
+    g_auto(GStrv) lines =
+        g_strsplit(text ? skip_byte_order_mark(text) : argument, "\n", text ? 0 : 1);
     for (char **line = lines; *line; line++) {
         if (!*g_strstrip(*line))
             continue;
-        if (!g_regex_match_simple("^[\\w!#$%&'*+.^`|~-]+:[^\\x00-\\x08\\x0a-\\x1f]+\\z", *line, G_REGEX_RAW, 0))
-            argp_error(state, "--header takes one line of the form 'NAME: VALUE', or @FILE with such lines");
+        if (!g_regex_match_simple("^[\\w!#$%&'*+.^`|~-]+:[^\\x00-\\x08\\x0a-\\x1f]+\\z", *line,
+                                  G_REGEX_RAW, 0))
+            argp_error(
+                state,
+                "--header takes one line of the form 'NAME: VALUE', or @FILE with such lines");
         g_ptr_array_add(headers, g_strdup(*line));
     }
 }
@@ -78,12 +82,13 @@ static const char *keep_path(struct destinations *all, char *path)
 }
 
 /* Each server has its own spool, so that none is sent what was meant for another. */
-static const char *spool_for(struct destinations *all, enum destination_slot slot, const char *given,
-                             bool is_only_server)
+static const char *spool_for(struct destinations *all, enum destination_slot slot,
+                             const char *given, bool is_only_server)
 {
     const char *name = slots[slot].name;
     if (given)
-        return is_only_server || !name ? given : keep_path(all, g_strconcat(given, ".", name, NULL));
+        return is_only_server || !name ? given
+                                       : keep_path(all, g_strconcat(given, ".", name, NULL));
     g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, all->urls[slot], -1);
     g_autofree char *file = g_strdup_printf("%s-%.12s.db", name ? name : "spool", digest);
     return keep_path(all, state_path(file));
@@ -97,8 +102,9 @@ static void place_metrics(struct destinations *all, struct keeper_options *keepe
         return;
     const char *ending = g_str_has_suffix(path, ".prom") ? ".prom" : "";
     keeper->metrics_label = name;
-    keeper->metrics_path = keep_path(
-        all, g_strdup_printf("%.*s.%s%s", (int)(strlen(path) - strlen(ending)), path, name, ending));
+    keeper->metrics_path =
+        keep_path(all, g_strdup_printf("%.*s.%s%s", (int)(strlen(path) - strlen(ending)), path,
+                                       name, ending));
 }
 
 bool destinations_resolve(struct destinations *all, const struct keeper_options *shared,

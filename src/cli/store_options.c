@@ -81,7 +81,8 @@ static bool read_credentials(struct store_arguments *arguments, GError **error)
 
 static const char *named_location(const struct store_arguments *arguments)
 {
-    const char *location = arguments->given_location ? arguments->given_location : getenv("UNSPOOL_STORE");
+    const char *location =
+        arguments->given_location ? arguments->given_location : getenv("UNSPOOL_STORE");
     return location && *location ? location : NULL;
 }
 
@@ -95,7 +96,8 @@ bool store_arguments_resolve(struct store_arguments *arguments, GError **error)
     const char *location = named_location(arguments);
     arguments->location = location ? g_strdup(location) : state_path("profiles.db");
     arguments->options.location = arguments->location;
-    bool ok = !(arguments->needs_credentials || destination_is_remote(&arguments->options)) || read_credentials(arguments, error);
+    bool ok = !(arguments->needs_credentials || destination_is_remote(&arguments->options)) ||
+              read_credentials(arguments, error);
     /* Hide them from `ps e`, and from any command that the agent starts. */
     char *inherited = getenv(CREDENTIALS_VARIABLE);
     if (inherited)

@@ -41,7 +41,9 @@ static uint32_t take_frame(struct name_sink *sink, const struct stored_frame *na
     if (is_filtered(builder->question) && id >= builder->matches->len) {
         g_array_set_size(builder->matches, id + 1);
         g_array_index(builder->matches, uint8_t, id) =
-            filter_test(builder->question->filter, profile_string(profile, profile_frame(profile, id)->function), named->kind == FRAME_KERNEL);
+            filter_test(builder->question->filter,
+                        profile_string(profile, profile_frame(profile, id)->function),
+                        named->kind == FRAME_KERNEL);
     }
     return id;
 }

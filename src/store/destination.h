@@ -23,7 +23,8 @@ struct destination {
     /* Checks that the server is ready, and prepares it if need be. May be NULL. */
     bool (*connect)(struct destination *destination, GError **error);
     /* Sends the batches, whose stacks are in `names`. After a failure the same batches come again,
-     * but after ERROR_TOO_LARGE only fewer, and a single one is dropped. After ERROR_REJECTED it is dropped at once. */
+     * but after ERROR_TOO_LARGE only fewer, and a single one is dropped. After ERROR_REJECTED it is
+     * dropped at once. */
     bool (*write)(struct destination *destination, const GPtrArray *batches,
                   const struct names *names, GError **error);
     void (*close)(struct destination *destination);
@@ -41,8 +42,8 @@ struct destination_type {
 /* The registry. Each NAME is a folder, or a file in export/, which defines NAME_type. */
 #define DESTINATION_TYPES(X) \
     X(clickhouse)            \
-    X(local) \
-    X(otlp) \
+    X(local)                 \
+    X(otlp)                  \
     X(pyroscope)
 
 #define DECLARE_TYPE(name) extern const struct destination_type name##_type;

@@ -44,8 +44,8 @@ static bool load_libcurl(struct libcurl *lib, GError **error)
         FIND(mime_addpart) && FIND(mime_name) && FIND(mime_filename) && FIND(mime_data) &&
         FIND(mime_free))
         return true;
-    return fail_with(error, ERROR_UNSUPPORTED,
-                     "reaching a server needs libcurl 7.56 or later: %s", dlerror());
+    return fail_with(error, ERROR_UNSUPPORTED, "reaching a server needs libcurl 7.56 or later: %s",
+                     dlerror());
 #undef FIND
 }
 
@@ -158,8 +158,7 @@ static bool check_status(long status, const GString *answer, GError **error)
         return fail_with(error, ERROR_TOO_LARGE,
                          "the server or a proxy finds the request too large");
     if (status / 100 == 3)
-        return fail_with(error, ERROR_INVALID,
-                         "the server redirects; give its final address");
+        return fail_with(error, ERROR_INVALID, "the server redirects; give its final address");
     return fail_with(error, ERROR_UNAVAILABLE, "the server answered %ld: %s", status, quote);
 }
 
@@ -188,8 +187,9 @@ static GString *send_request(struct http *http, const char *url, struct http_exc
     size_t count = own_count + (http->headers ? http->headers->len : 0);
     g_autofree struct curl_slist *headers = g_new(struct curl_slist, count);
     for (size_t i = 0; i < count; i++)
-        headers[i] = (struct curl_slist){i < own_count ? own[i] : http->headers->pdata[i - own_count],
-                                         i + 1 < count ? &headers[i + 1] : NULL};
+        headers[i] =
+            (struct curl_slist){i < own_count ? own[i] : http->headers->pdata[i - own_count],
+                                i + 1 < count ? &headers[i + 1] : NULL};
     SET(http, CURLOPT_URL, url);
     SET(http, CURLOPT_HTTPHEADER, headers);
     SET(http, CURLOPT_WRITEDATA, answer);
@@ -241,7 +241,8 @@ GString *http_post_form(struct http *http, const char *url, const struct http_fi
         check(http, name, lib->mime_data(part, (const char *)field->value.data, field->value.size));
     }
     SET(http, CURLOPT_MIMEPOST, form);
-    GString *answer = send_request(http, url, &(struct http_exchange){.content_type = "multipart/form-data"}, error);
+    GString *answer = send_request(
+        http, url, &(struct http_exchange){.content_type = "multipart/form-data"}, error);
     lib->mime_free(form);
     return answer;
 }

@@ -68,7 +68,8 @@ static void publish_metrics(struct keeper *keeper)
     g_mutex_lock(&keeper->lock);
     struct metrics metrics = keeper->metrics;
     g_mutex_unlock(&keeper->lock);
-    if (!metrics_write(&metrics, keeper->options->metrics_label, keeper->options->metrics_path, &error)) {
+    if (!metrics_write(&metrics, keeper->options->metrics_label, keeper->options->metrics_path,
+                       &error)) {
         /* GLib's message names a temporary file, which is new each time. */
         g_clear_error(&error);
         g_set_error(&error, COMMAND_ERROR, ERROR_IO, "cannot write %s",
@@ -203,7 +204,8 @@ static bool upload_oldest(struct keeper *keeper, GError **error)
 {
     g_autoptr(Names) names = names_new();
     g_autoptr(GPtrArray) batches = batches_new();
-    if (!local_read_oldest(keeper->spool, keeper->remote->takes_one_batch, batches, names, error) || batches->len == 0)
+    if (!local_read_oldest(keeper->spool, keeper->remote->takes_one_batch, batches, names, error) ||
+        batches->len == 0)
         return false;
     g_autoptr(GError) failure = NULL;
     while (!keeper->remote->write(keeper->remote, batches, names, &failure)) {
@@ -320,7 +322,8 @@ struct keeper *keeper_new(const struct keeper_options *options, GError **error)
     g_mutex_init(&keeper->metrics_file_lock);
     g_mutex_init(&keeper->lock);
     g_cond_init(&keeper->changed);
-    if ((!options->metrics_path || metrics_write(&keeper->metrics, options->metrics_label, options->metrics_path, error)) &&
+    if ((!options->metrics_path ||
+         metrics_write(&keeper->metrics, options->metrics_label, options->metrics_path, error)) &&
         open_stores(keeper, error) &&
         (!options->next || (keeper->next = keeper_new(options->next, error))))
         return keeper;

@@ -6,7 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-static void append_metric(GString *out, const char *name, const char *labels, const char *help, double value)
+static void append_metric(GString *out, const char *name, const char *labels, const char *help,
+                          double value)
 {
     g_string_append_printf(out,
                            "# HELP unspool_agent_%s %s\n# TYPE unspool_agent_%s %s\n"
@@ -30,7 +31,8 @@ static void append_own_costs(GString *out)
                   strtod(resident, NULL) * (double)sysconf(_SC_PAGESIZE));
 }
 
-bool metrics_write(const struct metrics *metrics, const char *destination, const char *path, GError **error)
+bool metrics_write(const struct metrics *metrics, const char *destination, const char *path,
+                   GError **error)
 {
     const struct {
         const char *name, *help;
@@ -43,7 +45,8 @@ bool metrics_write(const struct metrics *metrics, const char *destination, const
         {"profiles_uploaded_total", "Profiles that the server has taken.", metrics->uploaded},
         {"profiles_pruned_total", "Profiles deleted by age or size.", metrics->pruned},
         {"profiles_dropped_total", "Profiles that never reached the disk.", metrics->dropped},
-        {"profiles_refused_total", "Profiles that the server will not take, in whole or in part.", metrics->refused},
+        {"profiles_refused_total", "Profiles that the server will not take, in whole or in part.",
+         metrics->refused},
         {"store_errors_total", "Failures to write to the disk.", metrics->store_errors},
         {"upload_errors_total", "Failures to write to the server.", metrics->upload_errors},
         {"profiles_in_memory", "Profiles that wait for the disk.", metrics->waiting},
@@ -55,11 +58,13 @@ bool metrics_write(const struct metrics *metrics, const char *destination, const
          metrics->last_uploaded},
     };
     g_autoptr(GString) out = g_string_new(NULL);
-    g_autofree char *labels = destination ? g_strdup_printf("{destination=\"%s\"}", destination) : NULL;
+    g_autofree char *labels =
+        destination ? g_strdup_printf("{destination=\"%s\"}", destination) : NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
         append_metric(out, all[i].name, labels ? labels : "", all[i].help, (double)all[i].value);
     if (!destination) {
-        append_metric(out, "ebpf_seconds_total", "", "CPU time that the agent's eBPF program has used.",
+        append_metric(out, "ebpf_seconds_total", "",
+                      "CPU time that the agent's eBPF program has used.",
                       (double)metrics->in_kernel_ns / 1e9);
         append_own_costs(out);
     }

@@ -15,5 +15,8 @@ struct metrics {
     uint64_t in_kernel_ns;
 };
 
-/* Replaces the file, whole. It holds nothing private, so an exporter may read it as another user. With a `destination`, each metric has that as a label, and those of the whole process are left out. */
-bool metrics_write(const struct metrics *metrics, const char *destination, const char *path, GError **error);
+/* Replaces the file, whole. It holds nothing private, so an exporter may read it as another user.
+ * With a `destination`, each metric has that as a label, and those of the whole process are left
+ * out. */
+bool metrics_write(const struct metrics *metrics, const char *destination, const char *path,
+                   GError **error);

@@ -23,8 +23,8 @@ struct exporter {
     size_t rows_done, row_limit;
     GError *rejection; /* the first, of any rows of the current batch */
 
-    GError *failure; /* of the last request, if that is to be sent again... */
-    int64_t retry_us; /* ...and when, at the earliest, on the monotonic clock */
+    GError *failure;   /* of the last request, if that is to be sent again... */
+    int64_t retry_us;  /* ...and when, at the earliest, on the monotonic clock */
     unsigned failures; /* in a row */
     char *warning;     /* the server's last */
 };
@@ -42,7 +42,8 @@ static void note_rejections(struct exporter *exporter, const GString *response)
     uint64_t count = exporter->protocol->read_rejections(bytes_of(response), &message);
     g_autofree char *quote = http_quote(message);
     if (count) {
-        g_autofree char *why = g_strdup_printf("the server rejected %" PRIu64 " series: %s", count, quote);
+        g_autofree char *why =
+            g_strdup_printf("the server rejected %" PRIu64 " series: %s", count, quote);
         reject(exporter, why);
     } else if (*quote && g_strcmp0(quote, exporter->warning) != 0) {
         exporter->say("%s: the server warns: %s", exporter->url, quote);
@@ -122,7 +123,8 @@ static bool exporter_write(struct destination *destination, const GPtrArray *bat
 {
     struct exporter *exporter = (struct exporter *)destination;
     const struct batch *batch = batches->pdata[0];
-    if (batch->header.run != exporter->current.run || batch->header.time != exporter->current.time) {
+    if (batch->header.run != exporter->current.run ||
+        batch->header.time != exporter->current.time) {
         exporter->current = batch->header;
         exporter->rows_done = 0;
         g_clear_error(&exporter->rejection);
@@ -171,7 +173,8 @@ struct destination *exporter_open(const struct protocol *protocol,
         .destination = {.write = exporter_write, .close = exporter_close, .takes_one_batch = true},
         .protocol = protocol,
         .http = http,
-        .url = g_strconcat(url->str, g_str_has_suffix(url->str, protocol->path) ? "" : protocol->path, NULL),
+        .url = g_strconcat(url->str,
+                           g_str_has_suffix(url->str, protocol->path) ? "" : protocol->path, NULL),
         .say = options->say,
         .row_limit = FIRST_ROW_LIMIT,
     };

@@ -106,7 +106,8 @@ static GString *profile_of(struct dictionary *dictionary, const struct export_pa
     const struct profile *profile = part->profile;
     struct profile_measure measure = profile_measure(profile, index);
     GString *message = g_string_new(NULL);
-    put_message_field(message, PROFILE_SAMPLE_TYPE, value_type(dictionary, measure.name, measure.unit));
+    put_message_field(message, PROFILE_SAMPLE_TYPE,
+                      value_type(dictionary, measure.name, measure.unit));
     for (size_t i = 0; i < profile->samples->len; i++) {
         uint64_t weight = profile_values(profile, profile_sample(profile, i))[index].weight;
         if (!weight)
@@ -119,7 +120,8 @@ static GString *profile_of(struct dictionary *dictionary, const struct export_pa
     put_tag(message, PROFILE_TIME, WIRE_FIXED64);
     put_unsigned(message, profile->start_ns, sizeof(uint64_t));
     put_number_field(message, PROFILE_DURATION, profile->duration_ns);
-    put_message_field(message, PROFILE_PERIOD_TYPE, value_type(dictionary, measure.event, measure.event_unit));
+    put_message_field(message, PROFILE_PERIOD_TYPE,
+                      value_type(dictionary, measure.event, measure.event_unit));
     put_number_field(message, PROFILE_PERIOD, measure.period);
     put_bytes_field(message, PROFILE_ID, part->id, sizeof part->id);
     message->str[message->len - 1] = (char)(index + 1);
@@ -169,7 +171,8 @@ static GString *scope_profiles_of(struct dictionary *dictionary, const struct ex
     put_text_field(scope, SCOPE_NAME, "unspool");
     put_message_field(message, SCOPE_PROFILES_SCOPE, scope);
     for (size_t i = 0; i < profile_measure_count(profile); i++)
-        put_message_field(message, SCOPE_PROFILES_PROFILES, profile_of(dictionary, part, stacks, i));
+        put_message_field(message, SCOPE_PROFILES_PROFILES,
+                          profile_of(dictionary, part, stacks, i));
     return message;
 }
 
@@ -181,14 +184,16 @@ static void encode(const GPtrArray *parts, GString *body)
     for (size_t i = 0; i < parts->len; i++) {
         GString *message = g_string_new(NULL);
         put_message_field(message, RESOURCE_PROFILES_RESOURCE, resource_of(parts->pdata[i]));
-        put_message_field(message, RESOURCE_PROFILES_SCOPES, scope_profiles_of(&dictionary, parts->pdata[i]));
+        put_message_field(message, RESOURCE_PROFILES_SCOPES,
+                          scope_profiles_of(&dictionary, parts->pdata[i]));
         put_message_field(body, REQUEST_RESOURCE_PROFILES, message);
     }
     GString *message = g_string_new(NULL);
     for (enum table table = MAPPINGS; table < TABLE_LIMIT; table++) {
         g_autoptr(Interner) entries = dictionary.tables[table];
         for (uint32_t id = 0; id < interner_count(entries); id++)
-            put_bytes_field(message, table, interner_value(entries, id), interner_size(entries, id));
+            put_bytes_field(message, table, interner_value(entries, id),
+                            interner_size(entries, id));
     }
     put_message_field(body, REQUEST_DICTIONARY, message);
 }

@@ -79,9 +79,9 @@ static void add_series(struct export_rows *rows, const struct series *series)
     if (!measure)
         return;
     bool is_time = g_str_equal(measure->unit, "nanoseconds");
-    size_t index = measure_index(
-        rows, (struct profile_measure){measure->name, measure->unit, is_time ? NULL : "space",
-                                       is_time ? NULL : "bytes", 0});
+    size_t index = measure_index(rows, (struct profile_measure){measure->name, measure->unit,
+                                                                is_time ? NULL : "space",
+                                                                is_time ? NULL : "bytes", 0});
     uint64_t seconds = measure->is_level ? MAX(rows->header.end - rows->header.time, 1) : 1;
     for (size_t i = 0; index < MAX_MEASURES && i < series->counts->len; i++) {
         struct stack_count entry = g_array_index(series->counts, struct stack_count, i);
@@ -131,7 +131,8 @@ static void add_row(struct profile *profile, const struct export_rows *rows, con
     g_autofree uint32_t *frames = g_new(uint32_t, depth);
     static const struct stored_frame lost = {.function = "[lost]", .file = "", .module = ""};
     for (size_t i = 0; i < depth; i++)
-        frames[i] = stored_frame_intern(profile, stack ? names_frame(rows->names, stack->frames[i]) : &lost);
+        frames[i] = stored_frame_intern(profile,
+                                        stack ? names_frame(rows->names, stack->frames[i]) : &lost);
     struct profile_sample sample = {
         .stack = profile_intern_stack(profile, frames, depth),
         .cut_reason = profile_intern(profile, stack ? stack->cut_reason : NULL),

@@ -1,4 +1,5 @@
-/* Protobuf fields, written straight out. Equal messages are then equal bytes, and can be interned. */
+/* Protobuf fields, written straight out. Equal messages are then equal bytes, and can be interned.
+ */
 #pragma once
 
 #include "store/wire.h"
@@ -47,8 +48,11 @@ static inline struct bytes find_field(struct bytes message, unsigned field, uint
     *number = 0;
     for (struct reader reader = reader_over(message); reader.left && !reader.failed;) {
         uint64_t tag = read_uleb128(&reader), type = tag & 7;
-        uint64_t value = type == WIRE_FIXED64 ? 8 : type == WIRE_FIXED32 ? 4 : read_uleb128(&reader);
-        struct bytes contents = type == WIRE_VARINT ? (struct bytes){0} : read_bytes(&reader, value);
+        uint64_t value = type == WIRE_FIXED64   ? 8
+                         : type == WIRE_FIXED32 ? 4
+                                                : read_uleb128(&reader);
+        struct bytes contents =
+            type == WIRE_VARINT ? (struct bytes){0} : read_bytes(&reader, value);
         if (tag >> 3 == field && !reader.failed) {
             *number = type == WIRE_VARINT ? value : 0;
             found = contents;

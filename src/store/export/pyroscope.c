@@ -1,4 +1,5 @@
-/* Grafana Pyroscope's push API, over the Connect protocol: labels and a pprof file for each part. */
+/* Grafana Pyroscope's push API, over the Connect protocol: labels and a pprof file for each part.
+ */
 #include "profile/format.h"
 #include "store/export/exporter.h"
 #include "store/export/protobuf.h"
@@ -48,7 +49,8 @@ static GString *series_of(const struct export_part *part)
     }
     g_autoptr(GBytes) file = profile_encode(part->profile, profile_format_named("pprof"), 0);
     GString *sample = g_string_new(NULL);
-    put_bytes_field(sample, SAMPLE_RAW_PROFILE, g_bytes_get_data(file, NULL), g_bytes_get_size(file));
+    put_bytes_field(sample, SAMPLE_RAW_PROFILE, g_bytes_get_data(file, NULL),
+                    g_bytes_get_size(file));
     put_message_field(series, SERIES_SAMPLES, sample);
     return series;
 }

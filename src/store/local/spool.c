@@ -60,7 +60,8 @@ static void replace_ids(struct batch *batch, GHashTable *keys)
     }
 }
 
-bool local_read_oldest(struct local *local, bool only_one, GPtrArray *batches, struct names *names, GError **error)
+bool local_read_oldest(struct local *local, bool only_one, GPtrArray *batches, struct names *names,
+                       GError **error)
 {
     struct database *database = local->database;
     g_autoptr(GHashTable) ids = g_hash_table_new(NULL, NULL), keys = g_hash_table_new(NULL, NULL);
