@@ -1,0 +1,29 @@
+#!/usr/bin/env bats
+# The runtimes' eBPF programs on Debian's kernel, whose verifier is the oldest that we support.
+
+load ../support/common
+load ../support/guest
+load ../sources/record
+load runtimes
+
+@test "Debian's kernel runs the walks of Python and Go, by tail calls" {
+    [[ ${UNSPOOL_LONG_TESTS:-} ]] || skip "boots a guest; set UNSPOOL_LONG_TESTS=1"
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    cd "$BATS_TEST_TMPDIR"
+    guest_new "$PWD/guest"
+    strip --strip-debug -o unspool "$UNSPOOL"
+    go_build /usr/bin/go "$PWD/calls" "$FIXTURES/go/calls"
+    guest_add unspool calls /usr/bin/python3.11
+    mkdir guest/root/lib/python3.11
+    cp -r /usr/lib/python3.11/encodings guest/root/lib/python3.11/
+    guest_run <<'END'
+PYTHONHOME=/ unspool record --sampler bpf -F 199 -o python.folded -- python3.11 -S -c '
+def spin(): sum(i for i in range(1000000))
+spin()'
+unspool record --sampler bpf -F 199 -o go.folded -- calls inline 3000000 toC 1000000
+END
+    cd guest/out
+    cat log
+    assert_share python.folded ';<module>;spin;spin.<locals>.<genexpr>' 'genexpr' 100
+    assert_share go.folded '^calls;runtime.goexit;' 'asmcgocall' 90
+}
