@@ -10,19 +10,29 @@ enum { OPTION_HEAP = 0x280, OPTION_HEAP_SAMPLE };
 #define LARGEST_SAMPLE_BYTES (UINT64_C(1) << 32)
 
 static const struct argp_option option_list[] = {
-    {"heap", OPTION_HEAP, NULL, 0, "Measure what a command allocates, and what it never frees", 0},
+    {"heap", OPTION_HEAP, NULL, 0,
+     "Measure what a command or a process allocates, and what it never frees", 0},
     {"heap-sample", OPTION_HEAP_SAMPLE, "BYTES", 0,
      "The same, from one allocation in about this many bytes, such as 512K", 0},
     {0},
 };
 
-static void check(struct argp_state *state, const struct session_options *options)
+static void check(struct argp_state *state, struct session_options *options)
 {
-    if (options->pids || options->cgroup || options->whole_system)
-        argp_error(state, "--heap needs a command to start, since its hooks are preloaded");
+    if (options->cgroup || options->whole_system ||
+        (options->pids && (options->pids->len > 1 || options->by_interval)))
+        argp_error(state, "--heap needs a command to start%s",
+                   options->by_interval ? "" : ", or one process");
+    if (options->pids && options->heap_sample_bytes)
+        argp_error(state, "--heap-sample needs a command to start; with -p, every call costs the "
+                          "same, sampled or not");
     if (options->measure != MEASURE_CPU || options->sampler || options->frame_pointers ||
         options->frequency)
         argp_error(state, "--heap goes with none of -F, --off-cpu, --wall, --sampler and --unwind");
+    if (options->pids) {
+        options->heap = false; /* it is too late to preload the hooks */
+        options->events.allocations = options->no_children = true;
+    }
 }
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
@@ -54,6 +64,10 @@ const struct argp heap_argp = {.options = option_list, .parser = parse_option};
 void heap_warn(const struct session_options *options)
 {
     g_autofree char *warning = options->heap ? heap_warning(options->command[0]) : NULL;
+    if (options->events.allocations)
+        cli_say("while we record, each allocation in that process takes about 10 us more, and each "
+                "free about 3 us; "
+                "only blocks that it allocates from now on are seen");
     if (warning)
         cli_say("%s", warning);
 }

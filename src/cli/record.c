@@ -8,11 +8,13 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/event_options.h"
 #include "cli/heap_options.h"
 #include "cli/heap_summary.h"
 #include "cli/output.h"
 #include "cli/targets.h"
 #include "profile/source_files.h"
+#include "profile/views/latency.h"
 #include "target/clock.h"
 #include "target/downloads.h"
 
@@ -31,7 +33,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         return ARGP_ERR_UNKNOWN;
     state->child_inputs[0] = &arguments->options;
     state->child_inputs[1] = &arguments->outputs;
-    state->child_inputs[2] = &arguments->options;
+    state->child_inputs[2] = state->child_inputs[3] = &arguments->options;
     return 0;
 }
 
@@ -46,6 +48,7 @@ static const struct argp record_argp = {
     .children = (const struct argp_child[]){{&targets_argp, 0, NULL, 0},
                                             {&outputs_argp, 0, "Output:", 3},
                                             {&heap_argp, 0, NULL, 2},
+                                            {&events_argp, 0, NULL, 2},
                                             {0}},
 };
 
@@ -90,6 +93,15 @@ static void say_why_cut_short(const struct profile *profile)
             cli_say("%" PRIu64 " cut short: %s", counts[reason], profile_string(profile, reason));
 }
 
+static void say_latencies(const struct profile *profile, const struct outputs *outputs)
+{
+    enum { SHOWN_STACKS = 5 };
+    g_autoptr(GString) text = g_string_new(NULL);
+    if (!g_ptr_array_find_with_equal_func(outputs->paths, "-", g_str_equal, NULL))
+        latency_append_tables(profile, SHOWN_STACKS, text);
+    fprintf(stderr, "%s%s", text->str, text->len ? "\n" : "");
+}
+
 static bool write_profile(struct session *session, struct outputs *outputs, GError **error)
 {
     downloads_allow_waiting(cli_say);
@@ -100,7 +112,8 @@ static bool write_profile(struct session *session, struct outputs *outputs, GErr
         cli_say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
     say_why_cut_short(profile);
     struct session_progress progress = session_progress(session);
-    bool is_heap = g_str_equal(progress.sampler, "heap");
+    bool is_heap = g_str_equal(profile_measure(profile, 0).name, "alloc_objects");
+    say_latencies(profile, outputs);
     if (is_heap)
         heap_say_sites(profile);
     g_autofree char *summary = is_heap ? heap_describe(profile) : describe(progress);
@@ -181,6 +194,7 @@ static int run(int argc, char **argv)
         arguments.outputs.source_roots = arguments.options.source_roots = source_roots_new();
     int status = record(&arguments.options, &arguments.outputs);
     g_clear_pointer(&arguments.options.source_roots, source_roots_free);
+    events_clear(&arguments.options.events);
     outputs_clear(&arguments.outputs);
     return status;
 }

@@ -24,7 +24,7 @@ struct recorder {
     uint64_t start_ns; /* of the profile */
     struct session_progress progress;
     GPtrArray *notes;
-    bool distrusts;
+    bool distrusts, counts_events;
     struct jit_pages jit;
     struct walked_stack walked;
     uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
@@ -120,9 +120,9 @@ static uint32_t origin_of(struct recorder *recorder, const struct thread *thread
         });
 }
 
-static void add_sample(struct recorder *recorder, struct thread *thread,
-                       const struct kept_stack *stack, uint64_t time_ns, uint64_t weight_ns,
-                       bool off_cpu)
+/* Counts a sample towards the progress, and returns where it goes in the profile. */
+static struct event_site admit(struct recorder *recorder, struct thread *thread,
+                               const struct kept_stack *stack, uint64_t time_ns)
 {
     const char *role = tasks_role(&recorder->tasks, thread->process, time_ns);
     /* In an exec, the program is not known yet. */
@@ -132,22 +132,30 @@ static void add_sample(struct recorder *recorder, struct thread *thread,
         if (recorder->host->meet_origin)
             recorder->host->meet_origin(recorder->host, thread->origin, thread->tid);
     }
+    recorder->progress.samples++;
+    recorder->progress.with_user_stack += stack->has_user_part;
+    recorder->progress.whole += stack->has_user_part && !stack->cut_reason;
+    recorder->progress.walked_in_kernel += stack->walked_in_kernel;
+    return (struct event_site){
+        stack->id, thread->origin,
+        stack->cut_reason ? profile_intern(recorder->profile, stack->cut_reason) : 0};
+}
+
+static void add_sample(struct recorder *recorder, struct thread *thread,
+                       const struct kept_stack *stack, uint64_t time_ns, uint64_t weight_ns,
+                       bool off_cpu)
+{
+    struct event_site site = admit(recorder, thread, stack, time_ns);
     profile_add(recorder->profile,
                 (struct profile_sample){
                     .time_ns = MAX(time_ns, recorder->start_ns) - recorder->start_ns,
                     .count = 1,
                     .weight = weight_ns,
-                    .stack = stack->id,
-                    .origin = thread->origin,
-                    .cut_reason = stack->cut_reason
-                                      ? profile_intern(recorder->profile, stack->cut_reason)
-                                      : 0,
+                    .stack = site.stack,
+                    .origin = site.origin,
+                    .cut_reason = site.cut_reason,
                     .off_cpu = off_cpu,
                 });
-    recorder->progress.samples++;
-    recorder->progress.with_user_stack += stack->has_user_part;
-    recorder->progress.whole += stack->has_user_part && !stack->cut_reason;
-    recorder->progress.walked_in_kernel += stack->walked_in_kernel;
 }
 
 static bool counts_wait(const struct recorder *recorder, const struct thread *thread,
@@ -250,13 +258,13 @@ static void push_user(struct recorder *recorder, struct layout *layout, const st
     for (const char **note = merged.notes; *note; note++)
         recorder_note(recorder, "%s", *note);
     for (size_t i = 0; i < merged.count; i++) {
+        size_t index = merged.frames ? merged.frames[i].native_index : i;
         if (merged.frames && merged.frames[i].runtime)
             stacks_push_call(recorder->stacks, &merged.frames[i].call);
-        else
-            stacks_push_user(
-                recorder->stacks, layout,
-                word_to_name(native, merged.frames ? merged.frames[i].native_index : i),
-                sample->time_ns);
+        else if (index || !sample->omits_leaf)
+            stacks_push_user(recorder->stacks, layout,
+                             word_to_name(native, index) - (index ? 0 : sample->probe_distance),
+                             sample->time_ns);
     }
 }
 
@@ -313,6 +321,44 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
     else if (!thread->exit_ns && sample->tid > 0)
         thread->blocked_ns = MAX(sample->time_ns, recorder->start_ns);
     return &recorder->walked;
+}
+
+void recorder_declare(struct recorder *recorder, const struct profile_measure *measures,
+                      size_t count, size_t shown)
+{
+    recorder->counts_events = true;
+    recorder->profile->timed = false;
+    profile_declare(recorder->profile, measures, count);
+    profile_show(recorder->profile, shown);
+}
+
+const struct walked_stack *recorder_locate(struct recorder *recorder, const struct sample *sample,
+                                           struct event_site *site)
+{
+    if (recorder->distrusts) {
+        recorder_lose(recorder, 1);
+        return NULL;
+    }
+    struct thread *thread = tasks_get(&recorder->tasks, sample->pid, sample->tid);
+    struct kept_stack stack = push_sample(recorder, thread, sample);
+    stack.id = stacks_end(recorder->stacks);
+    *site = admit(recorder, thread, &stack, sample->time_ns);
+    return &recorder->walked;
+}
+
+void recorder_count(struct recorder *recorder, const struct event_site *site,
+                    const struct profile_value *values, const char *const *labels)
+{
+    struct profile *profile = recorder->profile;
+    struct profile_sample sample = {
+        .stack = site->stack, .origin = site->origin, .cut_reason = site->cut_reason};
+    if (labels) {
+        struct profile_origin origin = *profile_origin(profile, site->origin);
+        for (; *labels; labels += 2)
+            origin.labels = profile_with_label(profile, origin.labels, labels[0], labels[1]);
+        sample.origin = profile_intern_origin(profile, origin);
+    }
+    profile_add_values(profile, sample, values);
 }
 
 static void push_waker(struct recorder *recorder, const struct sample *sample)
@@ -459,16 +505,16 @@ static void name_samples(struct profile *profile, struct stacks *stacks, bool su
 {
     g_autofree uint32_t *named = stacks_name(stacks, profile);
     g_autofree uint32_t *tidied = g_new0(uint32_t, stack_set_count(&profile->stacks));
-    size_t count;
-    g_autofree struct profile_sample *samples = g_array_steal(profile->samples, &count);
-    profile->timed = !summed;
-    for (size_t i = 0; i < count; i++) {
+    struct profile_sample *samples = (struct profile_sample *)profile->samples->data;
+    for (size_t i = 0; i < profile->samples->len; i++) {
         uint32_t stack = named[samples[i].stack];
         if (samples[i].off_cpu && !tidied[stack])
             tidied[stack] = wait_stack_tidy(profile, stack);
         samples[i].stack = samples[i].off_cpu ? tidied[stack] : stack;
-        profile_add(profile, samples[i]);
     }
+    profile->timed = true; /* so that samples whose stacks have the same names are summed */
+    if (summed)
+        profile_drop_times(profile);
 }
 
 struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns)
@@ -491,9 +537,14 @@ struct profile *recorder_take(struct recorder *recorder, uint64_t time_ns)
     profile->duration_ns = time_ns - recorder->start_ns;
     for (size_t i = 0; i < recorder->notes->len; i++)
         profile_note(profile, "%s", (const char *)recorder->notes->pdata[i]);
-    name_samples(profile, stacks, recorder->options.summed);
+    name_samples(profile, stacks, recorder->options.summed || recorder->counts_events);
 
     begin_profile(recorder, time_ns);
+    struct profile_measure measures[PROFILE_MAX_MEASURES];
+    for (size_t i = 0; i < profile_measure_count(profile); i++)
+        measures[i] = profile_measure(profile, i);
+    if (recorder->counts_events)
+        recorder_declare(recorder, measures, profile_measure_count(profile), profile->shown);
     for (size_t i = 0; i < threads->len; i++) {
         thread = threads->pdata[i];
         thread->origin = 0;

@@ -45,7 +45,9 @@ struct sample {
     const struct memory *memory;
     const struct stack_piece *pieces; /* the whole copy, if `memory` has only its start */
     size_t piece_count;
-    struct bytes code; /* from the pc on, if that was copied too */
+    struct bytes code;      /* from the pc on, if that was copied too */
+    uint8_t probe_distance; /* the leaf is named as if it were this many bytes earlier */
+    bool omits_leaf;        /* only its callers matter */
 
     /* Frames on the heap are in `walked.runtime`, unless `memory` can read anything. */
     uint64_t thread_pointer;
@@ -64,6 +66,23 @@ struct session_progress recorder_progress(const struct recorder *recorder);
 
 /* Returns the user stack, which lasts until the next report. */
 const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample);
+
+/* For a recording of events, in place of recorder_sample(). Its profiles have these measures, and
+ * keep no times. */
+void recorder_declare(struct recorder *recorder, const struct profile_measure *measures,
+                      size_t count, size_t shown);
+
+/* Where an event happened. It lasts until the profile is taken. */
+struct event_site {
+    uint32_t stack, origin, cut_reason;
+};
+
+/* Finds a sample's site. Returns as recorder_sample() does, or NULL if the sample is lost. */
+const struct walked_stack *recorder_locate(struct recorder *recorder, const struct sample *sample,
+                                           struct event_site *site);
+/* Adds a value for each measure. `labels` is NULL, or keys and values in turn, up to a NULL. */
+void recorder_count(struct recorder *recorder, const struct event_site *site,
+                    const struct profile_value *values, const char *const *labels);
 
 /* An off-CPU sample with no weight lasts until the thread wakes, unless it is forgotten. */
 void recorder_wake(struct recorder *recorder, pid_t tid, uint64_t time_ns);

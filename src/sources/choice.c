@@ -80,14 +80,25 @@ static bool needs_more_than_a_copy(const struct sampler_setup *setup)
 struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler_type **chosen,
                                GError **error)
 {
-    if (setup->options->sampler)
-        return start(setup, setup->options->sampler, chosen, error);
+    const struct sampler_type *named = setup->options->sampler;
+    const struct event_options *events = &setup->options->events;
+    bool needs_bpf = events_have(events, EVENTS_OF_TRACEPOINTS | EVENTS_OF_UPROBES);
+    bool may_trace = setup->pid && !events_are_wanted(events);
+    if (named && named != &bpf_sampler &&
+        (needs_bpf || (events->count && named != &stream_sampler))) {
+        g_set_error(error, COMMAND_ERROR, ERROR_UNSUPPORTED,
+                    "the %s sampler can't count those events; leave out --sampler", named->name);
+        return NULL;
+    }
+    if (named || needs_bpf)
+        return start(setup, named ? named : &bpf_sampler, chosen, error);
 
     g_autoptr(GError) no_bpf = NULL, no_stream = NULL, no_ptrace = NULL;
     struct sampler *sampler = start(setup, &bpf_sampler, chosen, &no_bpf);
     if (sampler)
         return sampler;
-    if (needs_more_than_a_copy(setup) && (sampler = start(setup, &ptrace_sampler, chosen, NULL)))
+    if (may_trace && needs_more_than_a_copy(setup) &&
+        (sampler = start(setup, &ptrace_sampler, chosen, NULL)))
         return sampler;
     if ((sampler = start(setup, &stream_sampler, chosen, &no_stream))) {
         /* An ordinary user hears what root would add from the stream sampler. */
@@ -95,7 +106,7 @@ struct sampler *choose_sampler(struct sampler_setup *setup, const struct sampler
             recorder_note(setup->recorder, "not using eBPF: %s", no_bpf->message);
         return sampler;
     }
-    if (setup->pid && (sampler = start(setup, &ptrace_sampler, chosen, &no_ptrace))) {
+    if (may_trace && (sampler = start(setup, &ptrace_sampler, chosen, &no_ptrace))) {
         recorder_note(setup->recorder, "not using perf events: %s", no_stream->message);
         return sampler;
     }

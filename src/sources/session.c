@@ -156,7 +156,7 @@ static void prepare_ourselves(struct session *session)
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGQUIT);
     sigaddset(&signals, SIGTERM);
-    if (session->heap)
+    if (session->heap || session->setup.options->events.allocations)
         sigaddset(&signals, SIGUSR1);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     session->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
@@ -238,7 +238,7 @@ static bool take_signals(struct session *session)
     struct launch *launch = session->setup.launch;
     struct signalfd_siginfo info;
     while (read(session->signals, &info, sizeof info) == sizeof info) {
-        if (info.ssi_signo == SIGUSR1) {
+        if (info.ssi_signo == SIGUSR1 && session->heap) {
             session->wants_snapshot = !session->setup.options->by_interval;
             continue;
         }
@@ -321,7 +321,7 @@ struct profile *session_take_profile(struct session *session)
     struct profile *profile = session->heap ? heap_take(session->heap, end_ns)
                                             : recorder_take(session->setup.recorder, end_ns);
     profile->title = profile_intern(profile, session->title);
-    if (session->heap)
+    if (session->heap || events_are_wanted(&session->setup.options->events))
         return profile;
     profile->measure = profile_intern(profile, measures[measure]);
     profile->period = measure == MEASURE_CPU ? session->setup.period_ns : 0;

@@ -11,6 +11,7 @@
 
 #include "profile/profile.h"
 #include "record/recording.h"
+#include "sources/events/event.h"
 
 /* The sampler that `--sampler` calls so, or NULL. */
 const struct sampler_type *sampler_named(const char *name);
@@ -28,6 +29,7 @@ struct session_options {
     unsigned frequency;   /* in Hz; 0 for the sampler's default */
     uint64_t duration_ns; /* 0 for no limit */
     enum session_measure measure;
+    struct event_options events; /* if there are any, `measure` is MEASURE_CPU, but no clock runs */
     struct wait_options waits;
     const struct sampler_type *sampler; /* NULL for the best that works */
     bool frame_pointers;                /* walk them, and no tables */

@@ -24,13 +24,14 @@ struct {
     __type(value, uint64_t);
 } occurrences SEC(".maps");
 
-/* For PROBE_RESULT_BY_POINTER, by call. */
+/* The calls in progress that have PROBE_IN_LOOP, and those with PROBE_RESULT_BY_POINTER and that
+ * pointer. */
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, 1024);
     __type(key, uint64_t);
     __type(value, uint64_t);
-} result_pointers SEC(".maps");
+} open_calls SEC(".maps");
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ULL
 
@@ -198,12 +199,12 @@ static __always_inline void read_result(const uint64_t *registers, struct occurr
     uint64_t *result = &occurrence->values[0];
     if (!(occurrence->role.flags & PROBE_TAIL_CALL))
         *result = registers[settings.result];
-    const uint64_t *pointer = bpf_map_lookup_elem(&result_pointers, &occurrence->call);
+    const uint64_t *pointer = bpf_map_lookup_elem(&open_calls, &occurrence->call);
     if (!pointer)
         return;
     if ((uint32_t)*result || !read_anywhere(NULL, *pointer, result))
         *result = 0;
-    bpf_map_delete_elem(&result_pointers, &occurrence->call);
+    bpf_map_delete_elem(&open_calls, &occurrence->call);
 }
 
 SEC("?uprobe")
@@ -217,11 +218,7 @@ int on_uprobe(void *context)
     const uint64_t *registers = context;
     struct occurrence occurrence = {.role = cookie.role, .weight = settings.event_period};
     uint8_t flags = cookie.role.flags;
-    if ((flags & PROBE_ENTRY) && !is_chosen(cookie.role.event))
-        flags = occurrence.role.flags &= ~PROBE_ENTRY;
-    if (!(flags & (PROBE_ENTRY | PROBE_EXIT)))
-        return 0;
-    if (settings.pairs_calls) {
+    if (settings.pairs_calls || (flags & (PROBE_IN_LOOP | PROBE_EXIT))) {
         uint64_t saved[BPF_REGISTER_WORDS] = {0};
         bpf_probe_read_kernel(saved, settings.register_words * sizeof *saved, registers);
         uint64_t return_address = identify_call(saved, &occurrence);
@@ -232,8 +229,15 @@ int on_uprobe(void *context)
         if (!(flags & PROBE_ENTRY))
             read_result(saved, &occurrence);
         else if (flags & PROBE_RESULT_BY_POINTER)
-            bpf_map_update_elem(&result_pointers, &occurrence.call, occurrence.values, BPF_ANY);
+            bpf_map_update_elem(&open_calls, &occurrence.call, occurrence.values, BPF_ANY);
+        else if ((flags & PROBE_IN_LOOP) &&
+                 bpf_map_update_elem(&open_calls, &occurrence.call, occurrence.values, BPF_NOEXIST))
+            return 0;
     }
+    if ((flags & PROBE_ENTRY) && !is_chosen(cookie.role.event))
+        flags = occurrence.role.flags &= ~PROBE_ENTRY;
+    if (!(flags & PROBE_ENTRY) && !((flags & PROBE_EXIT) && settings.pairs_calls))
+        return 0;
     if ((flags & (PROBE_ENTRY | PROBE_NO_STACK)) == PROBE_ENTRY)
         return send_with_stack(context, task, &occurrence, false);
     send_without_stack(task, &occurrence, BPF_RB_NO_WAKEUP);

@@ -8,8 +8,10 @@
 #include <unistd.h>
 
 #include "sources/bpf/abi.h"
+#include "sources/bpf/events.h"
 #include "sources/kernel_version.h"
 #include "sources/perf/cpu.h"
+#include "sources/perf/events.h"
 
 /* The build's list has a line OBJECT(name, "path") for each. */
 #define OBJECT(name, path)                                                                   \
@@ -84,22 +86,37 @@ static struct bpf_settings settings_for(const struct sampler_setup *setup)
         .mode_64_bit = MODE_64_BIT,
     };
     memcpy(settings.user_word, arch->user_word, sizeof arch->user_word);
+    bpf_events_describe(setup, &settings);
     return settings;
 }
 
-static int configure_and_load(struct bpf_object *object, const struct sampler_setup *setup)
+void program_choose(struct bpf_object *object, const char *name, bool is_wanted)
 {
+    bpf_program__set_autoload(bpf_object__find_program_by_name(object, name), is_wanted);
+}
+
+static int configure_and_load(struct bpf_object *object, const struct sampler_setup *setup,
+                              const struct bpf_object *first, enum bpf_prog_type type)
+{
+    bpf_program__set_type(bpf_object__find_program_by_name(object, "finish_sample"), type);
+    program_choose(object, "name_address", !first);
+    program_choose(object, "on_tick", !first && sampler_has_clock(setup));
+    program_choose(object, "on_switch", !first && setup->options->measure != MEASURE_CPU);
+    bpf_events_select(setup, object, type);
     struct bpf_settings settings = settings_for(setup);
     bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata.settings"), &settings,
                                sizeof settings);
     bpf_map__set_value_size(bpf_object__find_map_by_name(object, "arena"),
                             (settings.arena_mask + 1) * sizeof(uint32_t));
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "scratches"),
-                             libbpf_num_possible_cpus());
+                             libbpf_num_possible_cpus() *
+                                 (settings.nests ? BPF_NESTED_SAMPLES : 1));
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "samples"), settings.ring_size);
     g_autoptr(GArray) pids = sampler_processes(setup);
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "processes"),
                              (setup->pid || is_slow(setup) ? 512 : 2048) + pids->len);
+    if (first)
+        bpf_share_maps(object, first);
     return -bpf_object__load(object);
 }
 
@@ -108,6 +125,31 @@ static int probe_permission(void)
 {
     int map = bpf_map_create(BPF_MAP_TYPE_LRU_HASH, NULL, 4, 4, 1, NULL);
     return map < 0 ? errno : close(map);
+}
+
+static void explain(int cause, GError **error)
+{
+    if (cause == EPERM)
+        g_set_error(error, COMMAND_ERROR, ERROR_DENIED,
+                    "eBPF needs root, or CAP_BPF and CAP_PERFMON");
+    else
+        g_set_error(
+            error, COMMAND_ERROR, ERROR_UNSUPPORTED,
+            "the kernel did not load our eBPF program: %s; G_MESSAGES_DEBUG=libbpf shows why",
+            g_strerror(cause));
+}
+
+struct bpf_object *program_load_type(const struct sampler_setup *setup,
+                                     const struct bpf_object *first, enum bpf_prog_type type,
+                                     GError **error)
+{
+    struct bpf_object *object = program_open("sample");
+    int cause = object ? configure_and_load(object, setup, first, type) : errno;
+    if (!cause)
+        return object;
+    bpf_object__close(object);
+    explain(cause, error);
+    return NULL;
 }
 
 struct bpf_object *program_load(const struct sampler_setup *setup, GError **error)
@@ -124,23 +166,9 @@ struct bpf_object *program_load(const struct sampler_setup *setup, GError **erro
         g_set_error_literal(error, COMMAND_ERROR, ERROR_UNSUPPORTED, problem);
         return NULL;
     }
-    struct bpf_object *object = NULL;
-    if (!cause) {
-        object = program_open("sample");
-        cause = object ? configure_and_load(object, setup) : errno;
-    }
-    if (!cause)
-        return object;
-    bpf_object__close(object);
-    if (cause == EPERM)
-        g_set_error(error, COMMAND_ERROR, ERROR_DENIED,
-                    "eBPF needs root, or CAP_BPF and CAP_PERFMON");
-    else
-        g_set_error(
-            error, COMMAND_ERROR, ERROR_UNSUPPORTED,
-            "the kernel did not load our eBPF program: %s; G_MESSAGES_DEBUG=libbpf shows why",
-            g_strerror(cause));
-    return NULL;
+    if (cause)
+        explain(cause, error);
+    return cause ? NULL : program_load_type(setup, NULL, BPF_PROG_TYPE_PERF_EVENT, error);
 }
 
 struct bpf_object *program_load_sleepers(int cgroup)

@@ -12,6 +12,14 @@ struct bpf_object *program_open(const char *name);
 /* NULL, with what is missing and how to get it, if this kernel or this user can't run it. */
 struct bpf_object *program_load(const struct sampler_setup *setup, GError **error);
 
+/* A copy of `first` for programs of another type, with the same maps. */
+struct bpf_object *program_load_type(const struct sampler_setup *setup,
+                                     const struct bpf_object *first, enum bpf_prog_type type,
+                                     GError **error);
+
+/* Before the load: whether that program is part of it. */
+void program_choose(struct bpf_object *object, const char *name, bool is_wanted);
+
 /* The iterator over blocked threads, for those in the cgroup's directory unless that is -1. NULL on
  * failure. */
 struct bpf_object *program_load_sleepers(int cgroup);

@@ -230,22 +230,32 @@ static __always_inline int take_stacks(void *context, struct task_struct *task,
 
 #include "sources/bpf/events.bpf.h"
 
-SEC("perf_event")
-int on_sample(struct bpf_perf_event_data *context)
+SEC("?perf_event")
+int on_tick(struct bpf_perf_event_data *context)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct scratch *scratch = task->pid ? claim_scratch() : NULL;
     if (!scratch)
         return 0;
     uint64_t period = context->sample_period;
-    bool off_cpu = period <= 1; /* every switch is sampled */
-    if (!off_cpu && period < settings.period_ns &&
+    if (period < settings.period_ns &&
         !thinning_keeps(&scratch->credit_ns, period, settings.period_ns, bpf_get_prandom_u32())) {
         release_scratch();
         return 0;
     }
     open_sample(task, scratch);
-    scratch->sample.off_cpu = off_cpu;
+    return take_stacks(context, task, scratch, true);
+}
+
+SEC("?perf_event")
+int on_switch(void *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct scratch *scratch = task->pid ? claim_scratch() : NULL;
+    if (!scratch)
+        return 0;
+    open_sample(task, scratch);
+    scratch->sample.off_cpu = true;
     return take_stacks(context, task, scratch, true);
 }
 

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
+#include "sources/bpf/events.h"
 #include "sources/bpf/program.h"
 #include "sources/bpf/tables.h"
 #include "sources/live/host.h"
@@ -21,6 +22,8 @@ struct bpf_sampler {
     int ring_fd, losses_fd;
     struct bpf_runtimes *runtimes;
     struct bpf_tables tables;
+    struct bpf_events *events; /* NULL unless the options have any */
+    int programs[PERF_EVENT_SLOTS];
     uint64_t round_ns; /* when this round of draining began */
     uint64_t lost;
     bool owes_sleepers, is_finishing;
@@ -57,6 +60,16 @@ static size_t split_copy(const struct bpf_sample *taken, const struct bpf_state 
     return count;
 }
 
+static const struct walked_stack *
+report_event(struct bpf_sampler *self, const struct bpf_sample *taken, struct sample *sample)
+{
+    struct event_sink *sink = self->feed.sink;
+    bpf_events_hear(self->events, &taken->occurrence, sample);
+    if (!taken->occurrence.role.flags)
+        return NULL;
+    return sink->take(sink, &taken->occurrence, sample, taken->time_ns + taken->cost_ns);
+}
+
 static void report(struct bpf_sampler *self, const struct bpf_sample *taken, struct reader *record)
 {
     struct registers registers;
@@ -78,6 +91,7 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
         .walked = {.depth = taken->depth, .end = walk_end(taken->end)},
         .generation = taken->generation,
         .walked_in_kernel = taken->kind == BPF_WALKED,
+        .probe_distance = taken->occurrence.role.distance,
         .registers = &registers,
         .memory = &memory,
     };
@@ -101,8 +115,9 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
     struct recorder *recorder = self->setup->recorder;
     recorder_charge(recorder, taken->cost_ns);
     short_threads_count(&self->feed.short_threads, !taken->off_cpu);
-    const struct walked_stack *stack = recorder_sample(recorder, &sample);
-    if (self->is_finishing || self->setup->options->frame_pointers || !stack->depth ||
+    const struct walked_stack *stack =
+        self->events ? report_event(self, taken, &sample) : recorder_sample(recorder, &sample);
+    if (self->is_finishing || self->setup->options->frame_pointers || !stack || !stack->depth ||
         sample.pid <= 0)
         return;
     struct layout *layout = recorder_layout(recorder, sample.pid, sample.tid);
@@ -125,8 +140,9 @@ static int on_record(void *context, void *data, size_t size)
 
 static void report_losses(struct bpf_sampler *self)
 {
-    uint64_t lost = self->lost;
+    uint64_t lost = 0;
     bpf_map_lookup_elem(self->losses_fd, &(uint32_t){0}, &lost);
+    lost = MAX(lost + (self->events ? bpf_events_review(self->events) : 0), self->lost);
     recorder_lose(self->setup->recorder, lost - self->lost);
     short_threads_count(&self->feed.short_threads, lost - self->lost);
     self->lost = lost;
@@ -157,6 +173,8 @@ static void drain(struct sampler *sampler)
 
 static void release(struct bpf_sampler *self)
 {
+    bpf_tables_clear(&self->tables);
+    bpf_events_free(self->events);
     bpf_runtimes_free(self->runtimes);
     ring_buffer__free(self->ring);
     bpf_object__close(self->object);
@@ -166,11 +184,12 @@ static void release(struct bpf_sampler *self)
 static void finish(struct sampler *sampler)
 {
     struct bpf_sampler *self = (struct bpf_sampler *)sampler;
+    if (self->events)
+        bpf_events_switch(self->events, false);
     perf_events_stop(&self->feed.events);
     self->is_finishing = true;
     drain(sampler);
     perf_feed_finish(&self->feed);
-    bpf_tables_clear(&self->tables);
     release(self);
 }
 
@@ -184,6 +203,27 @@ static void expect_target(struct bpf_sampler *self)
     binary_unref(program);
 }
 
+static bool prepare_programs(struct bpf_sampler *self, GError **error)
+{
+    const struct sampler_setup *setup = self->setup;
+    self->ring = ring_buffer__new(self->ring_fd, on_record, self, NULL);
+    self->runtimes = self->ring ? bpf_runtimes_new(self->object, setup->recorder) : NULL;
+    if (!self->runtimes)
+        return fail_with(error, ERROR_IO, "cannot map eBPF's ring: %s", g_strerror(errno));
+    if (events_are_wanted(&setup->options->events) &&
+        !(self->events = bpf_events_new(setup, self->object, self->runtimes, error)))
+        return false;
+    self->programs[EVENT_CLOCK] = self->programs[EVENT_FINE_CLOCK] =
+        bpf_program__fd(bpf_object__find_program_by_name(self->object, "on_tick"));
+    self->programs[EVENT_SWITCH] =
+        bpf_program__fd(bpf_object__find_program_by_name(self->object, "on_switch"));
+    for (unsigned i = 0; self->events && i < MOST_EVENTS; i++)
+        self->programs[EVENT_COUNTER + i] = bpf_events_counter_program(self->events, i);
+    expect_target(self);
+    bpf_tables_init(&self->tables, self->object, self->runtimes);
+    return !self->events || bpf_events_attach(self->events, &self->tables, error);
+}
+
 static struct sampler *start(const struct sampler_setup *setup, GError **error)
 {
     struct bpf_object *object = program_load(setup, error);
@@ -195,15 +235,8 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     self->ring_fd = bpf_object__find_map_fd_by_name(object, "samples");
     self->losses_fd = bpf_object__find_map_fd_by_name(object, "losses");
     self->owes_sleepers = program_lists_sleepers(setup);
-    self->ring = ring_buffer__new(self->ring_fd, on_record, self, NULL);
-    self->runtimes = self->ring ? bpf_runtimes_new(object, setup->recorder) : NULL;
-    if (self->runtimes)
-        expect_target(self);
-    else
-        g_set_error(error, COMMAND_ERROR, ERROR_IO, "cannot map eBPF's ring: %s",
-                    g_strerror(errno));
-    int program = bpf_program__fd(bpf_object__find_program_by_name(object, "on_sample"));
-    if (!self->runtimes || !perf_feed_open(&self->feed, setup, program, error)) {
+    if (!prepare_programs(self, error) ||
+        !perf_feed_open(&self->feed, setup, self->programs, error)) {
         release(self);
         return NULL;
     }
@@ -214,7 +247,8 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
         pid_t pid = g_array_index(pids, pid_t, i);
         bpf_runtimes_expect_process(self->runtimes, recorder_layout(setup->recorder, pid, pid));
     }
-    bpf_tables_init(&self->tables, object, self->runtimes);
+    if (self->events)
+        bpf_events_switch(self->events, true);
     int poll_fd = self->feed.poll_fd;
     epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,
               &(struct epoll_event){.events = EPOLLIN | EPOLLET});

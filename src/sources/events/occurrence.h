@@ -11,6 +11,7 @@ enum probe_flag {
     PROBE_RESULT_BY_POINTER = 1 << 4, /* the call stores its result through its first argument */
     PROBE_TAIL_CALL = 1 << 5,         /* the function jumps to code where we can't follow */
     PROBE_RETURNED = 1 << 6,          /* the probe is in the caller, just after the call */
+    PROBE_IN_LOOP = 1 << 7, /* the first instruction heads a loop, so a call may pass it often */
 };
 
 /* What a probe is for. With the pid, it fits an eBPF cookie. */

@@ -132,7 +132,7 @@ struct sampler *heap_start(struct heap *heap, const struct sampler_setup *setup)
     return &heap->sampler;
 }
 
-static struct profile *empty_profile(uint64_t sample_bytes)
+void heap_measures(uint64_t sample_bytes, struct profile_measure measures[static HEAP_MEASURES])
 {
     static const char *const names[HEAP_MEASURES][2] = {
         [HEAP_ALLOC_OBJECTS] = {"alloc_objects", "count"},
@@ -142,10 +142,15 @@ static struct profile *empty_profile(uint64_t sample_bytes)
         [HEAP_PEAK_SPACE] = {"peak_space", "bytes"},
         [HEAP_TEMPORARY_OBJECTS] = {"temporary_objects", "count"},
     };
-    struct profile_measure measures[HEAP_MEASURES];
     for (size_t i = 0; i < HEAP_MEASURES; i++)
         measures[i] =
             (struct profile_measure){names[i][0], names[i][1], "space", "bytes", sample_bytes};
+}
+
+static struct profile *empty_profile(uint64_t sample_bytes)
+{
+    struct profile_measure measures[HEAP_MEASURES];
+    heap_measures(sample_bytes, measures);
     struct profile *profile = profile_new();
     profile_declare(profile, measures, HEAP_MEASURES);
     profile_show(profile, HEAP_INUSE_SPACE);

@@ -18,6 +18,8 @@ enum heap_measure {
     HEAP_MEASURES,
 };
 
+void heap_measures(uint64_t sample_bytes, struct profile_measure measures[static HEAP_MEASURES]);
+
 /* The outermost frame of the stacks that called mmap. */
 #define HEAP_MAPPED_FRAME "[mmap]"
 

@@ -136,6 +136,11 @@ void live_host_free(struct host *host)
     g_free(host);
 }
 
+struct binaries *live_host_binaries(struct host *host)
+{
+    return live(host)->binaries;
+}
+
 void live_host_use_kernel_namer(struct host *host, int namer)
 {
     live(host)->kernel_namer = fcntl(namer, F_DUPFD_CLOEXEC, 0);

@@ -8,5 +8,7 @@
 struct host *live_host_new(struct source_roots *roots);
 void live_host_free(struct host *host);
 
+struct binaries *live_host_binaries(struct host *host);
+
 /* For kernel_names_new(). Keeps a copy of the descriptor, since names come after sampling ends. */
 void live_host_use_kernel_namer(struct host *host, int namer);

@@ -32,12 +32,14 @@ enum {
 
 struct request {
     const struct sampler_setup *setup;
-    int program, poll_fd;
+    const int *programs;
+    int poll_fd;
     GArray *cpus; /* int: those that are online */
     bool with_kernel, counts_losses, with_fine_clock;
     size_t ring_size; /* for samples */
     bool ring_refused;
-    size_t required_threads; /* the rest are descendants, which may be another user's */
+    const struct event *counter; /* the one that is being opened, if any */
+    size_t required_threads;     /* the rest are descendants, which may be another user's */
     bool has_refused_threads;
 };
 
@@ -50,14 +52,15 @@ static size_t tracker_ring_size(const struct request *request)
 /* A sample takes this much of the ring, however little stack there is. */
 static size_t stack_copy_size(const struct request *request)
 {
-    return CLAMP(request->ring_size / 16, SMALLEST_STACK_COPY, LARGEST_STACK_COPY);
+    size_t samples = request->setup->options->events.count ? 1024 : 16; /* events come in bursts */
+    return CLAMP(request->ring_size / samples, SMALLEST_STACK_COPY, LARGEST_STACK_COPY);
 }
 
 static uint64_t fine_period_ns(const struct request *request)
 {
     uint64_t period_ns = request->setup->period_ns;
     uint64_t fine_ns = MAX(period_ns / MOST_FINE_TICKS, FINEST_NS);
-    if (request->program < 0)
+    if (!request->programs)
         fine_ns = MAX(fine_ns, RING_LASTS_NS * stack_copy_size(request) / request->ring_size);
     /* A draw is shorter than what it is given. */
     return request->with_fine_clock && fine_ns <= period_ns / 2 ? tick_draw_ns(fine_ns * 11 / 10)
@@ -105,7 +108,7 @@ static struct perf_event_attr sampling_event(const struct perf_events *events,
                                                : events->fine_ns;
     attr.enable_on_exec &= kind != EVENT_FINE_CLOCK;
     attr.exclude_idle = true;
-    if (request->program >= 0)
+    if (request->programs)
         return attr;
     attr.sample_type |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr.read_format = request->counts_losses ? PERF_FORMAT_LOST : 0;
@@ -113,6 +116,24 @@ static struct perf_event_attr sampling_event(const struct perf_events *events,
     attr.exclude_callchain_kernel = !request->with_kernel;
     attr.sample_regs_user = PERF_REGISTER_MASK;
     attr.sample_stack_user = stack_copy_size(request);
+    return attr;
+}
+
+static struct perf_event_attr counter_event(const struct perf_events *events,
+                                            const struct request *request, unsigned index)
+{
+    const struct event_options *options = &request->setup->options->events;
+    const struct event *counter = &options->each[index];
+    struct perf_event_attr attr = sampling_event(events, request, EVENT_COUNTER);
+    attr.type = counter->pmu;
+    attr.config = counter->number;
+    attr.exclude_idle = counter->pmu == PERF_TYPE_SOFTWARE;
+    attr.sample_period = MAX(options->period, 1);
+    if (counter->by_rate && !options->period) {
+        attr.freq = true;
+        attr.sample_freq = NS_PER_SECOND / request->setup->period_ns;
+        attr.sample_type |= PERF_SAMPLE_PERIOD;
+    }
     return attr;
 }
 
@@ -125,7 +146,7 @@ static struct perf_event_attr witness_event(const struct request *request)
 
 static void describe_events(struct perf_events *events, const struct request *request)
 {
-    events->each = g_new(struct perf_event, EVENT_KINDS);
+    events->each = g_new0(struct perf_event, PERF_EVENT_SLOTS);
     events->by_id = g_hash_table_new(NULL, NULL);
     for (int kind = 0; kind < EVENT_KINDS; kind++) {
         events->fds[kind] = g_array_new(false, false, sizeof(int));
@@ -134,12 +155,16 @@ static void describe_events(struct perf_events *events, const struct request *re
                                   : kind == EVENT_TRACKER ? tracker_event(request)
                                                           : sampling_event(events, request, kind);
     }
+    for (unsigned i = 0; i < request->setup->options->events.count; i++)
+        events->each[EVENT_COUNTER + i] =
+            (struct perf_event){EVENT_COUNTER, i, counter_event(events, request, i)};
 }
 
-static int open_event(struct perf_events *events, const struct request *request,
-                      enum event_kind kind, pid_t tid, size_t cpu_index)
+static int open_event(struct perf_events *events, const struct request *request, unsigned slot,
+                      pid_t tid, size_t cpu_index)
 {
-    struct perf_event *event = &events->each[kind];
+    struct perf_event *event = &events->each[slot];
+    enum event_kind kind = event->kind;
     int cpu = g_array_index(request->cpus, int, cpu_index);
     /* A cgroup's events keep time only while it runs. */
     int cgroup = kind == EVENT_WITNESS ? -1 : request->setup->cgroup;
@@ -166,16 +191,30 @@ static bool send_to_ring(struct request *request, const struct perf_event *event
     return !request->ring_refused && epoll_ctl(request->poll_fd, EPOLL_CTL_ADD, fd, &interest) == 0;
 }
 
-static bool open_sampler(struct perf_events *events, struct request *request, enum event_kind kind,
+static bool open_sampler(struct perf_events *events, struct request *request, unsigned slot,
                          pid_t tid, size_t cpu)
 {
-    int fd = open_event(events, request, kind, tid, cpu);
+    int fd = open_event(events, request, slot, tid, cpu);
     /* The program takes the samples, but word of throttling still needs a ring. */
-    if (fd >= 0 && request->program >= 0)
-        return ioctl(fd, PERF_EVENT_IOC_SET_BPF, request->program) == 0 &&
+    if (fd >= 0 && request->programs)
+        return ioctl(fd, PERF_EVENT_IOC_SET_BPF, request->programs[slot]) == 0 &&
                ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->rings[cpu].fd) == 0;
-    return fd >= 0 && send_to_ring(request, &events->each[kind], fd,
+    return fd >= 0 && send_to_ring(request, &events->each[slot], fd,
                                    &events->rings[events->cpu_count + cpu], request->ring_size);
+}
+
+static bool open_counters(struct perf_events *events, struct request *request, pid_t tid,
+                          size_t cpu)
+{
+    const struct event_options *options = &request->setup->options->events;
+    for (unsigned i = 0; i < options->count; i++) {
+        request->counter = &options->each[i];
+        if (request->counter->type == EVENT_TYPE_COUNTER &&
+            !open_sampler(events, request, EVENT_COUNTER + i, tid, cpu))
+            return false;
+    }
+    request->counter = NULL;
+    return true;
 }
 
 static bool open_on_cpu(struct perf_events *events, struct request *request, pid_t tid, size_t cpu)
@@ -186,7 +225,9 @@ static bool open_on_cpu(struct perf_events *events, struct request *request, pid
            (request->setup->pid || open_event(events, request, EVENT_WITNESS, -1, cpu) >= 0) &&
            send_to_ring(request, &events->each[EVENT_TRACKER], tracker, &events->rings[cpu],
                         tracker_ring_size(request)) &&
-           (measure == MEASURE_OFF_CPU || open_sampler(events, request, EVENT_CLOCK, tid, cpu)) &&
+           open_counters(events, request, tid, cpu) &&
+           (!sampler_has_clock(request->setup) ||
+            open_sampler(events, request, EVENT_CLOCK, tid, cpu)) &&
            (!events->fine_ns || open_sampler(events, request, EVENT_FINE_CLOCK, tid, cpu)) &&
            (measure == MEASURE_CPU || open_sampler(events, request, EVENT_SWITCH, tid, cpu));
 }
@@ -200,10 +241,10 @@ static int open_on_threads(struct perf_events *events, struct request *request, 
         .witnessed_ns = g_new0(uint64_t, request->cpus->len),
         .fine_ns = fine_period_ns(request),
         .with_kernel = request->with_kernel,
-        .counts_losses = request->counts_losses && request->program < 0,
+        .counts_losses = request->counts_losses && !request->programs,
     };
     describe_events(events, request);
-    events->ring_count = events->cpu_count * (request->program < 0 ? 2 : 1);
+    events->ring_count = events->cpu_count * (!request->programs ? 2 : 1);
     events->rings = g_new0(struct perf_ring, events->ring_count);
     int cause = ESRCH;
     for (size_t i = 0; i < tids->len; i++)
@@ -215,7 +256,11 @@ static int open_on_threads(struct perf_events *events, struct request *request, 
             else if (cause != ESRCH && cause != ENODEV)
                 return cause;
         }
-    return events->fds[EVENT_CLOCK]->len || events->fds[EVENT_SWITCH]->len ? 0 : cause;
+    const struct event_options *options = &request->setup->options->events;
+    bool only_tracks = events_are_wanted(options) && !events_have(options, EVENTS_OF_COUNTERS);
+    size_t opened = events->fds[EVENT_CLOCK]->len + events->fds[EVENT_SWITCH]->len +
+                    events->fds[only_tracks ? EVENT_TRACKER : EVENT_COUNTER]->len;
+    return opened ? 0 : cause;
 }
 
 /* A virtual machine often has room for far more CPUs than it has. The list is like "0-3,8". */
@@ -263,6 +308,15 @@ static bool has_new_threads(const struct sampler_setup *setup, const GArray *tid
     return false;
 }
 
+/* A context switch happens in the kernel, so it can't be sampled without it. */
+static bool needs_kernel(const struct session_options *options)
+{
+    bool needs = options->measure != MEASURE_CPU;
+    for (unsigned i = 0; i < options->events.count; i++)
+        needs |= options->events.each[i].in_kernel;
+    return needs;
+}
+
 static bool ask_for_less(struct request *request, int cause)
 {
     if (request->ring_refused)
@@ -275,9 +329,7 @@ static bool ask_for_less(struct request *request, int cause)
         request->counts_losses = false;
         return true;
     }
-    /* A context switch happens in the kernel, so it can't be sampled without it. */
-    if (cause == EACCES && request->with_kernel &&
-        request->setup->options->measure == MEASURE_CPU) {
+    if (cause == EACCES && request->with_kernel && !needs_kernel(request->setup->options)) {
         request->with_kernel = false;
         return true;
     }
@@ -295,6 +347,10 @@ static char *explain(const struct request *request, int cause)
     if (cause == EPERM || cause == ENOSYS)
         return g_strdup(
             "perf_event_open is blocked, as by a container's seccomp filter; give it CAP_PERFMON");
+    if (request->counter && (cause == ENOENT || cause == EOPNOTSUPP || cause == ENODEV))
+        return g_strdup_printf("this CPU has no counter for %s, as is usual in a virtual machine; "
+                               "leave out -e to sample CPU time",
+                               request->counter->name);
     if (setup->cgroup >= 0 && (cause == ENOENT || cause == EBADF))
         return g_strdup("it is not a cgroup of the hierarchy that has the perf_event controller");
     if (cause != EACCES)
@@ -323,19 +379,19 @@ static void control_all(const GArray *fds, unsigned long command)
         ioctl(g_array_index(fds, int, i), command, 0);
 }
 
-bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup, int program,
-                      int poll_fd, GError **error)
+bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup,
+                      const int *programs, int poll_fd, GError **error)
 {
     g_autoptr(GArray) cpus = online_cpus();
     struct request request = {
         .setup = setup,
-        .program = program,
+        .programs = programs,
         .poll_fd = poll_fd,
         .cpus = cpus,
         .with_kernel = true,
         .counts_losses = true,
         .with_fine_clock = sampler_has_thread_clocks(setup),
-        .ring_size = LARGEST_RING,
+        .ring_size = setup->options->events.count && !programs ? ALL_RINGS : LARGEST_RING,
     };
     while (request.ring_size > LARGEST_RING / 8 && request.ring_size * cpus->len > ALL_RINGS)
         request.ring_size /= 2;
@@ -363,8 +419,9 @@ bool perf_events_open(struct perf_events *events, const struct sampler_setup *se
                                        "missing; to see them, run as root");
     if (!request.with_kernel)
         recorder_note(setup->recorder,
-                      "time spent in the kernel is missing; to see it, run as root, "
-                      "or set kernel.perf_event_paranoid to 1");
+                      "%s in the kernel is missing; to see it, run as root, "
+                      "or set kernel.perf_event_paranoid to 1",
+                      setup->options->events.count ? "what happens" : "time spent");
     for (int kind = 0; kind < EVENT_KINDS && !setup->launch; kind++)
         if (kind != EVENT_FINE_CLOCK)
             control_all(events->fds[kind], PERF_EVENT_IOC_ENABLE);

@@ -16,18 +16,20 @@ enum event_kind {
     EVENT_CLOCK,
     EVENT_FINE_CLOCK, /* takes the clock's place for a while: see short_threads.h */
     EVENT_SWITCH,
+    EVENT_COUNTER, /* of `-e`; it comes last, since there may be several */
     EVENT_KINDS,
 };
 
 /* An event as it was opened, on every thread and CPU. */
 struct perf_event {
     enum event_kind kind;
+    unsigned index; /* of a counter, among the options' events */
     struct perf_event_attr attr;
 };
 
 struct perf_events {
     GArray *fds[EVENT_KINDS];
-    struct perf_event *each; /* by kind */
+    struct perf_event *each; /* by kind, plus a counter's index */
     GHashTable *by_id;       /* the same, by the ids in their records */
     struct perf_ring
         *rings; /* each online CPU's for the tracker, and then each one's for samples */
@@ -39,10 +41,13 @@ struct perf_events {
     bool counts_losses; /* as it does from Linux 6.0, with the stream */
 };
 
-/* `program` is an eBPF program's descriptor, or -1. Sampling starts now, or at the command's exec.
- * The epoll instance `poll_fd` becomes readable when a ring is filling up. */
-bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup, int program,
-                      int poll_fd, GError **error);
+enum { PERF_EVENT_SLOTS = EVENT_COUNTER + MOST_EVENTS };
+
+/* `programs` has an eBPF program's descriptor for each slot that samples, or is NULL. Sampling
+ * starts now, or at the command's exec. The epoll instance `poll_fd` becomes readable when a ring
+ * is filling up. */
+bool perf_events_open(struct perf_events *events, const struct sampler_setup *setup,
+                      const int *programs, int poll_fd, GError **error);
 void perf_events_use_clock(struct perf_events *events, bool fine);
 void perf_events_stop(struct perf_events *events);
 void perf_events_close(struct perf_events *events);
@@ -61,9 +66,15 @@ uint64_t perf_events_cpu_ns(const struct perf_events *events);
 /* The samples of that kind that found their ring full. 0 unless it `counts_losses`. */
 uint64_t perf_events_lost(const struct perf_events *events, enum event_kind kind);
 
+static inline bool sampler_has_clock(const struct sampler_setup *setup)
+{
+    return setup->options->measure != MEASURE_OFF_CPU &&
+           !events_are_wanted(&setup->options->events);
+}
+
 static inline bool sampler_has_thread_clocks(const struct sampler_setup *setup)
 {
-    return setup->pid && setup->options->measure != MEASURE_OFF_CPU;
+    return setup->pid && sampler_has_clock(setup);
 }
 
 /* How often to read the rings: soon enough that files are still there, and tables arrive early. */

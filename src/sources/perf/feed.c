@@ -2,6 +2,7 @@
 #include "sources/perf/feed.h"
 
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "arch/native.h"
@@ -28,7 +29,7 @@ static void report_sample(struct perf_feed *feed, const struct perf_event *event
 {
     uint64_t tick_ns = record->sample.period, period_ns = feed->setup->period_ns;
     bool off_cpu = event->kind == EVENT_SWITCH;
-    feed->sample_ns = off_cpu ? period_ns : tick_ns;
+    feed->sample_ns = off_cpu || feed->sink ? period_ns : tick_ns;
     if (feed->sample_ns < period_ns &&
         !thinning_keeps(&feed->credit_ns, tick_ns, period_ns, g_random_int()))
         return;
@@ -42,8 +43,12 @@ static void report_sample(struct perf_feed *feed, const struct perf_event *event
     sample->is_tick = !off_cpu;
     sample->weight_ns = off_cpu ? 0 : period_ns;
     sample->kernel_is_cut = sample->kernel_depth >= feed->most_kernel_frames;
-    const struct walked_stack *stack = recorder_sample(feed->setup->recorder, sample);
-    if (stack->depth && stack->end == UNSPOOL_END_UNREADABLE)
+    struct occurrence occurrence = {.role = {.event = event->index, .flags = PROBE_ENTRY},
+                                    .weight = record->sample.period};
+    const struct walked_stack *stack =
+        feed->sink ? feed->sink->take(feed->sink, &occurrence, sample, sample->time_ns)
+                   : recorder_sample(feed->setup->recorder, sample);
+    if (stack && stack->depth && stack->end == UNSPOOL_END_UNREADABLE)
         review_short_copy(feed, sample);
 }
 
@@ -137,18 +142,26 @@ static size_t most_kernel_frames(void)
     return setting ? MAX(g_ascii_strtoull(setting, NULL, 10), 1) : PERF_MAX_STACK_DEPTH;
 }
 
-bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, int program,
+bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, const int *programs,
                     GError **error)
 {
     feed->setup = setup;
-    feed->program = program;
+    feed->programs = programs;
     feed->most_kernel_frames = most_kernel_frames();
     feed->poll_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (!perf_events_open(&feed->events, setup, program, feed->poll_fd, error)) {
+    if (!perf_events_open(&feed->events, setup, programs, feed->poll_fd, error)) {
         close(feed->poll_fd);
         return false;
     }
     feed->sample_ns = feed->events.tick_ns;
+    if (events_are_wanted(&setup->options->events)) {
+        feed->sink =
+            setup->options->events.allocations ? allocations_new(setup) : counts_new(setup);
+        /* Events come at the target's pace, so a busy machine must not keep us from the rings. */
+        feed->usual_nice = getpriority(PRIO_PROCESS, 0);
+        if (feed->usual_nice <= 0)
+            setpriority(PRIO_PROCESS, 0, PRIO_MIN);
+    }
     unclocked_init(&feed->unclocked, setup);
     short_threads_init(&feed->short_threads, &feed->events, setup);
     return true;
@@ -193,9 +206,11 @@ static void read_losses(struct perf_feed *feed)
     feed->has_new_losses = false;
     if (!events->counts_losses)
         return;
-    report_losses(feed, perf_events_lost(events, EVENT_SWITCH) * feed->setup->period_ns +
-                            perf_events_lost(events, EVENT_CLOCK) * events->tick_ns +
-                            perf_events_lost(events, EVENT_FINE_CLOCK) * events->fine_ns);
+    report_losses(
+        feed, (perf_events_lost(events, EVENT_SWITCH) + perf_events_lost(events, EVENT_COUNTER)) *
+                      feed->setup->period_ns +
+                  perf_events_lost(events, EVENT_CLOCK) * events->tick_ns +
+                  perf_events_lost(events, EVENT_FINE_CLOCK) * events->fine_ns);
 }
 
 /* Threads' own events outlast a CPU's absence, and can't be replaced: children hold copies. */
@@ -207,7 +222,7 @@ static void follow_cpus(struct perf_feed *feed)
     if (feed->setup->pid) {
         recorder_note(recorder, "the set of CPUs changed, and one that was offline at the start "
                                 "has no samples; --cgroup and -a follow such changes");
-    } else if (!perf_events_open(&fresh, feed->setup, feed->program, feed->poll_fd, &error)) {
+    } else if (!perf_events_open(&fresh, feed->setup, feed->programs, feed->poll_fd, &error)) {
         recorder_note(recorder, "a CPU that came online has no samples: %s", error->message);
     } else {
         perf_events_stop(&feed->events);
@@ -265,8 +280,13 @@ void perf_feed_finish(struct perf_feed *feed)
     short_threads_read_clocks(&feed->short_threads);
     short_threads_settle(&feed->short_threads);
     unclocked_settle(&feed->unclocked, perf_events_cpu_ns(events), events->with_kernel);
-    if (feed->setup->pid && feed->setup->options->measure == MEASURE_CPU && !feed->was_throttled)
+    if (sampler_has_thread_clocks(feed->setup) && feed->setup->options->measure == MEASURE_CPU &&
+        !feed->was_throttled)
         note_missing_time(feed);
+    if (feed->sink) {
+        feed->sink->finish(feed->sink);
+        setpriority(PRIO_PROCESS, 0, feed->usual_nice);
+    }
     unclocked_clear(&feed->unclocked);
     short_threads_clear(&feed->short_threads);
     perf_events_close(events);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "sources/events/sink.h"
 #include "sources/perf/short_threads.h"
 #include "sources/perf/stack_holes.h"
 #include "sources/perf/unclocked.h"
@@ -12,7 +13,9 @@
 struct perf_feed {
     struct perf_events events;
     const struct sampler_setup *setup;
-    int program;
+    const int *programs;
+    struct event_sink *sink; /* NULL unless the options have events */
+    int usual_nice;
     size_t most_kernel_frames;
     int poll_fd;            /* readable when a ring is filling up; from epoll */
     uint64_t check_cpus_ns; /* when to look next for CPUs that have come or gone */
@@ -31,7 +34,7 @@ struct perf_feed {
 };
 
 /* As perf_events_open(). The feed must start as zeros. */
-bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, int program,
+bool perf_feed_open(struct perf_feed *feed, const struct sampler_setup *setup, const int *programs,
                     GError **error);
 
 /* Reports the records up to `time_ns`, which must have passed. */

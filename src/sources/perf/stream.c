@@ -26,7 +26,7 @@ static void finish(struct sampler *sampler)
 static struct sampler *start(const struct sampler_setup *setup, GError **error)
 {
     struct stream *stream = g_new0(struct stream, 1);
-    if (!perf_feed_open(&stream->feed, setup, -1, error)) {
+    if (!perf_feed_open(&stream->feed, setup, NULL, error)) {
         g_free(stream);
         return NULL;
     }

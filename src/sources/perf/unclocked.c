@@ -122,7 +122,8 @@ void unclocked_settle(struct unclocked *unclocked, uint64_t clocked_ns, bool wit
 {
     const struct launch *launch = unclocked->setup->launch;
     unclocked_review(unclocked, UINT64_MAX);
-    if (!launch || !launch->ended || unclocked->setup->options->measure != MEASURE_CPU)
+    if (!launch || !launch->ended || unclocked->setup->options->measure != MEASURE_CPU ||
+        !sampler_has_clock(unclocked->setup))
         return;
     /* The count of samples varies by chance, with a variance of a twelfth of itself. Within four
      * standard deviations of the clocks' count, that is the better guide. */
