@@ -85,9 +85,13 @@ static void say_why_cut_short(const struct profile *profile)
 {
     uint32_t strings = interner_count(profile->strings);
     g_autofree uint64_t *counts = g_new0(uint64_t, strings);
-    for (size_t i = 0; i < profile->samples->len; i++)
-        counts[profile_sample(profile, i)->cut_reason] +=
-            profile_values(profile, profile_sample(profile, i))->count;
+    for (size_t i = 0; i < profile->samples->len; i++) {
+        const struct profile_value *values = profile_values(profile, profile_sample(profile, i));
+        uint64_t count = 0;
+        for (size_t measure = 0; measure < profile_measure_count(profile); measure++)
+            count = MAX(count, values[measure].count);
+        counts[profile_sample(profile, i)->cut_reason] += count;
+    }
     for (uint32_t reason = 1; reason < strings; reason++)
         if (counts[reason])
             cli_say("%" PRIu64 " cut short: %s", counts[reason], profile_string(profile, reason));

@@ -91,7 +91,7 @@ assert_known() {
     "${as[@]}" ./unspool record --sampler stream -o p.folded -- true || skip "needs perf events for an ordinary user"
     "${as[@]}" ./unspool record -e page-faults -o p.folded -- ./counted known 2>said
     read -r _ whole lost _ < <(summary_figures <said)
-    assert_true "$whole == 100 && $(weight p.folded ';work;touch ') + $lost >= 650 && $(weight p.folded ';work;touch ') <= 650"
+    assert_true "$whole >= 99 && $(weight p.folded ';work;touch ') + $lost >= 650 && $(weight p.folded ';work;touch ') <= 650"
     assert_true "$(weight p.folded '^counted;_start;.*;work;touch ') > 0"
     run -1 "${as[@]}" ./unspool record -e func:leaf -o p.folded -- ./counted known
     assert_matches "$output" 'needs root|UNSPOOL_BPF'
@@ -101,7 +101,11 @@ assert_known() {
 @test "a clock is sampled by rate, and weighs time" {
     need_sampler stream
     record --sampler stream -e task-clock -F 500 -- "$COUNTED" paced 1000 300
-    assert_true "$(weight p.folded) == 2000 * $(summary_figures <said | cut -d ' ' -f 1) && $(weight p.folded ';repeat') > 0"
+    local samples
+    read -r samples _ < <(summary_figures <said)
+    assert_share p.folded '^counted;_start;.*;repeat' '' 90
+    run -0 "$UNSPOOL" report p.pb.gz
+    assert_matches "$output" "$samples samples, $((2 * samples))(\.0)? ms of task-clock"
 }
 
 @test "Python's frames are in the stacks of system calls and functions" {

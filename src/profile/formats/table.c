@@ -6,6 +6,7 @@
 #include "profile/format.h"
 #include "profile/short_name.h"
 #include "profile/text.h"
+#include "profile/views/latency.h"
 #include "profile/views/waits.h"
 
 enum { LONGEST_WHOLE_NAME = 80, MOST_BINARY_COLUMNS = 24 };
@@ -272,6 +273,7 @@ static void table_write(const struct profile *profile, struct sink *sink)
         append_changes(paths, functions, rows, out);
     else
         append_top(paths, functions, rows, sink->rows, out);
+    latency_append_tables(profile, sink->rows, out);
 }
 
 void table_append_tree(const struct profile *profile, const char *subject, GString *out)

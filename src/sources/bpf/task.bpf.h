@@ -56,6 +56,11 @@ struct thread_struct {
     } uw; /* AArch64 */
 };
 
+struct uprobe_task {
+    unsigned long vaddr, xol_vaddr;
+    void *active_uprobe;
+};
+
 struct task_struct {
     unsigned __state, flags;
     int pid, tgid;
@@ -65,6 +70,7 @@ struct task_struct {
     struct task_struct *group_leader, *real_parent;
     struct pid *thread_pid;
     struct css_set *cgroups;
+    struct uprobe_task *utask;
     struct thread_struct thread;
 };
 
@@ -120,6 +126,16 @@ static __always_inline char wait_state(struct task_struct *task)
     return (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE ? 'D' : 'S';
 }
 
+/* The kernel runs the instruction that a uprobe has replaced from a copy, in a page of its own. */
+static __always_inline uint64_t pc_in_place(struct task_struct *task, uint64_t pc)
+{
+    enum { LONGEST_INSTRUCTION = 15 };
+    struct uprobe_task *probed = bpf_core_field_exists(task->utask) ? task->utask : NULL;
+    if (!probed || !probed->active_uprobe || pc - probed->xol_vaddr > LONGEST_INSTRUCTION)
+        return pc;
+    return probed->vaddr + pc - probed->xol_vaddr;
+}
+
 /* Returns BPF_RAW if they lead to a stack. */
 static __always_inline enum bpf_sample_kind read_user_registers(struct task_struct *task,
                                                                 uint64_t *registers)
@@ -129,6 +145,7 @@ static __always_inline enum bpf_sample_kind read_user_registers(struct task_stru
         return BPF_NO_USER_STACK;
     bpf_probe_read_kernel(registers, settings.register_words * sizeof *registers,
                           (void *)bpf_task_pt_regs(task));
+    registers[settings.pc] = pc_in_place(task, registers[settings.pc]);
     /* Workers that the kernel adds to a process, as for io_uring, never run its code. */
     if (!registers[settings.sp])
         return BPF_NO_USER_STACK;
