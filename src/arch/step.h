@@ -40,6 +40,7 @@ enum step_result {
     STEP_OUTERMOST,
     STEP_UNREADABLE,
     STEP_NOT_PACKED, /* the rule alone does not lead to the caller */
+    STEP_NO_CALLER,  /* a runtime can't tell, and the frame's instructions would mislead */
 };
 
 /* Reads a word of the target's size. */

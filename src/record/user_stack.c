@@ -9,12 +9,26 @@ static const char *end_reason(enum unspool_end end)
     return end == UNSPOOL_END_WHOLE ? NULL : unspool_end_name(end);
 }
 
+/* Whether a runtime unwound that frame. `*next` is how far its frames have been passed. */
+static bool was_stepped(const struct runtime_stack *found, size_t index, size_t *next)
+{
+    for (; found && *next < found->count; ++*next) {
+        const struct runtime_frame *frame = &found->frames[*next];
+        if ((frame->flags & RUNTIME_FRAME_STEPPED) && frame->host >= index)
+            return frame->host == index;
+    }
+    return false;
+}
+
 /* The kernel walked with the mappings that we last gave it. Where code has been replaced since, it
- * has followed the wrong rule, so that frame is the last that can be believed. */
+ * has followed the wrong rule, so that frame is the last that can be believed. A runtime's step
+ * goes by no mapping, and those of a JIT change whenever it takes more memory. */
 static const char *check_walked(struct walked_stack *stack, const struct layout *layout,
                                 uint64_t generation)
 {
-    for (size_t i = 0; layout->generation != generation && i < stack->depth; i++) {
+    for (size_t i = 0, next = 0; layout->generation != generation && i < stack->depth; i++) {
+        if (was_stepped(stack->runtime, i, &next))
+            continue;
         const struct mapping *mapping = layout_find(layout, frame_word_lookup_pc(stack->frames[i]));
         if (!mapping || mapping->generation > generation) {
             stack->depth = i + (mapping != NULL);
