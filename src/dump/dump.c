@@ -101,6 +101,7 @@ static void append_call(struct stack_dump *dump, GPtrArray *frames,
                                         .file = g_intern_string(merged->call.file),
                                         .line = merged->call.line},
                                .runtime = merged->runtime->name,
+                               .tier = merged->call.tier,
                                .inlined = merged->call.inlined,
                                .interpreted = !is_native};
     if (!g_hash_table_contains(dump->runtime_frames, &frame))

@@ -6,6 +6,7 @@
 #include <unspool/symbols.h>
 
 #include "dump/locks.h"
+#include "runtimes/runtime.h"
 
 /* One logical frame: an inlined call has its own. Strings last as long as the dump. */
 struct dump_frame {
@@ -15,7 +16,8 @@ struct dump_frame {
     uint64_t lookup_address;      /* the same or, for a return address, the byte before */
     struct unspool_location call; /* always has a function */
     const char *module;
-    const char *runtime; /* the name of the one that described it, or NULL */
+    const char *runtime;    /* the name of the one that described it, or NULL */
+    enum runtime_tier tier; /* if it has a runtime */
     bool inlined, interrupted, inferred, interpreted;
 };
 

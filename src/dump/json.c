@@ -45,6 +45,9 @@ static json_t *frame_json(const struct dump_frame *frame)
     if (frame->binary && !*id)
         json_object_set_new(object, "layout",
                             json_sprintf("%" PRIx32, usp_elf_layout_sum(&frame->binary->elf)));
+    if (frame->runtime)
+        json_object_set_new(object, "tier",
+                            json_string(frame->tier == TIER_COMPILED ? "compiled" : "interpreted"));
     stack_json_set_call(object, &frame->call, frame->inlined);
     return object;
 }

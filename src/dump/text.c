@@ -231,6 +231,8 @@ static void print_call(const struct dump_frame *frame, FILE *out)
         fputs(" in ", out);
         plain_print(out, frame->module);
     }
+    if (frame->runtime && frame->pc && frame->tier == TIER_INTERPRETED)
+        fputs(" [interpreted]", out);
     fputs(frame->inferred && !frame->inlined ? " [inferred]\n" : "\n", out);
 }
 
