@@ -18,6 +18,7 @@
 
 /* clang-format off */
 RUNTIME(go) TABLE(go)
+RUNTIME(hotspot)
 RUNTIME(perf_map)
 RUNTIME(python) SELF(python)
 RUNTIME(v8)

@@ -3,6 +3,7 @@
 
 load ../support/common
 load ../support/stopped
+load hotspot
 
 CHAIN=(java -XX:CompileCommand=quiet -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit
     '-XX:CompileCommand=dontinline,Chain::link*' '-XX:CompileCommand=exclude,Chain::link5')
@@ -10,6 +11,7 @@ CHAIN=(java -XX:CompileCommand=quiet -XX:+UnlockDiagnosticVMOptions -XX:+DumpPer
 setup_file() {
     javac -J-XX:TieredStopAtLevel=1 -d "$BATS_FILE_TMPDIR" "$FIXTURES/jit/Chain.java"
     export CLASSPATH=$BATS_FILE_TMPDIR
+    use_unreadable_jvm "$BATS_FILE_TMPDIR"
     # The long run has over 10,000 whole samples of each program.
     export CPU_SECONDS=1.5 HZ=1999
     [[ ! ${UNSPOOL_LONG_TESTS:-} ]] || CPU_SECONDS=4 HZ=3999

@@ -2,11 +2,13 @@
 # Real JIT compilers: whole stacks, with their own names for their code.
 
 load ../support/common
+load hotspot
 load ../sources/record
 load v8
 
 setup_file() {
     javac -J-XX:TieredStopAtLevel=1 -d "$BATS_FILE_TMPDIR" "$FIXTURES/jit/Work.java"
+    use_unreadable_jvm "$BATS_FILE_TMPDIR"
     export CLASSPATH=$BATS_FILE_TMPDIR
     # A V8 that unspool can read needs no map.
     unknown_node "$BATS_FILE_TMPDIR"

@@ -1,8 +1,8 @@
 /* Real programs' memory, as their runtimes' readers see it, with some of the words changed.
  *
  * An input is a byte that picks the program, and a list of struct damage. A word is known by when
- * it is first read, so that it is damaged alike each time. UNSPOOL_FUZZ_PYTHON picks another
- * Python.
+ * it is first read, so that it is damaged alike each time. UNSPOOL_FUZZ_PYTHON and
+ * UNSPOOL_FUZZ_JAVA pick other versions.
  */
 #include "support/fuzz.h"
 
@@ -11,11 +11,14 @@
 
 #include "runtimes/runtimes.h"
 #include "target/procfs.h"
+#include "target/threads/snapshot.h"
 
 static const char *const commands[] = {
     "exec \"${UNSPOOL_FUZZ_PYTHON:-/usr/bin/python3}\" "
     "\"$UNSPOOL_SOURCE/tests/fixtures/python/parked.py\" 2",
     "exec \"$UNSPOOL_BUILD/parked-goroutines\" 8",
+    "exec \"${UNSPOOL_FUZZ_JAVA:-java}\" -XX:-UsePerfData -DuntilEndOfInput=true "
+    "-cp \"$UNSPOOL_BUILD/parked-java\" Parked 12",
 };
 
 struct damage {
@@ -27,6 +30,8 @@ struct damage {
 
 struct target {
     pid_t pid;
+    pid_t deepest;              /* of its threads */
+    struct registers registers; /* that thread's */
     struct layout *layout;
     size_t usual_reads;
     struct bytes damages;
@@ -96,6 +101,31 @@ static void visit(void *layout, const struct runtime_task *task)
     name_frames(layout, &task->stack);
 }
 
+/* For a runtime whose frames are on the native stack. The second walk starts as if one of those
+ * had been interrupted at a nearby instruction, which the first damage picks. */
+static void step_through(const struct target *target, const struct layout *layout,
+                         const struct memory *memory)
+{
+    enum { CAPACITY = 256 };
+    uint64_t frames[CAPACITY], stack_pointers[CAPACITY];
+    struct walked_stack stack = {.frames = frames, .stack_pointers = stack_pointers};
+    const struct arch *arch = usp_arch_for(layout->machine);
+    struct registers registers = target->registers;
+    g_free(runtimes_thread_name(layout, target->deepest));
+    layout_walk(layout, &registers, memory, WALK_FAST, &stack, CAPACITY);
+    name_frames(layout, &stack);
+
+    struct damage damage = {0};
+    bytes_copy(target->damages, 0, &damage, sizeof damage);
+    size_t index = damage.word % stack.depth;
+    for (unsigned i = 0; i < REGISTER_COUNT; i++)
+        register_set(&registers, i, stack_pointers[index] + damage.read % 32 * 8);
+    register_set(&registers, arch->sp, stack_pointers[index] - damage.adds * 8);
+    register_set(&registers, arch->pc, frame_word_pc(frames[index]) + (damage.value >> 14));
+    layout_walk(layout, &registers, memory, WALK_FAST, &stack, CAPACITY);
+    name_frames(layout, &stack);
+}
+
 /* A copy of the layout knows nothing of earlier inputs. */
 static void read_all(struct target *target)
 {
@@ -111,7 +141,25 @@ static void read_all(struct target *target)
     struct walked_stack stack = {0};
     runtimes_walk(layout, &thread, &stack);
     name_frames(layout, &stack);
+    if (runtimes_of(layout)->steppers)
+        step_through(target, layout, &memory);
     layout_unref(layout);
+}
+
+static void keep_registers(struct target *target)
+{
+    g_autoptr(Snapshot) snapshot = snapshot_open_process(target->pid, NULL);
+    if (!snapshot || !snapshot_take(snapshot, NULL, NULL, NULL))
+        abort();
+    const struct snapshot_thread *deepest = snapshot->threads->pdata[0];
+    for (size_t i = 1; i < snapshot->threads->len; i++) {
+        const struct snapshot_thread *thread = snapshot->threads->pdata[i];
+        deepest = thread->stack.depth > deepest->stack.depth ? thread : deepest;
+    }
+    const struct arch *arch = usp_arch_for(target->layout->machine);
+    target->deepest = deepest->tid;
+    register_set(&target->registers, arch->pc, frame_word_pc(deepest->stack.frames[0]));
+    register_set(&target->registers, arch->sp, deepest->stack.stack_pointers[0]);
 }
 
 /* The program ends with us, when its input does. */
@@ -132,6 +180,7 @@ static void start(struct target *target, const char *command)
     target->pages = g_hash_table_new(NULL, NULL);
     if (!layout_load(target->layout, binaries, target->pid, NULL))
         abort();
+    keep_registers(target);
     read_all(target);
     target->usual_reads = g_hash_table_size(target->order);
 }

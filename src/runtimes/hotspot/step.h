@@ -1,0 +1,393 @@
+/* From a frame in HotSpot's code cache to its caller, on x86-64. eBPF compiles this file too.
+ *
+ * 1. Compiled code keeps no frame pointer, but states its frame's size. The interpreter and most
+ *    stubs keep one, and state none.
+ * 2. A caller is taken on trust only from a frame that is making a call into Java. Any other needs
+ *    evidence, or the step declines and the frame's instructions are followed instead.
+ * 3. Where those instructions would mislead too, the stack is cut short.
+ */
+#pragma once
+
+#include "runtimes/hotspot/continuation.h"
+
+/* The first four letters of a blob's name. */
+#define HOTSPOT_TAG(a, b, c, d) ((a) | (b) << 8 | (c) << 16 | (d) << 24)
+
+/* A frame under a signal handler is interrupted too, but the registers are the handler's. */
+RUNTIME_INLINE void hotspot_load_registers(struct runtime_walker *walker, struct hotspot_step *step)
+{
+    uint64_t *value = step->registers;
+#define LOAD(n) runtime_register(walker, n, &value[n])
+    step->has_registers = step->frame.interrupted && LOAD(HOTSPOT_RSP) &&
+                          value[HOTSPOT_RSP] == step->frame.sp && LOAD(0) && LOAD(1) && LOAD(2) &&
+                          LOAD(3) && LOAD(4) && LOAD(5) && LOAD(11) && LOAD(13);
+#undef LOAD
+}
+
+RUNTIME_INLINE uint64_t hotspot_register(const struct hotspot_step *step, uint64_t number)
+{
+    return step->registers[runtime_bounded(number, HOTSPOT_REGISTERS - 1)];
+}
+
+RUNTIME_INLINE bool hotspot_share_blob(struct runtime_walker *walker, struct hotspot_step *step)
+{
+    enum { MAX_NAME = 64 };
+    const struct hotspot_layout *layout = &((struct hotspot_process *)walker->process)->layout;
+    const struct hotspot_blob *blob = &step->blob;
+    if (blob->method)
+        return hotspot_open_method(walker, blob->method, &step->method) &&
+               hotspot_share_method(walker, &step->method, blob->id, &step->name);
+    uint64_t used = 0;
+    __builtin_memset(step->name.sizes, 0, sizeof step->name.sizes);
+    return hotspot_copy_part(walker, &step->name, HOTSPOT_METHOD,
+                             HOTSPOT_FIELD(&blob->header, u64, layout->blob_name), MAX_NAME,
+                             &used) &&
+           hotspot_share_name(walker, &step->name, blob->id, used);
+}
+
+/* Names the frame for the Method that has been opened. */
+RUNTIME_INLINE bool hotspot_name_interpreted(struct runtime_walker *walker,
+                                             struct hotspot_step *step, uint32_t bytecode)
+{
+    uint64_t id = step->method.id;
+    step->pushed = (struct runtime_frame){id, .position = bytecode, .kind = HOTSPOT_INTERPRETED};
+    return runtime_has_shared(walker, id) ||
+           hotspot_share_method(walker, &step->method, id, &step->name);
+}
+
+/* NULL if the interpreter has its frame at that address. */
+RUNTIME_INLINE const struct hotspot_span *hotspot_find_span(const struct hotspot_process *process,
+                                                            uint64_t pc)
+{
+    /* The sign of the difference spares the verifier a branch. */
+    uint64_t offset = pc - process->interpreter, index = 0;
+    for (uint64_t half = HOTSPOT_MAX_SPANS / 2; half; half /= 2) {
+        uint64_t start = process->spans[runtime_bounded(index + half, HOTSPOT_MAX_SPANS - 1)].start;
+        index += half & (runtime_bounded((offset - start) >> 63, 1) - 1);
+    }
+    const struct hotspot_span *span =
+        &process->spans[runtime_bounded(index, HOTSPOT_MAX_SPANS - 1)];
+    return offset - span->start < span->size ? span : NULL;
+}
+
+/* Into or out of an interpreted method, or through one that needs no frame. */
+RUNTIME_INLINE enum step_result hotspot_step_span(struct runtime_walker *walker,
+                                                  struct hotspot_step *step,
+                                                  const struct hotspot_span *span)
+{
+    uint8_t place = span->return_address;
+    if (place == HOTSPOT_NOWHERE)
+        return STEP_NO_CALLER;
+    if (place >= HOTSPOT_AT_SP) {
+        bool has_saved_fp = place == HOTSPOT_ABOVE_SAVED_FP;
+        if (!hotspot_propose(walker, step, step->frame.sp + (has_saved_fp ? 16 : 8), has_saved_fp))
+            return STEP_NO_CALLER;
+    } else if (step->has_registers) {
+        step->caller = (struct frame){.pc = hotspot_register(step, place), .fp = step->frame.fp};
+    } else {
+        return STEP_NO_CALLER;
+    }
+    if (step->has_registers)
+        step->caller.sp = hotspot_register(step, span->callers_sp);
+    /* Only compiled code needs its sp to be exact. */
+    enum hotspot_evidence evidence = hotspot_weigh(walker, step);
+    if (evidence < (step->has_registers ? HOTSPOT_PLAUSIBLE : HOTSPOT_FRAME_ABOVE) ||
+        step->caller.sp < step->frame.sp)
+        return STEP_NO_CALLER;
+    return STEP_DONE;
+}
+
+RUNTIME_INLINE enum step_result hotspot_step_interpreted(struct runtime_walker *walker,
+                                                         struct hotspot_step *step)
+{
+    const struct frame *frame = &step->frame;
+    struct hotspot_method *method = &step->method;
+    /* The frame is pushed a word at a time, from these registers. */
+    uint64_t depth = frame->fp - frame->sp, address = hotspot_register(step, HOTSPOT_RBX);
+    uint64_t bytecode = 0, current = hotspot_register(step, HOTSPOT_R13);
+    if (frame->fp < frame->sp + (step->has_registers ? HOTSPOT_CALLERS_SP : HOTSPOT_BYTECODE) ||
+        !hotspot_propose(walker, step, frame->fp + 16, true) ||
+        !runtime_read_stack(walker, frame->fp - HOTSPOT_CALLERS_SP, &step->caller.sp) ||
+        (depth >= HOTSPOT_FRAME_METHOD &&
+         !runtime_read_stack(walker, frame->fp - HOTSPOT_FRAME_METHOD, &address)) ||
+        (depth >= HOTSPOT_BYTECODE &&
+         !runtime_read_stack(walker, frame->fp - HOTSPOT_BYTECODE, &bytecode)) ||
+        !hotspot_open_method(walker, address, method))
+        return STEP_NO_CALLER;
+
+    if (walker->carry[HOTSPOT_CHUNK])
+        step->caller.sp = frame->fp + step->caller.sp * 8;
+    else if (step->caller.sp <= frame->fp)
+        return STEP_NO_CALLER;
+
+    /* r13 is only saved in the frame for a call. */
+    if (step->has_registers && current - method->code < method->code_size)
+        bytecode = current;
+    bytecode = bytecode && method->code_size ? bytecode - method->code : 0;
+    if (bytecode > method->code_size)
+        return STEP_NO_CALLER;
+    return hotspot_name_interpreted(walker, step, bytecode) ? STEP_DONE : STEP_NO_CALLER;
+}
+
+/* How much of its frame a compiled method has, going by the instruction that it is about to run.
+ * sp is aligned but while it has none, or has pushed something. */
+RUNTIME_INLINE uint64_t hotspot_frame_so_far(struct runtime_walker *walker,
+                                             const struct hotspot_step *step, bool *has_saved_fp)
+{
+    enum { PUSH_FP = 0x55, POP_FP = 0x5d, SET_FP = 0xec8b48, SET_FP_TOO = 0xe58948 };
+    uint64_t size = step->blob.frame_size, code[2] = {0};
+    *has_saved_fp = step->frame.sp % 16 == 0;
+    if (!*has_saved_fp)
+        return 8;
+    runtime_read(walker, step->frame.pc - 8, code, sizeof code);
+    uint64_t next = code[1] & 0xffffff, last = code[0] >> 40;
+    bool subtracts = next == 0xec8348 || next == 0xec8148;
+    if ((uint8_t)next == POP_FP ||
+        (last >> 16 == PUSH_FP && (subtracts || next == SET_FP || next == SET_FP_TOO)) ||
+        (subtracts && (last == SET_FP || last == SET_FP_TOO)))
+        return 16;
+    /* mov [rsp + size - 16], rbp */
+    if (((uint32_t)code[1] == 0x246c8948 && (uint8_t)(code[1] >> 32) == size - 16) ||
+        code[1] == ((size - 16) << 32 | 0x24ac8948))
+        *has_saved_fp = false;
+    return size;
+}
+
+/* A whole frame, below which two words may have been pushed. */
+RUNTIME_INLINE bool hotspot_prove_frame(struct runtime_walker *walker, struct hotspot_step *step,
+                                        bool has_saved_fp)
+{
+    uint64_t cfa = step->frame.sp + step->blob.frame_size;
+    enum hotspot_evidence evidence = hotspot_try(walker, step, cfa, has_saved_fp);
+    if (evidence != HOTSPOT_PLAUSIBLE || step->frame.fp + 16 == cfa)
+        return evidence != HOTSPOT_REFUTED;
+    return hotspot_try(walker, step, cfa + 16, true) == HOTSPOT_REFUTED &&
+           hotspot_propose(walker, step, cfa, has_saved_fp);
+}
+
+RUNTIME_INLINE enum step_result hotspot_step_compiled(struct runtime_walker *walker,
+                                                      struct hotspot_step *step)
+{
+    const struct hotspot_process *process = walker->process;
+    const struct hotspot_layout *layout = &process->layout;
+    const struct hotspot_blob *blob = &step->blob;
+    uint64_t pc = step->frame.pc, sp = step->frame.sp, size = blob->frame_size;
+    step->pushed.kind = step->frame.interrupted ? HOTSPOT_RUNNING : HOTSPOT_CALLING;
+    if ((pc == hotspot_blob_address(process, blob, layout->deopt_handler) ||
+         pc == hotspot_blob_address(process, blob, layout->deopt_mh_handler)) &&
+        !runtime_read_stack(walker, sp + HOTSPOT_FIELD(&blob->header, i32, layout->original_pc),
+                            &pc))
+        return STEP_NO_CALLER;
+    step->pushed.detail = blob->block;
+    step->pushed.position = pc - blob->code;
+
+    bool has_saved_fp = true;
+    if (step->frame.interrupted)
+        size = hotspot_frame_so_far(walker, step, &has_saved_fp);
+    else if (size && walker->carry[HOTSPOT_EXACT_SP] == sp)
+        return hotspot_propose(walker, step, sp + size, true) &&
+                       (!walker->is_late || hotspot_weigh(walker, step))
+                   ? STEP_DONE
+                   : STEP_NO_CALLER;
+    if (size == blob->frame_size)
+        return size && hotspot_prove_frame(walker, step, has_saved_fp) ? STEP_DONE
+                                                                       : STEP_NOT_PACKED;
+    if (!hotspot_try(walker, step, sp + size, has_saved_fp))
+        return STEP_NOT_PACKED;
+    step->pushed.kind = HOTSPOT_FRAMELESS;
+    /* A method's calls to the interpreter pass through stubs at its own end. */
+    if (pc >= blob->block + layout->blob + HOTSPOT_FIELD(&blob->header, i32, layout->stubs))
+        step->pushed = (struct runtime_frame){.kind = HOTSPOT_STATIC_CALL};
+    return STEP_DONE;
+}
+
+struct hotspot_stack_search {
+    struct runtime_walker *walker;
+    struct hotspot_step *step;
+    uint64_t slot;
+    bool is_found;
+};
+
+static long hotspot_find_saved_sp(uint32_t turn, struct hotspot_stack_search *search)
+{
+    enum { MAX_DISTANCE = 128 };
+    uint64_t slot = search->step->frame.sp + turn * sizeof(uint64_t);
+    if (!runtime_read_stack(search->walker, slot, &search->slot))
+        return 1;
+    search->is_found = search->slot - slot - 1 < MAX_DISTANCE;
+    return search->is_found;
+}
+
+static long hotspot_find_call(uint32_t turn, struct hotspot_stack_search *search)
+{
+    search->is_found =
+        hotspot_try(search->walker, search->step, search->slot + (turn + 2) * sizeof(uint64_t),
+                    true) == HOTSPOT_CALLS_BLOB;
+    return search->is_found;
+}
+
+/* The vector versions of SHA-256 and SHA-512 use rbp for data. They push some registers, realign
+ * the stack, and keep the old sp at the top of their locals. */
+RUNTIME_INLINE bool hotspot_prove_realigned(struct runtime_walker *walker,
+                                            struct hotspot_step *step)
+{
+    enum { MAX_LOCALS = 96, MAX_PUSHES = 12, ALIGNMENT = 32 }; /* the first two are words */
+    struct hotspot_stack_search search = {walker, step, .is_found = false};
+    if (step->frame.sp % ALIGNMENT)
+        return false;
+    runtime_loop(MAX_LOCALS, hotspot_find_saved_sp, &search);
+    if (search.is_found)
+        runtime_loop(MAX_PUSHES, hotspot_find_call, &search);
+    return search.is_found && step->target <= step->frame.pc &&
+           (uint8_t)runtime_word(walker, step->target) == 0x55; /* push rbp */
+}
+
+/* Code that moves arguments between the interpreter's places and the compilers'. It takes the
+ * return address into rax while it makes room, and gives the interpreter its caller's sp in r13. */
+RUNTIME_INLINE bool hotspot_prove_adapter(struct runtime_walker *walker, struct hotspot_step *step)
+{
+    enum { SET_R13 = 0xec8b4c };
+    uint64_t sp = step->frame.sp, rax = hotspot_register(step, HOTSPOT_RAX);
+    uint64_t r13 = hotspot_register(step, HOTSPOT_R13);
+    bool may_have_moved = r13 - sp < HOTSPOT_MAX_CALL_GAP && r13 != sp + 8;
+    enum hotspot_evidence evidence = hotspot_try(walker, step, sp + 8, false);
+    if (evidence == HOTSPOT_FRAME_ABOVE)
+        return true;
+    if (evidence && step->caller.pc != rax)
+        return sp % 16 == 8 && !may_have_moved;
+    step->caller.pc = rax;
+    step->caller.sp = sp;
+    evidence = hotspot_weigh(walker, step);
+    if (evidence == HOTSPOT_FRAME_ABOVE)
+        return true;
+    step->caller.sp = r13;
+    return evidence && r13 - sp < HOTSPOT_MAX_CALL_GAP && r13 % 16 == 0 &&
+           (runtime_word(walker, step->frame.pc) & 0xffffff) != SET_R13;
+}
+
+/* A live frame that has called this blob is this stub's caller, unless that was a stub that jumps
+ * on. The entry barrier pushes a word before its frame pointer. */
+RUNTIME_INLINE bool hotspot_prove_fp(struct runtime_walker *walker, struct hotspot_step *step)
+{
+    enum { MAX_FRAME = 8192, PUSH_FP = 0x55 };
+    uint64_t fp = step->frame.fp, word = 0;
+    if (fp - step->frame.sp >= (step->blob.frame_size ? step->blob.frame_size : MAX_FRAME) ||
+        !runtime_read_stack(walker, fp + 8, &word))
+        return false;
+    if (word == UINT64_MAX)
+        return hotspot_propose(walker, step, fp + 24, false) &&
+               runtime_read_stack(walker, fp, &step->caller.fp) &&
+               hotspot_weigh(walker, step) == HOTSPOT_CALLS_BLOB;
+    return hotspot_try(walker, step, fp + 16, true) == HOTSPOT_CALLS_BLOB &&
+           (uint8_t)runtime_word(walker, step->target) == PUSH_FP;
+}
+
+RUNTIME_INLINE enum step_result hotspot_step_stub(struct runtime_walker *walker,
+                                                  struct hotspot_step *step)
+{
+    const struct hotspot_process *process = walker->process;
+    const struct frame *frame = &step->frame;
+    const struct hotspot_blob *blob = &step->blob;
+    if (frame->pc == process->call_stub_return && !frame->interrupted)
+        return frame->fp > frame->sp && hotspot_propose(walker, step, frame->fp + 16, true)
+                   ? STEP_DONE
+                   : STEP_NO_CALLER;
+
+    uint32_t tag =
+        runtime_word(walker, HOTSPOT_FIELD(&blob->header, u64, process->layout.blob_name));
+    if (tag == HOTSPOT_TAG('I', '2', 'C', '/') || tag == HOTSPOT_TAG('M', 'e', 't', 'h'))
+        return step->has_registers && hotspot_prove_adapter(walker, step) ? STEP_DONE
+                                                                          : STEP_NO_CALLER;
+    /* These replace their caller with interpreted frames, which are not filled in until the end. */
+    if (tag == HOTSPOT_TAG('D', 'e', 'o', 'p') || tag == HOTSPOT_TAG('U', 'n', 'c', 'o'))
+        return !frame->interrupted &&
+                       hotspot_try(walker, step, frame->sp + blob->frame_size, true) &&
+                       !hotspot_is_interpreted(process, step->caller.pc)
+                   ? STEP_DONE
+                   : STEP_NO_CALLER;
+    /* A safepoint's return address is that of a poll, with no call before it. */
+    if (blob->frame_size && !frame->interrupted &&
+        (hotspot_try(walker, step, frame->sp + blob->frame_size, true) ||
+         (tag == HOTSPOT_TAG('S', 'a', 'f', 'e') &&
+          step->caller.pc - process->code_start < process->code_size)))
+        return STEP_DONE;
+    /* These move sp, to put a virtual thread's frames back on the stack. */
+    if (blob->block == process->continuations.stubs)
+        return STEP_NO_CALLER;
+
+    bool is_proved = hotspot_prove_fp(walker, step);
+    if (!is_proved && frame->interrupted) {
+        bool dispatches =
+            tag == HOTSPOT_TAG('v', 't', 'a', 'b') || tag == HOTSPOT_TAG('I', 'n', 'l', 'i');
+        bool is_aligned = frame->sp % 16 == 0;
+        enum hotspot_evidence evidence =
+            hotspot_try(walker, step, frame->sp + (is_aligned ? 16 : 8), is_aligned);
+        is_proved = dispatches ? evidence && !is_aligned
+                               : evidence == HOTSPOT_CALLS_BLOB &&
+                                     (!is_aligned || step->caller.fp == frame->fp);
+    }
+    if (!is_proved &&
+        !(tag == HOTSPOT_TAG('S', 't', 'u', 'b') && hotspot_prove_realigned(walker, step)))
+        return STEP_NOT_PACKED;
+    step->pushed.detail = step->target;
+    return STEP_DONE;
+}
+
+/* `is_exact` is set if the caller can only be making a call into Java, or into the runtime. */
+RUNTIME_INLINE enum step_result hotspot_step_any(struct runtime_walker *walker,
+                                                 struct hotspot_step *step, bool *is_exact)
+{
+    const struct hotspot_process *process = walker->process;
+    const struct hotspot_span *span = NULL;
+    uint64_t pc = frame_lookup_pc(&step->frame);
+    hotspot_load_registers(walker, step);
+    *is_exact = true;
+    if (step->frame.sp == walker->carry[HOTSPOT_ENTRY] &&
+        step->frame.pc == process->continuations.return_barrier) {
+        step->pushed.kind = HOTSPOT_ENTER_SPECIAL;
+        return hotspot_propose(walker, step, step->frame.sp + HOTSPOT_ENTRY_SIZE + 16, true)
+                   ? STEP_DONE
+                   : STEP_NO_CALLER;
+    }
+    if (hotspot_is_interpreted(process, pc) && !(span = hotspot_find_span(process, pc)))
+        return hotspot_step_interpreted(walker, step);
+
+    struct hotspot_blob *blob = &step->blob;
+    if (!hotspot_find_blob(walker, pc, &step->hints, blob) ||
+        !(runtime_has_shared(walker, blob->id) || hotspot_share_blob(walker, step)))
+        return STEP_NOT_PACKED;
+    step->pushed = (struct runtime_frame){blob->id, .kind = HOTSPOT_STUB};
+    if (blob->method)
+        return hotspot_step_compiled(walker, step);
+    if (span)
+        return hotspot_step_span(walker, step, span);
+    *is_exact = blob->frame_size;
+    if (step->frame.pc == process->call_stub_return)
+        step->pushed.detail = step->frame.pc;
+    return hotspot_step_stub(walker, step);
+}
+
+RUNTIME_INLINE enum step_result hotspot_step(struct runtime_walker *walker, struct frame *frame,
+                                             struct hotspot_step *step)
+{
+    const struct hotspot_process *process = walker->process;
+    if (frame_lookup_pc(frame) - process->code_start >= process->code_size)
+        return walker->carry[HOTSPOT_CHUNK] ? STEP_NO_CALLER : STEP_NOT_PACKED;
+    bool is_exact;
+    step->frame = *frame;
+    step->pushed = (struct runtime_frame){0};
+    enum step_result result = hotspot_step_any(walker, step, &is_exact);
+    if (step->pushed.code || step->pushed.kind > HOTSPOT_STUB)
+        runtime_push(walker, step->pushed);
+    if (!walker->carry[HOTSPOT_HAS_BEGUN]++)
+        walker->carry[HOTSPOT_MAY_BE_FREEZING] = hotspot_may_be_freezing(process, step);
+    if (walker->carry[HOTSPOT_CHUNK] && result != STEP_DONE)
+        return STEP_NO_CALLER;
+    if (result == STEP_DONE && !hotspot_follow_continuation(walker, step))
+        return STEP_NO_CALLER;
+    if (result == STEP_DONE) {
+        *frame = step->caller;
+        walker->carry[HOTSPOT_EXACT_SP] = is_exact ? frame->sp : 0;
+    }
+    return result;
+}

@@ -1,0 +1,23 @@
+/* The step through HotSpot's code, as eBPF runs it. */
+#include "runtimes/hotspot/step.h"
+
+RUNTIME_PER_CPU(hotspot_steps, struct hotspot_step);
+
+__noinline int hotspot_weigh_in_kernel(void)
+{
+    struct runtime_walker walker;
+    struct hotspot_step *step = runtime_value(&hotspot_steps);
+    return step && runtime_walker_open(&walker) ? hotspot_weigh_caller(&walker, step)
+                                                : HOTSPOT_REFUTED;
+}
+
+RUNTIME_INLINE enum step_result hotspot_step_in_kernel(struct runtime_walker *walker,
+                                                       struct rule rule, struct frame *frame)
+{
+    (void)rule;
+    struct hotspot_step *step = runtime_value(&hotspot_steps);
+    return step ? hotspot_step(walker, frame, step) : STEP_NOT_PACKED;
+}
+
+#define RUNTIME_PROCESS struct hotspot_process
+#define RUNTIME_STEP    hotspot_step_in_kernel
