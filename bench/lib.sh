@@ -61,6 +61,18 @@ median_ms() {
     jq '.results[0].median * 1000' "$SCRATCH/times.json"
 }
 
+# sample_cost PROGRAM PROFILER...: in microseconds. The profiler is given -F HZ and the command.
+sample_cost() {
+    local TIMEFORMAT='%3U %3S' rate
+    for rate in 100 10000 100 10000 100 10000; do
+        echo -n "$rate "
+        { time "${@:2}" -F "$rate" -- "$1" gaps 0.4 30 2>/dev/null | tr '\n' ' '; } 2>&1
+    done | awk '{
+        cost = $4 + $5 - $3
+        if (!($1 in least) || cost < least[$1]) { least[$1] = cost; samples[$1] = $1 * $2 }
+    } END { print 1e6 * (least[10000] - least[100]) / (samples[10000] - samples[100]) }'
+}
+
 # run_parts [PART...]: runs the script's part_NAME functions: those named, or else all.
 run_parts() {
     local parts=("$@") part
