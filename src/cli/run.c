@@ -7,7 +7,7 @@
 
 #include "cli/cli.h"
 #include "report/crash.h"
-#include "sampler/launch.h"
+#include "sources/launch.h"
 #include "sources/preloading.h"
 
 enum { OPTION_THREADS = 256, OPTION_JSON, OPTION_NO_HELPER, OPTION_FAST_UNWIND, OPTION_DUMP_ON };

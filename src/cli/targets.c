@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "sampler/launch.h"
+#include "sources/launch.h"
 #include "target/clock.h"
 
 /* The kernel's clock event fires at most every 10 microseconds. */

@@ -3,7 +3,7 @@
  * A byte opens the gate. If we close it instead, or die, the command exits. It answers a failed
  * exec with its errno.
  */
-#include "sampler/launch.h"
+#include "sources/launch.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "record/recorder.h"
-#include "sampler/launch.h"
+#include "sources/launch.h"
 #include "sources/session.h"
 #include "target/error.h"
 
