@@ -21,6 +21,7 @@ foreach(name ${EMBEDDED_STATIC_LIBRARIES})
 endforeach()
 
 # The layers go on to name the shared libraries, which by then have nothing left to give.
-target_link_libraries(unspool PRIVATE layer_top layer_target layer_profile layer_symbols ${archives})
+get_property(layers GLOBAL PROPERTY UNSPOOL_LAYERS)
+target_link_libraries(unspool PRIVATE -Wl,--start-group ${layers} ${archives} -Wl,--end-group)
 target_link_options(unspool PRIVATE -Wl,--as-needed)
 set_property(GLOBAL APPEND PROPERTY UNSPOOL_ARCHIVES ${archives})
