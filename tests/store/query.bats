@@ -269,7 +269,7 @@ samples_where() {
 }
 
 @test "HTTPS needs a certificate that is trusted" {
-    need_cluster
+    need_https
     run -1 "$UNSPOOL" query --store "$(<"$CLUSTER/tls_url1")/history" --list
     assert_matches "$output" certificate
     run -0 "$UNSPOOL" query --store "$(<"$CLUSTER/tls_url1")/history" --list --ca-file "$CLUSTER/ca.pem"
@@ -277,7 +277,7 @@ samples_where() {
 }
 
 @test "--ca-file replaces the system's certificates" {
-    need_cluster
+    need_https
     command -v strace >/dev/null || skip "needs strace"
     cd "$BATS_TEST_TMPDIR"
     openssl req -x509 -newkey ed25519 -nodes -subj /CN=other -keyout other.key -out other.pem
@@ -294,7 +294,7 @@ mock() {
 }
 
 @test "plain HTTP, and a server on this host, are not reached through a proxy" {
-    need_cluster
+    need_https
     # The second shard plays the proxy, and cannot speak SOCKS. The number is 127.0.0.1 in disguise.
     local proxy=socks5://${SERVER2#*//}
     no_proxy='' NO_PROXY='' http_proxy=$proxy all_proxy=$proxy \
@@ -330,10 +330,10 @@ mock() {
     local file=$BATS_TEST_TMPDIR/credentials
     printf '\xef\xbb\xbf%s\r\n\r\n' "$UNSPOOL_CREDENTIALS" >"$file"
     UNSPOOL_CREDENTIALS='' run -0 "$UNSPOOL" query --store "$SERVER/history" --list --credentials "$file"
-    UNSPOOL_CREDENTIALS=default:hunter2 run -1 "$UNSPOOL" query --store "$SERVER/history" --list
+    UNSPOOL_CREDENTIALS=unspool:hunter2 run -1 "$UNSPOOL" query --store "$SERVER/history" --list
     assert_matches "$output" 'another user or password'
     refute_matches "$output" hunter2
-    run -1 "$UNSPOOL" query --store "http://default:hunter2@${SERVER#*//}" --list
+    run -1 "$UNSPOOL" query --store "http://unspool:hunter2@${SERVER#*//}" --list
     assert_matches "$output" 'use --credentials'
     refute_matches "$output" hunter2
 }

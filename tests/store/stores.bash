@@ -18,6 +18,11 @@ need_cluster() {
     has_clickhouse || skip "needs Debian's clickhouse-common, or CLICKHOUSE_SERVER"
 }
 
+need_https() {
+    need_cluster
+    [[ ${CLICKHOUSE_SERVER-} != */current-clickhouse ]] || skip "this engine serves no HTTPS"
+}
+
 # For setup_file. Leaves each shard's address in SERVER and SERVER2.
 start_cluster() {
     has_clickhouse || return 0
