@@ -134,7 +134,6 @@ static struct stack_group *group_of_one(struct stack_dump *dump, struct snapshot
         g_free(thread->name);
         thread->name = name;
     }
-    thread->stack.runtime = g_hash_table_lookup(dump->runtime_stacks, thread);
     dump_append_frames(dump, group->frames, &thread->stack);
 
     if (thread->stack.end != UNSPOOL_END_WHOLE)
@@ -194,40 +193,6 @@ static void group_threads(struct stack_dump *dump)
     }
 }
 
-static void copy_runtime_stack(void *context, const struct snapshot_thread *thread,
-                               const struct memory *memory)
-{
-    struct stack_dump *dump = context;
-    const struct layout *layout = dump->snapshot->layout;
-    struct runtime_thread walked = {thread->tid, thread->thread_pointer, .memory = memory};
-    if (!walked.thread_pointer)
-        walked.thread_pointer = runtimes_find_thread(layout, memory, thread->tid);
-    struct walked_stack stack = thread->stack;
-    runtimes_walk(layout, &walked, &stack);
-    g_hash_table_insert(dump->runtime_stacks, (void *)thread,
-                        stack.runtime ? g_memdup2(stack.runtime, runtime_stack_size(stack.runtime))
-                                      : NULL);
-}
-
-/* A core leaves out the constants that a binary has. */
-static bool read_core(void *context, uint64_t address, void *out, size_t size)
-{
-    const struct snapshot *snapshot = context;
-    if (core_read(snapshot->core, address, out, size))
-        return true;
-    for (size_t i = 0; i < snapshot->layout->mappings->len; i++) {
-        const struct mapping *mapping =
-            &g_array_index(snapshot->layout->mappings, struct mapping, i);
-        Elf64_Phdr segment;
-        if (mapping->binary &&
-            usp_elf_segment_at(&mapping->binary->elf, address - mapping->bias, &segment) &&
-            !(segment.p_flags & PF_W))
-            return bytes_copy(usp_elf_bytes_at(&mapping->binary->elf, address - mapping->bias), 0,
-                              out, size);
-    }
-    return false;
-}
-
 static void fetch_debug_info(struct snapshot *snapshot)
 {
     g_autoptr(GPtrArray) binaries = g_ptr_array_new();
@@ -253,17 +218,11 @@ bool stack_dump_take(struct stack_dump *dump, struct snapshot *snapshot, bool in
         .task_groups = g_ptr_array_new(),
         .names = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
         .merge_flags = interpreter_frames ? MERGE_KEEP_INTERNAL : 0,
-        .runtime_stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .runtime_frames =
             g_hash_table_new_full(hash_runtime_frame, is_same_runtime_frame, g_free, NULL),
     };
-    if (snapshot->core)
-        runtimes_use_memory(snapshot->layout,
-                            (struct memory){.read = read_core, .context = snapshot});
     snapshot->read_saved_state = saved_state_read;
-    if (!snapshot_take(snapshot,
-                       runtimes_of(snapshot->layout)->walkable ? copy_runtime_stack : NULL, dump,
-                       error))
+    if (!snapshot_take(snapshot, error))
         return false;
     fetch_debug_info(snapshot);
     dump_list_tasks(dump);
@@ -278,6 +237,5 @@ void stack_dump_clear(struct stack_dump *dump)
     g_ptr_array_unref(dump->task_groups);
     g_clear_pointer(&dump->locks, locks_free);
     g_hash_table_unref(dump->names);
-    g_hash_table_unref(dump->runtime_stacks);
     g_hash_table_unref(dump->runtime_frames);
 }

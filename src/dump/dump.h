@@ -49,7 +49,6 @@ struct stack_dump {
     struct locks *locks;
     GHashTable *names; /* frame word -> GArray of struct dump_frame */
     unsigned merge_flags;
-    GHashTable *runtime_stacks; /* struct snapshot_thread -> struct runtime_stack */
     GHashTable *runtime_frames; /* the distinct struct dump_frame */
 };
 

@@ -17,7 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     g_autoptr(GError) error = NULL;
     g_autoptr(Snapshot) snapshot = snapshot_open_core(path, NULL, &error);
-    bool has_threads = snapshot && snapshot_take(snapshot, NULL, NULL, &error);
+    bool has_threads = snapshot && snapshot_take(snapshot, &error);
     if (has_threads == (error != NULL))
         abort();
     close(fd);

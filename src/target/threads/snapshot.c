@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "runtimes/runtimes.h"
 #include "target/clock.h"
 #include "target/procfs.h"
 #include "target/threads/asleep.h"
@@ -15,10 +16,7 @@ enum { USUAL_FRAMES = 1024, MOST_FREEZES = 4 };
 
 struct taking {
     struct snapshot *snapshot;
-    snapshot_visit_fn *visit;
-    void *context;
     GHashTable *sleepers;      /* tid -> its latest reading, if that is to be used */
-    GPtrArray *readings;       /* owns the others, so that no two visits get the same address */
     GHashTable *kernel_stacks; /* tid -> the latest from before a stop, which would replace it */
     struct page_cache pages;
 };
@@ -28,6 +26,7 @@ static void free_thread(void *data)
     struct snapshot_thread *thread = data;
     g_free(thread->name);
     g_strfreev(thread->kernel_stack);
+    g_free((void *)thread->stack.runtime);
     g_free(thread->stack.frames);
     g_free(thread->stack.stack_pointers);
     g_free(thread);
@@ -129,6 +128,7 @@ static struct snapshot_thread *walk_thread(struct taking *taking, struct snapsho
         if (!is_asleep) {
             layout_walk(layout, &state.registers, &memory, WALK_FAST, stack, room);
         } else if (!asleep_walk(thread.tid, layout, &memory, &state, stack, room)) {
+            stack->runtime = NULL;
             free_thread(walked);
             return NULL;
         }
@@ -138,8 +138,14 @@ static struct snapshot_thread *walk_thread(struct taking *taking, struct snapsho
     resize(stack, stack->depth);
     walked->call = is_asleep ? state.call : interrupted_call(layout, &state);
     walked->thread_pointer = is_asleep ? asleep_thread_pointer(thread.tid) : state.thread_pointer;
-    if (taking->visit)
-        taking->visit(taking->context, walked, &memory);
+    if (!walked->thread_pointer)
+        walked->thread_pointer = runtimes_find_thread(layout, &memory, thread.tid);
+    runtimes_walk(
+        layout,
+        &(struct runtime_thread){thread.tid, walked->thread_pointer, &state.registers, &memory},
+        stack);
+    if (stack->runtime)
+        stack->runtime = g_memdup2(stack->runtime, runtime_stack_size(stack->runtime));
     return walked;
 }
 
@@ -168,8 +174,7 @@ static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
 {
     struct taking *taking = context;
     struct snapshot_thread *thread;
-    if (g_hash_table_steal_extended(taking->sleepers, GINT_TO_POINTER(tid), NULL, (void **)&thread))
-        g_ptr_array_add(taking->readings, thread);
+    g_hash_table_remove(taking->sleepers, GINT_TO_POINTER(tid));
     uint64_t turns = tracee_turns(tid);
     struct thread_status status;
     if (!turns || !tracee_status(tid, &status))
@@ -178,10 +183,10 @@ static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
     if (status.state != 'S' || (is_last_look && !tracee_call_is_fragile(tid)) ||
         !(thread = walk_live_thread(taking, tid, &status, (struct thread_state){0})))
         return 0;
-    bool is_complete =
-        thread->stack.end == UNSPOOL_END_WHOLE && (!taking->visit || thread->thread_pointer);
+    bool is_complete = thread->stack.end == UNSPOOL_END_WHOLE &&
+                       (thread->thread_pointer || !runtimes_of(taking->snapshot->layout)->walkers);
     if ((!is_complete && !tracee_call_is_fragile(tid)) || tracee_turns(tid) != turns) {
-        g_ptr_array_add(taking->readings, thread);
+        free_thread(thread);
         return 0;
     }
     thread->turns = turns;
@@ -281,7 +286,7 @@ static void complete_sleeper(struct taking *taking, struct snapshot_thread **slo
     again->call = cut->call;
     bool is_better = again->stack.depth > cut->stack.depth && tracee_turns(cut->tid) == cut->turns;
     *slot = is_better ? again : cut;
-    g_ptr_array_add(taking->readings, is_better ? cut : again);
+    free_thread(is_better ? cut : again);
 }
 
 static bool take_process(struct taking *taking, GError **error)
@@ -289,16 +294,15 @@ static bool take_process(struct taking *taking, GError **error)
     struct snapshot *snapshot = taking->snapshot;
     struct layout *layout = snapshot->layout;
     g_autoptr(GHashTable) sleepers = g_hash_table_new_full(NULL, NULL, NULL, free_thread);
-    g_autoptr(GPtrArray) readings = g_ptr_array_new_with_free_func(free_thread);
     g_autoptr(GHashTable) kernel_stacks =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_strfreev);
     taking->kernel_stacks = kernel_stacks;
     taking->sleepers = sleepers;
-    taking->readings = readings;
     struct freeze_user user = {read_sleeper, walk_frozen, taking};
     for (int tries = 1;; tries++) {
         uint64_t generation = layout->generation;
         tracee_open_binaries(layout);
+        runtimes_of(layout);
         if (!tracee_freeze(snapshot->pid, &user, &snapshot->stopped_ns, error)) {
             g_prefix_error(error, "cannot attach to pid %d: ", snapshot->pid);
             return false;
@@ -307,8 +311,7 @@ static bool take_process(struct taking *taking, GError **error)
         /* Otherwise the sleepers may have been walked by the rules of code that had gone. */
         if (layout->generation == generation || !has_sleepers || tries == MOST_FREEZES)
             break;
-        while (snapshot->threads->len)
-            g_ptr_array_add(readings, g_ptr_array_steal_index_fast(snapshot->threads, 0));
+        g_ptr_array_set_size(snapshot->threads, 0);
     }
     for (size_t i = 0; snapshot->read_saved_state && i < snapshot->threads->len; i++)
         complete_sleeper(taking, (struct snapshot_thread **)&snapshot->threads->pdata[i]);
@@ -316,15 +319,31 @@ static bool take_process(struct taking *taking, GError **error)
     return true;
 }
 
-static bool fetch_from_core(void *core, uint64_t address, void *out, size_t size)
+/* A core leaves out the constants that a binary has. */
+static bool fetch_from_core(void *context, uint64_t address, void *out, size_t size)
 {
-    return core_read(core, address, out, size);
+    const struct snapshot *snapshot = context;
+    if (core_read(snapshot->core, address, out, size))
+        return true;
+    for (size_t i = 0; i < snapshot->layout->mappings->len; i++) {
+        const struct mapping *mapping =
+            &g_array_index(snapshot->layout->mappings, struct mapping, i);
+        Elf64_Phdr segment;
+        if (mapping->binary &&
+            usp_elf_segment_at(&mapping->binary->elf, address - mapping->bias, &segment) &&
+            !(segment.p_flags & PF_W))
+            return bytes_copy(usp_elf_bytes_at(&mapping->binary->elf, address - mapping->bias), 0,
+                              out, size);
+    }
+    return false;
 }
 
 static void take_core(struct taking *taking)
 {
     struct core *core = taking->snapshot->core;
-    page_cache_reset(&taking->pages, fetch_from_core, core);
+    page_cache_reset(&taking->pages, fetch_from_core, taking->snapshot);
+    runtimes_use_memory(taking->snapshot->layout,
+                        (struct memory){.read = fetch_from_core, .context = taking->snapshot});
     for (size_t i = 0; i < core->threads->len; i++) {
         const struct core_thread *dumped = &g_array_index(core->threads, struct core_thread, i);
         struct thread_state state = {.thread_pointer = dumped->tls,
@@ -343,10 +362,9 @@ static void take_core(struct taking *taking)
         read_futex(taking, taking->snapshot->threads->pdata[i]);
 }
 
-bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,
-                   GError **error)
+bool snapshot_take(struct snapshot *snapshot, GError **error)
 {
-    struct taking taking = {.snapshot = snapshot, .visit = visit, .context = context};
+    struct taking taking = {.snapshot = snapshot};
     if (snapshot->core)
         take_core(&taking);
     else if (!take_process(&taking, error))

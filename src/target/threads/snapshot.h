@@ -50,11 +50,5 @@ void snapshot_free(struct snapshot *snapshot);
 typedef struct snapshot Snapshot; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
 
-/* Called for each thread once it is walked, while its memory still stands. Keep it short. */
-typedef void snapshot_visit_fn(void *context, const struct snapshot_thread *thread,
-                               const struct memory *memory);
-
-/* Fills in the threads, once. `visit` may be NULL. It may also see threads that are then dropped.
- */
-bool snapshot_take(struct snapshot *snapshot, snapshot_visit_fn *visit, void *context,
-                   GError **error);
+/* Fills in the threads, once, each with the frames of its runtimes too. */
+bool snapshot_take(struct snapshot *snapshot, GError **error);
