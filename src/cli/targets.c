@@ -37,6 +37,7 @@ static const struct argp_option option_list[] = {
     {"duration", 'd', "SECONDS", 0, "Stop sampling after this long", 0},
     {"off-cpu", OPTION_OFF_CPU, NULL, 0, "Measure where threads block, and for how long", 0},
     {"wall", OPTION_WALL, NULL, 0, "Measure time on and off the CPU together", 0},
+    {"wakers", OPTION_WAKERS, NULL, 0, "With each wait, show the stack of whatever ended it", 0},
     {"min-wait", OPTION_MIN_WAIT, "TIME", 0, "Leave out waits shorter than this, such as 1ms", 0},
     {"max-wait", OPTION_MAX_WAIT, "TIME", 0, "Leave out longer ones, as idle threads' are", 0},
     {"wait-state", OPTION_WAIT_STATE, "S|D", 0,
@@ -164,6 +165,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
         if (options->measure != MEASURE_CPU && options->measure != measure)
             argp_error(state, "give --off-cpu or --wall, not both");
         options->measure = measure;
+        return 0;
+    case OPTION_WAKERS:
+        options->waits.with_wakers = true;
         return 0;
     case OPTION_MIN_WAIT:
         options->waits.shortest_ns = wait_ns(state, "--min-wait", argument);

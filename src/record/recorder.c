@@ -361,27 +361,28 @@ void recorder_count(struct recorder *recorder, const struct event_site *site,
     profile_add_values(profile, sample, values);
 }
 
-static void push_waker(struct recorder *recorder, const struct sample *sample)
+static void push_waker(struct recorder *recorder, const struct sample *sample, const char *name)
 {
-    struct thread *waker = tasks_get(&recorder->tasks, sample->pid, sample->tid);
+    struct thread *waker = sample->user == USER_STACK_NONE
+                               ? NULL
+                               : tasks_get(&recorder->tasks, sample->pid, sample->tid);
     struct kept_stack kept = push_sample(recorder, waker, sample);
-    const char *role =
-        kept.has_user_part ? tasks_role(&recorder->tasks, waker->process, sample->time_ns) : NULL;
+    const char *role = waker ? tasks_role(&recorder->tasks, waker->process, sample->time_ns) : NULL;
     if (kept.cut_reason)
         stacks_push_named(recorder->stacks, FRAME_LIBRARY, TRUNCATED_NAME, NULL, 0);
-    stacks_push_named(recorder->stacks, FRAME_LIBRARY, role ? role : waker->process->name, NULL, 0);
+    stacks_push_named(recorder->stacks, FRAME_LIBRARY, role ? role : name, NULL, 0);
     stacks_push_named(recorder->stacks, FRAME_LIBRARY, WOKEN_BY_NAME, NULL, 0);
 }
 
 const struct walked_stack *recorder_waker(struct recorder *recorder, const struct sample *sample,
-                                          pid_t woken)
+                                          const char *name, pid_t woken)
 {
     struct thread *thread = tasks_find(&recorder->tasks, woken);
     recorder->walked.depth = 0;
     if (!thread || !thread->blocked_ns || thread->wait_state == 'R' || recorder->distrusts)
         return &recorder->walked;
     if (counts_wait(recorder, thread, sample->time_ns)) {
-        push_waker(recorder, sample);
+        push_waker(recorder, sample, name);
         add_wait(recorder, thread, sample->time_ns);
     }
     uint64_t runnable_ns = MAX(sample->time_ns, thread->blocked_ns);

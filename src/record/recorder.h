@@ -88,9 +88,10 @@ void recorder_count(struct recorder *recorder, const struct event_site *site,
 void recorder_wake(struct recorder *recorder, pid_t tid, uint64_t time_ns);
 /* The thread that has just left its CPU could have run on. */
 void recorder_preempt(struct recorder *recorder, pid_t tid);
-/* The sample's thread makes `woken` runnable. Returns as recorder_sample() does. */
+/* The sample's thread makes `woken` runnable. `name` is its process's, for one that is not
+ * followed, and so has no user stack. Returns as recorder_sample() does. */
 const struct walked_stack *recorder_waker(struct recorder *recorder, const struct sample *sample,
-                                          pid_t woken);
+                                          const char *name, pid_t woken);
 void recorder_forget_block(struct recorder *recorder, pid_t tid);
 bool recorder_has_stack(const struct recorder *recorder, pid_t tid);
 

@@ -8,8 +8,11 @@ static const char *const scheduler[] = {
     "__schedule*",       "schedule",     "schedule_*", "io_schedule*",
     "preempt_schedule*", "do_nanosleep", NULL};
 
-static const char *const tracer[] = {"bpf_*",  "__bpf_*",        "__traceiter_*",
-                                     "perf_*", "trace_call_bpf", NULL};
+/* Our program's, which has no name once it is unloaded, the tracepoint's, and those that every
+ * wake-up passes through. */
+static const char *const waking[] = {"[kernel]",      "bpf_*",           "__bpf_*",
+                                     "__traceiter_*", "try_to_wake_up*", "wake_up_*",
+                                     "__wake_up*",    "*_wake_function", NULL};
 
 /* On x86-64, with FRED too, and on AArch64. */
 static const char *const interrupt_entries[] = {
@@ -40,7 +43,7 @@ static void append_waker(struct profile *profile, struct wait wait, GArray *out)
                 profile, (struct profile_frame){.function = profile_intern(profile, INTERRUPT_NAME),
                                                 .kind = FRAME_LIBRARY});
         }
-    append_without_leaves(profile, wait.waker, tracer, out);
+    append_without_leaves(profile, wait.waker, waking, out);
     g_array_append_val(out, wait.waker_process);
 }
 

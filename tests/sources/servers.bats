@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Attaching to servers that are running: their descendants, several pids, and roles.
+# shellcheck disable=SC2030,SC2031,SC2016 # teardown runs in its test's shell; SQL's quotes
 
 load ../support/common
 load ../support/stopped
@@ -14,6 +15,8 @@ setup() {
 
 teardown() {
     end_targets
+    [[ -z ${POSTGRES:-} ]] || { kill -QUIT "$POSTGRES" && wait "$POSTGRES"; } || true
+    [[ -z ${SHARED:-} ]] || rm -r "$SHARED"
 }
 
 start_prefork() {
@@ -79,4 +82,31 @@ check_descendants() {
 
     run -1 "$UNSPOOL" record -p "$$,2147483647"
     assert_matches "$output" 'pid 2147483647: there is no such process'
+}
+
+@test "under pgbench, one command shows the code that holds the lock that backends wait for" {
+    need_root
+    need_sampler bpf
+    local bin=/usr/lib/postgresql/15/bin as=(setpriv --reuid nobody --regid nogroup --clear-groups)
+    [[ -x $bin/pgbench ]] || skip "PostgreSQL 15 is not installed"
+    SHARED=$(mktemp -d)
+    chown nobody "$SHARED"
+    cd "$SHARED"
+    export PGHOST=$SHARED PGUSER=alice PGDATABASE=postgres
+    "${as[@]}" $bin/initdb -A trust -N -U alice -D data >/dev/null
+    # The delay is spent under the WAL's write lock, so backends queue for it on any disk.
+    "${as[@]}" $bin/postgres -D data -k "$SHARED" -c listen_addresses= -c commit_delay=5000 -c commit_siblings=0 \
+        2>log 3>&- &
+    POSTGRES=$!
+    wait_until $bin/pg_isready -q
+    echo 'select txid_current(), pg_logical_emit_message(true, $$$$, $$$$);' >commit.sql
+    $bin/pgbench -n -f commit.sql -c 4 -T 60 >/dev/null 2>&1 3>&- &
+    end_later $!
+    wait_until sh -c "[ \$(pgrep -cfP $POSTGRES alice) -ge 4 ]"
+
+    "$UNSPOOL" record --off-cpu --wakers --max-wait 0.5s -d 1 -p "$POSTGRES" -o p.folded -o p.txt
+    assert_share p.folded ';.woken by.;postgres: backend;.*;XLogFlush;LWLockRelease;' \
+        '^postgres: backend;.*;XLogFlush;LWLockAcquireOrWait;' 90
+    assert_matches "$(<p.txt)" 'from LWLockAcquireOrWait < XLogFlush.*woken by [^ ]* < LWLockRelease < XLogFlush'
+    assert_equal "$(grep -c alice p.folded)" 0
 }

@@ -42,6 +42,33 @@ check_places() {
     check_places stream
 }
 
+@test "each wait shows what ended it: the lock's holder, a writer, or an interrupt" {
+    need_sampler bpf
+    "$UNSPOOL" record --off-cpu --wakers -o p.folded -o p.txt -- "$WAITS" 1
+    assert_share p.folded ';.woken by.;waits;_start;.*;main;send_order;' ';receive_order;' 85
+    assert_share p.folded ';.woken by.;waits;.*;(hold_for_long|take_turn);.*mutex_unlock' ';take_turn;.*mutex_lock' 85
+    assert_share p.folded ';.woken by.;.interrupt.;[^;]*_.k.;.*hrtimer_wakeup_.k. ' ';hold_for_long;usleep;' 85
+    assert_equal "$(weight p.folded 'compute|waiting for a CPU|bpf_trace')" 0
+    assert_matches "$(<p.txt)" 'take_turn, in .*woken by hold_for_long'
+    assert_whole p.folded 99
+}
+
+@test "with wakers, wall time is still each thread's time, and a stranger gives only its name" {
+    need_sampler bpf
+    mkfifo pipe
+    cat pipe <>pipe >/dev/null 3>&- &
+    local reader=$!
+    end_later "$reader"
+    "$UNSPOOL" record --wall --wakers -d 1 -p "$reader" -o p.folded 2>said 3>&- &
+    local recorder=$!
+    wait_until is_sampling "$recorder"
+    for _ in 1 2 3; do sleep 0.1 && echo | tee pipe; done
+    wait "$recorder"
+    assert_share p.folded ';.woken by.;tee;[^;]*_.k.;' ';.woken by.;' 100
+    assert_true "$(weight p.folded 'waiting for a CPU') > 0"
+    assert_true "($(weight p.folded) / 1e6 - $(sed -n 's/.* samples in \([0-9.]*\) s.*/\1/p' said)) ^ 2 < 0.1 ^ 2"
+}
+
 @test "a wait has the same leaf whether it began before we attached or after" {
     need_sampler bpf
     sh -c 'sleep 0.7; sleep 100' 3>&- &
@@ -70,7 +97,7 @@ check_places() {
 @test "options for waits that can't work are refused" {
     local arguments
     for arguments in '--max-wait 1s' '--off-cpu --min-wait 5' '--off-cpu --min-wait 2s --max-wait 1s' \
-        '--off-cpu --wait-state Z' '--off-cpu --wait-state D --sampler stream' '--no-children'; do
+        '--wakers' '--off-cpu --wait-state Z' '--off-cpu --wait-state D --sampler stream' '--no-children'; do
         # shellcheck disable=SC2086
         run -2 "$UNSPOOL" record $arguments -- true
     done

@@ -117,6 +117,8 @@ struct bpf_sample {
     uint64_t unknown_pc;    /* where the walk stopped, which a copy of the stack may not reach */
     struct occurrence occurrence; /* zeros but for an event */
     uint32_t pid, tid;
+    char waker_name[16];
+    uint32_t woken;   /* the thread that this one makes runnable, or 0 */
     uint32_t serial;  /* 0 if the process had no entry */
     uint32_t cost_ns; /* how long the program ran for it */
     uint32_t kernel_depth, depth, stack_size, runtime_size;

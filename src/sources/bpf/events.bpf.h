@@ -98,7 +98,7 @@ static __always_inline int send_with_stack(void *context, struct task_struct *ta
     }
     open_sample(task, scratch);
     scratch->sample.occurrence = *occurrence;
-    return take_stacks(context, task, scratch, with_kernel);
+    return take_stacks(context, task, scratch, STACK_USER | (with_kernel ? STACK_KERNEL : 0));
 }
 
 static __always_inline int on_event(void *context, uint8_t event, uint64_t weight)

@@ -32,15 +32,21 @@ struct bpf_events {
     GHashTable *is_plumbing; /* by kernel address */
 };
 
-static bool checks_target(const struct event_options *events)
+static bool has_tracepoints(const struct sampler_setup *setup)
 {
-    return events_have(events, EVENTS_OF_TRACEPOINTS | EVENTS_OF_UPROBES);
+    return events_have(&setup->options->events, EVENTS_OF_TRACEPOINTS) ||
+           setup->options->waits.with_wakers;
+}
+
+static bool checks_target(const struct sampler_setup *setup)
+{
+    return has_tracepoints(setup) || events_have(&setup->options->events, EVENTS_OF_UPROBES);
 }
 
 void bpf_events_describe(const struct sampler_setup *setup, struct bpf_settings *settings)
 {
     const struct event_options *events = &setup->options->events;
-    if (!events_are_wanted(events))
+    if (!bpf_events_are_needed(setup->options))
         return;
     /* By DWARF number: the first arguments, and where a runtime with moving stacks keeps its task.
      */
@@ -50,7 +56,7 @@ void bpf_events_describe(const struct sampler_setup *setup, struct bpf_settings 
         settings->arguments[i] = NATIVE_ARCH->user_word[numbers[i]];
     settings->task_register = NATIVE_ARCH->user_word[numbers[sizeof settings->arguments]];
     settings->ring_size = LARGEST_RING;
-    settings->nests = checks_target(events);
+    settings->nests = checks_target(setup);
     settings->lists_targets = setup->pid != 0;
     settings->pairs_calls = events->latency || events->allocations;
     settings->event_period = MAX(events->period, 1);
@@ -75,7 +81,7 @@ void bpf_events_select(const struct sampler_setup *setup, struct bpf_object *obj
                        enum bpf_prog_type type)
 {
     const struct event_options *events = &setup->options->events;
-    if (!events_are_wanted(events))
+    if (!bpf_events_are_needed(setup->options))
         return;
     for (unsigned i = 0; i < events->count; i++) {
         struct bpf_program *program = program_of(object, events, i);
@@ -84,20 +90,22 @@ void bpf_events_select(const struct sampler_setup *setup, struct bpf_object *obj
     }
     bool has_syscalls =
         type == BPF_PROG_TYPE_RAW_TRACEPOINT && events_have(events, 1 << EVENT_TYPE_SYSCALL);
-    bool follows = type == BPF_PROG_TYPE_PERF_EVENT && setup->pid && checks_target(events);
+    bool follows = type == BPF_PROG_TYPE_PERF_EVENT && setup->pid && checks_target(setup);
     program_choose(object, "on_syscall", has_syscalls);
     program_choose(object, "on_syscall_exit", has_syscalls && events->latency);
+    program_choose(object, "on_waking",
+                   type == BPF_PROG_TYPE_RAW_TRACEPOINT && setup->options->waits.with_wakers);
     program_choose(object, "on_uprobe", type == BPF_PROG_TYPE_KPROBE);
     program_choose(object, "on_fork", follows);
     program_choose(object, "on_exec", follows && setup->launch);
-    if (checks_target(events))
+    if (checks_target(setup))
         bpf_map__set_value_size(bpf_object__find_map_by_name(object, "task_flags"), BPF_MAX_IDS);
 }
 
-static bool load_type(struct bpf_events *self, struct bpf_runtimes *programs, unsigned mask,
+static bool load_type(struct bpf_events *self, struct bpf_runtimes *programs, bool is_wanted,
                       enum bpf_prog_type type, struct bpf_object **object, GError **error)
 {
-    if (!events_have(self->options, mask))
+    if (!is_wanted)
         return true;
     *object = program_load_type(self->setup, self->first, type, error);
     return *object && (bpf_runtimes_add_caller(programs, *object) ||
@@ -115,9 +123,10 @@ struct bpf_events *bpf_events_new(const struct sampler_setup *setup, struct bpf_
                                 .links = g_ptr_array_new(),
                                 .is_plumbing = g_hash_table_new(NULL, NULL)};
     if (probe_plan_make(&self->plan, setup, error) &&
-        load_type(self, programs, EVENTS_OF_TRACEPOINTS, BPF_PROG_TYPE_RAW_TRACEPOINT,
+        load_type(self, programs, has_tracepoints(setup), BPF_PROG_TYPE_RAW_TRACEPOINT,
                   &self->tracepoints, error) &&
-        load_type(self, programs, EVENTS_OF_UPROBES, BPF_PROG_TYPE_KPROBE, &self->probes, error))
+        load_type(self, programs, events_have(self->options, EVENTS_OF_UPROBES),
+                  BPF_PROG_TYPE_KPROBE, &self->probes, error))
         return self;
     bpf_events_free(self);
     return NULL;
@@ -177,7 +186,8 @@ static bool attach_tracepoints(struct bpf_events *self, GError **error)
                   event->name, error))
             return false;
     }
-    return attach_named(self, self->tracepoints, "on_syscall_exit", error) &&
+    return attach_named(self, self->tracepoints, "on_waking", error) &&
+           attach_named(self, self->tracepoints, "on_syscall_exit", error) &&
            attach_named(self, self->tracepoints, "on_syscall", error);
 }
 
@@ -208,7 +218,7 @@ bool bpf_events_attach(struct bpf_events *self, struct bpf_tables *tables, GErro
     const GPtrArray *files = self->plan.files;
     for (size_t i = 0; i < MIN(files->len, PRELOADED_TABLES) && self->setup->pid; i++)
         bpf_tables_load(tables, files->pdata[i]);
-    if (!checks_target(self->options))
+    if (!checks_target(self->setup))
         return true;
     if (!mark_targets(self, error) || !attach_tracepoints(self, error))
         return false;

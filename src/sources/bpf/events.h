@@ -8,6 +8,14 @@
 #include "sources/bpf/tables.h"
 #include "sources/sampler.h"
 
+/* Besides events, wakers need a tracepoint. And a busy server's context switches come as fast as
+ * events do, so they need the same large ring, and tables from the start. */
+static inline bool bpf_events_are_needed(const struct session_options *options)
+{
+    return events_are_wanted(&options->events) || options->waits.with_wakers ||
+           (options->measure != MEASURE_CPU && options->pids && !options->by_interval);
+}
+
 /* Before a load: fill in the settings for the options' events, and choose that type's programs. */
 void bpf_events_describe(const struct sampler_setup *setup, struct bpf_settings *settings);
 void bpf_events_select(const struct sampler_setup *setup, struct bpf_object *object,

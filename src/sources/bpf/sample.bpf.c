@@ -210,16 +210,19 @@ static __always_inline void open_sample(struct task_struct *task, struct scratch
     };
 }
 
+enum { STACK_KERNEL = 1, STACK_USER = 2 };
+
 /* Hands on the sample, and with it the claim to its scratch. */
 static __always_inline int take_stacks(void *context, struct task_struct *task,
-                                       struct scratch *scratch, bool with_kernel)
+                                       struct scratch *scratch, unsigned parts)
 {
     struct bpf_sample *sample = &scratch->sample;
-    long size = with_kernel ? bpf_get_stack(context, scratch->kernel_frames,
-                                            sizeof scratch->kernel_frames, 0)
-                            : 0;
+    long size = parts & STACK_KERNEL ? bpf_get_stack(context, scratch->kernel_frames,
+                                                     sizeof scratch->kernel_frames, 0)
+                                     : 0;
     sample->kernel_depth = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
-    sample->kind = read_user_registers(task, scratch->state.registers);
+    sample->kind = parts & STACK_USER ? read_user_registers(task, scratch->state.registers)
+                                      : BPF_NO_USER_STACK;
 
     begin_walk(task, scratch);
     bpf_tail_call(context, &programs, BPF_FINISHING_PROGRAM);
@@ -229,6 +232,7 @@ static __always_inline int take_stacks(void *context, struct task_struct *task,
 }
 
 #include "sources/bpf/events.bpf.h"
+#include "sources/bpf/wakers.bpf.h"
 
 SEC("?perf_event")
 int on_tick(struct bpf_perf_event_data *context)
@@ -244,7 +248,7 @@ int on_tick(struct bpf_perf_event_data *context)
         return 0;
     }
     open_sample(task, scratch);
-    return take_stacks(context, task, scratch, true);
+    return take_stacks(context, task, scratch, STACK_KERNEL | STACK_USER);
 }
 
 SEC("?perf_event")
@@ -256,7 +260,7 @@ int on_switch(void *context)
         return 0;
     open_sample(task, scratch);
     scratch->sample.off_cpu = true;
-    return take_stacks(context, task, scratch, true);
+    return take_stacks(context, task, scratch, STACK_KERNEL | STACK_USER);
 }
 
 /* Returns only if none of those runtimes can be called. The kernel allows 33 tail calls. */

@@ -22,7 +22,7 @@ struct bpf_sampler {
     int ring_fd, losses_fd;
     struct bpf_runtimes *runtimes;
     struct bpf_tables tables;
-    struct bpf_events *events; /* NULL unless the options have any */
+    struct bpf_events *events; /* NULL unless bpf_events_are_needed() */
     int programs[PERF_EVENT_SLOTS];
     uint64_t round_ns; /* when this round of draining began */
     uint64_t lost;
@@ -114,9 +114,11 @@ static void report(struct bpf_sampler *self, const struct bpf_sample *taken, str
     }
     struct recorder *recorder = self->setup->recorder;
     recorder_charge(recorder, taken->cost_ns);
-    short_threads_count(&self->feed.short_threads, !taken->off_cpu);
+    short_threads_count(&self->feed.short_threads, !taken->off_cpu && !taken->woken);
     const struct walked_stack *stack =
-        self->events ? report_event(self, taken, &sample) : recorder_sample(recorder, &sample);
+        taken->woken ? recorder_waker(recorder, &sample, taken->waker_name, (pid_t)taken->woken)
+        : self->feed.sink ? report_event(self, taken, &sample)
+                          : recorder_sample(recorder, &sample);
     if (self->is_finishing || self->setup->options->frame_pointers || !stack || !stack->depth ||
         sample.pid <= 0)
         return;
@@ -210,7 +212,7 @@ static bool prepare_programs(struct bpf_sampler *self, GError **error)
     self->runtimes = self->ring ? bpf_runtimes_new(self->object, setup->recorder) : NULL;
     if (!self->runtimes)
         return fail_with(error, ERROR_IO, "cannot map eBPF's ring: %s", g_strerror(errno));
-    if (events_are_wanted(&setup->options->events) &&
+    if (bpf_events_are_needed(setup->options) &&
         !(self->events = bpf_events_new(setup, self->object, self->runtimes, error)))
         return false;
     self->programs[EVENT_CLOCK] = self->programs[EVENT_FINE_CLOCK] =

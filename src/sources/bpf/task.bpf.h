@@ -64,6 +64,7 @@ struct uprobe_task {
 struct task_struct {
     unsigned __state, flags;
     int pid, tgid;
+    char comm[16];
     uint64_t start_time, self_exec_id;
     unsigned long nvcsw, nivcsw;
     struct mm_struct *mm;
@@ -88,12 +89,11 @@ enum {
 const volatile struct bpf_settings settings SEC(".rodata.settings");
 
 /* Its id as we see it, which is the one that perf reports: 0 if it is outside our namespace. */
-static __always_inline uint32_t id_in_our_namespace(struct task_struct *task)
+static __always_inline uint32_t id_of(struct pid *pid)
 {
     if (!settings.pid_namespace)
-        return task->pid;
-    struct pid *pid = task->thread_pid;
-    unsigned levels = pid->level;
+        return BPF_CORE_READ(pid, numbers[0].nr);
+    unsigned levels = BPF_CORE_READ(pid, level);
     for (unsigned level = 0; level < MOST_NAMESPACE_LEVELS && level <= levels; level++) {
         struct upid *number =
             (void *)((char *)pid->numbers + level * bpf_core_type_size(struct upid));
@@ -101,6 +101,11 @@ static __always_inline uint32_t id_in_our_namespace(struct task_struct *task)
             return BPF_CORE_READ(number, nr);
     }
     return 0;
+}
+
+static __always_inline uint32_t id_in_our_namespace(struct task_struct *task)
+{
+    return settings.pid_namespace ? id_of(task->thread_pid) : (uint32_t)task->pid;
 }
 
 /* Differs after an exec, and for another process with the same id. */
@@ -119,9 +124,9 @@ static __always_inline uint64_t thread_pointer(struct task_struct *task)
 /* As ps shows it, but 'S' for every wait that does not count towards the load. */
 static __always_inline char wait_state(struct task_struct *task)
 {
-    enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_NOLOAD = 0x400 };
+    enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_WAKING = 0x200, TASK_NOLOAD = 0x400 };
     unsigned state = task->__state;
-    if (!state)
+    if (!state || state == TASK_WAKING)
         return 'R';
     return (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE ? 'D' : 'S';
 }
@@ -153,16 +158,21 @@ static __always_inline enum bpf_sample_kind read_user_registers(struct task_stru
                                                                                    : BPF_32_BIT;
 }
 
-static __always_inline bool is_in_target_cgroup(struct task_struct *task)
+static __always_inline bool has_target_cgroup(struct css_set *cgroups)
 {
     struct cgroup_subsys_state *state = NULL;
     size_t controller = bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
     bpf_probe_read_kernel(&state, sizeof state,
-                          (char *)task->cgroups->subsys + controller * sizeof state);
+                          (char *)cgroups->subsys + controller * sizeof state);
     for (int level = 0; level < MOST_CGROUP_LEVELS && state; level++) {
         if (BPF_CORE_READ(state, cgroup, kn, id) == settings.cgroup)
             return true;
         state = BPF_CORE_READ(state, parent);
     }
     return false;
+}
+
+static __always_inline bool is_in_target_cgroup(struct task_struct *task)
+{
+    return has_target_cgroup(task->cgroups);
 }
