@@ -27,8 +27,9 @@ static uint32_t intern(const struct caller *caller, struct remembered *remembere
         }
     }
     /* Many stacks are seen only once, and those are not worth keeping. */
-    if (id && usp_stack_table_issue(id) && shared && shared == result.count)
-        usp_known_stack_add_id(caller, remembered, id);
+    unsigned repeats = id ? usp_stack_table_issue(id) : 0;
+    if (repeats && shared && shared == result.count)
+        usp_known_stack_add_id(caller, remembered, id, repeats);
     return id;
 }
 

@@ -12,7 +12,7 @@
 
 enum { ROOT_COUNT = 16 }; /* the root for a reason is that reason + 1 */
 
-enum node_state { NODE_UNUSED, NODE_LINKED, NODE_ISSUED };
+enum node_state { NODE_UNUSED, NODE_LINKED, NODE_ISSUED /* once, and so on upwards */ };
 
 struct node {
     uint64_t frame;
@@ -53,7 +53,7 @@ bool usp_stack_table_get(uint32_t id, struct stack_node *out)
                                node->depth,
                                node->module,
                                id <= ROOT_COUNT ? id - 1 : node->end,
-                               state == NODE_ISSUED};
+                               state >= NODE_ISSUED};
     return true;
 }
 
@@ -72,11 +72,14 @@ uint32_t usp_stack_table_root(enum unspool_end end)
     return nodes ? mark_linked(nodes, end + 1) : 0;
 }
 
-bool usp_stack_table_issue(uint32_t id)
+/* Threads that race lose counts, but never the first. */
+unsigned usp_stack_table_issue(uint32_t id)
 {
     _Atomic uint8_t *state = &all_nodes()[id].state;
-    return atomic_load_explicit(state, memory_order_relaxed) == NODE_ISSUED ||
-           atomic_exchange(state, NODE_ISSUED) == NODE_ISSUED;
+    uint8_t before = atomic_load_explicit(state, memory_order_relaxed);
+    if (before != UINT8_MAX)
+        atomic_store_explicit(state, before + 1, memory_order_release);
+    return before - NODE_LINKED;
 }
 
 _Atomic uint16_t *usp_stack_table_attachment(uint32_t id)

@@ -32,8 +32,10 @@ bool usp_stack_table_get(uint32_t id, struct stack_node *node);
 uint32_t usp_stack_table_root(enum unspool_end end);
 uint32_t usp_stack_table_add(uint32_t caller, uint64_t frame);
 
-/* Returns whether it had been issued before. */
-bool usp_stack_table_issue(uint32_t id);
+enum { STACK_TABLE_MOST_ISSUES = UINT8_MAX - 1 };
+
+/* Returns how often it had been issued before, up to STACK_TABLE_MOST_ISSUES. */
+unsigned usp_stack_table_issue(uint32_t id);
 
 /* Two bytes that go with a node, 0 at first. */
 _Atomic uint16_t *usp_stack_table_attachment(uint32_t id);

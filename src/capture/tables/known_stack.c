@@ -201,15 +201,23 @@ static uint16_t make_known(struct known_stacks *known, const struct remembered *
     return number;
 }
 
+/* A compiler repeats tens of thousands of stacks a few times each as it starts, and they would
+ * leave no room for the few thousand that it then spends its time in. */
+static unsigned repeats_to_admit(struct known_stacks *known)
+{
+    uint32_t used = atomic_load_explicit(&known->used, memory_order_relaxed);
+    return used < NUMBERS / 16 ? 1 : used < NUMBERS / 4 ? 64 : STACK_TABLE_MOST_ISSUES;
+}
+
 void usp_known_stack_add_id(const struct caller *caller, const struct remembered *remembered,
-                            uint32_t id)
+                            uint32_t id, unsigned repeats)
 {
     struct known_stacks *known = usp_memory_map_once(&for_ids, sizeof *known);
     if (!known)
         return;
     _Atomic uint16_t *attached = usp_stack_table_attachment(id);
     uint16_t number = atomic_load(attached);
-    if (!number) {
+    if (!number && repeats >= repeats_to_admit(known)) {
         number = make_known(known, remembered, id);
         atomic_store(attached, number);
     }

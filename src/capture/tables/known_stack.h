@@ -21,5 +21,5 @@ uint32_t usp_known_stack_frames(const struct caller *caller, any_word *frames, s
 /* In each, `remembered` is the whole stack from `caller` outwards. The second returns whether it
  * was known already. */
 void usp_known_stack_add_id(const struct caller *caller, const struct remembered *remembered,
-                            uint32_t id);
+                            uint32_t id, unsigned repeats);
 bool usp_known_stack_add_frames(const struct caller *caller, const struct remembered *remembered);
