@@ -103,8 +103,10 @@ static void say_measure(const struct profile *profile, struct site_finder *finde
         blocks += site[i].key.is_mapped ? 0 : site[i].objects;
     }
     g_autoptr(GString) out = g_string_new(NULL);
-    g_string_printf(out, "%s: %s", heading, text_of_weight(profile, (double)bytes[0]).text);
-    if (measure == HEAP_INUSE_SPACE)
+    g_string_printf(out, "%s: %s", heading,
+                    bytes[0] || blocks ? text_of_weight(profile, (double)bytes[0]).text
+                                       : "nothing");
+    if (measure == HEAP_INUSE_SPACE && blocks)
         g_string_append_printf(out, " in %" PRIu64 " block%s", blocks, blocks == 1 ? "" : "s");
     if (bytes[1])
         g_string_append_printf(out, ", and %s from mmap",

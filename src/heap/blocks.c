@@ -44,9 +44,11 @@ INLINE uint64_t pack(struct region region)
            (uint64_t)region.count << COUNT_SHIFT;
 }
 
+/* Blocks within 256 bytes are often made and freed together, so their slots are together too. */
 INLINE uint32_t home_of(struct region region, uint64_t slot)
 {
-    return (uint32_t)(slot & KEY_MASK) * 0x9e3779b1u >> (32 - region.order);
+    uint32_t key = slot & KEY_MASK, group = (key >> 5) * 0x9e3779b1u >> (32 - region.order);
+    return (group + (key >> 2 & 7)) & ((1u << region.order) - 1);
 }
 
 /* The slot with the same key, or the empty one where it would go. */
@@ -170,6 +172,14 @@ struct block usp_heap_blocks_add(struct blocks *blocks, uint64_t address, struct
         *is_added = false;
     }
     return replaced;
+}
+
+void usp_heap_blocks_prefetch(struct blocks *blocks, uint64_t address)
+{
+    _Atomic uint64_t *word = region_of(blocks, address, false);
+    struct region region = unpack(word ? atomic_load_explicit(word, memory_order_relaxed) : 0);
+    if (region.order)
+        __builtin_prefetch(&region.slots[home_of(region, address >> 3)], true);
 }
 
 struct block usp_heap_blocks_remove(struct blocks *blocks, uint64_t address)

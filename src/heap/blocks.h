@@ -29,4 +29,7 @@ struct block {
 struct block usp_heap_blocks_add(struct blocks *blocks, uint64_t address, struct block block,
                                  bool *is_added);
 
+/* Starts to fetch what adding a block there will need. */
+void usp_heap_blocks_prefetch(struct blocks *blocks, uint64_t address);
+
 struct block usp_heap_blocks_remove(struct blocks *blocks, uint64_t address);

@@ -32,6 +32,7 @@ static __attribute__((noinline)) void lose(struct ledger *ledger, uint64_t addre
 static inline void add(struct ledger *ledger, uint64_t address, uint64_t size,
                        const struct caller *caller)
 {
+    usp_heap_blocks_prefetch(&usp_heap_process->blocks, address);
     struct block block = {size, usp_heap_row_at(ledger, caller, 0)};
     bool is_added;
     struct block old = usp_heap_blocks_add(&usp_heap_process->blocks, address, block, &is_added);
@@ -90,6 +91,8 @@ __attribute__((flatten)) void usp_heap_free(void *block)
 {
     if (!block || !has_next())
         return;
+    /* The allocator will want it, and the two cache misses can overlap. */
+    __builtin_prefetch((char *)block - 8, true);
     if (!hook_enter()) {
         struct block known = usp_heap_take_block(block);
         if (known.row)

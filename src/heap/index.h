@@ -22,5 +22,11 @@ static inline struct index_entry *index_find(const struct index *index, uint64_t
     return &index->entries[at];
 }
 
+/* 0 if it is not there. */
+static inline uint32_t index_get(const struct index *index, uint64_t key)
+{
+    return index->entries ? index_find(index, key)->value : 0;
+}
+
 /* The key must be new. False if there is no memory. */
 bool usp_heap_index_add(struct pool *pool, struct index *index, uint64_t key, uint32_t value);

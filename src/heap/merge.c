@@ -26,7 +26,7 @@ static uint64_t word_of(struct merge_room *room, const struct own_frame *frame)
     struct process *process = usp_heap_process;
     uint64_t text = (uintptr_t)process->table->text, key = frame->key | 1;
     lock_take(&process->places_lock);
-    uint32_t offset = process->places.entries ? index_find(&process->places, key)->value : 0;
+    uint32_t offset = index_get(&process->places, key);
     uint64_t word = offset ? text + offset : 0;
     if (!word && usp_self_describe_own(frame, room->room, &room->call) &&
         (word = usp_heap_publish_place(room->call.function, room->call.file, room->call.line)))

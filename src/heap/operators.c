@@ -87,13 +87,19 @@ static CAPTURE_ENTRY void *allocate(size_t size, uintptr_t second, uintptr_t thi
     return block ? block : original(name, __builtin_return_address(0))(size, second, third);
 }
 
-#define OPERATOR(symbol, base_symbol, otherwise)                                   \
-    INTERPOSED operator_fn hook##symbol __asm__(#symbol);                          \
-    void *hook##symbol(uintptr_t first, uintptr_t second, uintptr_t third)         \
-    {                                                                              \
-        static struct cxx_operator cxx = {.name = #symbol, .base = (base_symbol)}; \
-        operator_fn *next = pass_to(&cxx);                                         \
-        return next ? next(first, second, third) : (otherwise);                    \
+/* Looking it up at its first call could take the loader's lock at a bad time, or clear the error
+ * that the program is about to ask dlerror for. So only earlier constructors do that. */
+#define OPERATOR(symbol, base_symbol, otherwise)                                       \
+    static struct cxx_operator cxx##symbol = {.name = #symbol, .base = (base_symbol)}; \
+    __attribute__((constructor)) static void prepare##symbol(void)                     \
+    {                                                                                  \
+        pass_to(&cxx##symbol);                                                         \
+    }                                                                                  \
+    INTERPOSED operator_fn hook##symbol __asm__(#symbol);                              \
+    void *hook##symbol(uintptr_t first, uintptr_t second, uintptr_t third)             \
+    {                                                                                  \
+        operator_fn *next = pass_to(&cxx##symbol);                                     \
+        return next ? next(first, second, third) : (otherwise);                        \
     }
 
 #define NEW(symbol, base, is_aligned) \

@@ -26,8 +26,13 @@ void *usp_heap_map(size_t size)
 void *usp_heap_pool_take(struct pool *pool, unsigned order)
 {
     size_t size = (size_t)1 << order;
-    if (order > POOL_LARGEST_ORDER)
-        return usp_heap_map(size);
+    if (order > POOL_LARGEST_ORDER) {
+        /* A hash table, all of which will be touched, and at random. */
+        void *table = usp_heap_map(size);
+        if (table)
+            QUIET_SYSCALL(SYS_madvise, (long)table, size, MADV_HUGEPAGE);
+        return table;
+    }
     __typeof__(*pool->orders) *own = &pool->orders[order];
     uint64_t *used = (uint64_t *)lock_take(&own->free_list);
     if (used) {

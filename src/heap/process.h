@@ -15,8 +15,12 @@ enum { ROWS_PER_BATCH = 16 };
 
 /* A thread's part of the sums. When the thread has ended, a new one carries on with it. */
 struct ledger {
-    struct index rows;             /* by stack, and by a hash of that and the interpreted frames */
-    struct merge_room *merge_room; /* NULL until it has had interpreted frames */
+    /* Rows by stack id, touched as it is used. Stacks that come together have ids that are close,
+     * so this misses the cache far less than a hash table. */
+    uint32_t *native_rows;
+    struct index other_rows; /* by a stack with flags, or by its hash with interpreted frames */
+    struct index_entry *latest_merged; /* by native stack id: its last entry of `other_rows` */
+    struct merge_room *merge_room;     /* NULL until it has had interpreted frames */
     uint32_t next_row, spare_row;
     int64_t unshared_bytes; /* not yet added to the table's live_bytes */
 };

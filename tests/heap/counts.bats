@@ -16,6 +16,8 @@ setup() {
 }
 
 check_allocator() {
+    record -- "$KNOWN" shuffles >tally
+    assert_equal "$(sums ';shuffle ')" "$(<tally)"
     record -- "$KNOWN" family
     assert_equal "$(sums ';main;family')" '11 2074 1 1000'
     record -- "$KNOWN" mappings

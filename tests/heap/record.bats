@@ -99,6 +99,14 @@ wait_for() {
     assert_matches "$output" ' 500 .* at_once'
 }
 
+@test "the page draws the heap over time, with its peak and its sites" {
+    need chromium
+    [[ -d $UNSPOOL_SOURCE/node_modules/playwright-core ]] || skip "needs npm ci"
+    record -- "$KNOWN" measures
+    "$UNSPOOL" report heap.pb.gz -o heap.html
+    node "$BATS_TEST_DIRNAME/page_test.js"
+}
+
 @test "a program that the hooks can't reach is named before it runs" {
     echo 'int puts(const char *); int main(void) { puts("running"); }' >main.c
     echo 'void *_rjem_malloc(void) { return 0; }' >allocator.c

@@ -112,7 +112,7 @@ static inline uint64_t mark_of(uint64_t object, uint64_t data, uint64_t width)
     return object + size + first * 3 + other * 5 + last * 7;
 }
 
-static inline uint64_t mark_of_text(const struct python_layout *layout, uint64_t text)
+RUNTIME_INLINE uint64_t mark_of_text(const struct python_layout *layout, uint64_t text)
 {
     uint8_t state = *(const uint8_t *)(text + layout->text_state) >> layout->text_width_shift;
     if (state & PYTHON_TEXT_ASCII && state & PYTHON_TEXT_COMPACT)
@@ -121,7 +121,7 @@ static inline uint64_t mark_of_text(const struct python_layout *layout, uint64_t
 }
 
 /* A freed code object's address is soon another's, and those of its parts may be too. */
-static inline uint64_t cookie_of(const struct python_layout *layout, uint64_t code)
+RUNTIME_INLINE uint64_t cookie_of(const struct python_layout *layout, uint64_t code)
 {
     return mark_of_text(layout, memory_peek_word(code + layout->code_name)) * 0xff51afd7ed558ccd +
            mark_of_text(layout, memory_peek_word(code + layout->code_file)) * 0xc4ceb9fe1a85ec53 +
@@ -132,7 +132,7 @@ static inline uint64_t cookie_of(const struct python_layout *layout, uint64_t co
 }
 
 /* As python_add_frame() decides. */
-static inline bool read_own_frame(uint64_t frame, uint8_t owner, struct own_frame *out)
+RUNTIME_INLINE bool read_own_frame(uint64_t frame, uint8_t owner, struct own_frame *out)
 {
     const struct python_layout *layout = &own.process.layout;
     uint64_t code = memory_peek_word(frame + layout->frame_code) & ~PYTHON_REFERENCE_TAGS;
@@ -151,8 +151,7 @@ static inline bool read_own_frame(uint64_t frame, uint8_t owner, struct own_fram
            position >= *(const int32_t *)(code + layout->code_first_traceable);
 }
 
-static inline __attribute__((always_inline)) uint64_t walk_thread(uint64_t thread,
-                                                                  struct own_frames *out)
+RUNTIME_INLINE uint64_t walk_thread(uint64_t thread, struct own_frames *out)
 {
     const struct python_layout *layout = &own.process.layout;
     uint64_t record = memory_peek_word(thread + layout->thread_frame), hash = 0;

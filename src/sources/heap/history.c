@@ -9,7 +9,7 @@ enum {
     MOST_MOMENTS = 256,
     SMALLEST_SHARE = 2000, /* a stack with less of its process's heap goes with the rest */
     MOST_SITES = 8,
-    REST = 100, /* times as long as a look took */
+    REST = 200, /* times as long as a look took */
 };
 
 #define FIRST_STEP_NS (10 * NS_PER_MS)

@@ -36,7 +36,8 @@ static char *obstacle_in(const char *path)
 {
     struct binary *program = binary_open(path, NULL);
     const char *allocator = program ? allocator_in(&program->elf, SHT_DYNSYM) : NULL;
-    if (program && !allocator)
+    /* An interpreter may carry an allocator that only some of its builds use. */
+    if (program && !allocator && !runtimes_used_by(program))
         allocator = allocator_in(&program->elf, SHT_SYMTAB);
     char *obstacle = program ? runtime_obstacle(program) : NULL;
     if (!obstacle)

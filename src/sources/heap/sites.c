@@ -7,20 +7,21 @@
 enum role {
     ROLE_SYSTEM = 1 << 0,   /* in libc, the loader or the C++ library */
     ROLE_KEEPER = 1 << 1,   /* there, it keeps what it allocates until the process ends */
-    ROLE_OPERATOR = 1 << 2, /* operator new */
+    ROLE_OPERATOR = 1 << 2, /* operator new, or our strdup */
     ROLE_WRAPPER = 1 << 3,  /* it allocates for its caller */
     ROLES_KNOWN = 1 << 4,
 };
 
 static const char system_modules[] =
-    "^(ld-|lib(c|dl|pthread|resolv|stdc\\+\\+|c\\+\\+|c\\+\\+abi|unspool-heap)[.-]|libnss_)";
+    "^(ld-|lib(c|dl|pthread|resolv|stdc\\+\\+|c\\+\\+|c\\+\\+abi)[.-]|libnss_)";
 
 /* The exported entry points are here too, for a libc that has no other names. */
 static const char keepers[] =
     "_IO_w?(file_)?doalloc|setlocale|^_nl_(load|find|make|intern|init)|gconv_(find|load|read|get)|"
     "tzset|__tz|(local|gm|mk|strf|c)time|get(pw|gr|sp)(nam|[ug]id|ent|ouplist)|"
     "get(host|serv|proto|net)by|nss_(database|module|action)|resolv_conf|res_v?init|textdomain|"
-    "gettext|dl(open|sym|error)|atexit|on_exit|atfork|(set|put)env|pthread_setspecific|"
+    "gettext|dl(open|sym|error)|atexit|on_exit|atfork|(set|put)env|add_to_environ|pthread_"
+    "setspecific|"
     "str(error|signal)|ttyname|sync_with_stdio";
 
 static const char wrappers[] = "(?i)([mcz]|re)alloc|memalign|strn?dup|^operator new|"
@@ -56,7 +57,10 @@ static unsigned find_roles(const struct site_finder *finder, const struct profil
     const char *path = profile_string(profile, profile_module(profile, frame->module)->path);
     const char *module = text_basename(path);
     g_autofree char *function = short_name(profile_string(profile, frame->function));
-    unsigned roles = g_str_has_prefix(function, "operator new") ? ROLE_OPERATOR : 0;
+    unsigned roles =
+        g_str_has_prefix(function, "operator new") || g_str_has_prefix(module, "libunspool-heap")
+            ? ROLE_OPERATOR
+            : 0;
     if (!g_regex_match(finder->system_modules, module, 0, NULL))
         return roles | (g_regex_match(finder->wrappers, function, 0, NULL) ? ROLE_WRAPPER : 0);
     if (g_str_has_prefix(module, "ld-") || g_regex_match(finder->keepers, function, 0, NULL))

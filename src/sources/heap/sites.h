@@ -9,7 +9,7 @@ void site_finder_free(struct site_finder *finder);
 typedef struct site_finder SiteFinder; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SiteFinder, site_finder_free)
 
-/* The stack without the frames of operator new, which is an allocator as malloc is. */
+/* The stack without the frames of operator new and strdup, which allocate as malloc does. */
 uint32_t site_without_operators(struct site_finder *finder, uint32_t stack);
 
 /* Whether it is a buffer that libc, the loader or the C++ library keeps for itself. */

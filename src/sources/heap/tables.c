@@ -47,7 +47,7 @@ struct heap_process *heap_process_open(pid_t pid, const char *name, int fd, uint
         .table = table,
         .layouts = g_ptr_array_new_with_free_func(free_layout),
         .site_of_row = g_array_new(false, true, sizeof(uint32_t)),
-        .site_of_key = g_hash_table_new(NULL, NULL),
+        .site_of_key = g_array_new(false, true, sizeof(uint32_t)),
         .sites = g_array_new(false, true, sizeof(struct heap_site)),
         .taken = g_array_new(false, true, sizeof(struct heap_site)),
     };
@@ -62,7 +62,7 @@ void heap_process_close(struct heap_process *process)
     munmap(g_steal_pointer(&process->table), sizeof(struct heap_table));
     g_ptr_array_unref(process->layouts);
     g_array_unref(process->site_of_row);
-    g_hash_table_unref(process->site_of_key);
+    g_array_unref(process->site_of_key);
 }
 
 void heap_process_free(struct heap_process *process)
@@ -133,13 +133,14 @@ static struct heap_site *site_at(const struct heap_process *process, size_t inde
 
 static uint32_t find_site(struct heap_process *process, uint32_t key)
 {
-    void *site = g_hash_table_lookup(process->site_of_key, GUINT_TO_POINTER(key));
-    if (site)
-        return GPOINTER_TO_UINT(site);
-    g_array_append_val(process->sites, ((struct heap_site){.key = key}));
-    g_hash_table_insert(process->site_of_key, GUINT_TO_POINTER(key),
-                        GUINT_TO_POINTER(process->sites->len));
-    return process->sites->len;
+    uint32_t index =
+        2 * ((key & HEAP_STACK_NODE) % STACK_TABLE_NODES) + !!(key & HEAP_STACK_MAPPED);
+    if (index >= process->site_of_key->len)
+        g_array_set_size(process->site_of_key, 2 * index + 1);
+    uint32_t *site = &g_array_index(process->site_of_key, uint32_t, index);
+    if (!*site)
+        *site = g_array_append_val(process->sites, ((struct heap_site){.key = key}))->len;
+    return *site;
 }
 
 static size_t row_step(const struct heap_process *process)

@@ -26,7 +26,7 @@ struct heap_process {
     struct binary *program;   /* may be NULL */
     GPtrArray *layouts;       /* by module number, since two modules may have had one address */
     GArray *site_of_row;      /* uint32_t: an index in `sites`, plus 1; 0 if it is unused so far */
-    GHashTable *site_of_key;  /* likewise */
+    GArray *site_of_key;      /* likewise, by twice the node, plus 1 for a mapping */
     GArray *sites;            /* struct heap_site */
     GArray *taken;            /* for whoever takes intervals: the sites as they last were */
     uint64_t peak_ns, lost, lost_taken;
