@@ -82,6 +82,13 @@ assert_recorded() {
     assert_share all.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100
 }
 
+@test "Debian's kernel lists one process's sleepers, and gives the whole system's wakers" {
+    assert_share attached.folded '^workload;' . 100
+    assert_share attached.folded ';stays_blocked;pause;.*sys_pause_.k.' 'stays_blocked' 100
+    assert_share wakers.folded ';.woken by.;.*;pipe_release_.k.' ';pipe_read_.k.;.woken by.' 100
+    assert_share wakers.folded ';.woken by.;.interrupt.;' '^sleep;.*nanosleep_.k.;.woken by.' 100
+}
+
 @test "the whole system is sampled while a CPU is offline" {
     assert_matches "$(<kernel.log)" 'CPU 1 is now offline'
     assert_share offline.folded '^workload;_start;.*;descend;spin' ';descend;spin' 100

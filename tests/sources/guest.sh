@@ -76,6 +76,8 @@ echo 32768 >/proc/sys/kernel/pid_max
 workload server >/dev/null &
 server=$!
 whole_system all 'workload spin 0.1' --wall
+step attached --off-cpu -d 0.2 -p $server
+whole_system wakers 'sleep 0.5 | cat' --off-cpu --wakers
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
 whole_system offline 'workload spin 0.1'
