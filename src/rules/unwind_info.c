@@ -11,6 +11,7 @@ void usp_unwind_info_open(struct unwind_info *info, const struct arch *arch)
     usp_cfi_open_debug_frame(&info->debug_frame, arch, (struct bytes){0});
     info->runtime = NULL;
     info->generated_size = info->generated_start = 0;
+    info->root_size = info->root_start = 0;
     info->table = NULL;
 }
 

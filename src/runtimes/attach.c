@@ -226,9 +226,16 @@ void runtimes_use_memory(const struct layout *layout, struct memory memory)
 
 void runtimes_on_mapping(const struct layout *layout, const struct mapping *mapping)
 {
-    for (unsigned i = 0; layout->pid && !mapping->binary && i < RUNTIME_COUNT; i++)
-        if (runtimes[i]->on_mapping)
-            runtimes[i]->on_mapping(process_of(attachment_of(layout), i), mapping);
+    for (unsigned i = 0; layout->pid && !mapping->binary && i < RUNTIME_COUNT; i++) {
+        if (!runtimes[i]->on_mapping)
+            continue;
+        struct attachment *attachment = attachment_of(layout);
+        struct runtime_process *process = process_of(attachment, i);
+        bool was_pending = process->is_pending;
+        runtimes[i]->on_mapping(process, mapping);
+        if (process->is_pending && !was_pending)
+            attachment->retry_ns = monotonic_ns();
+    }
 }
 
 const char *runtimes_name_code(const struct layout *layout, uint64_t address, uint64_t time_ns)

@@ -38,6 +38,16 @@ void runtime_place_at_loops(struct runtime_process *process, struct runtime_fram
     }
 }
 
+void runtime_place_outermost(struct runtime_process *process, struct runtime_frame *frame,
+                             const struct walked_stack *native)
+{
+    /* Nothing says where the outermost native frame of all ends. */
+    size_t index = native->end == UNSPOOL_END_WHOLE && native->depth ? native->depth - 1 : 0;
+    while (index-- && !frame->host)
+        if (role_of(runtimes[frame->runtime], process, native, index))
+            frame->host = native->stack_pointers[index];
+}
+
 static bool has_loop_from(const struct cursor *cursor, const struct walked_stack *native,
                           size_t first)
 {

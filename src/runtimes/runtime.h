@@ -77,7 +77,8 @@ struct runtime {
     /* Whether a program that has not started will need more than a copy of its stack. If so, `auto`
      * prefers ptrace to the stream sampler, and the eBPF program is loaded beforehand. */
     bool (*is_used_by)(const struct elf *program);
-    /* Sets `generated_start` and `generated_size`, for code that a JIT wrote ahead of time. */
+    /* Sets `generated_start` and `generated_size`, for code that a JIT wrote ahead of time; or
+     * `root_start` and `root_size`. */
     void (*mark_generated)(struct unwind_info *info);
     /* For a program that has the runtime linked in: fills in `walk_data` with its link-time
      * addresses plus `bias`, so that eBPF can walk its processes from their first sample. eBPF
@@ -90,7 +91,7 @@ struct runtime {
      * `walk_data` have been cleared. There may be no modules. */
     void (*attach)(struct runtime_process *process);
     void (*detach)(void *state); /* g_free if NULL */
-    /* Called at once for code of a live process that no binary backs. */
+    /* Called at once for code of a live process that no binary backs. It may set `is_pending`. */
     void (*on_mapping)(struct runtime_process *process, const struct mapping *mapping);
     size_t walk_data_size;
     /* These two get a thread's id as the process itself knows it. */
@@ -136,3 +137,7 @@ void runtime_walker_end(struct runtime_walker *walker, enum runtime_walk_end end
  * frames of ROLE_LOOP, from the outermost. Places none unless the native stack is whole. */
 void runtime_place_at_loops(struct runtime_process *process, struct runtime_frame *frames,
                             size_t count, const struct walked_stack *native);
+
+/* Places a frame that no loop runs at the outermost native frame with a role. */
+void runtime_place_outermost(struct runtime_process *process, struct runtime_frame *frame,
+                             const struct walked_stack *native);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "arch/native.h"
+#include "target/procfs.h"
 #include "target/threads/frame_shape.h"
 #include "target/threads/tracee_call.h"
 
@@ -197,10 +198,25 @@ bool asleep_walk(pid_t tid, const struct layout *layout, const struct memory *me
     return true;
 }
 
+/* On x86-64, a struct pthread is aligned, and its first and third words point at itself. */
+static uint64_t pthread_around(pid_t tid, uint64_t address)
+{
+    enum { ALIGNMENT = 64, SEARCHED_BYTES = 1024 };
+    uint64_t words[SEARCHED_BYTES / 8], start = (address & -(uint64_t)ALIGNMENT) - sizeof words;
+    bool is_read =
+        NATIVE_ARCH->elf_machine == EM_X86_64 && process_read(tid, start, words, sizeof words);
+    for (size_t i = 0; is_read && i < G_N_ELEMENTS(words); i += ALIGNMENT / 8)
+        if (words[i] == start + 8 * i && words[i + 2] == words[i])
+            return words[i];
+    return address;
+}
+
 /* glibc registers a list of robust mutexes for each thread, whose head is in its struct pthread. */
 uint64_t asleep_thread_pointer(pid_t tid)
 {
     void *head = NULL;
     size_t size;
-    return syscall(SYS_get_robust_list, tid, &head, &size) == 0 ? (uintptr_t)head : 0;
+    return syscall(SYS_get_robust_list, tid, &head, &size) == 0 && head
+               ? pthread_around(tid, (uintptr_t)head)
+               : 0;
 }

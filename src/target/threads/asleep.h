@@ -13,6 +13,6 @@
 bool asleep_walk(pid_t tid, const struct layout *layout, const struct memory *memory,
                  struct thread_state *state, struct walked_stack *stack, size_t capacity);
 
-/* An address at most a page above the thread's pthread_t, which serves runtimes' walks as a thread
- * pointer. 0 if unknown. */
+/* The thread's pointer on x86-64. Elsewhere, an address at most a page above its pthread_t. 0 if
+ * unknown. */
 uint64_t asleep_thread_pointer(pid_t tid);
