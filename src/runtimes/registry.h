@@ -20,7 +20,9 @@
 RUNTIME(go) TABLE(go)
 RUNTIME(hotspot)
 RUNTIME(perf_map)
+RUNTIME(perl)
 RUNTIME(python) SELF(python)
+RUNTIME(ruby)
 RUNTIME(v8)
 /* clang-format on */
 

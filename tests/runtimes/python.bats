@@ -17,15 +17,6 @@ teardown() {
     end_server
 }
 
-# assert_places SAMPLER LEAST_PERCENT COMMAND...: the command runs places.py.
-assert_places() {
-    local right unseen wrong
-    "$UNSPOOL" record -F 999 --sampler "$1" -o out.pb.gz -o out.folded -- "${@:3}" >reported
-    read -r right unseen wrong < <(judge_places reported out.pb.gz)
-    assert_equal "$unseen unseen, $wrong wrong" "0 unseen, 0 wrong"
-    assert_true "$right >= $2"
-}
-
 check_version() {
     use_python "$1"
     gcc -w -I"$UNSPOOL_SOURCE/src" -I"$PREFIX/include/python$1"{,/internal/mimalloc} "$SCRIPTS/check_layout.c" \

@@ -22,6 +22,40 @@ use_python() {
     PYTHON=$PREFIX/bin/python$1
 }
 
+# use_ruby VERSION: leaves the program in RUBY. 3.1 is Debian's.
+# shellcheck disable=SC2034 # for the caller
+use_ruby() {
+    INTERPRETED=' [^ ]*([.]rb|>)(:[0-9]+)?$' LACKING='vm_exec|[[]ruby]' PREFIX=/usr
+    if [[ $1 != 3.1 ]]; then
+        need_conda "ruby$1" "ruby=$1"
+        PREFIX=$CONDA_PREFIX_DIR
+    fi
+    RUBY=$PREFIX/bin/ruby
+}
+
+# use_perl VERSION: leaves the program in PERL. 5.36 is Debian's.
+# shellcheck disable=SC2034 # for the caller
+use_perl() {
+    INTERPRETED='([.]p[lm]|[(]eval [0-9]+[)])(:[0-9]+)?$' LACKING='Perl_runops|[[]perl]' PREFIX=/usr
+    if [[ $1 != 5.36 ]]; then
+        need_conda "perl$1" "perl=$1"
+        PREFIX=$CONDA_PREFIX_DIR
+    fi
+    PERL=$PREFIX/bin/perl
+}
+
+need_long_tests() {
+    [[ ${UNSPOOL_LONG_TESTS-} == 1 ]] || skip "slow: set UNSPOOL_LONG_TESTS=1"
+}
+
+# set_exported_byte FILE SYMBOL INDEX VALUE: changes one byte of a constant.
+set_exported_byte() {
+    local address base
+    address=$(nm -D "$1" | awk -v name="$2" '$3 == name { print $1 }')
+    base=$(readelf -lW "$1" | awk '$1 == "LOAD" { print $3; exit }')
+    printf %b "\\x$(printf %x "$4")" | dd of="$1" bs=1 seek=$((0x$address - base + $3)) conv=notrunc status=none
+}
+
 # without_bpf COMMAND...
 without_bpf() {
     ((EUID != 0)) || set -- setpriv --bounding-set=-bpf,-sys_admin --inh-caps=-all "$@"
@@ -34,33 +68,46 @@ percent_whole() {
          END { printf "%.2f", all ? 100 * whole / all : 0 }' "$1"
 }
 
-# python_stacks PROFILE: "COUNT STACK" for each sample, as places.py prints a stack. A frame of the
-# interpreter's loop stands for Python frames that are missing. Go's pprof reads the profile.
-python_stacks() {
+# What the helpers below take for an interpreter's frame, and for one that stands for missing ones.
+# These are Python's; use_ruby and use_perl set their own.
+INTERPRETED=' [^ ]*([.]py|>)(:[0-9]+)?$'
+LACKING='_PyEval_EvalFrameDefault|[[]python]'
+
+# interpreted_stacks PROFILE: "COUNT STACK" for each sample, as places.py prints a stack. Go's pprof
+# reads the profile.
+interpreted_stacks() {
     /usr/bin/go tool pprof -symbolize=none -sample_index=0 -traces -lines "$1" 2>/dev/null |
-        awk 'function flush() { if (stack) print count, stack; stack = count = "" }
+        awk -v wanted="$INTERPRETED|$LACKING" '
+             function flush() { if (stack) print count, stack; stack = count = "" }
              /^-+\+-+$/ { flush(); next }
              /^ *[a-z_]+:  / { next }
              count == "" { count = $1; $1 = "" }
              { $1 = $1; sub(/^ /, "") }
-             / [^ ]*(\.py|>)(:[0-9]+)?$|_PyEval_EvalFrameDefault|^\[python\]/ {
-                 stack = $0 (stack ? ";" stack : "")
-             }
+             $0 ~ wanted { stack = $0 (stack ? ";" stack : "") }
              END { flush() }'
 }
 
 # judge_places REPORTED_FILE PROFILE: prints "PERCENT UNSEEN WRONG". Of the samples at the places
-# that places.py reported, and all that lack Python frames, PERCENT have exactly the reported stack.
+# that places.py reported, and all that lack their frames, PERCENT have exactly the reported stack.
 # UNSEEN places had no such sample, and WRONG samples had another stack.
 judge_places() {
-    python_stacks "$2" | awk '
+    interpreted_stacks "$2" | awk -v is_lacking="$LACKING" '
         NR == FNR { unseen[$0]; reported[$0]; sub(/.*;/, ""); leaves[$0]; next }
         { count = $1; sub(/^[^ ]* /, ""); leaf = $0; sub(/.*;/, "", leaf) }
         $0 in reported { right += count; delete unseen[$0]; next }
-        /_PyEval_EvalFrameDefault|\[python\]/ { lacking += count; print >"/dev/stderr"; next }
+        $0 ~ is_lacking { lacking += count; print >"/dev/stderr"; next }
         leaf in leaves { wrong += count; print >"/dev/stderr" }
         END {
             for (place in unseen) { missing++; print "unseen:", place >"/dev/stderr" }
             printf "%.2f %d %d\n", right ? 100 * right / (right + wrong + lacking) : 0, missing, wrong
         }' "$1" -
+}
+
+# assert_places SAMPLER LEAST_PERCENT COMMAND...: the command runs places.py, or its like.
+assert_places() {
+    local right unseen wrong
+    "$UNSPOOL" record -F 999 --sampler "$1" -o out.pb.gz -o out.folded -- "${@:3}" >reported
+    read -r right unseen wrong < <(judge_places reported out.pb.gz)
+    assert_equal "$unseen unseen, $wrong wrong" "0 unseen, 0 wrong"
+    assert_true "$right >= $2"
 }

@@ -1,0 +1,76 @@
+#!/usr/bin/env bats
+# Perl's frames, against what each version says of itself.
+
+load ../support/common
+load ../support/stopped
+load runtimes
+
+PLACES=$FIXTURES/perl/places.pl
+
+setup() {
+    need_x86_64 "Perl is read on x86-64 only"
+    cd "$BATS_TEST_TMPDIR" || return
+    use_perl 5.36
+}
+
+teardown() {
+    end_targets
+}
+
+check_version() {
+    use_perl "$1"
+    gcc -fsyntax-only -D_GNU_SOURCE -I"$UNSPOOL_SOURCE/src" "$FIXTURES/perl/check_layout.c" \
+        -I"$("$PERL" -MConfig -e 'print $Config{archlibexp}')/CORE"
+    for sampler in ptrace bpf; do
+        need_sampler "$sampler"
+        assert_places "$sampler" 99 "$PERL" "$PLACES" 0.04
+        assert_whole out.folded 99
+        local first='(Util.so|XS_List__Util_first)[^;]*'
+        assert_share out.folded "\(main\);main::nested;$first;main::__ANON__;$first;main::__ANON__;main::spin" \
+            'nested.*spin' 100
+        assert_equal "$(weight out.folded 'Perl_pp_.*spin')" 0
+    done
+}
+
+@test "5.36 has the layout of its headers, and the stacks that it reports" {
+    check_version 5.36
+}
+
+@test "5.44 has the layout of its headers, and the stacks that it reports" {
+    need_long_tests
+    check_version 5.44
+}
+
+@test "a dump has each thread's frames, live and in a core" {
+    need_attach
+    # shellcheck disable=SC2016 # for Perl
+    start_target "$PERL" -Mthreads -e '
+        sub rest { sleep }
+        sub announce { syswrite STDOUT, "ready\n"; rest() }
+        threads->create(\&announce)->join'
+    wait_until in_state "$TARGET" S
+    gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
+    for target in "$TARGET" dump; do
+        run -0 "$UNSPOOL" stack "$target"
+        assert_matches "$output" '\(perl\) main::rest at -e:2.*\(perl\) main::announce at -e:3'
+        assert_matches "$output" 'threads.so.*\(perl\) \(main\) at -e:4'
+    done
+}
+
+@test "pod2man's stacks are whole, and lead from its script to its parser" {
+    "$UNSPOOL" record -F 999 -o out.folded -- pod2man "$("$PERL" -MCPAN -e 'print $INC{"CPAN.pm"}')" out.1
+    assert_whole out.folded 99
+    assert_share out.folded ';\(main\);Pod::Man::parse_from_file;Pod::Simple::parse_from_file;Pod::Man::parse_file;Pod::Simple::parse_file;Pod::Man::parse_lines;' \
+        'BlackBox::parse_lines' 100
+    assert_equal "$(weight out.folded '\[perl\]')" 0
+}
+
+@test "an unknown version keeps its native frames, and gets one note" {
+    cp "$PERL" perl
+    set_exported_byte perl PL_version 0 98
+    run "$UNSPOOL" record -F 999 -o out.folded -- ./perl "$PLACES" 0.05 worker recursion
+    assert_equal "$(grep -c 'native frames only, since its Perl is not one of 5.36 to 5.44' <<<"$output")" 1
+    assert_whole out.folded 99
+    assert_equal "$(weight out.folded 'main::spin')" 0
+    assert_true "$(weight out.folded Perl_runops_standard) > 0"
+}

@@ -1,0 +1,110 @@
+#!/usr/bin/env bats
+# CRuby's frames, against what each version says of itself.
+
+load ../support/common
+load ../support/stopped
+load runtimes
+
+PLACES=$FIXTURES/ruby/places.rb
+
+setup() {
+    need_x86_64 "Ruby is read on x86-64 only"
+    cd "$BATS_TEST_TMPDIR" || return
+    use_ruby 3.1
+}
+
+teardown() {
+    end_targets
+}
+
+build_sorter() {
+    gcc -O2 -shared -fPIC -I"$("$RUBY" -e 'print RbConfig::CONFIG["rubyhdrdir"]')" \
+        -I"$("$RUBY" -e 'print RbConfig::CONFIG["rubyarchhdrdir"]')" "$FIXTURES/ruby/sorter.c" -o sorter.so
+}
+
+# check_version VERSION [OPTION...]
+check_version() {
+    use_ruby "$1"
+    build_sorter
+    for sampler in ptrace bpf; do
+        need_sampler "$sampler"
+        assert_places "$sampler" 99 "$RUBY" "${@:2}" "$PLACES" 0.04
+        assert_whole out.folded 99
+        assert_share out.folded 'callbacks;[^;]*sort_in_c;sort_in_c;.*qsort.*;compare_in_ruby;block in [^;]*callbacks;[^;]*spin' \
+            'callbacks.*spin' 100
+        assert_equal "$(weight out.folded ';.*;libruby.*[;#]spin')" 0
+    done
+}
+
+@test "3.1 has the stacks that it reports" {
+    check_version 3.1
+}
+
+@test "3.1 has the stacks that it reports, with YJIT" {
+    check_version 3.1 --yjit --yjit-call-threshold=1 --yjit-exec-mem-size=16
+}
+
+@test "3.2 has the stacks that it reports" {
+    need_long_tests
+    check_version 3.2
+}
+
+@test "3.3 has the stacks that it reports, with YJIT too" {
+    need_long_tests
+    check_version 3.3
+    check_version 3.3 --yjit-call-threshold=1
+}
+
+@test "3.4 has the stacks that it reports, with YJIT too" {
+    need_long_tests
+    check_version 3.4
+    check_version 3.4 --yjit-call-threshold=1
+}
+
+@test "4.0 has the stacks that it reports, with YJIT too" {
+    need_long_tests
+    check_version 4.0
+    check_version 4.0 --yjit-call-threshold=1
+}
+
+@test "a stripped 4.0, which exports neither its loop nor its thread's state, is read all the same" {
+    need_long_tests
+    use_ruby 4.0
+    strip -o libruby.so.4.0 "$PREFIX/lib/libruby.so.4.0"
+    assert_places auto 99 env LD_PRELOAD="$PWD/libruby.so.4.0" "$RUBY" --disable-gems "$PLACES" 0.1 methods
+}
+
+@test "a dump has each thread's frames, live and in a core" {
+    need_attach
+    start_target "$RUBY" -e '
+        def take(queue) = queue.pop
+        def rest = sleep
+        waiter = Thread.new { Fiber.new { take(Queue.new) }.resume }
+        Thread.pass until waiter.stop?
+        puts "ready"; $stdout.flush; rest'
+    wait_until in_state "$TARGET" S
+    gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
+    for target in "$TARGET" dump; do
+        run -0 "$UNSPOOL" stack "$target"
+        assert_matches "$output" '\(ruby\) sleep at -e:3.*\(ruby\) rest at -e:3.*\(ruby\) <main> at -e:6'
+        assert_matches "$output" '\(ruby\) pop at -e:2.*\(ruby\) take at -e:2.*\(ruby\) block \(2 levels\) in <main> at -e:4'
+    done
+}
+
+@test "rdoc's stacks are whole, and lead from its script to its parser" {
+    "$UNSPOOL" record -F 499 -o out.folded -- rdoc -q -o doc /usr/lib/ruby/3.1.0/set.rb
+    assert_whole out.folded 99
+    assert_share out.folded ';<main>;load;<top \(required\)>;document;parse_files;map;block in parse_files;parse_file;scan;' ';parse_statements' 100
+    assert_equal "$(weight out.folded '\[ruby\]')" 0
+}
+
+@test "a version of unknown layout keeps its native frames, and gets one note" {
+    local library=/usr/lib/x86_64-linux-gnu/libruby-3.1.so.3.1
+    cp "$library" .
+    set_exported_byte "${library##*/}" ruby_patchlevel 3 255
+    LD_LIBRARY_PATH=$PWD run "$UNSPOOL" record -F 999 -o out.folded -- "$RUBY" "$PLACES" 0.05 worker recursion
+    assert_equal "$(grep -c 'native frames only, since its Ruby is a pre-release' <<<"$output")" 1
+    assert_whole out.folded 99
+    assert_equal "$(weight out.folded 'recursion')" 0
+    assert_true "$(weight out.folded rb_vm_exec) > 0"
+}
