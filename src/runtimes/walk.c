@@ -11,7 +11,7 @@ struct runtime_walker runtime_walker_begin(const struct runtime_process *process
         found.count = found.cut_short = 0;
     return (struct runtime_walker){
         .process = process->walk_data,
-        .identity = runtime_mix(runtime_hash_seed(), layout->generation << 8),
+        .identity = runtime_mix(runtime_hash_seed() + layout->pid, layout->generation << 32),
         .stack = &found,
         .context = process->memory->context,
         .read = process->memory->read,

@@ -29,6 +29,7 @@ struct listing {
     struct chain chain, again;
     struct python_walk walk;
     struct python_code code;
+    struct python_hints hints;
 };
 
 bool python_find_asyncio(const struct elf *elf, struct asyncio_offsets *offsets)
@@ -187,7 +188,7 @@ static struct walked_stack stack_of_chain(struct listing *listing)
     struct walked_stack stack = {.end = chain->length < PYTHON_MAX_FRAMES ? UNSPOOL_END_WHOLE
                                                                           : UNSPOOL_END_FULL};
     struct runtime_walker runtime = runtime_walker_begin(listing->process, &stack);
-    struct python_walker walker = {&runtime, &listing->walk, .code = &listing->code};
+    struct python_walker walker = {&runtime, &listing->walk, &listing->code, &listing->hints};
     listing->walk.last_code = 0;
     for (size_t i = chain->length; i-- > 0;) {
         listing->walk.frame = chain->links[i].frame;

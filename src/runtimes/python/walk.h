@@ -13,12 +13,15 @@ enum {
     PYTHON_HINT_BITS = 13,
 };
 
-/* Where searches have seen each thread's state, which spares the next a list of all threads. CPUs
- * share them without a lock, so the check covers both words. */
+/* Where searches have seen each thread's state, which spares the next a list of all threads; and
+ * the ids of code objects. CPUs share them without a lock, so a check covers both words. */
 struct python_hints {
     struct python_hint {
         uint64_t thread, check;
     } hints[1 << PYTHON_HINT_BITS];
+    struct python_known_code {
+        uint64_t id, check;
+    } codes[1 << PYTHON_HINT_BITS];
 };
 
 struct python_walk {
@@ -171,6 +174,33 @@ RUNTIME_INLINE void python_describe_code(struct python_walker *walker)
         code->id = 0;
 }
 
+/* Sets `walker->code->id`. A code object with a version is copied only once, since an object that
+ * takes its address has another. */
+RUNTIME_INLINE void python_identify_code(struct python_walker *walker)
+{
+    struct python_walk *walk = walker->walk;
+    const struct python_layout *layout = &walk->process.layout;
+    uint64_t version = (uint32_t)python_field(walk->object, layout->code_version);
+    uint64_t key = runtime_mix(runtime_mix(walker->runtime->identity, walk->last_code), version);
+    /* Each interpreter counts versions for itself, and one may take another's place. */
+    key = runtime_mix(key,
+                      python_field(walk->object, layout->object_type + PYTHON_LENGTH_AFTER_TYPE));
+    key = runtime_mix(key, (uint32_t)python_field(walk->object, layout->code_first_line));
+    key = runtime_mix(key, python_field(walk->object, layout->code_file));
+    key = runtime_mix(key, python_field(walk->object, layout->code_name));
+    key = runtime_mix(key, python_field(walk->object, layout->code_lines));
+    struct python_known_code *known = &walker->hints->codes[key >> (64 - PYTHON_HINT_BITS)];
+    uint64_t id = known->id;
+    if ((id ^ known->check) == key && runtime_has_shared(walker->runtime, id)) {
+        walker->code->id = id;
+        return;
+    }
+    python_describe_code(walker);
+    if (layout->code_version && version && walker->code->id &&
+        walker->code->parts[PYTHON_LINES].size)
+        *known = (struct python_known_code){walker->code->id, walker->code->id ^ key};
+}
+
 /* Leaves the start of `walk->frame` in `walk->fields`. */
 RUNTIME_INLINE bool python_read_frame(struct python_walker *walker)
 {
@@ -209,7 +239,7 @@ RUNTIME_INLINE bool python_add_frame(struct python_walker *walker, uint8_t owner
             python_field(walk->object, layout->object_type) != walk->process.code_type)
             return false;
         walk->last_code = code;
-        python_describe_code(walker);
+        python_identify_code(walker);
     }
     int64_t instruction = python_instruction(walker, code);
     if (instruction < -1)
