@@ -202,10 +202,15 @@ __noinline int look_up_rule(uint64_t pc)
     return 1;
 }
 
+static __always_inline struct cached_rule *cached_rule_for(struct scratch *scratch, uint64_t pc)
+{
+    return &scratch->rules[(pc ^ pc >> 9) % CACHED_RULES];
+}
+
 static __always_inline bool find_rule(struct scratch *scratch)
 {
     uint64_t pc = frame_lookup_pc(&scratch->frame);
-    struct cached_rule *cached = &scratch->rules[(pc ^ pc >> 9) % CACHED_RULES];
+    struct cached_rule *cached = cached_rule_for(scratch, pc);
     if (cached->pc == pc && cached->serial == scratch->sample.serial) {
         scratch->rule = cached->rule;
         scratch->work.owner = cached->runtime;
@@ -312,6 +317,45 @@ static __always_inline enum bpf_walk_end follow_rule(struct scratch *scratch)
                : BPF_GAVE_UP;
 }
 
+static __always_inline bool read_in_window(void *data, uint64_t address, uint64_t *word)
+{
+    const struct scratch *scratch = data;
+    *word = scratch->window[address % WINDOW_SIZE / sizeof *word];
+    return (address & ~(uint64_t)(WINDOW_SIZE - sizeof *word)) == scratch->window_address;
+}
+
+/* Steps for as long as that needs no call: while the rule is cached and ordinary, and the frame is
+ * in the window. The frame stays in registers, which makes such a step several times as fast. */
+__noinline int take_cached_steps(void)
+{
+    enum { MOST_STEPS = 24 }; /* the verifier checks each */
+    struct scratch *scratch = this_scratch();
+    if (!scratch || scratch->frame.interrupted)
+        return 0;
+    struct frame frame = {scratch->frame.pc, scratch->frame.sp, scratch->frame.fp, 0, false};
+    uint64_t depth = scratch->sample.depth;
+    OPAQUE(depth);
+    if (depth >= BPF_MAX_STACK_POINTERS - MOST_STEPS)
+        return 0;
+#pragma nounroll
+    for (int step = 0; step < MOST_STEPS; step++) {
+        const struct cached_rule *cached = cached_rule_for(scratch, frame.pc - 1);
+        struct rule rule = cached->rule;
+        struct frame caller = frame;
+        if (cached->pc != frame.pc - 1 || cached->serial != scratch->sample.serial ||
+            (rule.kind != RULE_SP && rule.kind != RULE_FP) ||
+            step_packed(rule, &caller, settings.pc_mask, read_in_window, scratch) != STEP_DONE ||
+            caller.sp <= frame.sp)
+            break;
+        scratch->frames[depth] = frame_word_pc(frame.pc);
+        scratch->stack_pointers[depth++] = frame.sp;
+        frame = caller;
+    }
+    scratch->frame = frame;
+    scratch->sample.depth = depth;
+    return 0;
+}
+
 /* Keeps the current frame, and moves to its caller. Returns 0 to go on. */
 __noinline int take_step(void)
 {
@@ -329,7 +373,9 @@ __noinline int take_step(void)
     scratch->sample.depth = depth + 1;
     scratch->sample.end =
         settings.frame_pointers ? follow_frame_pointer(scratch) : follow_rule(scratch);
-    return scratch->sample.end != BPF_GOING;
+    if (scratch->sample.end != BPF_GOING)
+        return 1;
+    return settings.frame_pointers ? 0 : take_cached_steps();
 }
 
 static long take_step_in_loop(uint32_t index, void *unused)

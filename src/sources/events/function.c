@@ -167,8 +167,8 @@ static bool restarts(const struct piece *piece, uint64_t address)
     return false;
 }
 
-/* A goroutine's function starts again once its stack has grown, so its first instruction would
- * count such a call twice. */
+/* Where stacks move, a function starts again once its stack has grown, so its first instruction
+ * would count such a call twice. */
 static uint64_t after_stack_check(const struct piece *piece)
 {
     enum { LONGEST_CHECK = 32 };
@@ -189,8 +189,14 @@ static bool is_push(const struct piece *piece, uint64_t address)
     return piece->binary->elf.machine != EM_AARCH64 && (code[*code == 0x41] & 0xf8) == 0x50;
 }
 
-/* The kernel emulates a push, a direct jump or a direct call, and single-steps anything else, which
- * takes a second trap. So look for one that runs once in each call, with the arguments intact. */
+static bool is_nop(const struct piece *piece, uint64_t address)
+{
+    return piece->binary->elf.machine != EM_AARCH64 && *code_at(piece, address) == 0x90;
+}
+
+/* The kernel emulates a push, a nop, a direct jump or a direct call, and single-steps anything
+ * else, which takes a second trap. So look for one that runs once in each call, with the arguments
+ * intact. */
 static uint64_t cheapest_entry(const struct survey *survey, bool needs_arguments)
 {
     const struct piece *piece = &survey->pieces[0];
@@ -203,7 +209,8 @@ static uint64_t cheapest_entry(const struct survey *survey, bool needs_arguments
         if (rule.kind != RULE_SP || rule.cfa_offset > UINT8_MAX * WORD || rule.cfa_offset % WORD)
             break;
         /* A jump table may lead to the head of a loop, but never into the prologue. */
-        if (is_push(piece, at) || (instruction.has_target && !survey->has_computed_jump))
+        if (is_push(piece, at) ||
+            ((instruction.has_target || is_nop(piece, at)) && !survey->has_computed_jump))
             return at;
         uint32_t changed = instruction.clobbered;
         for (unsigned i = 0; i < instruction.move_count; i++)

@@ -1,7 +1,7 @@
 /* Where uprobes go, for functions, USDT probes and an allocator.
  *
  * A call's end is seen by probes on the function's return instructions. A uretprobe would replace
- * the return address on the stack, which breaks exceptions, Go and every unwinder.
+ * the return address on the stack, which breaks exceptions, moving stacks and every unwinder.
  */
 #pragma once
 
