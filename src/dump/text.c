@@ -169,7 +169,10 @@ static void print_locks(const struct locks *locks, const struct stack_group *gro
     for (size_t i = 0; i < queues->len; i++) {
         const GPtrArray *queue = queues->pdata[i];
         fputs("  ", out);
-        print_ids(queue, out);
+        if (queue->len > 1 && queue->len == group->threads->len)
+            fputs("all", out);
+        else
+            print_ids(queue, out);
         fputs(queue->len == 1 ? " waits for " : " wait for ", out);
         print_awaited(g_hash_table_lookup(locks->waits, queue->pdata[0]), out);
         fputc('\n', out);

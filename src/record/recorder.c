@@ -162,7 +162,7 @@ static bool counts_wait(const struct recorder *recorder, const struct thread *th
                         uint64_t time_ns)
 {
     const struct wait_options *waits = &recorder->options.waits;
-    uint64_t length_ns = time_ns - thread->blocked_ns;
+    uint64_t length_ns = time_ns - thread->waiting_ns;
     if (!thread->blocked_ns || time_ns <= thread->blocked_ns)
         return false;
     if (thread->wait_state == 'R')
@@ -319,7 +319,7 @@ const struct walked_stack *recorder_sample(struct recorder *recorder, const stru
         add_sample(recorder, thread, &thread->last_stack, sample->time_ns,
                    weigh(recorder, thread, sample), sample->off_cpu);
     else if (!thread->exit_ns && sample->tid > 0)
-        thread->blocked_ns = MAX(sample->time_ns, recorder->start_ns);
+        thread->blocked_ns = thread->waiting_ns = MAX(sample->time_ns, recorder->start_ns);
     return &recorder->walked;
 }
 

@@ -41,6 +41,7 @@ struct thread {
     struct kept_stack last_stack;
     uint64_t blocked_ns; /* since when it has been off the CPU with that stack */
     char wait_state;     /* since then, as in struct sample */
+    uint64_t waiting_ns; /* when that wait began, which may be in an earlier profile */
     uint64_t weighed_ns; /* its wall time is accounted for up to here; 0 before its first tick */
 };
 

@@ -42,6 +42,13 @@ check_places() {
     check_places stream
 }
 
+@test "the place that waits is the same with clang's line tables alone" {
+    need_sampler auto --off-cpu
+    clang++ -O2 -gline-tables-only -w -pthread -o waits "$FIXTURES/record/waits.cc"
+    "$UNSPOOL" record --off-cpu -o p.txt -- ./waits 0.5
+    assert_matches "$(places p.txt | head -1)" '^take_turn, in '
+}
+
 @test "each wait shows what ended it: the lock's holder, a writer, or an interrupt" {
     need_sampler bpf
     "$UNSPOOL" record --off-cpu --wakers -o p.folded -o p.txt -- "$WAITS" 1

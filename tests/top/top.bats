@@ -67,3 +67,11 @@ shows() {
     start_top '-- no-such-command'
     wait_until shows 'no such command.*status 127, terminal restored'
 }
+
+@test "a wait that spans several updates is judged by its whole length" {
+    need_sampler auto --off-cpu
+    start_top "--off-cpu --min-wait 1.5s -- $WAITS 60"
+    wait_until shows ' stay_idle'
+    terminal send-keys q
+    wait_until shows 'status 0'
+}

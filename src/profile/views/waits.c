@@ -6,6 +6,7 @@
 #include "profile/paths.h"
 #include "profile/short_name.h"
 #include "profile/text.h"
+#include "runtimes/standard_libraries.h"
 
 enum rank {
     RANK_KERNEL,
@@ -36,20 +37,14 @@ static const char *const c_functions[] = {
     "accept4",      "fsync",     "fdatasync",       "pause",       "wait4",
     "waitpid",      NULL};
 
-static const char *const standard_functions[] = {"std::*",   "<std::*", "core::*", "<core::*",
-                                                 "alloc::*", "java.*",  "jdk.*",   NULL};
+static const char *const standard_functions[] = {
+    "std::*", "<std::*", "core::*", "<core::*", "alloc::*", RUNTIME_LIBRARY_FUNCTIONS, NULL};
 
-static const char *const standard_files[] = {"/usr/include/*",
-                                             "/usr/lib/*",
-                                             "/usr/lib64/*",
-                                             "/usr/share/*",
-                                             "/usr/local/include/*",
-                                             "/usr/local/lib/*",
-                                             "*/include/c++/*",
-                                             "/rustc/*",
-                                             "*/src/runtime/*",
-                                             "*/src/sync/*",
-                                             NULL};
+static const char *const standard_files[] = {"/usr/include/*",       "/usr/lib/*",
+                                             "/usr/lib64/*",         "/usr/share/*",
+                                             "/usr/local/include/*", "/usr/local/lib/*",
+                                             "*/include/c++/*",      "/rustc/*",
+                                             RUNTIME_LIBRARY_FILES,  NULL};
 
 bool name_matches_any(const char *name, const char *const *patterns)
 {
@@ -121,7 +116,10 @@ struct profile_stack wait_next_place(const struct wait_places *places, struct pr
 const struct profile_frame *wait_call(const struct wait_places *places, struct profile_stack stack)
 {
     const uint32_t *place = wait_place(places, stack).frames;
-    return place > stack.frames ? profile_frame(places->profile, place[-1]) : NULL;
+    if (place == stack.frames)
+        return NULL;
+    return profile_frame(places->profile,
+                         rank_of(places, place[-1]) == RANK_KERNEL ? stack.frames[0] : place[-1]);
 }
 
 static bool is_named(const struct profile *profile, uint32_t frame, const char *name)

@@ -38,7 +38,8 @@ struct profile_stack wait_place(const struct wait_places *places, struct profile
 /* From the nearest caller of a place that is as much the program's own. It may be empty. */
 struct profile_stack wait_next_place(const struct wait_places *places, struct profile_stack place);
 
-/* What the place called to wait: the next frame towards the leaf, or NULL if it is the leaf. */
+/* What the place called to wait: the next frame towards the leaf or, if that is only the kernel's
+ * entry, the leaf. NULL if the place is the leaf. */
 const struct profile_frame *wait_call(const struct wait_places *places, struct profile_stack stack);
 
 /* Ends the stack of each wait at its place, or at RUNNABLE_NAME. */

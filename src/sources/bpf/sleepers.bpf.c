@@ -23,7 +23,7 @@ int list_sleepers(struct bpf_iter__task *context)
         return 0;
     sleeper.pid = id_in_our_namespace(task->group_leader);
     sleeper.tid = id_in_our_namespace(task);
-    sleeper.state = wait_state(task);
+    sleeper.state = (uint8_t)wait_state(task);
     sleeper.switches = task->nvcsw + task->nivcsw;
     sleeper.thread_pointer = thread_pointer(task);
     sleeper.kind = read_user_registers(task, sleeper.registers);
