@@ -24,6 +24,6 @@ unspool record --sampler bpf -F 199 -o go.folded -- calls inline 3000000 toC 100
 END
     cd guest/out
     cat log
-    assert_share python.folded ';<module>;spin;spin.<locals>.<genexpr>' 'genexpr' 100
+    assert_share python.folded ';<module>;spin;spin.<locals>.<genexpr>' ';spin.<locals>' 100
     assert_share go.folded '^calls;runtime.goexit;' 'asmcgocall' 90
 }
