@@ -29,20 +29,35 @@ static __attribute__((noinline)) void lose(struct ledger *ledger, uint64_t addre
     count_unseen_free(ledger, address, block);
 }
 
-static inline void add(struct ledger *ledger, uint64_t address, uint64_t size,
-                       const struct caller *caller)
+static void insert(struct ledger *ledger, uint64_t address, struct block block)
 {
-    usp_heap_blocks_prefetch(&usp_heap_process->blocks, address);
-    struct block block = {size, usp_heap_row_at(ledger, caller, 0)};
     bool is_added;
     struct block old = usp_heap_blocks_add(&usp_heap_process->blocks, address, block, &is_added);
     if (old.row)
         count_unseen_free(ledger, address, old);
-    if (usp_heap_settings.sample_bytes)
-        usp_heap_filter_change(address, 1);
-    ledger_change(ledger, block.row, CHANGE_ALLOCATED, amount_of(size));
     if (!is_added)
         lose(ledger, address, block);
+}
+
+static inline void add(struct ledger *ledger, uint64_t address, uint64_t size,
+                       const struct caller *caller)
+{
+    struct process *process = usp_heap_process;
+    usp_heap_blocks_prefetch(&process->blocks, address);
+    struct block block = {size, usp_heap_row_at(ledger, caller, 0)};
+    if (process->pending_address) {
+        insert(ledger, process->pending_address, process->pending);
+        process->pending_address = 0;
+    }
+    if (usp_heap_settings.sample_bytes)
+        usp_heap_filter_change(address, 1);
+    if (is_single_threaded() && !usp_heap_settings.sample_bytes) {
+        process->pending_address = address;
+        process->pending = block;
+    } else {
+        insert(ledger, address, block);
+    }
+    ledger_change(ledger, block.row, CHANGE_ALLOCATED, amount_of(size));
     usp_heap_thread.last_address = address;
     usp_heap_thread.last_bytes_to_sample = usp_heap_thread.bytes_to_sample;
 }
@@ -68,6 +83,10 @@ struct block usp_heap_take_block(void *address)
 {
     if (!address || !may_be_counted(address) || !own_ledger())
         return (struct block){0};
+    if ((uintptr_t)address == usp_heap_process->pending_address) {
+        usp_heap_process->pending_address = 0;
+        return usp_heap_process->pending;
+    }
     return usp_heap_blocks_remove(&usp_heap_process->blocks, (uintptr_t)address);
 }
 
@@ -81,23 +100,30 @@ void usp_heap_count_free(void *address, struct block block, bool is_latest)
 
 void usp_heap_restore_block(void *address, struct block block)
 {
-    bool is_added;
-    usp_heap_blocks_add(&usp_heap_process->blocks, (uintptr_t)address, block, &is_added);
-    if (!is_added)
-        lose(usp_heap_thread.ledger, (uintptr_t)address, block);
+    insert(usp_heap_thread.ledger, (uintptr_t)address, block);
 }
 
 __attribute__((flatten)) void usp_heap_free(void *block)
 {
     if (!block || !has_next())
         return;
-    /* The allocator will want it, and the two cache misses can overlap. */
-    __builtin_prefetch((char *)block - 8, true);
-    if (!hook_enter()) {
-        struct block known = usp_heap_take_block(block);
-        if (known.row)
-            usp_heap_count_free(block, known, is_latest_block(block));
-        hook_leave(false);
+    if (hook_enter()) {
+        usp_heap_next.free(block);
+        return;
     }
-    usp_heap_next.free(block);
+    /* With no other thread to be given the address, the allocator can go first, so that its cache
+     * misses overlap ours. */
+    bool is_alone = is_single_threaded() && own_ledger();
+    if (is_alone) {
+        usp_heap_blocks_prefetch(&usp_heap_process->blocks, (uintptr_t)block);
+        usp_heap_next.free(block);
+    } else {
+        __builtin_prefetch((char *)block - 8, true);
+    }
+    struct block known = usp_heap_take_block(block);
+    if (known.row)
+        usp_heap_count_free(block, known, is_latest_block(block));
+    hook_leave(false);
+    if (!is_alone)
+        usp_heap_next.free(block);
 }

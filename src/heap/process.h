@@ -42,6 +42,11 @@ struct process {
     _Atomic uint64_t places_lock;
     struct index places; /* offsets in the table's text, by an interpreted frame's key */
 
+    /* With one thread, a block goes into `blocks` only at the next allocation, by when its slot is
+     * in the cache. Starting a second thread allocates, so that no other thread misses it. */
+    uint64_t pending_address;
+    struct block pending;
+
     struct blocks blocks;
     const struct ledger *batch_owners[HEAP_MAX_ROWS / ROWS_PER_BATCH];
 };

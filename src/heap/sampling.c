@@ -61,8 +61,10 @@ bool usp_heap_sample(void)
 static double chance_of(double x)
 {
     int halvings = 0;
-    for (; x > 0x1p-7; x /= 2)
+    while (x > 0x1p-7) {
+        x /= 2;
         halvings++;
+    }
     double chance = x * (1 - x / 2 * (1 - x / 3 * (1 - x / 4)));
     while (halvings--)
         chance *= 2 - chance;

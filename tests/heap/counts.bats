@@ -105,7 +105,7 @@ check_allocator() {
     local name
     for name in first other; do
         echo "void *malloc(unsigned long), *kept; void $name(void) { kept = malloc(SIZE); } void run(void) { $name(); }" |
-            cc -x c -O0 -shared -fPIC -DSIZE=${#name}$([[ $name == first ]] && echo 0) - -o $name.so
+            cc -x c -O0 -shared -fPIC "-DSIZE=$([[ $name == first ]] && echo 50 || echo 5)" - -o $name.so
     done
     record -- "$KNOWN" plugins ./first.so ./other.so ./first.so
     assert_equal "$(sums ';run;first ') $(sums ';run;other ')" '2 100 2 100 1 5 1 5'

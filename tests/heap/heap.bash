@@ -4,7 +4,7 @@
 KNOWN=$BATS_FILE_TMPDIR/known
 
 build_known() {
-    cc -g -O0 -fno-builtin -w -pthread "$FIXTURES/heap/known.c" -o "$KNOWN" -ldl
+    cc -D_GNU_SOURCE -g -O0 -fno-builtin -w -pthread "$FIXTURES/heap/known.c" -o "$KNOWN" -ldl
 }
 
 # record [OPTION...] -- COMMAND...: leaves the profile in heap.pb.gz.

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Snapshots, outputs and warnings of `record --heap`, and its totals beside other tools'.
+# shellcheck disable=SC2030,SC2031 # each test has its own `recorder`
 
 load ../support/common
 load heap
@@ -30,6 +31,7 @@ request() {
 }
 
 wait_for() {
+    # shellcheck disable=SC2016 # for the inner shell
     timeout 60 sh -c 'until grep -q "$0" log; do sleep 0.02; done' "$1"
 }
 

@@ -10,10 +10,10 @@ typedef struct site_finder SiteFinder; /* for g_autoptr */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SiteFinder, site_finder_free)
 
 /* The stack without the frames of operator new and strdup, which allocate as malloc does. */
-uint32_t site_without_operators(struct site_finder *finder, uint32_t stack);
+uint32_t site_without_operators(struct site_finder *finder, uint32_t id);
 
 /* Whether it is a buffer that libc, the loader or the C++ library keeps for itself. */
-bool site_is_library_buffer(struct site_finder *finder, uint32_t stack);
+bool site_is_library_buffer(struct site_finder *finder, uint32_t id);
 
 /* The level, from the root, of the frame that a person would say has allocated: the innermost
  * interpreted one, or else the innermost that is no wrapper of malloc. The stack has a frame. */
