@@ -10,8 +10,9 @@
 #include "profile/format.h"
 #include "profile/views/callers.h"
 #include "profile/views/groups.h"
+#include "sources/perf_data/perf_data.h"
 
-enum { OPTION_FOCUS = 0x1100, OPTION_IGNORE, OPTION_MEASURE };
+enum { OPTION_FOCUS = 0x1100, OPTION_IGNORE, OPTION_MEASURE, OPTION_SYSROOT };
 enum { OPTION_TREE = 0x1180, OPTION_CALLERS, OPTION_BY };
 
 static const struct argp_option filter_options[] = {
@@ -120,11 +121,19 @@ void view_clear(struct view *view)
     g_clear_pointer(&view->callers, g_regex_unref);
 }
 
-static error_t parse_input(int key, G_GNUC_UNUSED char *argument, struct argp_state *state)
+static const struct argp_option input_options[] = {
+    {"sysroot", OPTION_SYSROOT, "FOLDER", 0, "Look here first for the binaries of a perf.data file",
+     0},
+    {0},
+};
+
+static error_t parse_input(int key, char *argument, struct argp_state *state)
 {
     struct inputs *inputs = state->input;
     if (key == ARGP_KEY_INIT) {
         state->child_inputs[0] = &inputs->filters;
+    } else if (key == OPTION_SYSROOT) {
+        inputs->sysroot = argument;
     } else if (key == ARGP_KEY_ARGS) {
         inputs->paths = state->argv + state->next;
         inputs->count = state->argc - state->next;
@@ -134,8 +143,10 @@ static error_t parse_input(int key, G_GNUC_UNUSED char *argument, struct argp_st
     return 0;
 }
 
-const struct argp inputs_argp = {
-    .parser = parse_input, .children = (const struct argp_child[]){{.argp = &filters_argp}, {0}}};
+const struct argp inputs_argp = {.options = input_options,
+                                 .parser = parse_input,
+                                 .children =
+                                     (const struct argp_child[]){{.argp = &filters_argp}, {0}}};
 
 /* GLib would abort, and a file within our limits can still be too large for the user's. */
 static void exit_if_out_of_memory(const char *domain, GLogLevelFlags level, const char *message,
@@ -151,7 +162,8 @@ static void exit_if_out_of_memory(const char *domain, GLogLevelFlags level, cons
 struct profile *inputs_load(const struct inputs *inputs, size_t first, size_t count, GError **error)
 {
     g_log_set_default_handler(exit_if_out_of_memory, NULL);
-    struct profile_read_options read_options = {inputs->filters.measure};
+    struct profile_read_options read_options = {inputs->filters.measure, inputs->sysroot,
+                                                &perf_data_format};
     if (count == 1 && !inputs->filters.focus && !inputs->filters.ignore)
         return profile_load(inputs->paths[first], &read_options, error);
 

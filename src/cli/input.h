@@ -38,6 +38,7 @@ struct inputs {
     char **paths;
     size_t count;
     struct filters filters;
+    const char *sysroot;
 };
 
 /* An argp child, which takes every argument that is not an option. */

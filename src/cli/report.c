@@ -51,7 +51,8 @@ static int run(int argc, char **argv)
         .parser = parse_option,
         .args_doc = "FILE...",
         .doc = "Adds up profiles, and prints the top functions or writes other formats.\v"
-               "A FILE is pprof, folded stacks, or a page or trace from unspool. '-' is standard "
+               "A FILE is pprof, perf.data, folded stacks, or a page or trace from unspool. '-' is "
+               "standard "
                "input.",
         .children = children,
     };

@@ -38,6 +38,17 @@ GBytes *profile_encode(const struct profile *profile, const struct profile_forma
 
 struct profile_read_options {
     const char *measure; /* the one to show; NULL for the file's default */
+    const char *sysroot; /* a copy of the machine that a recording was made on, or NULL */
+    const struct streamed_format *streamed; /* for profile_load() to try first, or NULL */
+};
+
+enum { STREAMED_MAGIC_SIZE = 8 };
+
+/* A format that is too large to hold in memory, and whose reader lies in a higher layer. */
+struct streamed_format {
+    bool (*recognize)(struct bytes magic);
+    struct profile *(*read)(int fd, struct bytes magic, const struct profile_read_options *options,
+                            GError **error);
 };
 
 /* Reads any format that we can, detected by its content. `options` may be NULL. */

@@ -32,7 +32,11 @@ struct layout {
     GArray *mappings;        /* struct mapping */
     struct binary *program;  /* the main executable, or NULL */
     bool has_generated_code; /* once it has had code with no file */
-    GData *attachments;      /* what other layers keep for it; a copy starts with none */
+    struct {
+        pid_t pid;      /* 0 unless the files that it left behind may be read... */
+        int root;       /* ...in this directory, or -1 for ours */
+    } recorded;         /* for a process that is known only from a recording */
+    GData *attachments; /* what other layers keep for it; a copy starts with none */
 };
 
 /* `machine` is 0 for this CPU. */

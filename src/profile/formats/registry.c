@@ -85,7 +85,7 @@ GBytes *profile_encode(const struct profile *profile, const struct profile_forma
 static void explain_known_formats(struct bytes file, GError **error)
 {
     static const char *const known[][2] = {
-        {"PERFILE2", "it is perf's own format; fold `perf script` with stackcollapse-perf first"},
+        {"PERFILE2", "it is perf's own format, compressed; expand it first"},
         {"{\"", "it is JSON, which is only written; give the .html or .pb.gz that it came from"},
         {"<?xml", "it is a picture; give the .html or .pb.gz that it came from"},
     };
@@ -130,11 +130,13 @@ struct profile *profile_decode(GBytes *file, const struct profile_read_options *
     return profile;
 }
 
-static GBytes *read_all(int fd, GError **error)
+/* `start` has been read already. */
+static GBytes *read_all(int fd, struct bytes start, GError **error)
 {
     struct stat status;
-    size_t size = 0, room = fstat(fd, &status) == 0 ? MAX(status.st_size + 1, 1 << 16) : 1 << 16;
-    g_autofree char *data = NULL;
+    size_t size = start.size,
+           room = fstat(fd, &status) == 0 ? MAX(status.st_size + 1, 1 << 16) : 1 << 16;
+    g_autofree char *data = g_memdup2(start.data, start.size);
     for (; room <= MAX_FILE_SIZE; room *= 2) {
         char *grown = g_try_realloc(data, room);
         ssize_t got = grown ? 1 : -1;
@@ -153,6 +155,23 @@ static GBytes *read_all(int fd, GError **error)
     return NULL;
 }
 
+static struct profile *read_from(int fd, const struct profile_read_options *options, GError **error)
+{
+    uint8_t first[STREAMED_MAGIC_SIZE];
+    struct bytes start = {first, 0};
+    for (ssize_t got; start.size < sizeof first &&
+                      (got = read(fd, first + start.size, sizeof first - start.size)) > 0;)
+        start.size += got;
+    if (!options || !options->streamed || !options->streamed->recognize(start)) {
+        g_autoptr(GBytes) file = read_all(fd, start, error);
+        return file ? profile_decode(file, options, error) : NULL;
+    }
+    struct profile *profile = options->streamed->read(fd, start, options, error);
+    if (profile && options->measure && !profile_show_named(profile, options->measure, error))
+        g_clear_pointer(&profile, profile_free);
+    return profile;
+}
+
 struct profile *profile_load(const char *path, const struct profile_read_options *options,
                              GError **error)
 {
@@ -162,9 +181,8 @@ struct profile *profile_load(const char *path, const struct profile_read_options
     if (fd < 0) {
         intake_refuse(error, "%s", g_strerror(errno));
     } else {
-        g_autoptr(GBytes) file = read_all(fd, error);
+        profile = read_from(fd, options, error);
         close(fd);
-        profile = file ? profile_decode(file, options, error) : NULL;
     }
     if (!profile)
         g_prefix_error(error, "cannot read %s: ", is_stdin ? "standard input" : path);

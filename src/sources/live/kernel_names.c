@@ -72,12 +72,11 @@ static void sort_symbols(GArray *array)
         g_array_sort(array, by_address);
 }
 
-static void *read_symbols(void *data)
+static void read_symbols(struct kernel_names *names, const char *path)
 {
-    struct kernel_names *names = data;
-    FILE *file = fopen("/proc/kallsyms", "re");
+    FILE *file = fopen(path, "re");
     if (!file)
-        return NULL;
+        return;
     char line[1024];
     g_autofree char *buffer = g_malloc(READ_SIZE);
     setvbuf(file, buffer, _IOFBF, READ_SIZE);
@@ -85,21 +84,48 @@ static void *read_symbols(void *data)
         add_line(names, line);
     fclose(file);
     sort_symbols(names->symbols);
+}
+
+static void *read_own_symbols(void *names)
+{
+    read_symbols(names, "/proc/kallsyms");
     return NULL;
 }
 
-struct kernel_names *kernel_names_new(int namer)
+static struct kernel_names *empty_names(int namer)
 {
     struct kernel_names *names = g_new0(struct kernel_names, 1);
     names->namer = namer;
     names->symbols = g_array_new(false, false, sizeof(struct symbol));
     names->text = g_string_chunk_new(1 << 18);
+    return names;
+}
+
+struct kernel_names *kernel_names_from(const char *path)
+{
+    struct kernel_names *names = empty_names(-1);
+    read_symbols(names, path);
+    return names;
+}
+
+uint64_t kernel_names_address(const struct kernel_names *names, const char *name)
+{
+    const struct symbol *symbols = (const void *)names->symbols->data;
+    for (size_t i = 0; i < names->symbols->len; i++)
+        if (g_str_equal(symbols[i].name, name))
+            return symbols[i].address;
+    return 0;
+}
+
+struct kernel_names *kernel_names_new(int namer)
+{
+    struct kernel_names *names = empty_names(namer);
     if (namer >= 0)
         return names;
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    names->reader = g_thread_new("kallsyms", read_symbols, names);
+    names->reader = g_thread_new("kallsyms", read_own_symbols, names);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return names;
 }
