@@ -99,7 +99,8 @@ static int run(int argc, char **argv)
                "is a differential flame graph.",
         .children = children,
     };
-    struct arguments arguments = {.how = PROFILE_COMPARE_SHARE, .fail_above = INFINITY};
+    struct arguments arguments = {
+        .inputs.outputs = &arguments.outputs, .how = PROFILE_COMPARE_SHARE, .fail_above = INFINITY};
     argp_parse(&argp, argc, argv, 0, NULL, &arguments);
     int status = diff(&arguments);
     inputs_clear(&arguments.inputs);

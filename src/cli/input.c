@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/cli.h"
 #include "profile/combine.h"
 #include "profile/format.h"
 #include "profile/views/callers.h"
@@ -163,7 +164,8 @@ struct profile *inputs_load(const struct inputs *inputs, size_t first, size_t co
 {
     g_log_set_default_handler(exit_if_out_of_memory, NULL);
     struct profile_read_options read_options = {inputs->filters.measure, inputs->sysroot,
-                                                &perf_data_format};
+                                                &perf_data_format,
+                                                inputs->outputs->paths ? cli_say : NULL};
     if (count == 1 && !inputs->filters.focus && !inputs->filters.ignore)
         return profile_load(inputs->paths[first], &read_options, error);
 

@@ -56,7 +56,8 @@ static int run(int argc, char **argv)
                "input.",
         .children = children,
     };
-    struct arguments arguments = {.view.outputs = &arguments.outputs};
+    struct arguments arguments = {.inputs.outputs = &arguments.outputs,
+                                  .view.outputs = &arguments.outputs};
     argp_parse(&argp, argc, argv, 0, NULL, &arguments);
     g_autoptr(GError) error = NULL;
     int status = report(&arguments, &error) ? EXIT_SUCCESS : cli_fail(error);

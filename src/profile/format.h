@@ -40,6 +40,8 @@ struct profile_read_options {
     const char *measure; /* the one to show; NULL for the file's default */
     const char *sysroot; /* a copy of the machine that a recording was made on, or NULL */
     const struct streamed_format *streamed; /* for profile_load() to try first, or NULL */
+    /* Hears what a reader has to say of the file, besides the profile's notes. May be NULL. */
+    void (*say)(const char *format, ...) G_GNUC_PRINTF(1, 2);
 };
 
 enum { STREAMED_MAGIC_SIZE = 8 };

@@ -167,6 +167,8 @@ static struct profile *read_from(int fd, const struct profile_read_options *opti
         return file ? profile_decode(file, options, error) : NULL;
     }
     struct profile *profile = options->streamed->read(fd, start, options, error);
+    for (guint i = 0; profile && options->say && i < profile->notes->len; i++)
+        options->say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
     if (profile && options->measure && !profile_show_named(profile, options->measure, error))
         g_clear_pointer(&profile, profile_free);
     return profile;

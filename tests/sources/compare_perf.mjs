@@ -1,0 +1,50 @@
+// Usage: compare_perf.mjs PPROF_RAW PERF_SCRIPT
+// Fails unless every user stack that perf finishes is one of ours: the same binaries, frame for
+// frame, and the same functions where perf has a C name. Aliases of one function are not compared.
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { basename } from "node:path";
+import process from "node:process";
+
+const [ours, theirs] = process.argv.slice(2).map((path) => readFileSync(path, "utf8"));
+const [samples, locationText, mappingText] = ours.split(/^(?:Locations|Mappings)$/m);
+
+const binaries = new Map(
+  [...mappingText.matchAll(/^(\d+): \S+ (\S+)/gm)].map(([, id, path]) => [id, basename(path)]),
+);
+const locations = new Map();
+for (const text of locationText.split(/^(?= *\d+: 0x)/m)) {
+  const [, id, mapping] = text.match(/^ *(\d+): 0x\w+ (?:M=(\d+))?/) ?? [];
+  if (mapping) locations.set(id, { binary: binaries.get(mapping), text });
+}
+
+const byBinaries = new Map();
+for (const [, ids] of samples.matchAll(/^ *\d+ +\d+: ([\d ]+)$/gm)) {
+  const frames = ids.trim().split(" ").flatMap((id) => locations.get(id) ?? []);
+  const key = frames.map((frame) => frame.binary).join();
+  if (!byBinaries.has(key)) byBinaries.set(key, []);
+  byBinaries.get(key).push({ frames });
+}
+
+const isComparable = ({ name, binary }) => /^[a-zA-Z]\w+$/.test(name) && !/^(libc|ld-)/.test(binary);
+
+let finished = 0;
+for (const sample of theirs.split("\n\n")) {
+  const frames = [...sample.matchAll(/^\s+([0-9a-f]+) (.*) \((.*)\)$/gm)]
+    .filter(([, address]) => address.length < 16)
+    .map(([, , name, path]) => ({ name, binary: basename(path) }));
+  // In a program that is not position-independent, perf gets no further than the caller of main.
+  if (frames.at(-1)?.name === "__libc_start_call_main")
+    frames.push(frames.at(-1), { name: "_start", binary: frames.at(-2)?.binary });
+  if (!/^(_start|_*(GI___)?clone3?)$/.test(frames.at(-1)?.name)) continue;
+  const match = byBinaries
+    .get(frames.map((frame) => frame.binary).join())
+    ?.find(
+      (stack) =>
+        frames.every((frame, i) => !isComparable(frame) || stack.frames[i].text.includes(frame.name)),
+    );
+  assert.ok(match, `we lack this stack:\n${sample}`);
+  finished++;
+}
+assert.ok(finished >= 20, `perf finished only ${finished} stacks`);
+process.stdout.write(`${finished} stacks agree\n`);
