@@ -29,7 +29,7 @@
  * @property {number} root where it ends: the place of its process
  * @property {number} firstTime
  * @property {number} timeCount
- * @property {Values} values
+ * @property {Values | undefined} values only with several measures
  * @property {number} count this and the rest are in the shown measure
  * @property {number} weight
  * @property {number[] | undefined} counts for each time, unless all are equal
@@ -93,7 +93,10 @@ export class Profile {
   showing(name) {
     const index = this.measures.findIndex((measure) => measure.name === name);
     if (index < 0 || name === this.measure) return this;
-    const records = this.records.map((old) => ({ ...old, ...valuesIn(old.values, index) }));
+    const records = this.records.map((record) => ({
+      ...record,
+      ...(record.values && valuesIn(record.values, index)),
+    }));
     const { unit } = this.measures[index];
     return Object.assign(new Profile(), this, { measure: name, unit, records });
   }
@@ -239,7 +242,7 @@ export class ProfileBuilder {
       root: this.#stackSize - 1,
       firstTime,
       timeCount: this.#timeCount - firstTime,
-      values,
+      values: this.profile.measures.length > 1 ? values : undefined,
       count,
       weight,
       counts,
