@@ -29,8 +29,7 @@ static const struct argp_option options[] = {
      0},
     {"top", OPTION_TOP, "N", 0, "List N functions in a table (default 30; 0 for all)", 0},
     {"title", OPTION_TITLE, "TEXT", 0, "Give the profile this title", 0},
-    {"source", OPTION_SOURCE, NULL, 0, "Put the text of the sampled source lines in the profile",
-     0},
+    {"source", OPTION_SOURCE, NULL, 0, "Put the source around each sampled line in the profile", 0},
     {0},
 };
 
@@ -156,6 +155,14 @@ bool outputs_check(struct outputs *outputs, enum outputs_flags flags, GError **e
             return false;
     }
     return true;
+}
+
+bool outputs_include(const struct outputs *outputs, const char *const *formats)
+{
+    for (guint i = 0; i < outputs->paths->len; i++)
+        if (g_strv_contains(formats, format_of(outputs, outputs->paths->pdata[i])->name))
+            return true;
+    return false;
 }
 
 static bool write_all(int fd, const char *data, size_t size)

@@ -34,6 +34,9 @@ enum outputs_flags {
 /* Fills in the default, and fails if an output has no known format or cannot be created. */
 bool outputs_check(struct outputs *outputs, enum outputs_flags flags, GError **error);
 
+/* Whether any of them is in one of these formats, whose names end with NULL. After the check. */
+bool outputs_include(const struct outputs *outputs, const char *const *formats);
+
 /* Writes every output, even after one fails, and reports the first failure. Files come first, since
  * the reader of standard output may stall or go away. */
 bool outputs_write(struct outputs *outputs, struct profile *profile, GError **error);

@@ -31,6 +31,7 @@ struct arguments {
     bool list;
     int64_t compare_s; /* 0 if there is no comparison */
     enum profile_comparison how;
+    char *uneven; /* says so if the compared windows were sampled for different times */
 };
 
 static const struct argp_option options[] = {
@@ -153,7 +154,7 @@ static struct question earlier(const struct arguments *arguments)
 }
 
 /* More CPU time may mean only that more hosts were sampled, or for longer. */
-static bool check_comparable(struct store *store, const struct arguments *arguments, GError **error)
+static bool check_comparable(struct store *store, struct arguments *arguments, GError **error)
 {
     struct question then = earlier(arguments);
     struct label_total before, after;
@@ -163,9 +164,11 @@ static bool check_comparable(struct store *store, const struct arguments *argume
     if (!before.last || !after.last)
         return refuse_empty(after.last ? &then : &arguments->question, error);
     if (MAX(before.seconds, after.seconds) * 20 > MIN(before.seconds, after.seconds) * 21)
-        cli_say(
+        arguments->uneven = g_strdup_printf(
             "agents sampled for %.1f minutes in all in the earlier window, and %.1f in the later",
             (double)before.seconds / MINUTE, (double)after.seconds / MINUTE);
+    if (arguments->uneven)
+        cli_say("%s", arguments->uneven);
     return true;
 }
 
@@ -212,6 +215,8 @@ static struct profile *fetch_wanted(struct store *store, const struct arguments 
         return g_steal_pointer(&after);
     struct question then = earlier(arguments);
     g_autoptr(Profile) before = fetch(store, &then, error);
+    if (arguments->uneven)
+        profile_note(after, "%s", arguments->uneven);
     return before ? profile_compare(before, after, arguments->how, error) : NULL;
 }
 
@@ -224,6 +229,8 @@ static bool query(struct arguments *arguments, GError **error)
     if (!store_arguments_resolve(&arguments->store, error) ||
         !outputs_check(outputs, arguments->compare_s ? OUTPUTS_COMPARISON : 0, error))
         return false;
+    arguments->question.keeps_labels =
+        outputs_include(outputs, (const char *[]){"html", "pprof", NULL});
     g_autoptr(Store) store = store_open(&arguments->store.options, error);
     if (!store || (arguments->compare_s && !check_comparable(store, arguments, error)))
         return false;
@@ -269,6 +276,7 @@ static int run(int argc, char **argv)
     argp_parse(&argp, argc, argv, 0, NULL, &arguments);
     g_autoptr(GError) error = NULL;
     int status = query(&arguments, &error) ? EXIT_SUCCESS : cli_fail(error);
+    g_free(arguments.uneven);
     filters_clear(&arguments.filters);
     view_clear(&arguments.view);
     store_arguments_clear(&arguments.store);

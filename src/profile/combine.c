@@ -352,10 +352,7 @@ struct profile *merger_finish(struct merger *merger)
             g_strdup_printf("%s and %zu more", profile_string(sum, sum->title), merger->count - 1);
         sum->title = profile_intern(sum, title);
     }
-    if (merger->filter.focus)
-        profile_note(sum, "only stacks that match %s", g_regex_get_pattern(merger->filter.focus));
-    if (merger->filter.ignore)
-        profile_note(sum, "no stacks that match %s", g_regex_get_pattern(merger->filter.ignore));
+    filter_note(merger->filter, sum);
     return sum;
 }
 

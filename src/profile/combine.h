@@ -14,6 +14,9 @@ enum filter_match { FILTER_FOCUSED = 1, FILTER_IGNORED = 2 };
 /* What one name matches. Join the results for a stack's names with |, and ask filter_keeps(). */
 unsigned filter_test(struct profile_filter filter, const char *name, bool is_kernel);
 
+/* Says in the profile's notes what the filter left out. */
+void filter_note(struct profile_filter filter, struct profile *profile);
+
 static inline bool filter_keeps(unsigned matches)
 {
     return (matches & (FILTER_FOCUSED | FILTER_IGNORED)) == FILTER_FOCUSED;

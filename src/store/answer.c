@@ -1,7 +1,10 @@
 /* Everything about a query that does not depend on the kind of store. */
 #include "store/answer.h"
 
+#include "profile/interner.h"
 #include "profile/paths.h"
+#include "profile/views/groups.h"
+#include "store/kept_labels.h"
 #include "store/measured.h"
 #include "store/units.h"
 
@@ -13,7 +16,7 @@ static const struct stored_stack missing_stack = {
 
 /* What a sample takes from its stack, as ids in the profile. */
 struct stack_ids {
-    uint32_t stack, origin, cut_reason;
+    uint32_t stack, process, cut_reason;
 };
 
 /* Puts the stacks that a question wants straight into a profile. */
@@ -22,6 +25,7 @@ struct builder {
     const struct question *question;
     struct profile *profile;
     bool roots_are_groups; /* and processes are frames under them */
+    GPtrArray *keys;       /* of the labels that sums are grouped by: the group key, then others */
     GArray *matches;       /* a byte of enum filter_match, by frame */
     GArray *stacks;        /* struct stack_ids */
     GHashTable *indexes;   /* in `stacks`, by the store's id */
@@ -69,7 +73,8 @@ static bool is_kept(struct builder *builder, const struct stored_stack *stack)
 static size_t add_stack(struct builder *builder, uint64_t id, const struct stored_stack *stack)
 {
     struct profile *profile = builder->profile;
-    struct stack_ids ids = {.cut_reason = profile_intern(profile, stack->cut_reason)};
+    struct stack_ids ids = {.process = profile_intern(profile, stack->process),
+                            .cut_reason = profile_intern(profile, stack->cut_reason)};
     if (builder->roots_are_groups) {
         g_autofree uint32_t *frames = g_new(uint32_t, stack->depth + 1);
         for (size_t i = 0; i < stack->depth; i++)
@@ -77,8 +82,6 @@ static size_t add_stack(struct builder *builder, uint64_t id, const struct store
         frames[stack->depth] = take_process_as_frame(builder, stack->process);
         ids.stack = profile_intern_stack(profile, frames, stack->depth + 1);
     } else {
-        struct profile_origin origin = {.process = profile_intern(profile, stack->process)};
-        ids.origin = profile_intern_origin(profile, origin);
         ids.stack = profile_intern_stack(profile, stack->frames, stack->depth);
     }
     g_hash_table_insert(builder->indexes, KEY(id), GUINT_TO_POINTER(builder->stacks->len));
@@ -94,7 +97,11 @@ static void take_stack(struct name_sink *sink, uint64_t id, const struct stored_
 
 static struct builder builder_for(const struct question *question)
 {
+    GPtrArray *keys = g_ptr_array_new_null_terminated(1, NULL, true);
+    if (question->group_key)
+        g_ptr_array_add(keys, (char *)question->group_key);
     return (struct builder){
+        .keys = keys,
         .sink = {take_frame, take_stack},
         .question = question,
         .profile = profile_new(),
@@ -109,6 +116,7 @@ static struct builder builder_for(const struct question *question)
 static void builder_clear(struct builder *builder)
 {
     profile_free(builder->profile);
+    g_ptr_array_unref(builder->keys);
     g_array_unref(builder->matches);
     g_array_unref(builder->stacks);
     g_hash_table_unref(builder->indexes);
@@ -122,42 +130,44 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Builder, builder_clear)
 static bool sum_and_name(struct store *store, struct builder *builder, GError **error)
 {
     const struct question *question = builder->question;
-    struct question asked = *question;
-    asked.group_key = is_filtered(question) ? NULL : question->group_key;
+    const char *const *keys = (const char *const *)builder->keys->pdata, *const none[] = {NULL};
     GArray *sums = builder->sums;
-    if (!measured_sums(store, &asked, sums, error))
+    if (!measured_sums(store, question, is_filtered(question) ? none : keys, sums, error))
         return false;
     g_autoptr(GHashTable) ids = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < sums->len; i++)
         g_hash_table_add(ids, KEY(g_array_index(sums, struct stack_sum, i).stack));
     if (!store->name(store, ids, &builder->sink, error))
         return false;
-    if (!is_filtered(question) || !question->group_key)
+    if (!is_filtered(question) || !*keys)
         return true;
-    asked.group_key = question->group_key;
+    struct question asked = *question;
     asked.selection.stacks = builder->indexes;
-    return measured_sums(store, &asked, g_array_set_size(sums, 0), error);
+    return measured_sums(store, &asked, keys, g_array_set_size(sums, 0), error);
 }
 
-/* `origins` caches the results. */
-static uint32_t origin_of_group(struct builder *builder, GHashTable *origins, const char *group)
+static uint32_t origin_of(struct builder *builder, const char *group, uint32_t process)
 {
-    uint32_t id = GPOINTER_TO_UINT(g_hash_table_lookup(origins, group));
-    if (id)
-        return id;
     struct profile *profile = builder->profile;
-    const char *key = builder->question->group_key;
-    g_autofree char *root = g_strconcat(key, "=", group, NULL);
-    struct profile_origin origin = {.process = profile_intern(profile, root)};
-    origin.labels = *group ? profile_with_label(profile, 0, key, group) : 0;
-    id = profile_intern_origin(profile, origin);
-    g_hash_table_insert(origins, (void *)group, GUINT_TO_POINTER(id));
-    return id;
+    struct profile_origin origin = {.process = process};
+    g_auto(GStrv) values = g_strsplit(group, GROUP_SEPARATOR, builder->keys->len);
+    for (size_t i = 0; values[i]; i++)
+        if (*values[i] && !g_str_equal(builder->keys->pdata[i], "process"))
+            origin.labels =
+                profile_with_label(profile, origin.labels, builder->keys->pdata[i], values[i]);
+    if (builder->roots_are_groups) {
+        g_autofree char *root = g_strconcat(builder->question->group_key, "=", values[0], NULL);
+        origin.process = profile_intern(profile, root);
+        origin.labels = profile_with_label(profile, origin.labels, GROUPED_PROCESS_LABEL,
+                                           profile_string(profile, process));
+    }
+    return profile_intern_origin(profile, origin);
 }
 
 static void add_samples(struct builder *builder)
 {
-    g_autoptr(GHashTable) origins = g_hash_table_new(NULL, NULL);
+    g_autoptr(Interner) pairs = interner_new(); /* of a group and a process */
+    g_autoptr(GArray) origins = g_array_new(false, false, sizeof(uint32_t)); /* by pair */
     for (size_t i = 0; i < builder->sums->len; i++) {
         const struct stack_sum *sum = &g_array_index(builder->sums, struct stack_sum, i);
         void *index;
@@ -168,12 +178,16 @@ static void add_samples(struct builder *builder)
         }
         struct stack_ids ids =
             g_array_index(builder->stacks, struct stack_ids, GPOINTER_TO_SIZE(index));
+        uintptr_t pair[] = {(uintptr_t)sum->group, ids.process};
+        uint32_t pair_id = interner_add(pairs, pair, sizeof pair);
+        if (pair_id == origins->len)
+            g_array_append_vals(origins, &(uint32_t){origin_of(builder, sum->group, ids.process)},
+                                1);
         struct profile_sample sample = {
             .count = sum->count,
             .weight = sum->weight,
             .stack = ids.stack,
-            .origin = builder->roots_are_groups ? origin_of_group(builder, origins, sum->group)
-                                                : ids.origin,
+            .origin = g_array_index(origins, uint32_t, pair_id),
             .cut_reason = ids.cut_reason,
         };
         /* CPU time is summed already, so profile_add() would search in vain. */
@@ -196,12 +210,23 @@ static uint64_t common_period(const struct profile *profile)
     return period;
 }
 
+/* As in "UTC+01:00". */
+static char *format_zone(int64_t time)
+{
+    g_autoptr(GDateTime) date = g_date_time_new_from_unix_local(time);
+    return date ? g_date_time_format(date, "UTC%:z") : g_strdup("");
+}
+
 static void describe(struct profile *profile, const struct selection *selection,
                      const struct label_total *coverage)
 {
     g_autofree char *since = format_time(selection->since), *until = format_time(selection->until);
-    g_autoptr(GString) title = g_string_new(NULL);
-    g_string_printf(title, "%s to %s", since, until);
+    g_autofree char *first_zone = format_zone(selection->since),
+                    *last_zone = format_zone(selection->until);
+    g_autoptr(GString) title = g_string_new(since);
+    if (!g_str_equal(first_zone, last_zone))
+        g_string_append_printf(title, " %s", first_zone);
+    g_string_append_printf(title, " to %s %s", until, last_zone);
     for (size_t i = 0; i < selection->matcher_count; i++) {
         const struct matcher *matcher = &selection->matchers[i];
         g_string_append_printf(title, ", %s%s=%s", matcher->key, matcher->negated ? "!" : "",
@@ -217,7 +242,10 @@ struct profile *answer_profile(struct store *store, const struct question *quest
 {
     g_auto(Builder) builder = builder_for(question);
     struct label_total coverage;
-    if (!sum_and_name(store, &builder, error) ||
+    filter_note(question->filter, builder.profile);
+    if ((question->keeps_labels &&
+         !kept_labels_choose(store, question, builder.keys, builder.profile, error)) ||
+        !sum_and_name(store, &builder, error) ||
         !answer_coverage(store, question, &coverage, error))
         return NULL;
     add_samples(&builder);

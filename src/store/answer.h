@@ -9,6 +9,7 @@ struct question {
     const struct stored_measure *measure; /* NULL for CPU time */
     const char *group_key;                /* may be NULL */
     struct profile_filter filter;
+    bool keeps_labels; /* in its profile, which then has a sample for each stack and set of them */
 };
 
 /* Fails, with the keys that there are, if the window has samples but none with the group key. */

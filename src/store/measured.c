@@ -64,23 +64,23 @@ static struct profile_value value_of(enum part part, uint64_t stored, uint64_t d
 }
 
 static bool sum_part(struct store *store, const struct question *question, enum part part,
-                     GArray *sums, GError **error)
+                     const char *const *keys, GArray *sums, GError **error)
 {
     struct selection selection = select_part(question, part, false);
-    bool ok = store->sum(store, &selection, question->group_key, sums, error);
+    bool ok = store->sum(store, &selection, keys, sums, error);
     g_free((void *)selection.matchers);
     return ok;
 }
 
-bool measured_sums(struct store *store, const struct question *question, GArray *sums,
-                   GError **error)
+bool measured_sums(struct store *store, const struct question *question, const char *const *keys,
+                   GArray *sums, GError **error)
 {
     if (!question->measure)
-        return sum_part(store, question, PART_WEIGHTS, sums, error);
+        return sum_part(store, question, PART_WEIGHTS, keys, sums, error);
     uint64_t divisor = find_divisor(store, question, error);
     for (enum part part = PART_WEIGHTS; part <= PART_SAMPLES; part++) {
         size_t first = sums->len;
-        if (!divisor || !sum_part(store, question, part, sums, error))
+        if (!divisor || !sum_part(store, question, part, keys, sums, error))
             return false;
         for (size_t i = first; i < sums->len; i++) {
             struct stack_sum *sum = &g_array_index(sums, struct stack_sum, i);

@@ -22,8 +22,11 @@ struct selection {
     GHashTable *stacks; /* for sum(): if not NULL, the set of the only stack ids to count */
 };
 
+/* Between the values that make up a group. UTF-8 has no such byte. */
+#define GROUP_SEPARATOR "\xff"
+
 struct stack_sum {
-    const char *group;      /* from g_intern_string() */
+    const char *group;      /* a value for each key; from g_intern_string() */
     uint64_t stack;         /* an id that means something only to the store that gave it */
     uint64_t count, weight; /* a store gives the weight of CPU time, in nanoseconds */
 };
@@ -44,9 +47,9 @@ struct name_sink {
 
 struct store {
     struct destination destination;
-    /* Appends struct stack_sums, grouped by the value of the label `group_key` unless that is NULL.
+    /* Appends struct stack_sums, grouped by the values of the labels `keys`, which end with NULL.
      * A group and stack may come more than once. */
-    bool (*sum)(struct store *store, const struct selection *selection, const char *group_key,
+    bool (*sum)(struct store *store, const struct selection *selection, const char *const *keys,
                 GArray *sums, GError **error);
     /* Appends a struct label_total for each label, and for "", unless nothing is selected. */
     bool (*total)(struct store *store, const struct selection *selection, GArray *totals,

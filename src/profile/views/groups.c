@@ -96,6 +96,9 @@ void groups_make_roots(struct profile *profile, const char *key)
             profile_intern_frame(profile, (struct profile_frame){.function = origin.process});
         g_array_append_val(frames, process);
         sample->stack = profile_intern_stack(profile, (uint32_t *)frames->data, frames->len);
+        if (!profile_label(profile, origin.labels, GROUPED_PROCESS_LABEL))
+            origin.labels = profile_with_label(profile, origin.labels, GROUPED_PROCESS_LABEL,
+                                               profile_string(profile, origin.process));
         origin.process = profile_intern(profile, root->str);
         sample->origin = profile_intern_origin(profile, origin);
     }

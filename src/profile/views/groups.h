@@ -3,6 +3,9 @@
 
 #include "profile/profile.h"
 
+/* Keeps a sample's process once its group has taken that place. */
+#define GROUPED_PROCESS_LABEL "unspool::process"
+
 /* Fails, with the keys that there are, if no sample has this one. */
 bool groups_check_key(const struct profile *profile, const char *key, GError **error);
 

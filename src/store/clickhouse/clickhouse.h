@@ -90,7 +90,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Cover, cover_clear)
 /* The methods of its struct store. */
 bool clickhouse_write(struct destination *destination, const GPtrArray *batches,
                       const struct names *names, GError **error);
-bool clickhouse_sum(struct store *store, const struct selection *selection, const char *group_key,
+bool clickhouse_sum(struct store *store, const struct selection *selection, const char *const *keys,
                     GArray *sums, GError **error);
 bool clickhouse_total(struct store *store, const struct selection *selection, GArray *totals,
                       GError **error);

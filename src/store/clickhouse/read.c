@@ -82,39 +82,44 @@ static GString *rows_of_keys(GHashTable *keys)
 
 /* Rows of samples are large, so far fewer than usual make a block that fits the CPU's cache. */
 static bool sum_at_rate(struct clickhouse *clickhouse, const struct cover *cover, GString *wanted,
-                        const char *group_key, uint64_t period_ns, GArray *sums, GError **error)
+                        const char *const *keys, uint64_t period_ns, GArray *sums, GError **error)
 {
-    g_autoptr(GString) group = g_string_new(NULL);
-    if (group_key) {
-        g_string_append(group, ", ");
-        append_label_of(group, group_key);
-        g_string_append(group, " AS label");
+    g_autoptr(GString) columns = g_string_new(NULL), names = g_string_new(NULL);
+    for (size_t i = 0; keys[i]; i++) {
+        append_label_of(g_string_append(columns, ", "), keys[i]);
+        g_string_append_printf(columns, " AS label%zu", i);
+        g_string_append_printf(names, ", label%zu", i);
     }
     g_autoptr(GString) answer = clickhouse_run(
         clickhouse, (struct external){wanted, cover->pending}, error,
         "SELECT " ROW_MARK ", stack, sum(n)%s FROM samples FINAL"
         " ARRAY JOIN stacks AS stack, counts AS n PREWHERE %s AND period_ns = %" PRIu64 "%s"
         " GROUP BY stack%s SETTINGS max_block_size = 256",
-        group->str, cover->condition->str, period_ns, wanted ? " WHERE stack IN wanted" : "",
-        group_key ? ", label" : "");
+        columns->str, cover->condition->str, period_ns, wanted ? " WHERE stack IN wanted" : "",
+        names->str);
     if (!answer)
         return false;
     struct reader rows = reader_over(bytes_of(answer));
+    g_autoptr(GString) group = g_string_new(NULL);
     while (clickhouse_next_row(&rows)) {
         struct stack_sum sum;
         sum.stack = read_unsigned(&rows, 8);
         sum.count = read_unsigned(&rows, 8);
         sum.weight = sum.count * period_ns;
-        g_autofree char *text = group_key ? read_text(&rows) : NULL;
-        const char *value = text ? label_value(text, group_key) : NULL;
-        sum.group = g_intern_string(value ? value : "");
+        g_string_truncate(group, 0);
+        for (size_t i = 0; keys[i]; i++) {
+            g_autofree char *text = read_text(&rows);
+            const char *value = text ? label_value(text, keys[i]) : NULL;
+            g_string_append(g_string_append(group, i ? GROUP_SEPARATOR : ""), value ? value : "");
+        }
+        sum.group = g_intern_string(group->str);
         g_array_append_val(sums, sum);
     }
     return clickhouse_check_end(clickhouse, &rows, error);
 }
 
 /* There is nearly always one rate, and weighing each count by its own takes half as long again. */
-bool clickhouse_sum(struct store *store, const struct selection *selection, const char *group_key,
+bool clickhouse_sum(struct store *store, const struct selection *selection, const char *const *keys,
                     GArray *sums, GError **error)
 {
     struct clickhouse *clickhouse = (struct clickhouse *)store;
@@ -132,8 +137,7 @@ bool clickhouse_sum(struct store *store, const struct selection *selection, cons
         return false;
     struct reader rates = reader_over(bytes_of(answer));
     while (clickhouse_next_row(&rates))
-        if (!sum_at_rate(clickhouse, &cover, wanted, group_key, read_unsigned(&rates, 8), sums,
-                         error))
+        if (!sum_at_rate(clickhouse, &cover, wanted, keys, read_unsigned(&rates, 8), sums, error))
             return false;
     return clickhouse_check_end(clickhouse, &rates, error);
 }

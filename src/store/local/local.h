@@ -54,7 +54,7 @@ bool local_remove(struct local *local, const GPtrArray *batches, GError **error)
 /* The methods of its struct store. */
 bool local_write(struct destination *destination, const GPtrArray *batches,
                  const struct names *names, GError **error);
-bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
+bool local_sum(struct store *store, const struct selection *selection, const char *const *keys,
                GArray *sums, GError **error);
 bool local_total(struct store *store, const struct selection *selection, GArray *totals,
                  GError **error);

@@ -65,15 +65,21 @@ static void tally_drain(struct tally *tally, GHashTable *only_stacks, GArray *su
 
 /* Cells by series id, with the group of each that is selected, and NULL for the rest. */
 static GPtrArray *group_series(struct database *database, const struct selection *selection,
-                               const char *group_key)
+                               const char *const *keys)
 {
     GPtrArray *groups = cells_new();
+    g_autoptr(GString) group = g_string_new(NULL);
     sqlite3_stmt *rows = database_query(database, "SELECT id, labels FROM series", "");
     while (database_next(database, rows)) {
         struct bytes labels = column_bytes(rows, 1);
-        if (selection_matches(selection, labels))
-            *(const char **)cell_at(groups, sqlite3_column_int(rows, 0), sizeof(char *)) =
-                g_intern_string(group_key ? labels_value(labels, group_key) : "");
+        if (!selection_matches(selection, labels))
+            continue;
+        g_string_truncate(group, 0);
+        for (size_t i = 0; keys[i]; i++)
+            g_string_append(g_string_append(group, i ? GROUP_SEPARATOR : ""),
+                            labels_value(labels, keys[i]));
+        *(const char **)cell_at(groups, sqlite3_column_int(rows, 0), sizeof(char *)) =
+            g_intern_string(group->str);
     }
     return groups;
 }
@@ -93,9 +99,9 @@ static int compare_later_rows(const void *left, const void *right)
 /* Tallies the first group and rate that it meets, which is mostly the only one. Returns the rest.
  */
 static GArray *tally_first(struct tally *tally, struct database *database,
-                           const struct selection *selection, const char *group_key)
+                           const struct selection *selection, const char *const *keys)
 {
-    g_autoptr(GPtrArray) groups = group_series(database, selection, group_key);
+    g_autoptr(GPtrArray) groups = group_series(database, selection, keys);
     GArray *later = g_array_new(false, false, sizeof(struct later_row));
     sqlite3_stmt *rows =
         database_query(database, "SELECT series, period_ns, samples.rowid, counts" IN_WINDOW, "ii",
@@ -116,14 +122,14 @@ static GArray *tally_first(struct tally *tally, struct database *database,
     return later;
 }
 
-bool local_sum(struct store *store, const struct selection *selection, const char *group_key,
+bool local_sum(struct store *store, const struct selection *selection, const char *const *keys,
                GArray *sums, GError **error)
 {
     struct database *database = ((struct local *)store)->database;
     database_begin(database, false);
     g_autoptr(GPtrArray) counts = cells_new();
     struct tally tally = {.counts = counts};
-    g_autoptr(GArray) later = tally_first(&tally, database, selection, group_key);
+    g_autoptr(GArray) later = tally_first(&tally, database, selection, keys);
     g_array_sort(later, compare_later_rows);
     for (size_t i = 0; i < later->len; i++) {
         struct later_row row = g_array_index(later, struct later_row, i);
