@@ -7,6 +7,7 @@
 
 #include "profile/matching.h"
 #include "profile/noise.h"
+#include "profile/source.h"
 
 static const uint32_t UNSEEN = UINT32_MAX;
 enum { TESTED = 4 }; /* beside an enum filter_match */
@@ -160,16 +161,18 @@ static void copy_events(struct copier *copier)
     }
 }
 
-/* Only the lines that a copied frame refers to. */
+/* Only the lines that a copied frame refers to, and their context. */
 static void copy_source_lines(struct copier *copier)
 {
     const struct profile *from = copier->from;
     g_autoptr(Interner) used = interner_new();
-    for (uint32_t id = 0; from->source_lines->len && id < interner_count(from->frames); id++)
-        if (copier->frames[id] != UNSEEN)
-            interner_add(used,
-                         (uint32_t[]){profile_frame(from, id)->file, profile_frame(from, id)->line},
-                         2 * sizeof id);
+    for (uint32_t id = 0; from->source_lines->len && id < interner_count(from->frames); id++) {
+        const struct profile_frame *frame = profile_frame(from, id);
+        if (copier->frames[id] == UNSEEN || !frame->line)
+            continue;
+        for (int step = -SOURCE_CONTEXT; step <= SOURCE_CONTEXT; step++)
+            interner_add(used, (uint32_t[]){frame->file, frame->line + step}, 2 * sizeof id);
+    }
     uint32_t used_count = interner_count(used);
     for (guint i = 0; i < from->source_lines->len; i++) {
         struct profile_source_line line =

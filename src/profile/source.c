@@ -141,16 +141,15 @@ static void add_lines(struct profile *profile, char *text, const struct use *use
     char *rest = text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0), *line = NULL;
     uint32_t number = 0;
     for (const struct use *use = uses; use < uses + count; use++) {
-        if (use->line == number)
-            continue;
-        while (number < use->line && (line = strsep(&rest, "\n")))
-            number++;
-        if (!line)
-            break;
-        g_strstrip(line);
-        struct profile_source_line added = {
-            use->file, number, profile_intern_bytes(profile, line, strnlen(line, MAX_LINE_SIZE))};
-        g_array_append_val(profile->source_lines, added);
+        while (number < use->line + SOURCE_CONTEXT && (line = strsep(&rest, "\n"))) {
+            if (++number + SOURCE_CONTEXT < use->line || (!rest && !*line))
+                continue;
+            g_strchomp(line);
+            struct profile_source_line added = {
+                use->file, number,
+                profile_intern_bytes(profile, line, strnlen(line, MAX_LINE_SIZE))};
+            g_array_append_val(profile->source_lines, added);
+        }
     }
 }
 
