@@ -120,7 +120,7 @@ grew 10.00% 10.10% +0.10% 70.00% 80.10% +10.10%* walk
 gone 30.00% 0.00% -30.00%* 30.00% 0.00% -30.00%* load
 noise 0.00% 0.00% +0.00% 100.00% 100.00% +0.00% main'
     "$UNSPOOL" diff ../a.folded b.folded -o a.svg
-    assert_matches "$(<a.svg)" $'<title>load\n3000 before, 0 after, -30.00%'
+    assert_matches "$(<a.svg)" $'<title>load\n30.00% before, 0.00% after, -30.00%'
     run -1 "$UNSPOOL" diff ../a.folded b.folded -o a.folded
     assert_matches "$output" 'cannot hold a comparison'
 }

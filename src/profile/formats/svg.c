@@ -74,11 +74,24 @@ static void append_figures(const struct picture *picture, const struct tree_node
         return;
     }
     struct change change = analysis_change(&picture->judge, &node->tally);
-    g_string_append_printf(picture->out, "%s before, %s after, %+.2f%%%s",
-                           text_of_weight(profile, weight[SIDE_BEFORE]).text,
-                           text_of_weight(profile, weight[SIDE_AFTER]).text,
-                           100 * (change.after - change.before),
-                           change.is_real ? "" : ", within noise");
+    if (picture->judge.by_share)
+        g_string_append_printf(picture->out, "%.2f%% before, %.2f%% after, %+.2f%%",
+                               100 * change.before, 100 * change.after,
+                               100 * (change.after - change.before));
+    else
+        g_string_append_printf(picture->out, "%s before, %s after, %+.2f%% of the earlier total",
+                               text_of_weight(profile, weight[SIDE_BEFORE]).text,
+                               text_of_weight(profile, weight[SIDE_AFTER]).text,
+                               100 * (change.after - change.before));
+    g_string_append(picture->out, change.is_real ? "" : ", within noise");
+}
+
+/* The end of the longest start of `text` that fits in `columns`. A CJK character takes two. */
+static const char *end_within(const char *text, long columns)
+{
+    while (*text && (columns -= 1 + g_unichar_iswide(g_utf8_get_char(text))) >= 0)
+        text = g_utf8_next_char(text);
+    return text;
 }
 
 static void append_label(const char *name, double width, GString *out)
@@ -86,8 +99,8 @@ static void append_label(const char *name, double width, GString *out)
     long room = (width - 2 * TEXT_INSET) / CHARACTER_WIDTH;
     if (room < 3)
         return;
-    bool fits = g_utf8_strlen(name, -1) <= room;
-    g_autofree char *start = fits ? NULL : g_utf8_substring(name, 0, room - 1);
+    bool fits = !*end_within(name, room);
+    g_autofree char *start = fits ? NULL : g_strndup(name, end_within(name, room - 1) - name);
     text_append_markup(out, fits ? name : start);
     g_string_append(out, fits ? "" : "…");
 }
@@ -151,7 +164,8 @@ static void append_header(const struct picture *picture)
 
     g_autoptr(GString) summary = g_string_new(NULL);
     if (profile->comparison) {
-        text_append_summary(g_string_append(summary, "before: "), profile, true);
+        g_string_append(summary, picture->judge.by_share ? "Compares shares" : "Compares amounts");
+        text_append_summary(g_string_append(summary, "; before: "), profile, true);
         g_string_append(summary, "; after: ");
     }
     text_append_summary(summary, profile, false);
