@@ -9,7 +9,7 @@ import { baseName, fitName } from './names.js';
 /** @import { Scene } from './scene.js' */
 /** @import { Tally } from './selection.js' */
 
-const [SWATCH_WIDTH, CHARACTER_WIDTH] = [15, 7.25];
+const [SWATCH_WIDTH, TAG_WIDTH, CHARACTER_WIDTH] = [15, 44, 7.25];
 
 /**
  * @param {Scene} scene
@@ -29,8 +29,24 @@ export function swatch(scene, meaning) {
 export function nameCell(scene, id, width = Infinity) {
   const { name, shortName, kind } = scene.profile.functions[id];
   const mark = scene.profile.comparison ? '' : swatch(scene, kind);
-  const fitted = fitName(shortName, Math.floor((width - SWATCH_WIDTH) / CHARACTER_WIDTH));
-  return element('span', { className: 'name', title: name }, mark, fitted);
+  const tag = noveltyTag(scene, id);
+  const room = (width - (mark ? SWATCH_WIDTH : tag ? TAG_WIDTH : 0)) / CHARACTER_WIDTH;
+  const fitted = fitName(shortName, Math.floor(room));
+  const label = element('span', { className: 'name', title: name }, mark, fitted);
+  return element('span', {}, tag, label);
+}
+
+/**
+ * In a comparison, a word for a function that only one run has.
+ * @param {Scene} scene
+ * @param {number} id
+ */
+function noveltyTag({ judge, selection }, id) {
+  if (!judge.comparison) return '';
+  const { total } = selection.costOf(id);
+  if ((total.before && total.after) || !judge.change(total).isReal) return '';
+  const word = total.after ? 'new' : 'gone';
+  return element('span', { className: `tag ${word}` }, word);
 }
 
 /**

@@ -1,8 +1,9 @@
 // Turns sums into shares and, in a comparison, judges changes.
 
 import { isTestable, noiseStatistic, noiseThreshold, ratio } from './noise.js';
+import { SampleSelection } from './selection.js';
 
-/** @import { SampleSelection, Tally } from './selection.js' */
+/** @import { Tally } from './selection.js' */
 
 export class Judge {
   #threshold = 0;
@@ -12,9 +13,15 @@ export class Judge {
    * @param {'' | 'share' | 'absolute'} comparison
    */
   constructor(selection, comparison) {
-    this.total = selection.total;
+    const { total, profile } = selection;
+    this.total = total;
+    /** What changes are measured against. */
+    this.whole = total;
     this.comparison = comparison;
     if (!comparison) return;
+    // What exists on one side only cannot be its own yardstick.
+    if (!total.before || !total.after)
+      this.whole = new SampleSelection(profile, new Map(), []).total;
     const tested = selection.costs().filter(({ total }) => isTestable(total));
     this.#threshold = noiseThreshold(tested.length);
   }
@@ -25,18 +32,22 @@ export class Judge {
    */
   width({ after, before }) {
     const { total } = this;
-    if (this.comparison !== 'share') return ratio(after + before, total.after + total.before);
+    if (this.comparison !== 'share' || !total.after || !total.before)
+      return ratio(after + before, total.after + total.before);
     return (ratio(after, total.after) + ratio(before, total.before)) / 2;
   }
 
   /** @param {Tally} tally */
   change(tally) {
-    const { total } = this;
+    const { whole } = this;
     const byShare = this.comparison === 'share';
-    const before = ratio(tally.before, total.before);
-    const after = ratio(tally.after, byShare ? total.after : total.before);
+    const before = ratio(tally.before, whole.before);
+    const after = ratio(tally.after, byShare ? whole.after : whole.before || whole.after);
     const growth = after - before;
-    const isReal = noiseStatistic(tally, total, byShare) > this.#threshold;
+    // In a measure that one run lacks altogether, there is no noise to compare with.
+    const isReal = whole.before && whole.after
+      ? noiseStatistic(tally, whole, byShare) > this.#threshold
+      : isTestable(tally);
     return { before, after, growth, isReal };
   }
 

@@ -5,6 +5,7 @@ import { PALETTE } from './colours.js';
 import { byId, element } from './dom.js';
 import { formatCount, formatMs, formatShare, formatWeight, samplesWord } from './figures.js';
 import { Memo } from './scene.js';
+import { describeValue, showScope } from './scope.js';
 import { passes } from './selection.js';
 
 /** @import { Scene } from './scene.js' */
@@ -14,6 +15,7 @@ const MOST_CHOICES = 1000;
 export class Controls {
   #searchBox = /** @type {HTMLInputElement} */ (byId('search'));
   #measureMenu = /** @type {HTMLSelectElement} */ (byId('measure'));
+  #isPointing = false;
   #memos = { summary: new Memo(), filters: new Memo(), legend: new Memo(), matched: new Memo() };
 
   /** @param {Scene} scene */
@@ -22,7 +24,8 @@ export class Controls {
     const { title, startMs, measures } = scene.profile;
     document.title = title ? `${title} · unspool` : 'unspool';
     byId('title').textContent = byId('title').title = title || 'Profile';
-    byId('started').textContent = startMs ? new Date(startMs).toLocaleString() : '';
+    const zone = /** @type {const} */ ({ timeZoneName: 'short' });
+    byId('started').textContent = startMs ? new Date(startMs).toLocaleString([], zone) : '';
     byId('absolute').hidden = !scene.profile.comparison;
     const menu = this.#measureMenu;
     menu.hidden = measures.length < 2;
@@ -31,6 +34,15 @@ export class Controls {
 
     const actions = this.#actions();
     for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
+    // The arrow keys belong to the view, unless they are what the toolbar is being worked with.
+    byId('toolbar').addEventListener('pointerdown', () => (this.#isPointing = true));
+    byId('toolbar').addEventListener('click', ({ target, detail }) => {
+      if (detail && target instanceof HTMLButtonElement) byId(this.view).focus();
+    });
+    byId('toolbar').addEventListener('change', ({ target }) => {
+      if (this.#isPointing && target instanceof HTMLSelectElement) byId(this.view).focus();
+    });
+    this.#searchBox.onblur = () => scene.endTweaks();
     this.#searchBox.oninput = () => scene.update({ search: this.#searchBox.value }, 'tweak');
     addEventListener('keydown', (event) => this.#onKey(event));
   }
@@ -52,7 +64,7 @@ export class Controls {
       reset: () =>
         scene.update({ zoom: [], selected: [], range: [], search: '', filters: new Map() }),
       'clear-range': () => scene.update({ range: [] }),
-      theme: () => scene.update({ theme: scene.isDark ? 'light' : 'dark' }, 'tweak'),
+      theme: () => scene.update({ theme: scene.isDark ? 'light' : 'dark' }, 'preference'),
       'show-keys': () => /** @type {HTMLDialogElement} */ (byId('keys')).showModal(),
     };
   }
@@ -61,7 +73,8 @@ export class Controls {
   #onKey(event) {
     const { key, target } = event;
     const isFind = key === 'f' && (event.ctrlKey || event.metaKey);
-    if (document.querySelector('dialog[open]') || target instanceof HTMLSelectElement) return;
+    this.#isPointing = false;
+    if (document.querySelector('dialog[open]')) return;
     if (target === this.#searchBox && !isFind) {
       if (key === 'Escape') this.scene.update({ search: '' }, 'tweak');
       if (key === 'Escape' || key === 'Enter') byId(this.view).focus();
@@ -73,8 +86,11 @@ export class Controls {
       this.#stepBack();
     } else if (!event.ctrlKey && !event.metaKey && !event.altKey) {
       const buttons = [...document.querySelectorAll('button')];
+      const button = buttons.find(({ dataset, hidden }) => dataset.key === key && !hidden);
+      // A menu that has the focus would jump to the entry with that letter.
+      if (button || key === 'm') event.preventDefault();
       if (key === 'm') this.#nextMeasure();
-      buttons.find((button) => button.dataset.key === key && !button.hidden)?.click();
+      button?.click();
     }
   }
 
@@ -84,8 +100,9 @@ export class Controls {
   }
 
   #stepBack() {
-    const { zoom, selected, search } = this.scene.state;
-    if (zoom.length || selected.length) this.scene.update({ zoom: [], selected: [] });
+    const { zoom, skip, selected, search } = this.scene.state;
+    if (zoom.length || skip.length || selected.length)
+      this.scene.update({ zoom: [], selected: [] });
     else this.scene.update(search ? { search: '' } : { range: [] });
   }
 
@@ -95,7 +112,7 @@ export class Controls {
   }
 
   render() {
-    const { state, selection, judge, search, isDark, filterKey } = this.scene;
+    const { state, judge, search, isDark, filterKey } = this.scene;
     const memos = this.#memos;
     document.documentElement.dataset.theme = isDark ? 'dark' : 'light';
     document.body.classList.toggle('comparison', judge.comparison !== '');
@@ -106,12 +123,16 @@ export class Controls {
     this.#measureMenu.value = this.scene.profile.measure;
     byId('invert').setAttribute('aria-pressed', String(state.inverted));
     byId('absolute').setAttribute('aria-pressed', String(judge.comparison === 'absolute'));
-    const narrowed = state.zoom.length + state.range.length + state.filters.size;
+    const { zoom, skip, range, filters } = state;
+    const narrowed = zoom.length + skip.length + range.length + filters.size;
     byId('reset').toggleAttribute('disabled', !narrowed && !state.search);
     byId('clear-range').hidden = !state.range.length;
     byId('clear-range').textContent = `${state.range.map(formatMs).join(' – ')} ×`;
     if (this.#searchBox.value !== state.search) this.#searchBox.value = state.search;
-    memos.summary.get([selection], () => this.#showSummary());
+    memos.summary.get([judge], () => {
+      this.#showSummary();
+      showScope(this.scene);
+    });
     memos.filters.get([filterKey], () => this.#showFilters());
     memos.legend.get([isDark], () => this.#showLegend());
     memos.matched.get([search, judge], () => this.#showMatched());
@@ -172,7 +193,9 @@ export class Controls {
       if (chosen !== undefined && !values.includes(chosen)) values.push(chosen);
       const menu = document.createElement('select');
       menu.add(new Option(`Every ${facet}`, ''));
-      for (const value of values) menu.add(new Option(value, value, false, value === chosen));
+      const describe = describeValue(profile, facet);
+      for (const value of values)
+        menu.add(new Option(describe(value), value, false, value === chosen));
       const more = `… and ${formatCount(leftOut)} more`;
       if (leftOut) menu.append(element('option', { disabled: true }, more));
       Object.assign(menu, { id: `only-${facet}`, ariaLabel: facet });

@@ -2,41 +2,65 @@
 
 import { amountOf, costText, nameCell, shareCell } from './cells.js';
 import { byId, element } from './dom.js';
+import { listings } from './listing.js';
 import { baseName } from './names.js';
 import { Memo } from './scene.js';
 import { tallyOf } from './selection.js';
 
-/** @import { Profile, SampleRecord } from './profile.js' */
+/** @import { Profile } from './profile.js' */
 /** @import { Scene } from './scene.js' */
 /** @import { Tally } from './selection.js' */
 
 const LISTED_AT_FIRST = 10;
 /** In pixels: a row's margins and its share. */
 const ROW_TRIMMINGS = 99;
-const C_LIBRARY = /\/(?:libc|libpthread|libstdc\+\+|libc\+\+|ld)[-.][^/]*$|^\[vdso]$/;
 const NO_BINARY = ['kernel', 'interpreted', 'jit'];
+const LEAST_PANEL_WIDTH = 200;
 
 /**
- * Every wait goes through the C library to the scheduler, so what matters is who called that.
+ * What to list each binary under. Two builds lie in different folders, and may differ in a
+ * library's version or in the name of their one program.
  * @param {Profile} profile
- * @param {SampleRecord} record
+ * @returns {(path: string) => string}
  */
-function waiterOf(profile, record) {
-  let place = record.leaf;
-  for (; place < record.root; place++) {
-    const { kind, inlined, module } = profile.frames[profile.stacks[place]];
-    if (kind !== 'kernel' && !inlined && !C_LIBRARY.test(module)) break;
+function binaryNames({ comparison, frames, records, stacks }) {
+  if (!comparison) return (path) => path;
+  const [before, after] = [0, 1].map(() => /** @type {Set<string>} */ (new Set()));
+  for (const { leaf, origin } of records) {
+    const { kind, module } = frames[stacks[leaf]];
+    if (kind === 'program' && module) (origin.baseline ? before : after).add(module);
   }
-  return profile.functionAt(place);
+  const programs = before.size === 1 && after.size === 1 ? [...before, ...after] : [];
+  const program = [...new Set(programs.map(baseName))].join(' → ');
+  return (path) =>
+    programs.includes(path) ? program : baseName(path).replace(/(?<=\.so)(\.\d+)+$/, '');
 }
 
 export class Details {
   #panel = byId('details');
   #built = new Memo();
+  #binaryNames = new Memo();
 
   /** @param {Scene} scene */
   constructor(scene) {
     this.scene = scene;
+    const splitter = byId('splitter');
+    splitter.onpointerdown = (down) => {
+      down.preventDefault();
+      splitter.setPointerCapture(down.pointerId);
+      splitter.onpointermove = ({ clientX }) => this.#resize(innerWidth - clientX);
+    };
+    splitter.onlostpointercapture = () => (splitter.onpointermove = null);
+    splitter.onkeydown = ({ key }) => {
+      const step = { ArrowLeft: 40, ArrowRight: -40 }[key];
+      if (step) this.#resize(this.#panel.offsetWidth + step);
+    };
+  }
+
+  /** @param {number} width */
+  #resize(width) {
+    const allowed = Math.min(Math.max(width, LEAST_PANEL_WIDTH), innerWidth - LEAST_PANEL_WIDTH);
+    this.#panel.style.setProperty('--width', `${allowed}px`);
   }
 
   render() {
@@ -94,42 +118,31 @@ export class Details {
     const { selection, profile } = this.scene;
     const reasons = /** @type {Map<string, Tally>} */ (new Map());
     const modules = /** @type {Map<string, Tally>} */ (new Map());
-    const waiters = /** @type {Map<number, Tally>} */ (new Map());
+    const [blocked, runnable] = [0, 1].map(() => /** @type {Map<number, Tally>} */ (new Map()));
+    const binaryName = this.#binaryNames.get([], () => binaryNames(profile));
     for (const record of selection.records) {
       const { cutReason, offCpu } = record.origin;
       const leaf = profile.frames[profile.stacks[record.leaf]];
       const module = leaf.module || (NO_BINARY.includes(leaf.kind) ? `[${leaf.kind}]` : '');
       if (cutReason) tallyOf(reasons, cutReason).add(selection, record);
-      if (offCpu) tallyOf(waiters, waiterOf(profile, record)).add(selection, record);
-      if (module) tallyOf(modules, module).add(selection, record);
+      const waiters = record.isRunnable ? runnable : blocked;
+      if (offCpu) tallyOf(waiters, profile.functionAt(record.waiter)).add(selection, record);
+      if (module) tallyOf(modules, binaryName(module)).add(selection, record);
     }
     const busy = selection.costs().filter(({ self }) => self.count || self.after || self.before);
     /** @type {(text: string, title: string, share: HTMLElement) => HTMLElement} */
     const row = (text, title, share) =>
       element('div', { className: 'row', title }, share, element('span', {}, text));
-    const notes = profile.notes.map((note) => element('p', {}, note));
     return [
-      this.#functionList('Where the program blocks', waiters),
+      this.#functionList('Where the program blocks', blocked),
+      this.#functionList('Where it waits for a CPU', runnable),
       this.#functionList(
         profile.comparison ? 'Largest changes, by self' : 'Top functions, by self',
         busy.map(({ id, self }) => [id, self]),
       ),
       this.#list('Binaries, by self', modules, (path, share) => row(baseName(path), path, share)),
       this.#list('Why stacks were cut short', reasons, (why, share) => row(why, why, share)),
-      element('section', { hidden: !notes.length }, element('h3', {}, 'Notes'), ...notes),
     ];
-  }
-
-  /**
-   * @param {number} frame
-   * @param {HTMLElement} share
-   */
-  #lineRow(frame, share) {
-    const { frames, source } = this.scene.profile;
-    const place = `${frames[frame].file}:${frames[frame].line}`;
-    const text = source.get(place);
-    const row = element('span', {}, baseName(place), text ? element('code', {}, text) : '');
-    return element('div', { className: 'row', title: `${place}\n${text ?? ''}` }, share, row);
   }
 
   /** @param {number} id */
@@ -150,7 +163,7 @@ export class Details {
     return [
       element('header', {}, element('h2', {}, nameCell(scene, id)), close),
       element('dl', {}, ...terms),
-      this.#list('Lines', lines, (frame, share) => this.#lineRow(frame, share)),
+      ...listings(scene, id, lines),
       this.#functionList('Callers', callers),
       this.#functionList('Callees', callees),
     ];

@@ -4,16 +4,34 @@
 import { costText, homeOf } from './cells.js';
 import { changeColour, colour, frameColour } from './colours.js';
 import { byId, element, freshContext, themed } from './dom.js';
-import { formatCount, samplesWord } from './figures.js';
+import { formatCount, formatShare, samplesWord } from './figures.js';
 import { baseName, fitName } from './names.js';
 
 /** @import { Scene } from './scene.js' */
 /** @import { CallNode } from './tree.js' */
 /** @typedef {{node: CallNode, x: number, width: number}} Box */
-/** @typedef {{x: number, width: number, count: number}} Crowd of boxes too narrow to draw */
+
+/**
+ * @typedef {object} Crowd the callees of a box that are too narrow to draw
+ * @property {number} x
+ * @property {number} width
+ * @property {CallNode} parent
+ * @property {number} first its place among them
+ * @property {CallNode[]} nodes
+ * @property {number[]} [matched] the width of each that the search finds, once that is known
+ */
 
 const ROW_HEIGHT = 19;
 const LEAST_BOX_WIDTH = 2;
+/** In a zoom on a crowd: the least width of its first box, and the room kept for the rest. */
+const OPENED_WIDTH = 80;
+const NAMES_IN_TOOLTIP = 5;
+
+/** @param {CallNode[]} neighbours */
+function widthOf(neighbours) {
+  const last = neighbours[neighbours.length - 1];
+  return last.left + last.width - neighbours[0].left;
+}
 
 export class FlameGraph {
   #scroller = byId('flame');
@@ -36,8 +54,9 @@ export class FlameGraph {
     this.#canvas.addEventListener('mousemove', (event) => this.#hover(event));
     this.#canvas.addEventListener('mouseleave', () => (this.#tooltip.hidden = true));
     this.#canvas.addEventListener('click', (event) => {
-      const box = this.#boxAt(event);
-      if (box) this.#zoomTo(box.node);
+      const [box, crowd] = [this.#hit(this.#rows, event), this.#hit(this.#crowds, event)];
+      if (crowd) this.#open(crowd);
+      else if (box) this.#zoomTo(box.node);
     });
   }
 
@@ -58,23 +77,31 @@ export class FlameGraph {
   /** @param {CallNode} zoomed */
   #layOut(zoomed) {
     const fullWidth = this.#scroller.clientWidth;
-    const scale = fullWidth / zoomed.width;
+    const { tree, state: { skip } } = this.scene;
+    const shown = skip.length ? tree.childrenOf(zoomed).slice(skip[0]) : [];
+    const left = shown[0]?.left ?? zoomed.left;
+    const scale = shown.length
+      ? Math.max(fullWidth / widthOf(shown), OPENED_WIDTH / shown[0].width)
+      : fullWidth / zoomed.width;
     this.#rows = zoomed.lineage().map((node) => [{ node, x: 0, width: fullWidth }]);
     this.#crowds = [];
     for (let level = zoomed.level + 1; this.#rows[level - 1].length; level++) {
       const row = (this.#rows[level] = /** @type {Box[]} */ ([]));
       this.#crowds[level] = [];
-      for (const parent of this.#rows[level - 1]) {
-        const children = this.scene.tree.childrenOf(parent.node);
-        for (const node of children) {
-          const x = (node.left - zoomed.left) * scale;
-          if (node.width * scale < LEAST_BOX_WIDTH) {
-            const last = children[children.length - 1];
-            const width = (last.left + last.width - node.left) * scale;
-            this.#crowds[level].push({ x, width, count: children.length - children.indexOf(node) });
+      for (const { node: parent } of this.#rows[level - 1]) {
+        const children = tree.childrenOf(parent);
+        const isOpened = parent === zoomed && shown.length > 0;
+        const overflows = isOpened && widthOf(shown) * scale > fullWidth + 1;
+        for (let i = isOpened ? children.length - shown.length : 0; i < children.length; i++) {
+          const node = children[i];
+          const [x, width] = [(node.left - left) * scale, node.width * scale];
+          if (width < LEAST_BOX_WIDTH || (overflows && x + width > fullWidth - OPENED_WIDTH)) {
+            const nodes = children.slice(i);
+            const rest = Math.min(widthOf(nodes) * scale, fullWidth - x);
+            this.#crowds[level].push({ x, width: rest, parent, first: i, nodes });
             break;
           }
-          row.push({ node, x, width: node.width * scale });
+          row.push({ node, x, width });
         }
       }
     }
@@ -109,12 +136,15 @@ export class FlameGraph {
     for (let level = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT)); level < end; level++) {
       const y = level * ROW_HEIGHT - scrollTop;
       context.globalAlpha = 1;
-      for (const { x, width, count } of this.#crowds[level] ?? []) {
-        if (width < 1) continue;
+      for (const crowd of this.#crowds[level] ?? []) {
+        const { x, width, nodes } = crowd;
         context.fillStyle = crowdColour;
         context.fillRect(Math.round(x), y, Math.floor(width), ROW_HEIGHT - 1);
-        const label = `${formatCount(count)} more`;
-        context.fillStyle = faint;
+        const marked = (width * this.#matchedShare(crowd)) / widthOf(nodes);
+        context.fillStyle = colour('match', this.scene.isDark);
+        if (marked) context.fillRect(Math.round(x), y, Math.max(marked, 2), ROW_HEIGHT - 1);
+        const label = `${formatCount(nodes.length)} more`;
+        context.fillStyle = marked ? pen.ink : faint;
         if (width > (label.length + 1) * pen.characterWidth) context.fillText(label, x + 4, y + 10);
       }
       this.#paintRow(pen, level, y);
@@ -150,10 +180,47 @@ export class FlameGraph {
     }
   }
 
-  /** @param {MouseEvent} event */
-  #boxAt({ offsetX, offsetY }) {
-    const row = this.#rows[Math.floor((offsetY + this.#scroller.scrollTop) / ROW_HEIGHT)];
+  /**
+   * @template {{x: number, width: number}} T
+   * @param {T[][]} rows
+   * @param {MouseEvent} event
+   */
+  #hit(rows, { offsetX, offsetY }) {
+    const row = rows[Math.floor((offsetY + this.#scroller.scrollTop) / ROW_HEIGHT)];
     return row?.find(({ x, width }) => offsetX >= x && offsetX < x + width);
+  }
+
+  /** @param {Crowd} crowd */
+  #matchedShare(crowd) {
+    const { tree, search } = this.scene;
+    crowd.matched ??= search ? crowd.nodes.map((node) => tree.matchedWidth(node, search)) : [];
+    return crowd.matched.reduce((sum, width) => sum + width, 0);
+  }
+
+  /**
+   * Zooms in on a crowd, from its first call that the search finds.
+   * @param {Crowd} crowd
+   */
+  #open({ parent, first, matched = [] }) {
+    const skip = [first + Math.max(0, matched.findIndex(Boolean))];
+    this.scene.update({ zoom: parent.path(), skip });
+  }
+
+  /** @param {Crowd} crowd */
+  #describeCrowd(crowd) {
+    const matched = this.#matchedShare(crowd);
+    const { nodes } = crowd;
+    const named = matched ? nodes.filter((_, i) => crowd.matched?.[i]) : nodes;
+    const facts = [
+      `${formatCount(nodes.length)} more ${nodes.length === 1 ? 'call' : 'calls'}`,
+      this.scene.judge.comparison ? '' : formatShare(widthOf(nodes)),
+      matched ? `${formatShare(matched)} matched` : '',
+    ];
+    return [
+      element('b', {}, facts.filter(Boolean).join(' · ')),
+      ...named.slice(0, NAMES_IN_TOOLTIP).map((node) => element('code', {}, this.#nameOf(node))),
+      element('small', {}, 'Click to zoom in'),
+    ];
   }
 
   /** @param {CallNode} node */
@@ -171,12 +238,13 @@ export class FlameGraph {
 
   /** @param {MouseEvent} event */
   #hover(event) {
-    const box = this.#boxAt(event);
+    const [box, crowd] = [this.#hit(this.#rows, event), this.#hit(this.#crowds, event)];
+    const lines = box ? this.#describe(box.node) : crowd && this.#describeCrowd(crowd);
     const tooltip = this.#tooltip;
-    tooltip.hidden = !box;
-    this.#canvas.style.cursor = box ? 'pointer' : '';
-    if (!box) return;
-    tooltip.replaceChildren(...this.#describe(box.node));
+    tooltip.hidden = !lines;
+    this.#canvas.style.cursor = lines ? 'pointer' : '';
+    if (!lines) return;
+    tooltip.replaceChildren(...lines);
     const x = Math.min(event.clientX + 12, innerWidth - tooltip.offsetWidth - 8);
     const below = event.clientY + 18;
     const fitsBelow = below + tooltip.offsetHeight < innerHeight;
@@ -208,7 +276,8 @@ export class FlameGraph {
     if (event.key === 'Enter') {
       this.#zoomTo(cursor);
     } else if (event.key === 'Backspace') {
-      this.#zoomTo(this.#zoomed?.parent ?? this.scene.tree.root);
+      const outer = this.scene.state.skip.length ? this.#zoomed : this.#zoomed?.parent;
+      this.#zoomTo(outer ?? this.scene.tree.root);
     } else if (event.key.startsWith('Arrow')) {
       const next = (this.#cursor = this.#neighbour(cursor, event.key) ?? cursor);
       this.#reveal(next.level, 2 * ROW_HEIGHT);

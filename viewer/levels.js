@@ -74,9 +74,8 @@ export class LevelChart {
     const rows = this.#sites.map((site, band) => {
       const patch = element('i', { className: 'swatch' });
       patch.style.background = this.#fill(band);
-      const pattern = site.replace(/[$()*+.?[\\\]^{|}]/g, '\\$&').replace(/<…>/g, '<.*>');
-      const isChosen = Boolean(site) && scene.state.search === pattern;
-      const onclick = () => scene.update({ search: isChosen ? '' : pattern });
+      const isChosen = Boolean(site) && scene.state.search === site;
+      const onclick = () => scene.update({ search: isChosen ? '' : site });
       const size = element('b', {}, formatBytes(moment.bytes.get(site) ?? 0));
       const properties = { onclick, title: site, disabled: !site, ariaPressed: String(isChosen) };
       return element('button', properties, patch, size, element('span', {}, site || 'other sites'));

@@ -97,9 +97,9 @@ class PprofDecoder {
 
   readLocations() {
     const { wire, strings } = this;
-    const modules = [''];
-    for (const { 1: id, 5: path } of this.each(3, (end) => wire.plainFields(end)))
-      modules[id] = strings[path];
+    const [modules, buildIds] = [[''], ['']];
+    for (const { 1: id, 5: path, 6: buildId = 0 } of this.each(3, (end) => wire.plainFields(end)))
+      [modules[id], buildIds[id]] = [strings[path], strings[buildId]];
     // These are numbered from 1, in order.
     const functions = this.each(5, (end) => wire.plainFields(end));
     this.each(4, (end) => {
@@ -116,6 +116,7 @@ class PprofDecoder {
           shortName: strings[shortName] || '[unknown]',
           kind: own[1] === TRUNCATED_LOCATION ? 'truncated' : ProfileBuilder.KINDS[own[1000]],
           module: modules[own[2]],
+          buildId: buildIds[own[2]],
           file: strings[file],
           line,
           inlined: i + 1 < lines.length,
@@ -152,6 +153,8 @@ class PprofDecoder {
     const labels = /** @type {number[]} */ ([]);
     /** @type {Values} */
     const values = { count: [], weight: [], counts: undefined, weights: undefined };
+    let waitPlace = 0;
+    let isRunnable = false;
     wire.fields(end, (field, fieldEnd) => {
       if (field === 1) this.readStack(fieldEnd);
       else if (field === 2) {
@@ -167,9 +170,11 @@ class PprofDecoder {
       else if (field === 1002) values.weights = wire.numbers(fieldEnd);
       else if (field === 1003) values.count = wire.numbers(fieldEnd);
       else if (field === 1004) builder.pushSharedFrames(fieldEnd);
+      else if (field === 1005) waitPlace = fieldEnd;
+      else if (field === 1006) isRunnable = true;
     });
     if (!values.count.length) values.count = values.weight;
-    builder.endRecord(this.originOf(labels), values);
+    builder.endRecord(this.originOf(labels), values, waitPlace, isRunnable);
   }
 }
 

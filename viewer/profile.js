@@ -7,7 +7,7 @@
  * @typedef {'program' | 'library' | 'kernel' | 'interpreted' | 'jit'} CodeKind
  * @typedef {CodeKind | 'process' | 'truncated'} Kind
  * @typedef {{name: string, shortName: string, kind: Kind, module: string, file: string}} Func
- * @typedef {Func & {line: number, inlined: boolean}} Frame
+ * @typedef {Func & {line: number, inlined: boolean, buildId: string}} Frame
  *
  * @typedef {object} Origin
  * @property {Map<string, string>} facets what it can be filtered by: process, thread, labels
@@ -27,6 +27,8 @@
  * @property {Origin} origin
  * @property {number} leaf where its run of `stacks` starts
  * @property {number} root where it ends: the place of its process
+ * @property {number} waiter off the CPU, the place of the frame that waits
+ * @property {boolean} isRunnable whether it waits only for a CPU
  * @property {number} firstTime
  * @property {number} timeCount
  * @property {Values | undefined} values only with several measures
@@ -137,7 +139,10 @@ function doubled(array) {
   return grown;
 }
 
-const OWN_LABELS = ['process', 'thread', 'pid', 'tid', 'truncated', 'off_cpu', 'pprof::base'];
+/** With --by, the label "process" has the group. */
+const GROUPED_PROCESS = 'unspool::process';
+const OWN_LABELS =
+  ['process', 'thread', 'pid', 'tid', 'truncated', 'off_cpu', 'pprof::base', GROUPED_PROCESS];
 
 export class ProfileBuilder {
   /** @type {Kind[]} as the file numbers them */
@@ -181,19 +186,20 @@ export class ProfileBuilder {
 
   /** @param {Map<string, string>} labels */
   addOrigin(labels) {
-    const process = labels.get('process') ?? '[unknown]';
+    const root = labels.get('process') ?? '[unknown]';
+    const process = labels.get(GROUPED_PROCESS) ?? root;
     const thread = `${labels.get('thread') ?? process} ${labels.get('tid') ?? ''}`.trim();
     const offCpu = labels.has('off_cpu');
-    const facets = new Map([
-      ['process', process],
-      ['thread', thread],
-      ['state', offCpu ? 'off CPU' : 'on CPU'],
-    ]);
+    const facets = new Map([['process', process]]);
+    // The timeline needs a lane for every sample.
+    if (labels.has('thread') || labels.has('tid') || this.profile.timed)
+      facets.set('thread', thread);
+    facets.set('state', offCpu ? 'off CPU' : 'on CPU');
     for (const [key, value] of labels)
       if (!OWN_LABELS.includes(key)) facets.set(facets.has(key) ? `label.${key}` : key, value);
     /** @type {Omit<Frame, 'name' | 'shortName'>} */
-    const place = { kind: 'process', module: '', file: '', line: 0, inlined: false };
-    const processFrame = this.addFrame({ ...place, name: process, shortName: process });
+    const place = { kind: 'process', module: '', file: '', line: 0, inlined: false, buildId: '' };
+    const processFrame = this.addFrame({ ...place, name: root, shortName: root });
     const cutReason = labels.get('truncated') ?? '';
     const baseline = labels.has('pprof::base');
     return this.profile.origins.push({ facets, processFrame, cutReason, offCpu, baseline }) - 1;
@@ -227,19 +233,24 @@ export class ProfileBuilder {
    * Makes a record of the frames and times pushed since the last.
    * @param {number} originId
    * @param {Values} values
+   * @param {number} waitPlace in frames from the leaf
+   * @param {boolean} isRunnable
    */
-  endRecord(originId, values) {
+  endRecord(originId, values, waitPlace, isRunnable) {
     const { records, origins } = this.profile;
     const { count, weight, counts, weights } = valuesIn(values, this.#shown);
     const origin = origins[originId];
     this.pushFrame(origin.processFrame);
     const last = records.at(-1);
     const firstTime = last ? last.firstTime + last.timeCount : 0;
+    const leaf = last ? last.root + 1 : 0;
     records.push({
       index: records.length,
       origin,
-      leaf: last ? last.root + 1 : 0,
+      leaf,
       root: this.#stackSize - 1,
+      waiter: leaf + waitPlace,
+      isRunnable,
       firstTime,
       timeCount: this.#timeCount - firstTime,
       values: this.profile.measures.length > 1 ? values : undefined,

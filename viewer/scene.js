@@ -10,6 +10,9 @@ import { CallTree } from './tree.js';
 /** @import { Profile } from './profile.js' */
 /** @import { State } from './state.js' */
 
+/** Tells our entries in the history from an address that was typed in. */
+const OUR_ENTRY = 'unspool';
+
 /** Memoizes one result until its inputs change. */
 export class Memo {
   /** @type {unknown[] | undefined} */
@@ -33,6 +36,8 @@ export class Scene {
   state = parseState(location.hash);
   onChange = () => {};
   #opened;
+  /** The keys of the state that the latest tweaks changed. */
+  #tweaked = '';
   #memos = {
     profile: new Memo(),
     selection: new Memo(),
@@ -45,8 +50,14 @@ export class Scene {
   /** @param {Profile} profile */
   constructor(profile) {
     this.#opened = profile;
-    addEventListener('popstate', () => {
-      this.state = parseState(location.hash);
+    history.replaceState(OUR_ENTRY, '');
+    addEventListener('popstate', (event) => {
+      // The theme is a preference, which only a new address overrides.
+      const arrived = parseState(location.hash);
+      const theme = (event.state !== OUR_ENTRY && arrived.theme) || this.state.theme;
+      this.state = { ...arrived, theme };
+      history.replaceState(OUR_ENTRY, '', formatState(this.state));
+      this.endTweaks();
       this.onChange();
     });
     this.#darkScheme.addEventListener('change', () => this.onChange());
@@ -54,14 +65,24 @@ export class Scene {
 
   /**
    * @param {Partial<State>} changes
-   * @param {'step' | 'tweak'} size only a step gets a place in the browser's history
+   * @param {'step' | 'tweak' | 'preference'} size in the browser's history a step has an entry,
+   *   tweaks of one thing in a row share one, and a preference has none
    */
   update(changes, size = 'step') {
     const before = formatState(this.state);
-    this.state = { ...this.state, ...changes };
+    this.state = { ...this.state, ...(changes.zoom && { skip: [] }), ...changes };
     const after = formatState(this.state);
     this.onChange();
-    if (after !== before) history[size === 'step' ? 'pushState' : 'replaceState'](null, '', after);
+    if (after === before) return;
+    const tweaked = size === 'tweak' ? Object.keys(changes).join() : '';
+    const replaces = size === 'preference' || (tweaked !== '' && tweaked === this.#tweaked);
+    history[replaces ? 'replaceState' : 'pushState'](OUR_ENTRY, '', after);
+    if (size !== 'preference') this.#tweaked = tweaked;
+  }
+
+  /** Gives the next tweak an entry of its own. */
+  endTweaks() {
+    this.#tweaked = '';
   }
 
   /**

@@ -2,19 +2,38 @@
 
 /** @import { Profile } from './profile.js' */
 
+/** @param {string} text */
+const literally = (text) => text.replace(/[$()*+.?[\\\]^{|}]/g, '\\$&');
+
 /**
- * Ignores case unless the text has capitals. What is not a valid expression is taken literally,
- * and so is a whole name, since C++ names are full of brackets and stars.
+ * Which of the functions a search finds, by their full or short names. C++ names are full of
+ * brackets and stars, so text that occurs in a name is taken literally, and "…" in it stands for
+ * what the page left out. Other text is a regular expression. Case counts if it has capitals.
  * @param {string} text
- * @returns {(name: string) => boolean}
+ * @param {{name: string, shortName: string}[]} functions
  */
-export function matcherFor(text) {
-  try {
-    const regex = new RegExp(text, /[A-Z]/.test(text.replace(/\\./g, '')) ? '' : 'i');
-    return (name) => regex.test(name) || name === text;
-  } catch {
-    return (name) => name.includes(text);
+export function findNames(text, functions) {
+  const copied = text.trim() || text;
+  const patterns = [
+    literally(copied),
+    copied.includes('…') && literally(copied.replace(/^…|…$/g, '')).replaceAll('…', '.*'),
+    // An empty group or class is of no use in an expression, and is common in a name.
+    text.replace(/\\.|\(\)|\[]/g, (found) => (found[0] === '\\' ? found : literally(found))),
+  ];
+  const flags = /[A-Z]/.test(text.replace(/\\./g, '')) ? '' : 'i';
+  const found = new Uint8Array(functions.length);
+  for (const pattern of patterns) {
+    if (!pattern || found.includes(1)) continue;
+    try {
+      const regex = new RegExp(pattern, flags);
+      functions.forEach(({ name, shortName }, id) => {
+        found[id] = Number(regex.test(name) || (shortName !== name && regex.test(shortName)));
+      });
+    } catch {
+      // Half-typed expressions are not valid, and find nothing.
+    }
   }
+  return found;
 }
 
 export class Search {
@@ -23,9 +42,8 @@ export class Search {
    * @param {string} text
    */
   constructor(profile, text) {
-    const matches = matcherFor(text);
     /** By function. */
-    this.functions = Uint8Array.from(profile.functions, ({ name }) => Number(matches(name)));
+    this.functions = findNames(text, profile.functions);
     /** By record. */
     this.records = Uint8Array.from(profile.records, (record) => {
       for (let place = record.leaf; place <= record.root; place++)

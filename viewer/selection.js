@@ -59,6 +59,8 @@ export class SampleSelection {
   total = new Tally();
   /** @type {FunctionCost[] | undefined} */
   #costs;
+  /** @type {FunctionCost[]} */
+  #costsById = [];
 
   /**
    * @param {Profile} profile
@@ -121,7 +123,14 @@ export class SampleSelection {
         lastSeenIn[id] = record.index;
       }
     }
+    this.#costsById = costs;
     return (this.#costs = costs.filter((cost) => this.#isListed(cost)));
+  }
+
+  /** @param {number} id of a function */
+  costOf(id) {
+    this.costs();
+    return this.#costsById[id];
   }
 
   /**

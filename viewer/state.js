@@ -9,6 +9,8 @@ const DEFAULT_STATE = {
   search: '',
   /** @type {number[]} the functions that lead to the box that fills the width */
   zoom: [],
+  /** @type {number[]} how many of that box's widest callees are out of sight, if any */
+  skip: [],
   /** @type {number[]} the one that the side panel describes, if any */
   selected: [],
   /** @type {number[]} from and to, in milliseconds */

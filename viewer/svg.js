@@ -1,7 +1,7 @@
 // Zoom and search for the SVG flame graph, whose boxes src/profile/formats/svg.c writes.
 
 import { fitName } from './names.js';
-import { matcherFor } from './search.js';
+import { findNames } from './search.js';
 
 const MATCH_FILL = document.getElementById('match')?.getAttribute('fill') ?? '';
 // Calls too narrow to draw may match too.
@@ -69,12 +69,12 @@ function zoomPicture(target) {
 
 /** @param {string} text */
 function searchPicture(text) {
-  const matches = matcherFor(text);
+  const found = findNames(text, boxes);
   let covered = 0;
   let coveredTo = 0;
   // Each box comes before those below it, and after those to its left.
-  for (const { name, rect, fill, x, width } of boxes) {
-    const isMatch = text !== '' && matches(name);
+  for (const [i, { rect, fill, x, width }] of boxes.entries()) {
+    const isMatch = text !== '' && found[i];
     rect.setAttribute('fill', isMatch ? MATCH_FILL : fill);
     if (!isMatch || x < coveredTo - SLACK) continue;
     covered += width;
@@ -84,7 +84,7 @@ function searchPicture(text) {
 }
 
 function askForSearch() {
-  searchPicture(prompt('Search by regex') ?? '');
+  searchPicture(prompt('Search by name or regex') ?? '');
 }
 
 function resetPicture() {

@@ -97,6 +97,33 @@ export class CallTree {
   }
 
   /**
+   * The width of the samples that match at a node or below it.
+   * @param {CallNode} top
+   * @param {import('./search.js').Search} search
+   */
+  matchedWidth(top, search) {
+    const { selection, selection: { profile } } = this;
+    const step = this.inverted ? 1 : -1;
+    const tally = new Tally();
+    let width = 0;
+    for (let pending = [top], node; (node = pending.pop()); ) {
+      if (search.functions[node.id]) {
+        width += node.width;
+        continue;
+      }
+      for (const child of node.children ?? []) pending.push(child);
+      for (const record of node.records) {
+        if (!search.records[record.index]) continue;
+        const isWithin = (/** @type {number} */ at) => at >= record.leaf && at <= record.root;
+        let place = (this.inverted ? record.leaf : record.root) + step * node.level;
+        while (isWithin(place) && !search.functions[profile.functionAt(place)]) place += step;
+        if (isWithin(place)) tally.add(selection, record);
+      }
+    }
+    return width + this.judge.width(tally);
+  }
+
+  /**
    * The node at the end of a path, or as far along it as the tree goes.
    * @param {number[]} path
    */

@@ -220,6 +220,14 @@ static void set_values(struct writer *writer, Pprof__Sample *record, const struc
     }
 }
 
+static void set_wait(struct writer *writer, Pprof__Sample *record, const struct keyed_stack *keyed)
+{
+    struct profile_stack stack = stack_flatten(keyed->stack, writer->flat_stack);
+    struct wait wait = wait_of_stack(writer->profile, stack);
+    record->wait_place = stack.depth - wait_place(writer->wait_places, wait.waiter).depth;
+    record->is_runnable = wait.is_runnable;
+}
+
 static void write_record(struct writer *writer, const struct group *group,
                          const struct keyed_stack *stack, GString *scratch)
 {
@@ -231,11 +239,13 @@ static void write_record(struct writer *writer, const struct group *group,
     record.sample_counts = sample_counts;
     set_values(writer, &record, group);
     set_locations(writer, &record, stack, first->cut_reason);
+    if (writer->is_for_page && first->off_cpu)
+        set_wait(writer, &record, stack);
     if (writer->profile->timed)
         set_timeline(writer, &record, group);
 
     /* Computing the exact size would take as long as packing. */
-    enum { LONGEST_NUMBER = 10, OTHER_NUMBERS = 16 };
+    enum { LONGEST_NUMBER = 10, OTHER_NUMBERS = 20 };
     const GString *labels = labels_of(writer, first);
     g_string_set_size(scratch, LONGEST_NUMBER * (record.n_location_ids + OTHER_NUMBERS +
                                                  (1 + 2 * writer->width) * (1 + record.n_gaps)));
@@ -290,6 +300,8 @@ void pprof_write_records(struct writer *writer)
     g_autoptr(GString) scratch = g_string_new(NULL);
 
     const struct profile *profile = writer->profile;
+    g_autoptr(WaitPlaces) places = writer->is_for_page ? wait_places_new(profile) : NULL;
+    writer->wait_places = places;
     g_autofree const struct profile_sample **order =
         g_new(const struct profile_sample *, profile->samples->len);
     g_autoptr(GArray) groups = group_samples(profile, order);

@@ -3,6 +3,7 @@
 
 #include "profile/formats/pprof/pprof.h"
 #include "profile/sink.h"
+#include "profile/views/waits.h"
 
 struct writer {
     const struct profile *profile;
@@ -15,6 +16,7 @@ struct writer {
     bool has_count_column, is_for_page;
     bool has_shared_frames, was_cut; /* the second is about the previous record */
     GArray *flat_stack;
+    struct wait_places *wait_places; /* only for a page */
     uint64_t tick_us;
     struct interner *label_keys;
     GPtrArray *packed_labels; /* by key: a GString, which is part of a Sample */
