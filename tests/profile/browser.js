@@ -1,14 +1,16 @@
-// Drives the Chromium on PATH, for the viewer's tests and benchmarks.
+// Drives the browsers on PATH, for the viewer's tests and benchmarks.
 import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
-import { chromium } from 'playwright-core';
+import playwright from 'playwright-core';
 
-export function launchBrowser() {
-  return chromium.launch({
-    executablePath: execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim(),
-    args: ['--disable-gpu', '--disable-quic', '--enable-unsafe-swiftshader'],
-  });
+// `command` is chromium or firefox-esr.
+export function launchBrowser(command = 'chromium') {
+  const executablePath = execFileSync('sh', ['-c', 'command -v "$0"', command], { encoding: 'utf8' }).trim();
+  // playwright.firefox needs a patched build. This one speaks WebDriver BiDi, which any build does.
+  if (command !== 'chromium') return playwright._bidiFirefox.launch({ executablePath });
+  const args = ['--disable-gpu', '--disable-quic', '--enable-unsafe-swiftshader'];
+  return playwright.chromium.launch({ executablePath, args });
 }
 
 // Waits until the viewer has drawn everything.

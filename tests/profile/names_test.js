@@ -11,5 +11,6 @@ for (const [name, room, fitted] of [
   ['expand_call.constprop.0', 12, 'expand_call…'],
   ['libLLVM-14.so.1+0xd95f80', 14, 'libL…+0xd95f80'],
   ['libLLVM-14.so.1+0xd95f80', 8, '…d95f80'],
+  ['处理请求的函数', 9, '处理请求…'],
 ])
   assert.equal(fitName(name, room), fitted);

@@ -2,54 +2,12 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { test } from 'node:test';
-import { pathToFileURL } from 'node:url';
-import { launchBrowser, settled, speedscopeUrl } from './browser.js';
+import { speedscopeUrl } from './browser.js';
+import { check, colourAt, isChromium, open, page, point, press, section, text, tooltip } from './page.js';
+import { contentCases } from './viewer_content.js';
+import { handlingCases } from './viewer_handling.js';
 
 const SERVE = 'app::Server<…>::serve';
-const ROW_HEIGHT = 19;
-
-const browser = await launchBrowser();
-const page = await browser.newPage({ viewport: { width: 1200, height: 700 } });
-const faults = [];
-page.on('pageerror', (error) => faults.push(error));
-page.on('dialog', (dialog) => dialog.type() === 'prompt' ? dialog.accept('write|wait') : faults.push(dialog));
-page.on('request', (request) => request.url().startsWith('file:') || faults.push(request.url()));
-
-async function open(file, fragment = '') {
-  await page.goto('about:blank');
-  await page.goto(pathToFileURL(file) + fragment);
-  if (file.endsWith('.html')) await settled(page);
-}
-
-// What an element says once the page has caught up, with single spaces.
-async function text(selector) {
-  await settled(page);
-  return (await page.locator(selector).allInnerTexts()).join(' | ').replace(/\s+/g, ' ');
-}
-
-const section = (heading) => text(`section:has(> h3:text-is("${heading}")) .row`);
-
-// The point in the flame graph at a level, and a share of the way across.
-async function point(level, across) {
-  const { x, y, width } = await page.locator('#flame-canvas').boundingBox();
-  return [x + across * width, y + (level + 0.5) * ROW_HEIGHT];
-}
-
-async function tooltip(level, across) {
-  await settled(page);
-  await page.mouse.move(...(await point(level, across)));
-  return text('#tooltip');
-}
-
-function colourAt(level, across) {
-  return page.$eval('#flame-canvas', (canvas, [x, y]) =>
-    [...canvas.getContext('2d').getImageData(x * canvas.width, y, 1, 1).data], [across, level * ROW_HEIGHT + 2]);
-}
-
-async function press(...keys) {
-  for (const key of keys) await page.keyboard.press(key);
-}
 
 const cases = {
   async 'the summary gives the totals, the whole share and what was lost'() {
@@ -130,7 +88,7 @@ const cases = {
     assert.match(await text('tbody .name'), /^main \| app::Server<…>::serve \| parse/);
     await press('ArrowDown', 'ArrowDown');
     assert.equal(await text('#details h2'), SERVE);
-    assert.equal(await section('Lines'), '42.9% server.cc:20 parse(request); | 14.3% server.cc:30');
+    assert.equal(await text('#details h4, .line'), 'server.cc | 42.9% 20 parse(request); | 14.3% 30');
     assert.equal(await section('Callers'), '57.1% main');
     assert.equal(await section('Callees'), '42.9% parse | 14.3% write');
   },
@@ -197,7 +155,8 @@ const cases = {
     assert.equal(await page.locator('#only-process option').last().textContent(), '… and 201 more');
   },
 
-  async 'speedscope opens our folded, pprof and Chrome files'() {
+  async 'speedscope opens our folded, pprof and Chrome files'(context) {
+    if (!isChromium) return context.skip('speedscope needs WebGL, which headless Firefox lacks');
     for (const [file, name, total] of [
       ['example.folded', 'wait', '400,000 (29%)'],
       ['example.pb.gz', 'wait', '400.00ms (29%)'],
@@ -213,9 +172,10 @@ const cases = {
   // Last, so that its resizing cannot redraw another case's page.
   async 'themes follow the system and the key, and a narrow window does not overflow'() {
     const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-    await page.emulateMedia({ colorScheme: 'dark' });
+    // This driver cannot change the system's theme in Firefox.
+    if (isChromium) await page.emulateMedia({ colorScheme: 'dark' });
     await page.setViewportSize({ width: 380, height: 700 });
-    await open('example.html');
+    await open('example.html', isChromium ? '' : '#theme=dark');
     assert.equal(await paper(), 'rgb(20, 23, 27)');
     await press('t');
     assert.equal(await paper(), 'rgb(255, 255, 255)');
@@ -223,12 +183,4 @@ const cases = {
   },
 };
 
-test('in a browser', async (suite) => {
-  for (const [name, run] of Object.entries(cases)) {
-    await suite.test(name, async () => {
-      await run();
-      assert.deepEqual(faults.splice(0), []);
-    });
-  }
-  await browser.close();
-});
+check({ ...contentCases, ...handlingCases, ...cases });
