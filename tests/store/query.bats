@@ -77,6 +77,26 @@ samples_where() {
         "$(truth 'host == "b" && stack ~ /^web;main/')"
 }
 
+@test "a pprof file keeps every label, also through --focus" {
+    local store file=$BATS_TEST_TMPDIR/kept.pb.gz
+    for store in "$FILE" ${SERVER2:+"$SERVER2/history"}; do
+        "$UNSPOOL" query --store "$store" "${ALL[@]}" --focus '^web$' -o "$file"
+        assert_equal "$("$UNSPOOL" report "$file" --by host --ignore truncated -o - | sed -n 's/^host=b;//p' | sort)" \
+            "$(truth 'host == "b" && process == "web" && stack !~ /truncated/')"
+    done
+}
+
+@test "a large selection sums over a label with many values, and says so" {
+    local host store=$BATS_TEST_TMPDIR/fleet.db file=$BATS_TEST_TMPDIR/fleet.pb.gz
+    for host in {1..20}; do
+        printf 'sample\tweb\t/\t30000\tmain\nbatch\t%s\t%s\t%s\t0\t1000\t0\thost=%s\tzone=%s\n' \
+            "$host" $START $((START + 60)) "$host" $((host % 2))
+    done | "$FEED" "$store"
+    "$UNSPOOL" query --store "$store" "${ALL[@]}" -o "$file"
+    assert_equal "$("$UNSPOOL" report "$file" --by zone -o - | xargs)" 'zone=0;web;main 300000 zone=1;web;main 300000'
+    assert_matches "$("$UNSPOOL" report "$file")" 'note: sums 20 values of host;'
+}
+
 @test "report's filters and views work on a store, and an unknown --by is refused" {
     assert_equal "$(folded "${ALL[@]}" --focus step1 --focus '^db$' --ignore parse)" \
         "$(truth 'stack ~ /step1|^db/ && stack !~ /parse/')"
