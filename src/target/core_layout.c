@@ -215,6 +215,35 @@ static void map_listed_files(struct search *search)
     }
 }
 
+/* The binary that is mapped from the same path, if the entry lies wholly inside its code. */
+static struct binary *binary_around(const struct layout *layout, const struct mapped_file *file)
+{
+    for (size_t i = 0; i < layout->mappings->len; i++) {
+        const struct mapping *mapping = &g_array_index(layout->mappings, struct mapping, i);
+        if (mapping->binary && g_strcmp0(mapping->path, file->path) == 0 &&
+            mapping->offset <= file->offset &&
+            file->offset - mapping->offset + (file->end - file->start) <=
+                mapping->end - mapping->start)
+            return mapping->binary;
+    }
+    return NULL;
+}
+
+/* A JIT may map part of a binary's code a second time, with no header before it. */
+static void map_repeated_code(struct search *search)
+{
+    for (size_t i = 0; i < search->core->files->len; i++) {
+        const struct mapped_file *file = &g_array_index(search->core->files, struct mapped_file, i);
+        const struct mapping *known = layout_find(search->layout, file->start);
+        const Elf64_Phdr *dumped = core_segment_at(search->core, file->start);
+        if ((known && known->binary) || !file->offset || (dumped && !(dumped->p_flags & PF_X)))
+            continue;
+        struct binary *binary = binary_around(search->layout, file);
+        if (binary)
+            layout_map(search->layout, file, binary);
+    }
+}
+
 static void map_segments(struct search *search, const struct loaded *loaded, uint64_t bias)
 {
     Elf64_Phdr segment;
@@ -351,6 +380,7 @@ struct layout *core_layout(struct core *core, const char *sysroot)
     uint64_t bias = open_started(&search, &started, path);
     if (core->files->len) {
         map_listed_files(&search);
+        map_repeated_code(&search);
     } else if (started.binary) {
         map_segments(&search, &started, bias);
         map_modules(&search);
