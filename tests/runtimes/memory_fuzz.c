@@ -1,8 +1,8 @@
 /* Real programs' memory, as their runtimes' readers see it, with some of the words changed.
  *
  * An input is a byte that picks the program, and a list of struct damage. A word is known by when
- * it is first read, so that it is damaged alike each time. UNSPOOL_FUZZ_PYTHON and
- * UNSPOOL_FUZZ_JAVA pick other versions.
+ * it is first read, so that it is damaged alike each time. UNSPOOL_FUZZ_PYTHON,
+ * UNSPOOL_FUZZ_JAVA and UNSPOOL_FUZZ_NODE pick other versions.
  */
 #include "support/fuzz.h"
 
@@ -19,6 +19,8 @@ static const char *const commands[] = {
     "exec \"$UNSPOOL_BUILD/parked-goroutines\" 8",
     "exec \"${UNSPOOL_FUZZ_JAVA:-java}\" -XX:-UsePerfData -DuntilEndOfInput=true "
     "-cp \"$UNSPOOL_BUILD/parked-java\" Parked 12",
+    "exec \"${UNSPOOL_FUZZ_NODE:-node}\" --allow-natives-syntax "
+    "\"$UNSPOOL_SOURCE/tests/fixtures/v8/parked.cjs\" input",
 };
 
 struct damage {

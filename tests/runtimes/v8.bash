@@ -10,7 +10,7 @@ script_stacks() {
              /^ *[a-z_]+:  / { next }
              count == "" { count = $1; $1 = "" }
              { $1 = $1; sub(/^ /, ""); sub(/ \(inline\)$/, "") }
-             / (node:[^ ]*|[^ ]*\.c?js)(:[0-9]+)?$|^\[jit\]|InterpreterEntryTrampoline/ {
+             / (node:[^: ]*|[^ ]*\.c?js)(:[0-9]+)?$|^\[jit\]|InterpreterEntryTrampoline/ {
                  stack = $0 (stack ? ";" stack : "")
              }
              END { flush() }'

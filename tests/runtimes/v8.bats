@@ -44,6 +44,12 @@ baseline_only() {
     assert_places ptrace 99 $(baseline_only) "$PLACES" 0.7 worker
 }
 
+@test "and in Maglev's code" {
+    need_sampler bpf
+    [[ $("$NODE" -p 'parseInt(process.versions.node)') -ge 22 ]] || skip "this node has no Maglev"
+    assert_places bpf 97 --maglev --no-turbofan "$PLACES" 1.5
+}
+
 @test "no name is wrong while the collector moves functions and code" {
     need_sampler bpf
     assert_places bpf 50 --expose-gc --stress-compaction "$PLACES" 1.5
@@ -54,21 +60,59 @@ baseline_only() {
     assert_places stream 50 --max-semi-space-size=1 "$PLACES" 1
 }
 
-# innermost_chain <JSON: the frames from `visit` to `spin`, as places.cjs prints them.
-innermost_chain() {
-    jq -r '[.. | objects | select(.file? // "" | endswith(".cjs")) | "\(.function) \(.file):\(.line)"] | reverse | join(";")' |
-        sed 's/.*;visit /visit /; s/;probe .*//'
+# assert_parked PID_OR_CORE
+assert_parked() {
+    "$UNSPOOL" stack --json "$1" | jq '[.. | objects | select(.file? // "" | endswith("parked.cjs"))][:5]' >frames
+    assert_equal "$(jq -r 'map("\(.function) \(.file):\(.line)") | join(";")' frames)" "$(head -n 1 target.out)"
+    assert_equal "$(jq -r 'map(.tier + if .inlined then "+" else "" end) | join(" ")' frames)" \
+        "interpreted compiled+ compiled compiled interpreted"
 }
 
-@test "a dump and a core have the interpreted frames of Error.stack" {
+@test "a dump has the frames of Error.stack, each with its tier" {
     need_attach
-    start_target "$NODE" "$PLACES" 0
-    local expected
-    expected=$(tail -n 2 target.out | head -n 1)
-    assert_equal "$("$UNSPOOL" stack --json "$TARGET" | innermost_chain)" "$expected"
-    [[ ${UNSPOOL_LONG_TESTS:-} ]] || return 0
+    start_target "$NODE" --allow-natives-syntax "$FIXTURES/v8/parked.cjs"
+    assert_parked "$TARGET"
+}
+
+@test "so does a core" {
+    [[ ${UNSPOOL_LONG_TESTS:-} ]] || skip "gcore writes all that V8 has reserved; set UNSPOOL_LONG_TESTS=1"
+    need_attach
+    start_target "$NODE" --allow-natives-syntax "$FIXTURES/v8/parked.cjs"
     gcore -o core "$TARGET"
-    assert_equal "$("$UNSPOOL" stack --json "core.$TARGET" | innermost_chain)" "$expected"
+    assert_parked "core.$TARGET"
+}
+
+@test "regular expressions, WebAssembly and add-ons keep their callers, and may call back" {
+    need_sampler bpf
+    gcc -O2 -shared -fPIC -o add_on.node "$FIXTURES/v8/add_on.c"
+    "$UNSPOOL" record -o out.folded -- "$NODE" "$FIXTURES/v8/foreign.cjs" "$PWD/add_on.node" 1
+    assert_whole out.folded 99
+    assert_share out.folded ';inRegExp;.*RegExp: [(][?]:a[|]b[)]' ';inRegExp' 80
+    assert_share out.folded ';inWasm;.*\[wasm\];.*fromWasm' ';fromWasm' 97
+    assert_share out.folded ';inAddOn;.*;call_back;napi_call_function;.*fromAddOn' ';fromAddOn' 97
+}
+
+# assert_agrees NODE_ARGUMENT...
+assert_agrees() {
+    local named agreed
+    "$UNSPOOL" record --sampler bpf -o out.pb.gz -o out.folded -- \
+        "$NODE" --cpu-prof --cpu-prof-interval=500 --cpu-prof-name=own.json "$@"
+    read -r named agreed < <(script_stacks out.pb.gz | node "$FIXTURES/v8/agree.cjs" own.json)
+    echo "# $named% of frames are named, and V8 saw $agreed% of the calls" >&3
+    assert_true "$named >= 98 && $agreed >= 98"
+    assert_whole out.folded 99
+}
+
+@test "an HTTP server under load has the calls that --cpu-prof sees" {
+    need_sampler bpf
+    assert_agrees "$FIXTURES/v8/service.cjs" 12000
+}
+
+@test "so does the TypeScript compiler" {
+    [[ ${UNSPOOL_LONG_TESTS:-} ]] || skip "slow; set UNSPOOL_LONG_TESTS=1"
+    need_sampler bpf
+    echo 'export const list: number[] = [1].map((each) => each + 1);' >list.ts
+    assert_agrees "$UNSPOOL_SOURCE/node_modules/typescript/lib/tsc.js" --noEmit --lib esnext,dom,dom.iterable list.ts
 }
 
 @test "without eBPF, auto takes ptrace for node" {
@@ -82,4 +126,14 @@ innermost_chain() {
     unknown_node "$PWD"
     run "$UNSPOOL" record -o out.folded -- ./node "$PLACES" 0.3
     assert_equal "$(grep -c 'cannot read JavaScript frames.*--perf-basic-prof' <<<"$output")" 1
+}
+
+@test "every other version" {
+    [[ ${UNSPOOL_LONG_TESTS:-} && ! ${UNSPOOL_NODE:-} ]] || skip "slow; set UNSPOOL_LONG_TESTS=1"
+    command -v micromamba >/dev/null || skip "needs micromamba"
+    # shellcheck source=scripts/lib/conda.sh
+    source "$UNSPOOL_SOURCE/scripts/lib/conda.sh"
+    for version in 18 20 22 24 26; do
+        UNSPOOL_NODE=$(conda_prefix "node$version" "nodejs=$version")/bin/node bats "$BATS_TEST_FILENAME"
+    done
 }

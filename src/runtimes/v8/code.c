@@ -268,5 +268,6 @@ void v8_find_place(struct v8_heap *heap, const struct runtime_frame *frame, stru
     place->is_complete = true;
     place->is_confirmed = bytecode && (uint32_t)bytecode == frame->detail >> 32;
     int64_t offset = (uint32_t)frame->detail;
-    place->calls[0].position = position_in_bytecode(heap, bytecode, offset + V8_OBJECT_TAG - heap->build->layout.offsets.bytecode_data);
+    place->calls[0].position = position_in_bytecode(
+        heap, bytecode, offset + V8_OBJECT_TAG - heap->build->layout.offsets.bytecode_data);
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include <stdint.h>
+#include "runtimes/ranges.h"
 
 /* What is the same in every version. */
 enum {
@@ -57,6 +57,8 @@ enum v8_constant {
     V8_TYPE_SHARED,
     V8_KIND_BASELINE,
     V8_FRAME_TYPE_WASM,
+    V8_FRAME_TYPE_WASM_TO_JS,
+    V8_FRAME_TYPE_JS_TO_WASM,
     V8_FRAME_TYPE_REGEXP, /* 0 if such a frame has no marker */
     V8_CONSTANTS,
 };
@@ -66,14 +68,7 @@ struct v8_layout {
     uint16_t constants[V8_CONSTANTS];
 };
 
-enum v8_space { V8_ELSEWHERE, V8_BUILT_IN, V8_COMPILED };
-enum { V8_MAX_RANGES = 64 };
-
 struct v8_process {
     struct v8_layout layout;
-    /* Its code, by address. Those not in use start at INT64_MAX. */
-    struct v8_range {
-        uint64_t start;
-        uint32_t size, space;
-    } ranges[V8_MAX_RANGES];
+    struct runtime_ranges ranges;
 };

@@ -1,9 +1,6 @@
-/* V8: finds it in a process, and keeps the list of its code that the step needs. */
+/* V8: finds it in a process, and hands its frames to walk.h and names.h. */
 #include "runtimes/runtimes.h"
 #include "runtimes/v8/names.h"
-
-/* V8 maps pages of code one by one, inside a range that it has reserved. */
-enum { WIDEST_GAP = 16 << 20 };
 
 struct examined_binary {
     struct v8_build build;
@@ -33,44 +30,6 @@ static void *open_binary(struct binary *binary)
     return examined;
 }
 
-/* V8 may map its built-ins again beside each thread's code, to reach them by short calls. */
-static struct v8_range range_in(const struct mapping *mapping, struct binary *v8)
-{
-    uint64_t start = mapping->start, end = mapping->end;
-    if (mapping->binary == v8) {
-        const struct unwind_info *info = binary_unwind_info(v8);
-        start = MAX(start, mapping->bias + info->generated_start);
-        end = MIN(end, mapping->bias + info->generated_start + info->generated_size);
-    } else if (mapping->path) {
-        end = start;
-    }
-    return (struct v8_range){start, start < end ? MIN(end - start, UINT32_MAX) : 0,
-                             mapping->binary ? V8_BUILT_IN : V8_COMPILED};
-}
-
-static void list_ranges(const struct runtime_process *process, struct v8_range *ranges)
-{
-    const GArray *mappings = process->layout->mappings;
-    size_t count = 0;
-    struct v8_range *open = NULL;
-    for (size_t i = 0; i < mappings->len; i++) {
-        struct v8_range next =
-            range_in(&g_array_index(mappings, struct mapping, i), process->modules[0].binary);
-        if (next.size && open && next.space == open->space &&
-            next.start - open->start - open->size <= (next.space == V8_COMPILED ? WIDEST_GAP : 0) &&
-            next.start + next.size - open->start <= UINT32_MAX) {
-            open->size = next.start + next.size - open->start;
-        } else if (next.size && count < V8_MAX_RANGES) {
-            open = &ranges[count++];
-            *open = next;
-        } else {
-            open = NULL;
-        }
-    }
-    while (count < V8_MAX_RANGES)
-        ranges[count++] = (struct v8_range){.start = INT64_MAX};
-}
-
 static void attach(struct runtime_process *process)
 {
     const struct examined_binary *examined =
@@ -85,17 +44,14 @@ static void attach(struct runtime_process *process)
         state->identity = runtime_mix(runtime_hash_seed(), process->layout->generation);
     }
     state->process.layout = examined->build.layout;
-    list_ranges(process, state->process.ranges);
+    runtime_ranges_list(&state->process.ranges, process);
     process->walk_data = &state->process;
 }
 
 static void on_mapping(struct runtime_process *process, const struct mapping *mapping)
 {
-    struct v8_process *v8 = process->walk_data ? &((struct state *)process->state)->process : NULL;
-    if (v8 && !mapping->path &&
-        (v8_space_of(v8, mapping->start) != V8_COMPILED ||
-         v8_space_of(v8, mapping->end - 1) != V8_COMPILED))
-        list_ranges(process, v8->ranges);
+    if (process->walk_data)
+        runtime_ranges_add(&((struct state *)process->state)->process.ranges, process, mapping);
 }
 
 static enum step_result step(struct runtime_walker *walker, struct rule rule, struct frame *frame)

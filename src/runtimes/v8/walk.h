@@ -28,6 +28,11 @@ enum { V8_SITE_BITS = 48 };
 /* Four words of instructions, of which the last starts at the pc. */
 enum { V8_WINDOW_WORDS = 4, V8_WINDOW_BEFORE = 24 };
 
+RUNTIME_INLINE const struct v8_process *v8_process_of(const struct runtime_walker *walker)
+{
+    return walker->process;
+}
+
 /* A pc, with a cookie of the instructions there. */
 RUNTIME_INLINE uint64_t v8_site(uint64_t pc, const uint64_t *window)
 {
@@ -40,8 +45,7 @@ RUNTIME_INLINE uint64_t v8_site(uint64_t pc, const uint64_t *window)
 /* Of a function that has a script; else 0. */
 RUNTIME_INLINE uint32_t v8_function_cookie(struct runtime_walker *walker, uint64_t shared)
 {
-    const struct v8_offsets *offsets =
-        &((const struct v8_process *)walker->process)->layout.offsets;
+    const struct v8_offsets *offsets = &v8_process_of(walker)->layout.offsets;
     /* The words from the script on. The two ids have the same place among them in each version. */
     struct {
         uint64_t script, lengths;
@@ -76,28 +80,16 @@ RUNTIME_INLINE uint16_t v8_type_in_map(struct runtime_walker *walker, uint64_t m
     return is_read ? type : UINT16_MAX;
 }
 
-/* The sign of the difference spares the verifier a branch. */
-RUNTIME_INLINE enum v8_space v8_space_of(const struct v8_process *process, uint64_t address)
-{
-    uint64_t index = 0;
-    for (uint64_t half = V8_MAX_RANGES / 2; half; half /= 2) {
-        uint64_t start = process->ranges[runtime_bounded(index + half, V8_MAX_RANGES - 1)].start;
-        index += half & (runtime_bounded((address - start) >> 63, 1) - 1);
-    }
-    const struct v8_range *range = &process->ranges[runtime_bounded(index, V8_MAX_RANGES - 1)];
-    return address - range->start < range->size ? range->space : V8_ELSEWHERE;
-}
-
 /* Where it leads, if it follows a call in V8's code. */
-RUNTIME_INLINE enum v8_space v8_returns_to(struct runtime_walker *walker, uint64_t word)
+RUNTIME_INLINE enum range_kind v8_returns_to(struct runtime_walker *walker, uint64_t word)
 {
-    enum v8_space space = v8_space_of(walker->process, word);
-    uint64_t before = space ? runtime_word(walker, word - 8) : 0;
+    enum range_kind range = runtime_range_at(&v8_process_of(walker)->ranges, word);
+    uint64_t before = range ? runtime_word(walker, word - 8) : 0;
     /* A direct call, or an indirect one of two to seven bytes. */
     bool is_call = (before >> 24 & 0xff) == 0xe8 || (before >> 48 & 0xf8ff) == 0xd0ff ||
                    (before >> 40 & 0xf8ff) == 0x50ff || (before >> 32 & 0xffff) == 0x54ff ||
                    (before >> 16 & 0x38ff) == 0x10ff || (before >> 8 & 0xffff) == 0x94ff;
-    return is_call ? space : V8_ELSEWHERE;
+    return is_call ? range : RANGE_NONE;
 }
 
 enum {
@@ -126,7 +118,7 @@ struct v8_search {
 static long v8_try_code_start(uint32_t index, struct v8_search *search)
 {
     (void)index;
-    const struct v8_layout *layout = &((const struct v8_process *)search->walker->process)->layout;
+    const struct v8_layout *layout = &v8_process_of(search->walker)->layout;
     search->at -= V8_CODE_ALIGNMENT;
     uint64_t map = runtime_word(search->walker, search->at - layout->offsets.stream_instructions);
     search->is_found = v8_type_in_map(search->walker, map) == layout->constants[V8_TYPE_STREAM];
@@ -166,7 +158,7 @@ struct v8_view {
     uint64_t window[V8_WINDOW_WORDS];
     uint64_t marker; /* of the frame at fp; 0 if it has none yet */
     struct runtime_frame named;
-    enum v8_space space;
+    enum range_kind range;
 };
 
 /* 0 if it is not on the stack yet. */
@@ -183,8 +175,7 @@ RUNTIME_INLINE uint64_t v8_slot(struct runtime_walker *walker, const struct fram
 RUNTIME_INLINE void v8_name_function(struct runtime_walker *walker, uint64_t function,
                                      struct runtime_frame *named)
 {
-    const struct v8_offsets *offsets =
-        &((const struct v8_process *)walker->process)->layout.offsets;
+    const struct v8_offsets *offsets = &v8_process_of(walker)->layout.offsets;
     named->code = function % 8 == V8_OBJECT_TAG
                       ? runtime_word(walker, function - V8_OBJECT_TAG + offsets->function_shared)
                       : 0;
@@ -194,15 +185,22 @@ RUNTIME_INLINE void v8_name_function(struct runtime_walker *walker, uint64_t fun
 RUNTIME_INLINE bool v8_has_marker(struct runtime_walker *walker, const struct v8_view *view,
                                   enum v8_constant type)
 {
-    uint64_t number = ((const struct v8_process *)walker->process)->layout.constants[type];
+    uint64_t number = v8_process_of(walker)->layout.constants[type];
     return number && view->marker == 2 * number;
+}
+
+RUNTIME_INLINE bool v8_is_wasm(struct runtime_walker *walker, const struct v8_view *view)
+{
+    return v8_has_marker(walker, view, V8_FRAME_TYPE_WASM) ||
+           v8_has_marker(walker, view, V8_FRAME_TYPE_WASM_TO_JS) ||
+           v8_has_marker(walker, view, V8_FRAME_TYPE_JS_TO_WASM);
 }
 
 /* With no marker, it has its subject and an index where a function has its context and itself. */
 RUNTIME_INLINE bool v8_is_regexp(struct runtime_walker *walker, const struct frame *frame,
                                  const struct v8_view *view)
 {
-    if (((const struct v8_process *)walker->process)->layout.constants[V8_FRAME_TYPE_REGEXP])
+    if (v8_process_of(walker)->layout.constants[V8_FRAME_TYPE_REGEXP])
         return v8_has_marker(walker, view, V8_FRAME_TYPE_REGEXP);
     return view->marker % 8 == V8_OBJECT_TAG && frame->fp >= frame->sp + V8_FRAME_FUNCTION &&
            v8_slot(walker, frame, V8_FRAME_FUNCTION) <= INT32_MAX;
@@ -223,7 +221,7 @@ RUNTIME_INLINE enum v8_pose v8_pose_by_instruction(const struct v8_view *view)
     uint64_t near_exit = 0;
     _Pragma("GCC unroll 18") for (unsigned back = 1; back <= V8_LONGEST_EXIT; back++) near_exit |=
         (uint64_t)(v8_bytes_at(view->window, back + 4) ^ V8_EPILOGUE) - 1;
-    return view->space == V8_COMPILED && near_exit >> 63 ? V8_IN_DOUBT : V8_FRAMED;
+    return view->range == RANGE_ANONYMOUS && near_exit >> 63 ? V8_IN_DOUBT : V8_FRAMED;
 }
 
 /* A return address on top of the stack may be this frame's, or left over in a slot not yet used. */
@@ -235,17 +233,16 @@ RUNTIME_INLINE enum v8_pose v8_pose_by_stack(struct runtime_walker *walker,
         return V8_FRAMED;
     if (!runtime_read_stack(walker, frame->sp, &top))
         return V8_IN_DOUBT;
-    enum v8_space caller = v8_returns_to(walker, top);
+    enum range_kind caller = v8_returns_to(walker, top);
     bool has_function = view->named.position;
-    if (view->space == V8_BUILT_IN)
+    if (view->range == RANGE_IN_BINARY)
         return !caller ? V8_FRAMED : has_function ? V8_ENTERING : V8_IN_DOUBT;
     if (caller && v8_precedes_prologue(walker, frame->pc))
         return V8_ENTERING;
     if (has_function || !frame->interrupted || v8_is_regexp(walker, frame, view))
         return V8_FRAMED;
     bool is_new = frame->fp < frame->sp + V8_FRAME_FUNCTION;
-    return !caller && (is_new || v8_has_marker(walker, view, V8_FRAME_TYPE_WASM)) ? V8_FRAMED
-                                                                                  : V8_IN_DOUBT;
+    return !caller && (is_new || v8_is_wasm(walker, view)) ? V8_FRAMED : V8_IN_DOUBT;
 }
 
 /* The interpreter saves its offset only before a call, so a handler that has made none has it in a
@@ -270,8 +267,7 @@ RUNTIME_INLINE void v8_place_in_bytecode(struct runtime_walker *walker, const st
 RUNTIME_INLINE void v8_name_regexp(struct runtime_walker *walker, const struct frame *frame,
                                    struct runtime_frame *named)
 {
-    const struct v8_offsets *offsets =
-        &((const struct v8_process *)walker->process)->layout.offsets;
+    const struct v8_offsets *offsets = &v8_process_of(walker)->layout.offsets;
     uint64_t regexp;
     *named = (struct runtime_frame){.kind = V8_REGEXP};
     if (!frame->interrupted || walker->is_late ||
@@ -287,7 +283,7 @@ RUNTIME_INLINE bool v8_name_compiled(struct runtime_walker *walker, const struct
 {
     struct runtime_frame *named = &view->named;
     bool has_frame = pose == V8_FRAMED || pose == V8_IN_DOUBT;
-    if (has_frame && v8_has_marker(walker, view, V8_FRAME_TYPE_WASM)) {
+    if (has_frame && v8_is_wasm(walker, view)) {
         *named = (struct runtime_frame){.detail = frame->pc, .kind = V8_WASM};
         return true;
     }
@@ -316,9 +312,10 @@ RUNTIME_INLINE enum step_result v8_step(struct runtime_walker *walker, struct ru
 {
     (void)rule;
     bool follows_frameless = walker->carry[0] == frame->sp;
-    struct v8_view view = {.space = v8_space_of(walker->process, frame_lookup_pc(frame))};
-    bool is_compiled = view.space == V8_COMPILED;
-    if (!view.space ||
+    struct v8_view view = {
+        .range = runtime_range_at(&v8_process_of(walker)->ranges, frame_lookup_pc(frame))};
+    bool is_compiled = view.range == RANGE_ANONYMOUS;
+    if (!view.range ||
         ((is_compiled || frame->interrupted) &&
          !runtime_read(walker, frame->pc - V8_WINDOW_BEFORE, view.window, sizeof view.window)))
         return STEP_NOT_PACKED;

@@ -1,0 +1,44 @@
+/* Where a process has generated code, for a step that has no list of its runtime's to go by. In
+ * eBPF a step is also offered the frames of binaries whose tables are not loaded, and must decline
+ * them.
+ */
+#pragma once
+
+#include "runtimes/walker.h"
+
+enum range_kind { RANGE_NONE, RANGE_IN_BINARY, RANGE_ANONYMOUS };
+enum { RUNTIME_MAX_RANGES = 64 };
+
+/* By address. Those not in use start at INT64_MAX. */
+struct runtime_ranges {
+    struct runtime_range {
+        uint64_t start;
+        uint32_t size, kind;
+    } each[RUNTIME_MAX_RANGES];
+};
+
+/* The sign of the difference spares the verifier a branch. */
+RUNTIME_INLINE enum range_kind runtime_range_at(const struct runtime_ranges *ranges,
+                                                uint64_t address)
+{
+    uint64_t index = 0;
+    for (uint64_t half = RUNTIME_MAX_RANGES / 2; half; half /= 2) {
+        uint64_t start = ranges->each[runtime_bounded(index + half, RUNTIME_MAX_RANGES - 1)].start;
+        index += half & (runtime_bounded((address - start) >> 63, 1) - 1);
+    }
+    const struct runtime_range *range =
+        &ranges->each[runtime_bounded(index, RUNTIME_MAX_RANGES - 1)];
+    return address - range->start < range->size ? range->kind : RANGE_NONE;
+}
+
+#ifndef __bpf__
+struct mapping;
+struct runtime_process;
+
+/* Lists anonymous code, and what mark_generated() found in the process's first module. */
+void runtime_ranges_list(struct runtime_ranges *ranges, const struct runtime_process *process);
+
+/* For on_mapping(). */
+void runtime_ranges_add(struct runtime_ranges *ranges, const struct runtime_process *process,
+                        const struct mapping *mapping);
+#endif
