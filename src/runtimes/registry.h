@@ -17,6 +17,7 @@
 #endif
 
 /* clang-format off */
+RUNTIME(erlang)
 RUNTIME(go) TABLE(go)
 RUNTIME(hotspot)
 RUNTIME(perf_map)

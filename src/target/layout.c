@@ -116,12 +116,13 @@ const struct mapping *layout_covering(const struct layout *layout, const struct 
 }
 
 /* The kernel has several names for memory with no file behind it. A JIT that never lets a page be
- * both written and run shares a memfd between two mappings. */
+ * both written and run shares a memfd between two mappings. A PE file has code that a JIT wrote
+ * ahead of time, and nothing that we can read. */
 static bool is_anonymous(const struct mapped_file *file)
 {
     static const char *const prefixes[] = {"//anon", "/anon_hugepage", "/dev/zero", "/SYSV",
                                            "[anon",  "[heap",          "[stack"};
-    if (!file->path || !*file->path)
+    if (!file->path || !*file->path || g_str_has_suffix(file->path, ".dll"))
         return true;
     for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
         if (g_str_has_prefix(file->path, prefixes[i]))

@@ -10,7 +10,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-char *procfs_read(pid_t tid, const char *name)
+static char *read_whole(pid_t tid, const char *name, size_t *length)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/%s", tid, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -23,9 +23,25 @@ char *procfs_read(pid_t tid, const char *name)
         g_string_append_len(text, block, size);
     int cause = errno;
     close(fd);
+    *length = text->len;
     char *contents = g_string_free(text, size < 0);
     errno = cause;
     return contents;
+}
+
+char *procfs_read(pid_t tid, const char *name)
+{
+    return read_whole(tid, name, &(size_t){0});
+}
+
+char **procfs_strings(pid_t tid, const char *name)
+{
+    size_t length = 0;
+    g_autofree char *text = read_whole(tid, name, &length);
+    g_autoptr(GStrvBuilder) strings = g_strv_builder_new();
+    for (size_t at = 0; text && at < length; at += strlen(text + at) + 1)
+        g_strv_builder_add(strings, text + at);
+    return g_strv_builder_end(strings);
 }
 
 char *procfs_line(pid_t tid, const char *name)

@@ -6,7 +6,10 @@
 /* The contents of /proc/TID/NAME, or NULL with errno. The caller frees it. */
 char *procfs_read(pid_t tid, const char *name);
 
-/* The same, without its last newline. */
+/* The strings of "cmdline" or "environ", for g_strfreev(); none if it can't be read. */
+char **procfs_strings(pid_t tid, const char *name);
+
+/* As procfs_read(), without its last newline. */
 char *procfs_line(pid_t tid, const char *name);
 
 /* From the text of a status file: the last number on the line of a `label` such as "\nTgid:".

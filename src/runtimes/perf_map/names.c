@@ -208,7 +208,6 @@ static const struct code_range *code_at(struct jit_names *names, uint64_t addres
 {
     if (time_ns >= names->read_ns) {
         names->read_ns = monotonic_ns();
-        /* A jitdump knows when each name held, so it leaves the map nothing to add. */
         read_file(names, names->dump.path ? &names->dump : &names->map);
     }
     struct code_range *next;
