@@ -151,7 +151,7 @@ static void read_all(struct target *target)
 static void keep_registers(struct target *target)
 {
     g_autoptr(Snapshot) snapshot = snapshot_open_process(target->pid, NULL);
-    if (!snapshot || !snapshot_take(snapshot, NULL, NULL, NULL))
+    if (!snapshot || !snapshot_take(snapshot, NULL))
         abort();
     const struct snapshot_thread *deepest = snapshot->threads->pdata[0];
     for (size_t i = 1; i < snapshot->threads->len; i++) {
