@@ -213,10 +213,12 @@ struct session *session_start(const struct session_options *options, GError **er
     }
     session->start_ns = monotonic_ns();
     recorder_begin(setup->recorder, session->start_ns);
-    if (setup->launch)
+    if (setup->launch) {
         launch_release(setup->launch);
-    else
+    } else {
         read_layouts(setup);
+        session->sampler->drain(session->sampler);
+    }
     return session;
 }
 

@@ -26,7 +26,7 @@ struct bpf_sampler {
     int programs[PERF_EVENT_SLOTS];
     uint64_t round_ns; /* when this round of draining began */
     uint64_t lost;
-    bool owes_sleepers, is_finishing;
+    bool owes_attaching, is_finishing;
     struct perf_feed feed;
 };
 
@@ -150,12 +150,27 @@ static void report_losses(struct bpf_sampler *self)
     self->lost = lost;
 }
 
+/* This opens the target's files, so it waits until our spare descriptors are free again. */
+static void finish_attaching(struct bpf_sampler *self)
+{
+    const struct sampler_setup *setup = self->setup;
+    g_autoptr(GArray) pids = sampler_processes(setup);
+    for (size_t i = 0; i < pids->len; i++) {
+        pid_t pid = g_array_index(pids, pid_t, i);
+        bpf_runtimes_expect_process(self->runtimes, recorder_layout(setup->recorder, pid, pid));
+    }
+    if (self->events)
+        bpf_events_switch(self->events, true);
+    if (program_lists_sleepers(setup))
+        sleepers_report(self->runtimes, &self->sampler, setup);
+}
+
 static void drain(struct sampler *sampler)
 {
     struct bpf_sampler *self = (struct bpf_sampler *)sampler;
-    if (self->owes_sleepers) {
-        self->owes_sleepers = false;
-        sleepers_report(self->runtimes, sampler, self->setup);
+    if (self->owes_attaching) {
+        self->owes_attaching = false;
+        finish_attaching(self);
     }
     perf_feed_begin_round(&self->feed);
     self->round_ns = monotonic_ns();
@@ -236,7 +251,7 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     self->object = object;
     self->ring_fd = bpf_object__find_map_fd_by_name(object, "samples");
     self->losses_fd = bpf_object__find_map_fd_by_name(object, "losses");
-    self->owes_sleepers = program_lists_sleepers(setup);
+    self->owes_attaching = !setup->launch;
     if (!prepare_programs(self, error) ||
         !perf_feed_open(&self->feed, setup, self->programs, error)) {
         release(self);
@@ -244,12 +259,7 @@ static struct sampler *start(const struct sampler_setup *setup, GError **error)
     }
     live_host_use_kernel_namer(
         setup->host, bpf_program__fd(bpf_object__find_program_by_name(object, "name_address")));
-    g_autoptr(GArray) pids = sampler_processes(setup);
-    for (size_t i = 0; !setup->launch && i < pids->len; i++) {
-        pid_t pid = g_array_index(pids, pid_t, i);
-        bpf_runtimes_expect_process(self->runtimes, recorder_layout(setup->recorder, pid, pid));
-    }
-    if (self->events)
+    if (self->events && setup->launch)
         bpf_events_switch(self->events, true);
     int poll_fd = self->feed.poll_fd;
     epoll_ctl(poll_fd, EPOLL_CTL_ADD, self->ring_fd,
