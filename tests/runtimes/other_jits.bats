@@ -2,7 +2,7 @@
 # .NET and Erlang, from conda-forge: whole stacks with their perf maps, and advice without them.
 
 load ../support/common
-load ../sources/record
+load ../support/stopped
 load ../../scripts/lib/conda.sh
 
 setup() {
