@@ -1,7 +1,4 @@
-/* Turns reports into samples: finds the thread, walks the stack if it is raw, and interns it.
- *
- * Until it is taken, the profile's samples hold ids from `stacks`, not its own.
- */
+/* Turns samples, waits and events into the samples of a profile. */
 #include "record/recorder.h"
 
 #include <unspool/symbols.h>
@@ -9,26 +6,8 @@
 #include "profile/paths.h"
 #include "profile/views/waits.h"
 #include "record/labels.h"
-#include "record/stacks.h"
-#include "record/tasks.h"
-#include "record/user_stack.h"
+#include "record/state.h"
 #include "record/wait_stacks.h"
-#include "runtimes/runtimes.h"
-
-struct recorder {
-    struct recorder_options options;
-    struct host *host;
-    struct tasks tasks;
-    struct stacks *stacks;
-    struct profile *profile;
-    uint64_t start_ns; /* of the profile */
-    struct session_progress progress;
-    GPtrArray *notes;
-    bool distrusts, counts_events;
-    struct jit_pages jit;
-    struct walked_stack walked;
-    uint64_t frames[USER_STACK_MAX_DEPTH], stack_pointers[USER_STACK_MAX_DEPTH];
-};
 
 static void begin_profile(struct recorder *recorder, uint64_t time_ns)
 {
@@ -72,35 +51,6 @@ void recorder_note(struct recorder *recorder, const char *format, ...)
     va_end(arguments);
     if (!g_ptr_array_find_with_equal_func(recorder->notes, note, g_str_equal, NULL))
         g_ptr_array_add(recorder->notes, g_steal_pointer(&note));
-}
-
-static void load_layout(struct recorder *recorder, struct process *process, pid_t tid)
-{
-    struct host *host = recorder->host;
-    if (!process->layout)
-        tasks_reset_layout(&recorder->tasks, process, NULL);
-    if (host->load_layout && !host->load_layout(host, process->layout, tid))
-        recorder_note(recorder, "some stacks are cut short, since we may not read the mappings of "
-                                "their processes; that takes CAP_SYS_PTRACE");
-}
-
-static struct layout *layout_of(struct recorder *recorder, struct thread *thread)
-{
-    if (!thread->process->layout)
-        load_layout(recorder, thread->process, 0);
-    return thread->process->layout;
-}
-
-struct layout *recorder_layout(struct recorder *recorder, pid_t pid, pid_t tid)
-{
-    return layout_of(recorder, tasks_get(&recorder->tasks, pid, tid));
-}
-
-struct layout *recorder_reload(struct recorder *recorder, pid_t pid, pid_t tid)
-{
-    struct thread *thread = tasks_get(&recorder->tasks, pid, tid);
-    load_layout(recorder, thread->process, tid);
-    return thread->process->layout;
 }
 
 static uint32_t origin_of(struct recorder *recorder, const struct thread *thread)
@@ -209,92 +159,6 @@ static uint64_t weigh(const struct recorder *recorder, struct thread *thread,
     uint64_t gap_ns = sample->time_ns - thread->weighed_ns;
     thread->weighed_ns = sample->time_ns;
     return gap_ns <= LONGEST_GAP * sample->weight_ns ? gap_ns : sample->weight_ns;
-}
-
-/* Leaves the frames in `recorder->walked`, and returns all but the id. */
-static struct kept_stack walk_user(struct recorder *recorder, struct thread *thread,
-                                   const struct sample *sample)
-{
-    struct walked_stack *stack = &recorder->walked;
-    *stack =
-        (struct walked_stack){recorder->frames, recorder->stack_pointers, .end = UNSPOOL_END_WHOLE};
-    if (sample->user == USER_STACK_NONE)
-        return (struct kept_stack){0};
-    if (sample->user == USER_STACK_32_BIT) {
-        recorder_note(recorder, "32-bit processes are not supported, so they have no user stacks");
-        return (struct kept_stack){.has_user_part = true, .cut_reason = "a 32-bit process"};
-    }
-    struct kept_stack kept = {
-        .cut_reason = user_stack_find(sample, layout_of(recorder, thread), &recorder->jit,
-                                      recorder->options.frame_pointers, stack),
-        .has_user_part = true,
-        .walked_in_kernel = sample->walked_in_kernel,
-    };
-    /* Until an exec returns, the registers are the old program's, and lead nowhere in the new. */
-    if (thread->process->in_exec && sample->kernel_depth && kept.cut_reason && stack->depth == 1) {
-        stack->depth = 0;
-        return (struct kept_stack){0};
-    }
-    if (thread->process->in_exec)
-        thread->origin = 0;
-    thread->process->in_exec = false;
-    return kept;
-}
-
-/* A signal trampoline is returned to but calls nothing, so the byte before it is not its own. */
-static uint64_t word_to_name(const struct walked_stack *stack, size_t index)
-{
-    return stack->frames[index] |
-           (index + 1 < stack->depth ? stack->frames[index + 1] & FRAME_INTERRUPTED : 0);
-}
-
-static void push_user(struct recorder *recorder, struct layout *layout, const struct sample *sample)
-{
-    const struct walked_stack *native = &recorder->walked;
-    struct merged_stack merged =
-        runtimes_merge(layout, native,
-                       (recorder->options.interpreter_frames ? MERGE_KEEP_INTERNAL : 0) |
-                           (sample->lacks_heap ? MERGE_NO_HEAP : 0));
-    for (const char **note = merged.notes; *note; note++)
-        recorder_note(recorder, "%s", *note);
-    for (size_t i = 0; i < merged.count; i++) {
-        size_t index = merged.frames ? merged.frames[i].native_index : i;
-        if (merged.frames && merged.frames[i].runtime)
-            stacks_push_call(recorder->stacks, &merged.frames[i].call);
-        else if (index || !sample->omits_leaf)
-            stacks_push_user(recorder->stacks, layout,
-                             word_to_name(native, index) - (index ? 0 : sample->probe_distance),
-                             sample->time_ns);
-    }
-}
-
-/* A runtime may name a thread some time after it starts, so it is asked ever more rarely. */
-static void ask_runtime_for_name(struct thread *thread)
-{
-    uint32_t count = ++thread->samples;
-    const struct layout *layout = thread->process->layout;
-    g_autofree char *name =
-        layout->pid && !(count & (count - 1)) ? runtimes_thread_name(layout, thread->tid) : NULL;
-    if (!name || g_strcmp0(name, thread->name) == 0)
-        return;
-    g_free(thread->name);
-    thread->name = g_steal_pointer(&name);
-    thread->origin = 0;
-}
-
-/* Pushes its frames, and returns all but the id. */
-static struct kept_stack push_sample(struct recorder *recorder, struct thread *thread,
-                                     const struct sample *sample)
-{
-    struct kept_stack kept = walk_user(recorder, thread, sample);
-    stacks_push_kernel(recorder->stacks, sample->kernel_frames, sample->kernel_depth);
-    if (sample->kernel_is_cut)
-        stacks_push_named(recorder->stacks, FRAME_KERNEL, "[more frames]", NULL, 0);
-    if (recorder->walked.depth) {
-        push_user(recorder, thread->process->layout, sample);
-        ask_runtime_for_name(thread);
-    }
-    return kept;
 }
 
 const struct walked_stack *recorder_sample(struct recorder *recorder, const struct sample *sample)
@@ -440,30 +304,6 @@ bool recorder_has_stack(const struct recorder *recorder, pid_t tid)
     return thread && thread->has_stack;
 }
 
-void recorder_fork(struct recorder *recorder, pid_t parent_pid, pid_t parent_tid, pid_t pid,
-                   pid_t tid)
-{
-    struct thread *parent = tasks_get(&recorder->tasks, parent_pid, parent_tid);
-    if (pid != parent_pid)
-        layout_of(recorder, parent);
-    tasks_fork(&recorder->tasks, parent, pid, tid);
-}
-
-void recorder_exec(struct recorder *recorder, pid_t pid, const char *name)
-{
-    tasks_exec(&recorder->tasks, tasks_get(&recorder->tasks, pid, pid), name);
-}
-
-void recorder_rename(struct recorder *recorder, pid_t pid, pid_t tid, const char *name)
-{
-    tasks_rename(tasks_get(&recorder->tasks, pid, tid), name);
-}
-
-void recorder_map(struct recorder *recorder, pid_t pid, pid_t tid, const struct mapped_file *file)
-{
-    recorder->host->map(recorder->host, recorder_layout(recorder, pid, tid), file);
-}
-
 void recorder_exit(struct recorder *recorder, pid_t tid, uint64_t time_ns)
 {
     struct thread *thread = tasks_find(&recorder->tasks, tid);
@@ -482,19 +322,6 @@ void recorder_lose(struct recorder *recorder, uint64_t samples)
 void recorder_charge(struct recorder *recorder, uint64_t in_kernel_ns)
 {
     recorder->progress.in_kernel_ns += in_kernel_ns;
-}
-
-void recorder_distrust(struct recorder *recorder)
-{
-    recorder->distrusts = true;
-    recorder_note(recorder, "we fell behind the kernel's reports of processes and their mappings, "
-                            "so the samples of that time are lost");
-}
-
-void recorder_start_afresh(struct recorder *recorder)
-{
-    recorder->distrusts = false;
-    tasks_reread(&recorder->tasks);
 }
 
 struct session_progress recorder_progress(const struct recorder *recorder)
