@@ -97,12 +97,11 @@ static void say_why_cut_short(const struct profile *profile)
             cli_say("%" PRIu64 " cut short: %s", counts[reason], profile_string(profile, reason));
 }
 
-static void say_latencies(const struct profile *profile, const struct outputs *outputs)
+static void say_latencies(const struct profile *profile)
 {
     enum { SHOWN_STACKS = 5 };
     g_autoptr(GString) text = g_string_new(NULL);
-    if (!g_ptr_array_find_with_equal_func(outputs->paths, "-", g_str_equal, NULL))
-        latency_append_tables(profile, SHOWN_STACKS, text);
+    latency_append_tables(profile, SHOWN_STACKS, text);
     fprintf(stderr, "%s%s", text->str, text->len ? "\n" : "");
 }
 
@@ -117,7 +116,7 @@ static bool write_profile(struct session *session, struct outputs *outputs, GErr
     say_why_cut_short(profile);
     struct session_progress progress = session_progress(session);
     bool is_heap = g_str_equal(profile_measure(profile, 0).name, "alloc_objects");
-    say_latencies(profile, outputs);
+    say_latencies(profile);
     if (is_heap)
         heap_say_sites(profile);
     g_autofree char *summary = is_heap ? heap_describe(profile) : describe(progress);

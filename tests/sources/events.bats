@@ -178,7 +178,7 @@ assert_known() {
     need_probes
     gcc -O2 -g -pthread -o leaky "$FIXTURES/events/leaky.c"
     local preload recorder
-    for preload in '' libjemalloc.so.2; do
+    for preload in '' libtcmalloc_minimal.so.4 ${UNSPOOL_LONG_TESTS:+libjemalloc.so.2 libmimalloc.so.2}; do
         rm -f input ready && mkfifo input
         LD_PRELOAD=$preload ./leaky <>input >ready 3>&- &
         SERVER=$!

@@ -263,8 +263,15 @@ static const struct walked_stack *take(struct event_sink *sink, const struct occ
                             caller = g_new0(struct caller, 1));
     if (occurrence->role.flags & PROBE_ENTRY)
         return enter(self, caller, occurrence, sample);
-    if (occurrence->call == caller->call)
-        leave(self, caller, occurrence->values[0]);
+    if (occurrence->call != caller->call)
+        return NULL;
+    /* calloc and realloc end in a jump to memset or memcpy, which return their first argument. Any
+     * other jump that we can't follow hides the result. */
+    const struct allocator_function *function = &functions[caller->function];
+    bool is_hidden = (occurrence->role.flags & PROBE_TAIL_CALL) && function->count == NONE &&
+                     function->block == NONE;
+    recorder_lose(self->recorder, is_hidden);
+    leave(self, caller, is_hidden ? 0 : occurrence->values[0]);
     return NULL;
 }
 

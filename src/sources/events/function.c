@@ -102,7 +102,8 @@ static bool follow(struct survey *survey, struct binary *binary, uint64_t addres
     if (is_in_plt(&binary->elf, address)) {
         struct unspool_location chain[SYMBOLS_MAX_CHAIN];
         binary_name(binary, address, chain);
-        g_autofree char *name = g_strndup(chain->function, strcspn(chain->function, "@"));
+        const char *stub = chain->linkage_name ? chain->linkage_name : chain->function;
+        g_autofree char *name = g_strndup(stub, strcspn(stub, "@"));
         Elf64_Sym symbol;
         if (!(binary = probe_plan_find_symbol(survey->plan, name, &symbol)))
             return false;
