@@ -20,10 +20,10 @@ judge_calls() {
     "$1/java" -XX:TieredStopAtLevel=1 -XX:+UseSerialGC Edges "$2"
 }
 
-# These two print "THREAD<tab>METHOD:LINE;..." for each thread that has Java frames. jstack prints
-# names that are not ASCII in an encoding of its own, and only it knows 11's suffix for a lambda.
+# These two print "THREAD<tab>METHOD:LINE;..." for each thread that has Java frames. jstack garbles
+# some characters that are not ASCII, and only it knows 11's suffix for a lambda.
 comparable_stacks() {
-    LC_ALL=C awk -F '\t' '$2 { gsub(/[\200-\377]|\/0x[0-9a-f]+/, "", $2); print $1 "\t" $2 }' | sort
+    LC_ALL=C awk -F '\t' '$2 { gsub(/[\200-\377]|\/0x[0-9a-f]+/, ""); print }' | sort
 }
 
 stacks_of_jstack() {

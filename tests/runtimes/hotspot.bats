@@ -3,6 +3,7 @@
 # UNSPOOL_LONG_TESTS adds conda-forge's JDKs to Debian's; UNSPOOL_JDKS chooses among them.
 
 load ../support/common
+load ../support/guest
 load ../support/stopped
 load runtimes
 load hotspot
@@ -137,7 +138,8 @@ check_unloading() {
     record bpf -Xbatch -Xmx32m -XX:+UseSerialGC -XX:ReservedCodeCacheSize=4m -Xlog:class+unload:file=unloaded Work unload 1.5
     assert_true "$(grep -c Gen0 unloaded) > 10"
     assert_true "$(grep -oE 'into[0-9]+' out.folded | sort -u | wc -l) > 10"
-    assert_share out.folded ';Unload.round;[^;]*applyAsInt;[^;]*from[0-9]*;[^;]*into' 'Gen[0-9]*.into' 95
+    # Some code is gone before what it inlined can be read.
+    assert_share out.folded ';Unload.round;[^;]*applyAsInt;([^;]*from[0-9]*|.unknown inlined calls.);[^;]*into' 'Gen[0-9]*.into' 99
     run -1 grep -P '(?:Gen|from|into)(\d{4}).*(?:Gen|from|into)(?!\1)\d{4}' out.folded
 }
 
@@ -148,8 +150,8 @@ check_unloading() {
 check_virtual_threads() {
     local sampler
     for sampler in bpf ptrace; do
-        record $sampler Work virtual 1
-        assert_share out.folded ';java.lang.Thread.run|ForkJoinWorkerThread.run;.*;jdk.internal.vm.Continuation.enterSpecial;.*;Virtual.top;' ';Virtual.spin' 99
+        record $sampler -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Virtual::bottom Work virtual 1
+        assert_share out.folded '^java;[^[].*ForkJoinWorkerThread.run;.*;jdk.internal.vm.Continuation.enterSpecial;.*;Virtual.top;' ';Virtual.spin' 98
         grep ';Virtual.top;.*;Virtual.bottom' out.folded >deep.folded
         run -1 grep -vE ';Virtual.top(;Virtual.descend){60};Virtual.bottom' deep.folded
     done
@@ -195,6 +197,7 @@ check_dump() {
     assert_true "$(wc -l <expected) > 200"
     "$UNSPOOL" stack --json "$TARGET" >dump.json
     stacks_of_dump <dump.json | diff expected -
+    grep -q '"работник 199"' <(jq '.stacks[].threads[].name' dump.json)
     assert_equal "$(jq -c '[.stacks[].frames[] | select(.function == "Parked.größe𝑥") | [.tier, .inlined]] | unique - [["compiled", false]]' dump.json)" \
         '[["compiled",true],["interpreted",false]]'
 }
@@ -252,4 +255,35 @@ check_stuck() {
     run -0 "$UNSPOOL" record -o out.folded -- java Chain 0.2
     assert_equal "$(grep -c "Java shows native frames only.*lacks HotSpot's tables" <<<"$output")" 1
     assert_true "$(weight out.folded 'call_helper[^;]*;.jit.') > 0"
+}
+
+check_collectors() {
+    local flags
+    for flags in -XX:+UseZGC -XX:+UseShenandoahGC '-XX:+UseParallelGC -XX:-UseCompressedOops -XX:+PreserveFramePointer'; do
+        # shellcheck disable=SC2086 # several flags
+        "$BIN/java" $flags -version 2>/dev/null || continue
+        # shellcheck disable=SC2086
+        record bpf $flags -Xmx64m Work javac 3 "$FIXTURES/hotspot"
+        assert_calls
+    done
+}
+
+@test "each call is right under other collectors too, whose barriers push registers" {
+    [[ ${UNSPOOL_LONG_TESTS:-} ]] || skip "set UNSPOOL_LONG_TESTS=1"
+    each_jdk check_collectors 17
+}
+
+# What looks like the launcher is enough to have the program loaded.
+@test "the verifier of Debian's kernel accepts the step" {
+    [[ ${UNSPOOL_LONG_TESTS:-} ]] || skip "set UNSPOOL_LONG_TESTS=1"
+    command -v qemu-system-x86_64 >/dev/null || skip "needs qemu-system-x86"
+    guest_new "$PWD/guest"
+    strip --strip-debug -o unspool "$UNSPOOL"
+    echo 'int system(const char *); int main(void) { system("cat /proc/$(pidof unspool)/fdinfo/* | grep -c prog_type"); }' >count.c
+    gcc count.c -o plain
+    gcc count.c -Wl,-soname,libjli.so -o java
+    guest_add "$PWD"/{unspool,plain,java}
+    guest_run <<<'for name in plain java; do G_MESSAGES_DEBUG=libbpf unspool record --sampler bpf -o out.folded -- $name >$name 2>said; done'
+    tail -20 guest/out/said
+    assert_equal "$(<guest/out/java)" $(($(<guest/out/plain) + 1))
 }

@@ -168,6 +168,8 @@ bool hotspot_examine_objects(struct hotspot_jvm *jvm)
         strings->thread_name = find_field(jvm, find_class(jvm, "java/lang/Thread"), "name");
     if (jvm->walk.version >= 21)
         find_stack_chunks(jvm);
+    if (reader->missing)
+        strings->thread_name = jvm->walk.continuations.tail = 0;
     return true;
 }
 
