@@ -23,7 +23,8 @@ struct attachment {
     struct runtime_set set;
     const struct layout *layout;
     struct memory memory;
-    pid_t tid; /* to read through */
+    pid_t tid;        /* to read through */
+    bool has_our_ids; /* it is known to be in our pid namespace */
     uint64_t generation;
     uint64_t retry_ns; /* 0 unless a runtime is pending */
 };
@@ -261,7 +262,13 @@ bool runtimes_find_cfi(const struct layout *layout, uint64_t address, uint64_t t
 
 static pid_t own_id(const struct layout *layout, pid_t tid)
 {
-    g_autofree char *status = layout->pid ? procfs_read(tid, "status") : NULL;
+    struct attachment *attachment = attachment_of(layout);
+    if (!layout->pid || attachment->has_our_ids)
+        return tid;
+    /* The line has an id for each pid namespace, from ours inwards. */
+    g_autofree char *status = procfs_read(tid, "status"),
+                    *alone = g_strdup_printf("\nNSpid:\t%d\n", tid);
+    attachment->has_our_ids = status && strstr(status, alone);
     return (pid_t)procfs_number(status, "\nNSpid:", tid);
 }
 

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { CACHED_PAGE_BYTES = 4096, CACHED_PAGES = 16 };
+enum { CACHED_PAGE_BYTES = 4096, CACHED_PAGES = 64 };
 
 typedef bool fetch_fn(void *source, uint64_t address, void *out, size_t size);
 
