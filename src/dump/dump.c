@@ -81,7 +81,7 @@ static gboolean is_same_runtime_frame(const void *a, const void *b)
     const struct dump_frame *left = a, *right = b;
     return left->call.line == right->call.line && left->call.function == right->call.function &&
            left->call.file == right->call.file && left->pc == right->pc &&
-           left->inlined == right->inlined;
+           left->inlined == right->inlined && left->approximate == right->approximate;
 }
 
 static void add_problem(struct snapshot *snapshot, const char *problem)
@@ -102,6 +102,7 @@ static void append_call(struct stack_dump *dump, GPtrArray *frames,
                                         .line = merged->call.line},
                                .runtime = merged->runtime->name,
                                .tier = merged->call.tier,
+                               .approximate = merged->call.approximation != NULL,
                                .inlined = merged->call.inlined,
                                .interpreted = !is_native};
     if (!g_hash_table_contains(dump->runtime_frames, &frame))

@@ -18,7 +18,7 @@ struct dump_frame {
     const char *module;
     const char *runtime;    /* the name of the one that described it, or NULL */
     enum runtime_tier tier; /* if it has a runtime */
-    bool inlined, interrupted, inferred, interpreted;
+    bool inlined, interrupted, inferred, interpreted, approximate;
 };
 
 /* Its threads also share their system call and kernel stack. */

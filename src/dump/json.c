@@ -48,6 +48,8 @@ static json_t *frame_json(const struct dump_frame *frame)
     if (frame->runtime)
         json_object_set_new(object, "tier",
                             json_string(frame->tier == TIER_COMPILED ? "compiled" : "interpreted"));
+    if (frame->approximate)
+        json_object_set_new(object, "approximate", json_true());
     stack_json_set_call(object, &frame->call, frame->inlined);
     return object;
 }

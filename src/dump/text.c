@@ -236,6 +236,8 @@ static void print_call(const struct dump_frame *frame, FILE *out)
     }
     if (frame->runtime && frame->pc && frame->tier == TIER_INTERPRETED)
         fputs(" [interpreted]", out);
+    if (frame->approximate)
+        fputs(" [approximate]", out);
     fputs(frame->inferred && !frame->inlined ? " [inferred]\n" : "\n", out);
 }
 

@@ -222,5 +222,7 @@ struct merged_stack runtimes_merge(const struct layout *layout, const struct wal
             add_run(merged, cursor, cursor->count - cursor->next, SIZE_MAX);
     result.frames = (const struct merged_frame *)merged->data;
     result.count = merged->len;
+    for (size_t i = 0; i < result.count && !result.notes[notes]; i++)
+        result.notes[notes] = result.frames[i].call.approximation;
     return result;
 }

@@ -42,6 +42,8 @@ struct runtime_call {
     uint32_t line;
     enum runtime_tier tier;
     bool inlined; /* into the next */
+    /* NULL unless the line, and what is inlined, may be those of nearby code. Then a note. */
+    const char *approximation;
 };
 
 enum { RUNTIME_MAX_CALLS = 64 }; /* in one physical frame */

@@ -81,7 +81,7 @@ struct merged_frame {
 struct merged_stack {
     const struct merged_frame *frames; /* innermost first; NULL if the native ones are all */
     size_t count;
-    const char *notes[RUNTIME_LIMIT + 1]; /* for the user, and then NULL */
+    const char *notes[RUNTIME_LIMIT + 2]; /* for the user, and then NULL */
 };
 
 enum merge_flag {

@@ -67,6 +67,7 @@ check_javac() {
     record bpf Work javac 3 "$FIXTURES/hotspot"
     assert_calls
     assert_true "$IN_KERNEL >= 90"
+    assert_equal "$(grep -c 'approximate.*DebugNonSafepoints' said)" 1
     assert_share out.folded "${JAVA_MAIN}Work.main;.*JavaCompiler.compile;" ';com.sun.tools.javac.comp.Attr.attribClass' 99
 }
 
@@ -233,6 +234,8 @@ check_stuck() {
     assert_matches "$(stacks_of_dump <dump.json)" $'main\tjava.lang.Runtime.gc:0;java.lang.System.gc:[0-9]+;Parked.main:'
     assert_matches "$(stacks_of_dump <dump.json)" $'spinner\tParked.spin:[0-9]+;Parked.lambda'
     assert_whole dump.folded 100
+    assert_equal "$(jq -c '[.stacks[].frames[] | select(.approximate).function]' dump.json)" '["Parked.spin"]'
+    assert_matches "$("$UNSPOOL" stack "$TARGET" 2>&1)" 'Parked.spin at Parked.java:[0-9]+ .approximate.'
 }
 
 @test "a JVM that is stuck short of a safepoint shows the loop that holds it up" {

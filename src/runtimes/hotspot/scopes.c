@@ -160,7 +160,8 @@ size_t hotspot_describe_compiled(struct runtime_process *process, const struct r
         scope = find_scope(&lookup, &is_exact);
     else
         calls[count++] = unknown;
-    bool is_approximate = scope && !is_exact && !jvm->records_every_pc;
+    /* A native method's wrapper has no sites. */
+    bool is_approximate = !is_exact && lookup.tables[SITES].size && !jvm->records_every_pc;
 
     int32_t bytecode = -1;
     while (scope) {
@@ -184,6 +185,10 @@ size_t hotspot_describe_compiled(struct runtime_process *process, const struct r
     }
     if (!hotspot_name_call(jvm, frame->code, bytecode, &calls[count++]))
         return 0;
-    (void)is_approximate; // APPROX
+    for (size_t i = 0; is_approximate && i < count; i++)
+        calls[i].approximation =
+            "Java's innermost lines and inlined calls are approximate between safepoints; "
+            "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints has the JVM record them "
+            "everywhere";
     return count;
 }
