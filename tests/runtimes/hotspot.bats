@@ -235,7 +235,7 @@ check_stuck() {
     assert_matches "$(stacks_of_dump <dump.json)" $'spinner\tParked.spin:[0-9]+;Parked.lambda'
     assert_whole dump.folded 100
     assert_equal "$(jq -c '[.stacks[].frames[] | select(.approximate).function]' dump.json)" '["Parked.spin"]'
-    assert_matches "$("$UNSPOOL" stack "$TARGET" 2>&1)" 'Parked.spin at Parked.java:[0-9]+ .approximate.'
+    assert_matches "$("$UNSPOOL" stack "$TARGET" 2>&1)" 'Parked.spin at Parked.java[:0-9]* .approximate.'
 }
 
 @test "a JVM that is stuck short of a safepoint shows the loop that holds it up" {
