@@ -10,10 +10,20 @@ struct ruby_text {
 
 enum { RUBY_KNOWN_PATHS = 32, RUBY_TAIL_WORDS = 4 };
 
+enum { RUBY_WINDOW_WORDS = 64 };
+
+/* Part of the fiber's stack, which spares a read for each of several frames. */
+struct ruby_window {
+    uint64_t address;
+    uint64_t words[RUBY_WINDOW_WORDS + RUBY_FRAME_WORDS];
+};
+
 struct ruby_walk {
     struct ruby_process process;
     uint64_t thread_locals[RUBY_MAX_THREAD_LOCALS];
-    uint64_t next, end; /* of the control frames */
+    uint64_t start, end; /* of the stack, where values grow up and control frames down */
+    uint64_t next;       /* control frame */
+    struct ruby_window frames, values;
     uint64_t frame[RUBY_FRAME_WORDS], env[RUBY_ENV_WORDS], body[RUBY_BODY_WORDS];
     uint64_t object[RUBY_EC_WORDS], tail[RUBY_TAIL_WORDS];
     uint64_t definition, owner, class_path; /* of the frame's method; 0 if it has none */

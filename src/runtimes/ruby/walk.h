@@ -11,6 +11,8 @@ enum ruby_frame_kind { RUBY_IN_RUBY, RUBY_IN_C };
 
 enum { RUBY_MAX_NESTED_BLOCKS = 256, RUBY_MAX_STACK_WORDS = 1 << 28 };
 
+#define RUBY_NO_WINDOW (1ULL << 63)
+
 /* Stripped builds do not say which thread-local variable is ruby_current_ec. Only that one points
  * at a stack's bounds, and at a thread that points back. */
 static long ruby_try_thread_local(uint32_t index, struct ruby_walker *walker)
@@ -29,14 +31,39 @@ static long ruby_try_thread_local(uint32_t index, struct ruby_walker *walker)
             address)
         return 0;
     walk->next = ec[RUBY_EC_FRAME];
+    walk->start = ec[RUBY_EC_STACK];
     walk->end = end;
     return 1;
 }
 
+/* If `count` words at `address` are not in the window, moves that to start at `start`. */
+RUNTIME_INLINE bool ruby_read_near(struct ruby_walker *walker, struct ruby_window *window,
+                                   uint64_t start, uint64_t address, uint64_t *out, unsigned count)
+{
+    enum { SIZE = 8 * RUBY_WINDOW_WORDS };
+    const struct ruby_walk *walk = walker->walk;
+    if (address - window->address > SIZE - 8 * count) {
+        start = start < walk->start ? walk->start : start;
+        start = start > walk->end - SIZE ? walk->end - SIZE : start;
+        /* An environment that a closure has captured is on the heap. */
+        if (address - start > SIZE - 8 * count)
+            return runtime_read(walker->runtime, address, out, 8 * count);
+        window->address =
+            runtime_read(walker->runtime, start, window->words, SIZE) ? start : RUBY_NO_WINDOW;
+        if (window->address != start)
+            return false;
+    }
+    uint64_t index = runtime_bounded((address - window->address) / 8, RUBY_WINDOW_WORDS - 1);
+    for (unsigned i = 0; i < count; i++)
+        out[i] = window->words[index + i];
+    return true;
+}
+
 RUNTIME_INLINE bool ruby_read_env(struct ruby_walker *walker, uint64_t ep)
 {
-    return runtime_read(walker->runtime, ep - 8 * RUBY_ENV_FLAGS, walker->walk->env,
-                        sizeof walker->walk->env);
+    struct ruby_walk *walk = walker->walk;
+    return ruby_read_near(walker, &walk->values, ep - 8ULL * (RUBY_WINDOW_WORDS - 1),
+                          ep - 8ULL * RUBY_ENV_FLAGS, walk->env, RUBY_ENV_WORDS);
 }
 
 /* Goes out to the local environment, and keeps the first method entry on the way. */
@@ -198,8 +225,8 @@ static long ruby_take_frame(uint32_t index, struct ruby_walker *walker)
 {
     struct ruby_walk *walk = walker->walk;
     walk->is_whole = walk->next == walk->end;
-    if (walk->next >= walk->end ||
-        !runtime_read(walker->runtime, walk->next, walk->frame, sizeof walk->frame))
+    if (walk->next >= walk->end || !ruby_read_near(walker, &walk->frames, walk->next, walk->next,
+                                                   walk->frame, RUBY_FRAME_WORDS))
         return 1;
     walk->next += walk->process.layout.frame_size;
     /* The innermost may be half written. */
@@ -251,6 +278,7 @@ RUNTIME_INLINE enum runtime_walk_end ruby_walk(struct runtime_walker *runtime,
         runtime_loop(count, ruby_try_thread_local, &walker);
     if (!walk->next)
         return RUNTIME_WALK_WHOLE;
+    walk->frames.address = walk->values.address = RUBY_NO_WINDOW;
     __builtin_memset(walk->paths, 0, sizeof walk->paths);
     runtime_loop(2 * RUNTIME_MAX_FRAMES, ruby_take_frame, &walker);
     return walk->is_whole ? RUNTIME_WALK_WHOLE : RUNTIME_WALK_CUT_SHORT;
