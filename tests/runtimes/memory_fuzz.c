@@ -2,7 +2,7 @@
  *
  * An input is a byte that picks the program, and a list of struct damage. A word is known by when
  * it is first read, so that it is damaged alike each time. UNSPOOL_FUZZ_PYTHON,
- * UNSPOOL_FUZZ_JAVA and UNSPOOL_FUZZ_NODE pick other versions.
+ * UNSPOOL_FUZZ_JAVA, UNSPOOL_FUZZ_NODE and UNSPOOL_FUZZ_RUBY pick other versions.
  */
 #include "support/fuzz.h"
 
@@ -11,6 +11,7 @@
 
 #include "runtimes/runtimes.h"
 #include "target/procfs.h"
+#include "target/threads/asleep.h"
 #include "target/threads/snapshot.h"
 
 static const char *const commands[] = {
@@ -21,6 +22,8 @@ static const char *const commands[] = {
     "-cp \"$UNSPOOL_BUILD/parked-java\" Parked 12",
     "exec \"${UNSPOOL_FUZZ_NODE:-node}\" --allow-natives-syntax "
     "\"$UNSPOOL_SOURCE/tests/fixtures/v8/parked.cjs\" input",
+    "exec \"${UNSPOOL_FUZZ_RUBY:-ruby}\" \"$UNSPOOL_SOURCE/tests/fixtures/ruby/parked.rb\"",
+    "exec perl \"$UNSPOOL_SOURCE/tests/fixtures/perl/parked.pl\"",
 };
 
 struct damage {
@@ -140,6 +143,8 @@ static void read_all(struct target *target)
     g_free(runtimes_thread_name(layout, target->pid));
     struct runtime_thread thread = {target->pid, runtimes_find_thread(layout, &memory, target->pid),
                                     .memory = &memory};
+    if (!thread.thread_pointer)
+        thread.thread_pointer = asleep_thread_pointer(target->pid);
     struct walked_stack stack = {0};
     runtimes_walk(layout, &thread, &stack);
     name_frames(layout, &stack);
