@@ -73,7 +73,7 @@ JAVA_STAND_INS='^(Interpreter|.jit.|StubRoutines|void Chain.main)'
 }
 
 @test "LuaJIT" {
-    [[ ! ${UNSPOOL_LONG_TESTS:-} ]] || CPU_SECONDS=20 HZ=9999
+    [[ ! ${UNSPOOL_LONG_TESTS:-} ]] || CPU_SECONDS=30 HZ=9999
     record luajit "$FIXTURES/jit/chain.lua" "$CPU_SECONDS"
     grep -vF '[truncated]' out.folded >whole.folded
     echo "# $(weight whole.folded ';lua_pcall;') whole" >&3
@@ -84,7 +84,7 @@ JAVA_STAND_INS='^(Interpreter|.jit.|StubRoutines|void Chain.main)'
 # The executor's nodes have no names in Debian's build, so the oracle is the same query interpreted.
 @test "Postgres's JIT keeps the executor node that calls it" {
     local bin=/usr/lib/postgresql/15/bin folder user=() rows=1800 jit
-    [[ ! ${UNSPOOL_LONG_TESTS:-} ]] || rows=8000
+    [[ ! ${UNSPOOL_LONG_TESTS:-} ]] || rows=13000
     folder=$(mktemp -d)
     ((EUID != 0)) || { chown nobody "$folder" && user=(setpriv --reuid=nobody --regid=nogroup --clear-groups); }
     (cd "$folder" && "${user[@]}" $bin/initdb --no-sync --auth=reject -D data >/dev/null)

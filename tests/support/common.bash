@@ -5,7 +5,7 @@ bats_require_minimum_version 1.5.0
 
 UNSPOOL_SOURCE=${UNSPOOL_SOURCE:-$(realpath "${BASH_SOURCE[0]%/*}/../..")}
 UNSPOOL_BUILD=${UNSPOOL_BUILD:-$UNSPOOL_SOURCE/build}
-UNSPOOL=$UNSPOOL_BUILD/unspool
+UNSPOOL=${UNSPOOL_COMMAND:-$UNSPOOL_BUILD/unspool}
 FIXTURES=$UNSPOOL_SOURCE/tests/fixtures
 
 export DEBUGINFOD_URLS=
