@@ -5,7 +5,7 @@ bool intake_refuse(GError **error, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_propagate_error(error, g_error_new_valist(PROFILE_ERROR, 0, format, arguments));
+    g_propagate_error(error, g_error_new_valist(COMMAND_ERROR, ERROR_INVALID, format, arguments));
     va_end(arguments);
     return false;
 }

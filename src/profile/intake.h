@@ -22,5 +22,5 @@ bool intake_samples(struct intake *intake, uint64_t samples, GError **error);
 bool intake_values(struct intake *intake, const struct profile_value *values, size_t count,
                    GError **error);
 
-/* Sets a PROFILE_ERROR. Returns false. */
+/* Sets an ERROR_INVALID. Returns false. */
 bool intake_refuse(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);

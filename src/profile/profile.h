@@ -15,8 +15,7 @@
 #include <stdint.h>
 
 #include "profile/stack_set.h"
-
-#define PROFILE_ERROR g_quark_from_static_string("unspool-profile")
+#include "target/error.h"
 
 /* Stored in files: add new kinds at the end. */
 enum frame_kind {

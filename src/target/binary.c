@@ -66,7 +66,7 @@ static struct binary *from_mapping(const char *path, struct bytes mapping, GErro
     struct elf elf;
     const char *problem = usp_elf_open(&elf, mapping);
     if (problem) {
-        g_set_error(error, TARGET_ERROR, 0, "%s: %s", path, problem);
+        g_set_error(error, COMMAND_ERROR, ERROR_INVALID, "%s: %s", path, problem);
         usp_unmap(mapping);
         return NULL;
     }
@@ -89,7 +89,7 @@ struct binary *binary_from_part(const char *path, int fd, uint64_t offset, GErro
         mapping = usp_map_file(fd, offset, status.st_size - offset);
     struct binary *binary = NULL;
     if (!mapping.data)
-        g_set_error(error, TARGET_ERROR, 0, "%s: %s", path,
+        g_set_error(error, COMMAND_ERROR, status.st_size ? ERROR_IO : ERROR_INVALID, "%s: %s", path,
                     status.st_size ? g_strerror(errno) : "the file is empty");
     else
         binary = from_mapping(path, mapping, error);
@@ -146,7 +146,7 @@ struct binary *binary_open(const char *path, GError **error)
             binary->symbol_flags = 0;
         return binary;
     }
-    g_set_error(error, TARGET_ERROR, 0, "%s: %s", path,
+    g_set_error(error, COMMAND_ERROR, error_code_of(errno), "%s: %s", path,
                 errno == ENOEXEC ? "not a regular file" : g_strerror(errno));
     return NULL;
 }

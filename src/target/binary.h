@@ -13,8 +13,7 @@
 #include <sys/types.h>
 
 #include "image/elf.h"
-
-#define TARGET_ERROR g_quark_from_static_string("unspool-target")
+#include "target/error.h"
 
 /* The least that a page can be: the part of a binary that a core holds. */
 enum { ELF_PAGE_BYTES = 4096 };

@@ -301,7 +301,7 @@ struct core *core_open(const char *path, GError **error)
     g_array_set_clear_func(core->threads, clear_thread);
     const char *fault = read_contents(core);
     if (fault) {
-        g_set_error(error, TARGET_ERROR, 0, "%s: %s", path, fault);
+        g_set_error(error, COMMAND_ERROR, ERROR_INVALID, "%s: %s", path, fault);
         g_clear_pointer(&core, core_free);
     }
     return core;

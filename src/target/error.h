@@ -2,6 +2,7 @@
  * tells the user the thing, the cause and the cure. Callers branch on codes, never on messages. */
 #pragma once
 
+#include <errno.h>
 #include <glib.h>
 #include <stdbool.h>
 
@@ -17,6 +18,13 @@ enum error_code {
     ERROR_UNAVAILABLE, /* a server failed or is away; trying again may help */
     ERROR_IO,          /* a local file cannot be read or written */
 };
+
+static inline enum error_code error_code_of(int cause)
+{
+    if (cause == ENOENT || cause == ESRCH)
+        return ERROR_NOT_FOUND;
+    return cause == EACCES || cause == EPERM ? ERROR_DENIED : ERROR_IO;
+}
 
 /* Sets `*error` as g_set_error() does, and yields false. */
 #define fail_with(error, code, ...) (g_set_error(error, COMMAND_ERROR, code, __VA_ARGS__), false)

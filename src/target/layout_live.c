@@ -217,7 +217,7 @@ bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GE
 {
     g_autofree char *maps = procfs_read(tid, "maps");
     if (!maps) {
-        g_set_error(error, TARGET_ERROR, errno, "cannot read /proc/%d/maps: %s", tid,
+        g_set_error(error, COMMAND_ERROR, error_code_of(errno), "cannot read /proc/%d/maps: %s", tid,
                     g_strerror(errno));
         return false;
     }

@@ -34,7 +34,7 @@ static bool load_layout(struct host *host, struct layout *layout, pid_t tid)
 {
     g_autoptr(GError) error = NULL;
     tid = tid ? tid : procfs_live_thread(layout->pid);
-    return layout_load(layout, live(host)->binaries, tid, &error) || error->code != EACCES;
+    return layout_load(layout, live(host)->binaries, tid, &error) || error->code != ERROR_DENIED;
 }
 
 static bool read_memory(struct host *host, pid_t pid, uint64_t address, void *out, size_t size)

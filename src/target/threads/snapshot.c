@@ -82,7 +82,7 @@ struct snapshot *snapshot_open_process(pid_t pid, GError **error)
                     : "it has exited, or is in an exec";
     }
     if (fault) {
-        g_set_error(error, TARGET_ERROR, 0, "cannot read pid %d: %s", pid, fault);
+        g_set_error(error, COMMAND_ERROR, ERROR_UNAVAILABLE, "cannot read pid %d: %s", pid, fault);
         return NULL;
     }
     g_autofree char *name = procfs_line(status.pid, "comm");
@@ -370,7 +370,7 @@ bool snapshot_take(struct snapshot *snapshot, GError **error)
     else if (!take_process(&taking, error))
         return false;
     if (snapshot->threads->len == 0)
-        g_set_error(error, TARGET_ERROR, 0, "cannot read pid %d: %s", snapshot->pid,
+        g_set_error(error, COMMAND_ERROR, ERROR_UNAVAILABLE, "cannot read pid %d: %s", snapshot->pid,
                     snapshot->problems->len ? (char *)snapshot->problems->pdata[0]
                                             : "it has exited");
     return snapshot->threads->len > 0;

@@ -79,7 +79,7 @@ bool tracee_may_seize(pid_t pid, GError **error)
 {
     struct thread_status status;
     if (!tracee_status(pid, &status) || (status.state == 'Z' && status.threads <= 1)) {
-        g_set_error(error, TARGET_ERROR, ESRCH, "it has exited");
+        g_set_error(error, COMMAND_ERROR, ERROR_NOT_FOUND, "it has exited");
         return false;
     }
     pid_t tid = procfs_live_thread(pid);
@@ -93,7 +93,7 @@ bool tracee_may_seize(pid_t pid, GError **error)
         ptrace(PTRACE_INTERRUPT, tid, NULL, NULL) != 0 && errno == ESRCH)
         return true;
     g_autofree char *why = explain_refusal(tid, &status, EPERM);
-    g_set_error_literal(error, TARGET_ERROR, EPERM, why);
+    g_set_error_literal(error, COMMAND_ERROR, ERROR_DENIED, why);
     return false;
 }
 
@@ -152,7 +152,7 @@ static bool seize_thread(pid_t tid, GError **error)
         /* An exec may have handed the id on, from a thread that was dying when we asked. */
         if (tries == MOST_SEIZE_TRIES) {
             g_autofree char *why = explain_refusal(tid, &status, cause);
-            g_set_error_literal(error, TARGET_ERROR, cause, why);
+            g_set_error_literal(error, COMMAND_ERROR, error_code_of(cause), why);
             return false;
         }
     }
@@ -214,7 +214,7 @@ bool tracee_seize(pid_t pid, GHashTable *known, GArray *seized, GError **error)
         permitted = seize_listed(pid, known, seized, &is_complete, error);
     end_seizing();
     if (permitted && seized->len == 0 && g_hash_table_size(known) == 0) {
-        g_set_error(error, TARGET_ERROR, ESRCH, "it has exited");
+        g_set_error(error, COMMAND_ERROR, ERROR_NOT_FOUND, "it has exited");
         return false;
     }
     return permitted;
