@@ -217,8 +217,8 @@ bool layout_load(struct layout *layout, struct binaries *binaries, pid_t tid, GE
 {
     g_autofree char *maps = procfs_read(tid, "maps");
     if (!maps) {
-        g_set_error(error, COMMAND_ERROR, error_code_of(errno), "cannot read /proc/%d/maps: %s", tid,
-                    g_strerror(errno));
+        g_set_error(error, COMMAND_ERROR, error_code_of(errno), "cannot read /proc/%d/maps: %s",
+                    tid, g_strerror(errno));
         return false;
     }
     struct survey survey = survey_of(layout, binaries, tid);

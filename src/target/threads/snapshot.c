@@ -370,8 +370,8 @@ bool snapshot_take(struct snapshot *snapshot, GError **error)
     else if (!take_process(&taking, error))
         return false;
     if (snapshot->threads->len == 0)
-        g_set_error(error, COMMAND_ERROR, ERROR_UNAVAILABLE, "cannot read pid %d: %s", snapshot->pid,
-                    snapshot->problems->len ? (char *)snapshot->problems->pdata[0]
-                                            : "it has exited");
+        g_set_error(
+            error, COMMAND_ERROR, ERROR_UNAVAILABLE, "cannot read pid %d: %s", snapshot->pid,
+            snapshot->problems->len ? (char *)snapshot->problems->pdata[0] : "it has exited");
     return snapshot->threads->len > 0;
 }

@@ -175,8 +175,8 @@ static void run_tracer(struct freeze *freeze)
         clone(trace, stack + TRACER_STACK_BYTES, CLONE_VM | CLONE_VFORK | CLONE_FILES, freeze);
     int status = 0;
     if (tracer < 0)
-        g_set_error(&freeze->error, COMMAND_ERROR, error_code_of(errno), "cannot start a process: %s",
-                    g_strerror(errno));
+        g_set_error(&freeze->error, COMMAND_ERROR, error_code_of(errno),
+                    "cannot start a process: %s", g_strerror(errno));
     /* It may have left our memory in any state. */
     else if (waitpid(tracer, &status, __WALL) == tracer && WIFSIGNALED(status))
         _exit(128 + WTERMSIG(status));
