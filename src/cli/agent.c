@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/destinations.h"
-#include "cli/heap_options.h"
-#include "cli/targets.h"
+#include "cli/options/destinations.h"
+#include "cli/options/heap.h"
+#include "cli/options/targets.h"
 #include "store/units.h"
 
 /* A prime, so that it keeps step with no timer in the target. */

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/input.h"
-#include "cli/output.h"
+#include "cli/options/input.h"
+#include "cli/options/output.h"
 #include "profile/analysis.h"
 #include "profile/combine.h"
 #include "profile/text.h"

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/input.h"
-#include "cli/store_options.h"
+#include "cli/options/input.h"
+#include "cli/options/store.h"
 #include "profile/combine.h"
 #include "store/answer.h"
 #include "store/label_tables.h"

@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/event_options.h"
-#include "cli/heap_options.h"
 #include "cli/heap_summary.h"
-#include "cli/output.h"
-#include "cli/targets.h"
+#include "cli/options/events.h"
+#include "cli/options/heap.h"
+#include "cli/options/output.h"
+#include "cli/options/targets.h"
 #include "profile/source_files.h"
 #include "profile/views/latency.h"
 #include "target/clock.h"

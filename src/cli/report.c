@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/input.h"
-#include "cli/output.h"
+#include "cli/options/input.h"
+#include "cli/options/output.h"
 
 struct arguments {
     struct inputs inputs;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
-#include "cli/targets.h"
+#include "cli/options/targets.h"
 #include "top/top.h"
 
 static int run(int argc, char **argv)

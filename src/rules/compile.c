@@ -1,5 +1,5 @@
 /* Goes through all of a binary's rows, and makes its table of them. */
-#include "rules/follow.h"
+#include "rules/follow/follow.h"
 #include "rules/table_builder.h"
 #include "rules/unwind_info.h"
 

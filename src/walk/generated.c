@@ -1,7 +1,7 @@
 /* Asks CFI, then the instructions, and then the stack, for the caller of generated code. */
 #include "walk/generated.h"
 
-#include "rules/follow.h"
+#include "rules/follow/follow.h"
 
 enum {
     WINDOW_BYTES = 128,

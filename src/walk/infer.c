@@ -1,7 +1,7 @@
 /* Rows for frames that no table covers: a wild pc, JIT code, an entry routine, or plain code. */
 #include "walk/infer.h"
 
-#include "rules/follow.h"
+#include "rules/follow/follow.h"
 #include "walk/generated.h"
 
 /* The executable segment around `pc`. Its link-time address goes in `start`. */

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "rules/cfi.h"
-#include "rules/follow.h"
+#include "rules/follow/follow.h"
 
 enum outcome { AGREED, GAVE_UP, DIFFERENT, NOT_COMPARABLE, OUTCOMES };
 

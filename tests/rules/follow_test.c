@@ -1,5 +1,5 @@
 /* The instruction follower on small pieces of x86-64 code, each with one trap in it. */
-#include "rules/follow.h"
+#include "rules/follow/follow.h"
 #include "support/test.h"
 
 enum { RDI = 5, RIP = 16 };

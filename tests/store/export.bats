@@ -98,6 +98,7 @@ feed_one() {
     assert_matches "$output" '3000ns[^%]*%[^%]*% *3000ns[^%]*% *parse<"x">.*2000ns[^%]*% *\[truncated\]'
 }
 
+# bats test_tags=preloads
 @test "a real heap and real waits reach both servers and a store, each with its own secrets" {
     start_receiver 10000000
     printf '\xef\xbb\xbfAuthorization: Bearer s3cret\r\n\r\n' >token

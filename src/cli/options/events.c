@@ -1,5 +1,5 @@
 /* Parses the options that count events, and refuses those that make no sense beside them. */
-#include "cli/event_options.h"
+#include "cli/options/events.h"
 
 enum { OPTION_LATENCY = 0x2c0 };
 

@@ -1,7 +1,7 @@
 /* Where an agent's profiles go: a store, exporters, or both. Each has a keeper of its own. */
 #pragma once
 
-#include "cli/store_options.h"
+#include "cli/options/store.h"
 #include "store/keeper.h"
 
 enum destination_slot { SLOT_STORE, SLOT_PYROSCOPE, SLOT_OTLP, SLOT_COUNT };

@@ -1,5 +1,5 @@
 /* Finds the store, and the credentials for it. */
-#include "cli/store_options.h"
+#include "cli/options/store.h"
 
 #include <stdlib.h>
 #include <unistd.h>

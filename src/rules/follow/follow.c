@@ -1,6 +1,6 @@
 /* Finds a frame's caller by following its code: on to a return, or else from the function's start.
  */
-#include "rules/follow_search.h"
+#include "rules/follow/search.h"
 
 enum {
     NEAR_START = 192, /* how far back a function's start is looked for, at first */

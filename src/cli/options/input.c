@@ -1,5 +1,5 @@
 /* Loads, merges and filters a command's profiles. */
-#include "cli/input.h"
+#include "cli/options/input.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The agent's options for its destinations. A server is given only the secrets meant for it. */
-#include "cli/destinations.h"
+#include "cli/options/destinations.h"
 
 #include <stdlib.h>
 

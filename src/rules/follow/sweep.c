@@ -1,7 +1,7 @@
 /* A search that takes each branch once, and so is linear where the usual one gets lost in loops.
  * It can afford that by tracking only sp, and so knows just one epilogue: `pop fp`, then a return.
  */
-#include "rules/follow_search.h"
+#include "rules/follow/search.h"
 
 enum { MAX_STEPS = 16384, MAX_PENDING = 40, VISITED_BITS = 2039 };
 

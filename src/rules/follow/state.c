@@ -4,7 +4,7 @@
  *    never restores a register from anything else.
  * 2. Addresses with different bases are taken to differ.
  */
-#include "rules/follow_state.h"
+#include "rules/follow/state.h"
 
 enum { MAX_FRAME_SIZE = 1 << 26, SLOTS_FOR_PUSHES = 6 };
 

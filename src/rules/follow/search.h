@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "rules/follow_state.h"
+#include "rules/follow/state.h"
 
 enum { BRANCH_BITS = 1024 };
 

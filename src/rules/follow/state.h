@@ -1,7 +1,7 @@
 /* Registers and stack slots along one path through a function, in terms of its first state. */
 #pragma once
 
-#include "rules/follow.h"
+#include "rules/follow/follow.h"
 
 #define FOLLOW_SLOTS 18
 

@@ -1,5 +1,5 @@
 /* Checks and writes a command's outputs. output.h states the promises. */
-#include "cli/output.h"
+#include "cli/options/output.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Places in code that are known by their looks: return addresses, entry stubs and landmarks. */
-#include "rules/follow.h"
+#include "rules/follow/follow.h"
 
 enum { ENTRY_STUB_SIZE = 128 };
 

@@ -1,5 +1,5 @@
 /* Parses the options of heap profiles, and refuses those that make no sense beside them. */
-#include "cli/heap_options.h"
+#include "cli/options/heap.h"
 
 #include "cli/cli.h"
 #include "sources/heap/heap.h"

@@ -1,5 +1,5 @@
 /* Runs paths an instruction at a time, and drops those that can't be the function's own. */
-#include "rules/follow_search.h"
+#include "rules/follow/search.h"
 
 #include <stdlib.h>
 

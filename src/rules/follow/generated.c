@@ -1,7 +1,7 @@
 /* Follows generated code, which has no function boundaries and keeps to no ABI. It may not align
  * its stack, and often leaves by a jump through a register.
  */
-#include "rules/follow_search.h"
+#include "rules/follow/search.h"
 
 enum {
     EPILOGUE_BYTES = 24,

@@ -1,5 +1,5 @@
 /* Parses the options that say what to sample and how. */
-#include "cli/targets.h"
+#include "cli/options/targets.h"
 
 #include <limits.h>
 #include <stdlib.h>

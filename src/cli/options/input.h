@@ -4,7 +4,7 @@
 
 #include <argp.h>
 
-#include "cli/output.h"
+#include "cli/options/output.h"
 
 /* --focus, --ignore and --measure. Start from {0}, and release with filters_clear(). */
 struct filters {
