@@ -7,7 +7,8 @@ load record
 
 setup_file() {
     [[ -n ${UNSPOOL_LONG_TESTS:-} ]] || skip "slow; set UNSPOOL_LONG_TESTS=1"
-    [[ $(uname -m) == x86_64 ]] && command -v qemu-system-x86_64 >/dev/null || skip "needs x86-64 and qemu-system-x86"
+    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
+    command -v qemu-system-x86_64 >/dev/null || skip "needs qemu-system-x86"
     ! grep -qaE 'UNSPOOL_BPF=OFF|__[atm]san_init' "$UNSPOOL" || skip "needs a build with eBPF and no sanitizer"
     gcc -O2 -fomit-frame-pointer -pthread -o "$BATS_FILE_TMPDIR/counted" "$FIXTURES/events/counted.c"
     strip --strip-debug -o "$BATS_FILE_TMPDIR/unspool" "$UNSPOOL"

@@ -65,8 +65,7 @@ void heap_warn(const struct session_options *options)
 {
     g_autofree char *warning = options->heap ? heap_warning(options->command[0]) : NULL;
     if (options->events.allocations)
-        cli_say("while we record, each allocation in that process takes about 10 us more, and each "
-                "free about 3 us; "
+        cli_say("while we record, each allocation in that process takes about 10 us more; "
                 "only blocks that it allocates from now on are seen");
     if (warning)
         cli_say("%s", warning);
