@@ -277,6 +277,7 @@ check_collectors() {
 }
 
 # What looks like the launcher is enough to have the program loaded.
+# shellcheck disable=SC2016 # for the guest's shell
 @test "the verifier of Debian's kernel accepts the step" {
     [[ ${UNSPOOL_LONG_TESTS:-} ]] || skip "set UNSPOOL_LONG_TESTS=1"
     command -v qemu-system-x86_64 >/dev/null || skip "needs qemu-system-x86"
