@@ -15,6 +15,10 @@ struct header {
     bool is_complete;
 };
 
+static const char lacks_place[] =
+    "some JavaScript frames are marked as approximate: V8 had no position for them, so they lack a "
+    "line, and may lack inlined calls";
+
 static uint64_t id_of(const struct v8_heap *heap, const struct runtime_frame *frame)
 {
     uint64_t id = runtime_mix(runtime_mix(heap->walker.identity, frame->code), frame->detail);
@@ -91,8 +95,8 @@ static void copy_regexp(struct v8_heap *heap, const struct runtime_frame *frame)
 
 static const char *read_text(struct reader *reader)
 {
-    const char *text = (const char *)reader->next;
-    read_bytes(reader, strlen(text) + 1);
+    const char *text = bytes_string((struct bytes){reader->next, reader->left}, 0);
+    read_bytes(reader, text ? strlen(text) + 1 : 0);
     return text;
 }
 
@@ -106,6 +110,7 @@ static size_t recall(const struct v8_heap *heap, const struct runtime_frame *fra
     struct reader reader = reader_over(bytes_from(copy->bytes, sizeof *header));
     for (size_t i = 0; i < header->count; i++) {
         calls[i] = (struct runtime_call){.tier = header->tier, .inlined = i + 1 < header->count};
+        calls[i].approximation = header->is_complete ? NULL : lacks_place;
         calls[i].line = read_unsigned(&reader, sizeof(uint32_t));
         calls[i].function = read_text(&reader);
         calls[i].file = read_text(&reader);
