@@ -184,7 +184,7 @@ static void run_tracer(struct freeze *freeze)
 
 bool tracee_freeze(pid_t pid, const struct freeze_user *user, uint64_t *stopped_ns, GError **error)
 {
-    g_autoptr(GArray) threads = g_array_new(false, false, sizeof(struct frozen_thread));
+    g_autoptr(GArray) threads = g_array_sized_new(false, false, sizeof(struct frozen_thread), 1);
     g_autoptr(GHashTable) sleepers = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
     struct freeze freeze = {
