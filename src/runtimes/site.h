@@ -38,8 +38,9 @@ RUNTIME_INLINE bool site_add(struct runtime_walker *walker, struct runtime_site 
     return true;
 }
 
-#define site_add_literal(site, literal) \
-    (__builtin_memcpy(site_end(site), literal, sizeof literal), (site)->size += sizeof literal - 1)
+#define site_add_literal(site, literal)                          \
+    (__builtin_memcpy(site_end(site), literal, sizeof(literal)), \
+     (site)->size += sizeof(literal) - 1)
 
 /* False if it could not be sent. */
 RUNTIME_INLINE bool site_share(struct runtime_walker *walker, const struct runtime_site *site)

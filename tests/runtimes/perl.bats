@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Perl's frames, against what each version says of itself.
+# shellcheck disable=SC2016 # the variables are Perl's
 
 load ../support/common
 load ../support/stopped
@@ -19,7 +20,7 @@ teardown() {
 
 check_version() {
     use_perl "$1"
-    gcc -fsyntax-only -D_GNU_SOURCE -I"$UNSPOOL_SOURCE/src" "$FIXTURES/perl/check_layout.c" \
+    gcc -fsyntax-only -D_GNU_SOURCE -include EXTERN.h -I"$UNSPOOL_SOURCE/src" "$FIXTURES/perl/check_layout.c" \
         -I"$("$PERL" -MConfig -e 'print $Config{archlibexp}')/CORE"
     for sampler in ptrace bpf; do
         need_sampler "$sampler"
@@ -43,15 +44,14 @@ check_version() {
 
 @test "a dump has each thread's frames, live and in a core" {
     need_attach
-    # shellcheck disable=SC2016 # for Perl
     start_target "$PERL" -Mthreads -e '
         sub rest { sleep }
         sub announce { syswrite STDOUT, "ready\n"; rest() }
         threads->create(\&announce)->join'
     wait_until in_state "$TARGET" S
     gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
-    for target in "$TARGET" dump; do
-        run -0 "$UNSPOOL" stack "$target"
+    for subject in "$TARGET" dump; do
+        run -0 "$UNSPOOL" stack "$subject"
         assert_matches "$output" '\(perl\) main::rest at -e:2.*\(perl\) main::announce at -e:3'
         assert_matches "$output" 'threads.so.*\(perl\) \(main\) at -e:4'
     done

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # CRuby's frames, against what each version says of itself.
+# shellcheck disable=SC2016 # the variables are Ruby's
 
 load ../support/common
 load ../support/stopped
@@ -84,8 +85,8 @@ check_version() {
         puts "ready"; $stdout.flush; rest'
     wait_until in_state "$TARGET" S
     gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
-    for target in "$TARGET" dump; do
-        run -0 "$UNSPOOL" stack "$target"
+    for subject in "$TARGET" dump; do
+        run -0 "$UNSPOOL" stack "$subject"
         assert_matches "$output" '\(ruby\) sleep at -e:3.*\(ruby\) rest at -e:3.*\(ruby\) <main> at -e:6'
         assert_matches "$output" '\(ruby\) pop at -e:2.*\(ruby\) take at -e:2.*\(ruby\) block \(2 levels\) in <main> at -e:4'
     done

@@ -60,12 +60,10 @@ static struct function tail_callee(const struct unwind_info *info, struct functi
 static bool refers_to(struct function function, size_t at, size_t length, uint64_t *address)
 {
     enum { MODRM_MASK = 0xc7, MODRM_PC_RELATIVE = 5, OPERAND_SIZE = 5 };
-    int32_t distance;
-    if (length <= OPERAND_SIZE ||
-        (function.code.data[at + length - OPERAND_SIZE] & MODRM_MASK) != MODRM_PC_RELATIVE ||
-        !bytes_copy(function.code, at + length - sizeof distance, &distance, sizeof distance))
+    struct reader operand = reader_over(bytes_from(function.code, at + length - OPERAND_SIZE));
+    if (length <= OPERAND_SIZE || (read_u8(&operand) & MODRM_MASK) != MODRM_PC_RELATIVE)
         return false;
-    *address = function.start + at + length + distance;
+    *address = function.start + at + length + read_signed(&operand, OPERAND_SIZE - 1);
     return true;
 }
 
