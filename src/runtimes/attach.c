@@ -227,7 +227,8 @@ void runtimes_use_memory(const struct layout *layout, struct memory memory)
 
 void runtimes_on_mapping(const struct layout *layout, const struct mapping *mapping)
 {
-    for (unsigned i = 0; layout->pid && !mapping->binary && i < RUNTIME_COUNT; i++) {
+    bool has_files = layout->pid || layout->recorded.pid;
+    for (unsigned i = 0; has_files && !mapping->binary && i < RUNTIME_COUNT; i++) {
         if (!runtimes[i]->on_mapping)
             continue;
         struct attachment *attachment = attachment_of(layout);

@@ -139,3 +139,10 @@ agrees_with_perf() {
     record after.data --call-graph dwarf -- ./program slower
     assert_matches "$("$UNSPOOL" diff before.data after.data | grep -m1 ' regressed')" '\+[0-9.]+%'
 }
+
+@test "JIT code is named from a jitdump" {
+    command -v node >/dev/null || skip "needs node"
+    record perf.data -k mono -g -- node --perf-prof -e \
+        'function churn(n) { let x = 1; while (n--) x = (x * 31 + n) % 1000003; return x } for (let i = 0; i < 400; i++) churn(1e5)'
+    assert_true "$(fold perf.data | total 'churn') > $(perf_count perf.data) / 4"
+}

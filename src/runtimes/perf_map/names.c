@@ -31,6 +31,7 @@ struct jit_file {
 };
 
 struct jit_names {
+    bool is_recorded;        /* its files are whole, and its clock and owner are not ours */
     int64_t clock_offset_ns; /* of the process's time namespace */
     int root;
     uid_t owner;
@@ -64,22 +65,33 @@ static time_t start_time(pid_t pid)
     return field ? time(NULL) - uptime.tv_sec + atoll(field) / sysconf(_SC_CLK_TCK) - 2 : 0;
 }
 
+/* `pid` is the id that the process knows itself by. */
+static struct jit_names *names_for(pid_t pid, struct jit_names names)
+{
+    names.map.path = g_strdup_printf("/tmp/perf-%d.map", pid);
+    names.live = g_tree_new_full(compare_ranges, NULL, g_free, NULL);
+    names.text = g_string_chunk_new(4096);
+    return g_memdup2(&names, sizeof names);
+}
+
 struct jit_names *jit_names_new(pid_t pid)
 {
     g_autofree char *root = g_strdup_printf("/proc/%d/root", pid);
     g_autofree char *status = procfs_read(pid, "status");
-    struct jit_names *names = g_new(struct jit_names, 1);
-    *names = (struct jit_names){
-        .clock_offset_ns = clock_offset_ns(pid),
-        .root = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC),
-        .owner = procfs_number(status, "\nUid:", getuid()),
-        .started = start_time(pid),
-        .map.path =
-            g_strdup_printf("/tmp/perf-%d.map", (int)procfs_number(status, "\nNSpid:", pid)),
-        .live = g_tree_new_full(compare_ranges, NULL, g_free, NULL),
-        .text = g_string_chunk_new(4096),
-    };
-    return names;
+    return names_for((pid_t)procfs_number(status, "\nNSpid:", pid),
+                     (struct jit_names){
+                         .clock_offset_ns = clock_offset_ns(pid),
+                         .root = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC),
+                         .owner = procfs_number(status, "\nUid:", getuid()),
+                         .started = start_time(pid),
+                     });
+}
+
+struct jit_names *jit_names_recorded(pid_t pid, int root)
+{
+    return names_for(pid,
+                     (struct jit_names){.is_recorded = true,
+                                        .root = root < 0 ? -1 : fcntl(root, F_DUPFD_CLOEXEC, 0)});
 }
 
 void jit_names_free(struct jit_names *names)
@@ -132,7 +144,7 @@ static void add_pending(struct jit_names *names, const struct jit_code *code)
         .moved_from = code->moved_from,
         .eh_frame = eh_frame,
         /* A time in the future is by some other clock. */
-        .time_ns = code->time_ns && time_ns <= monotonic_ns() ? time_ns : 0,
+        .time_ns = code->time_ns && (names->is_recorded || time_ns <= monotonic_ns()) ? time_ns : 0,
     };
     g_queue_push_tail(&names->pending, g_memdup2(&range, sizeof range));
 }
@@ -181,7 +193,8 @@ static void read_file(struct jit_names *names, struct jit_file *file)
     int fd = open_regular_file(names->root, file->path, &status);
     if (fd < 0)
         return;
-    if ((status.st_uid == names->owner || status.st_uid == 0) && status.st_mtime >= names->started)
+    if (names->is_recorded || ((status.st_uid == names->owner || status.st_uid == 0) &&
+                               status.st_mtime >= names->started))
         read_new_records(names, file, fd, status.st_size);
     close(fd);
 }
@@ -207,7 +220,7 @@ static void make_live(struct jit_names *names, struct code_range *range)
 static const struct code_range *code_at(struct jit_names *names, uint64_t address, uint64_t time_ns)
 {
     if (time_ns >= names->read_ns) {
-        names->read_ns = monotonic_ns();
+        names->read_ns = names->is_recorded ? UINT64_MAX : monotonic_ns();
         read_file(names, names->dump.path ? &names->dump : &names->map);
     }
     struct code_range *next;

@@ -14,6 +14,8 @@ struct jit_names;
 /* Call it while the process lives, as soon as it has anonymous code. Never NULL. The names stay
  * readable after it exits, which is when a JVM writes its map. */
 struct jit_names *jit_names_new(pid_t pid);
+/* For a process that ran earlier, or elsewhere. `root` is a directory, or -1 for ours. */
+struct jit_names *jit_names_recorded(pid_t pid, int root);
 void jit_names_free(struct jit_names *names);
 
 /* A runtime announces its jitdump by mapping it as code. */

@@ -35,8 +35,10 @@ static void on_mapping(struct runtime_process *process, const struct mapping *ma
         process->state = g_new0(struct files, 1);
     struct files *files = process->state;
     struct jit_names **names = is_dump ? &files->dump : &files->map;
+    const struct layout *layout = process->layout;
     if (!*names)
-        *names = jit_names_new(process->layout->pid);
+        *names = layout->pid ? jit_names_new(layout->pid)
+                             : jit_names_recorded(layout->recorded.pid, layout->recorded.root);
     if (is_dump)
         jit_names_add_dump(*names, mapping->path);
 }
