@@ -33,7 +33,7 @@ enum {
 };
 
 int unspool_trace_running;
-_Atomic bool usp_trace_has_stack[STACK_TABLE_NODES];
+_Atomic bool *usp_trace_has_stack;
 
 static struct {
     _Atomic int lock_holder; /* a thread id, or 0 */
@@ -349,6 +349,8 @@ static int start(const char *path, unsigned keep_mib)
 {
     if (unspool_trace_running)
         return EBUSY;
+    if (!usp_trace_has_stack && !(usp_trace_has_stack = usp_memory_map(STACK_TABLE_NODES)))
+        return ENOMEM;
     if (session.number++ == 0)
         usp_trace_choose_clock();
     session.dropped = 0;

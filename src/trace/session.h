@@ -4,8 +4,8 @@
 #include "capture/stack_table.h"
 #include "trace/buffer.h"
 
-/* By stack id: whether events may refer to it. */
-extern _Atomic bool usp_trace_has_stack[STACK_TABLE_NODES];
+/* By stack id: whether events may refer to it. Mapped when the first trace starts, and for good. */
+extern _Atomic bool *usp_trace_has_stack;
 
 /* Writes out the calling thread's buffer if `full`, and makes it ready for an event at `now` with
  * `stack`. Makes the buffer if `*buffer` is NULL. False if no trace is running, or the event must
