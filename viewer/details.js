@@ -44,6 +44,7 @@ export class Details {
   /** @param {Scene} scene */
   constructor(scene) {
     this.scene = scene;
+    this.#panel.classList.toggle('with-source', scene.profile.source.size > 0);
     const splitter = byId('splitter');
     splitter.onpointerdown = (down) => {
       down.preventDefault();

@@ -24,6 +24,10 @@ function fileListing(source, file, sampled) {
     for (let near = line - SOURCE_CONTEXT; near <= line + SOURCE_CONTEXT; near++)
       if (source.has(`${file}:${near}`)) shown.add(near);
   const numbers = [...shown].sort((a, b) => a - b);
+  /** @param {number} line */
+  const isBlank = (line) => !shares.has(line) && !source.get(`${file}:${line}`);
+  while (isBlank(numbers[0])) numbers.shift();
+  while (isBlank(numbers[numbers.length - 1])) numbers.pop();
   const texts = numbers.map((line) => (source.get(`${file}:${line}`) ?? '').replace(/\t/g, '    '));
   const indent = Math.min(...texts.map((text) => text.search(/\S/)).filter((at) => at >= 0));
   const rows = numbers.map((line, i) => {

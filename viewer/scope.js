@@ -7,6 +7,7 @@ import { formatCount } from './figures.js';
 /** @import { Scene } from './scene.js' */
 
 const VALUES_NAMED = 3;
+const LONG_FACT = 120;
 /** The graph and the timeline show these. */
 const EVIDENT_FACETS = ['process', 'thread', 'state', 'build_id', 'foreign_root'];
 
@@ -38,6 +39,8 @@ function describeLabels({ selection }) {
     for (const [facet, value] of facets)
       if (!EVIDENT_FACETS.includes(facet))
         labels.set(facet, (labels.get(facet) ?? new Set()).add(value));
+  // Every recording has one, and it seldom means anything.
+  if (labels.get('cgroup')?.size === 1) labels.delete('cgroup');
   return [...labels].sort(([a], [b]) => a.localeCompare(b)).map(([facet, values]) => {
     const more = values.size - VALUES_NAMED;
     const named = [...values].sort().slice(0, VALUES_NAMED).join(', ');
@@ -45,9 +48,19 @@ function describeLabels({ selection }) {
   });
 }
 
+/**
+ * A long list after a colon stays folded, so that it leaves room for the facts that follow.
+ * @param {string} fact
+ */
+function factElement(fact) {
+  const colon = fact.indexOf(': ');
+  if (colon < 0 || fact.length < LONG_FACT) return element('span', {}, fact);
+  return element('span', {}, fact.slice(0, colon), element('small', {}, fact.slice(colon)));
+}
+
 /** @param {Scene} scene */
 export function showScope(scene) {
   const facts = [...describeComparison(scene), ...scene.profile.notes, ...describeLabels(scene)];
   byId('scope').hidden = !facts.length;
-  byId('scope-facts').replaceChildren(...facts.map((fact) => element('span', {}, fact)));
+  byId('scope-facts').replaceChildren(...facts.map(factElement));
 }

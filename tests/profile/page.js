@@ -50,6 +50,12 @@ export async function press(...keys) {
   for (const key of keys) await page.keyboard.press(key);
 }
 
+// Shows a function in the side panel.
+export async function choose(name) {
+  await page.fill('#search', `^${name}$`);
+  await press('Enter', '2', 'ArrowDown');
+}
+
 export function check(cases) {
   test('in a browser', async (suite) => {
     for (const [name, run] of Object.entries(cases)) {

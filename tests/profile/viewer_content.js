@@ -1,6 +1,6 @@
 // What pages say: about waits, comparisons, queries and searches. viewer.bats makes the files.
 import assert from 'node:assert/strict';
-import { colourAt, open, page, point, press, section, text, tooltip } from './page.js';
+import { choose, colourAt, open, page, point, press, section, text, tooltip } from './page.js';
 
 const options = (facet) => page.locator(`#only-${facet} option`).allTextContents();
 
@@ -35,7 +35,7 @@ export const contentCases = {
     const binaries = await section('Binaries, by self');
     assert.equal(binaries.match(/server/g).length, 1);
     assert.match(binaries, /[+−]1?\d\.\d+% server/);
-    await page.click('#details button.row:has-text("spin")');
+    await choose('spin');
     assert.equal(await text('#details h2'), 'spin');
     assert.match(await text('section:has(> h3:text-is("Lines before"))'), /\d\d\.\d% 6\b/);
     assert.match(await text('section:has(> h3:text-is("Lines after"))'), /\d\d\.\d% 7\b/);

@@ -1,6 +1,6 @@
 // How pages handle: history, keys, narrow windows and damage. viewer.bats makes the files.
 import assert from 'node:assert/strict';
-import { open, page, press, text, tooltip } from './page.js';
+import { choose, open, page, press, text, tooltip } from './page.js';
 
 async function back() {
   await page.evaluate(() => new Promise((resolve) => {
@@ -35,7 +35,7 @@ export const handlingCases = {
 
   async 'source is a listing with nothing cut, in a panel that can be widened'() {
     await open('source.html');
-    await page.click('#details button.row:has-text("spin")');
+    await choose('spin');
     await text('#details');
     const lines = await page.locator('.line code').allTextContents();
     const at = lines.indexOf('    while (clock() < CLOCKS_PER_SEC / 3)');
