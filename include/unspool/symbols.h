@@ -15,6 +15,7 @@ struct unspool_location {
     const char *file;
     uint32_t line, column;
     uint32_t discriminator; /* tells apart the blocks of code that share a line */
+    uint32_t start_line;    /* where the function is declared */
 };
 
 enum unspool_symbols_flags {

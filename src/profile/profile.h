@@ -36,7 +36,7 @@ struct profile_module {
 struct profile_frame {
     uint32_t function; /* string: demangled, or "file+0xSTART"; writers add the kernel's "_[k]" */
     uint32_t file;     /* string */
-    uint32_t line;
+    uint32_t line, start_line; /* the start is where the function is declared */
     uint32_t module;
     uint16_t kind;    /* enum frame_kind */
     uint16_t inlined; /* 1 if it was inlined into the next frame towards the root */

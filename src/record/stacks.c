@@ -291,6 +291,7 @@ static void name_group(struct naming *naming, const struct place_group *group)
         for (size_t link = 0; link < length; link++)
             add_frame(naming, ids[i], chain[link].function, chain[link].file,
                       (struct profile_frame){.line = chain[link].line,
+                                             .start_line = chain[link].start_line,
                                              .module = module,
                                              .inlined = link + 1 < length});
     }

@@ -128,6 +128,7 @@ static uint32_t name_address(struct profile *profile, struct unspool_symbols *sy
         frame.function = profile_intern(profile, chain[i].function);
         frame.file = profile_intern(profile, chain[i].file);
         frame.line = chain[i].line;
+        frame.start_line = chain[i].start_line;
         frame.inlined = i + 1 < length;
         frames[i] = profile_intern_frame(profile, frame);
     }

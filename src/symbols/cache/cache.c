@@ -16,7 +16,7 @@
 
 enum {
     /* Raise this when any block's layout or meaning changes. Older files then just age out. */
-    CACHE_VERSION = 4,
+    CACHE_VERSION = 5,
     TRIM_EVERY_BYTES = 1 << 20,
     MARK_USED_EVERY_S = 3600,
 };

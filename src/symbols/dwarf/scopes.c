@@ -11,6 +11,11 @@
 enum { MAX_NESTING = 1024, RECENT_NAMES = 1024 };
 enum { AT_GNU_DISCRIMINATOR = 0x2136 }; /* which <dwarf.h> lacks */
 
+struct callee {
+    const void *origin;
+    uint32_t name, start_line;
+};
+
 struct walker {
     struct scope_sources from;
     struct unit_builder *builder;
@@ -18,10 +23,7 @@ struct walker {
     Dwarf_CU *unit;
     bool is_c_family, is_assembly, damaged;
     /* Most inlined calls are of a few functions. A miss only stores a name twice. */
-    struct {
-        const void *origin;
-        uint32_t name;
-    } recent[RECENT_NAMES];
+    struct callee recent[RECENT_NAMES];
 };
 
 /* Where in the tree a DIE is. */
@@ -188,9 +190,8 @@ static uint32_t add_operator_name(struct walker *walker, Dwarf_Die *call, uint64
 }
 
 static uint32_t add_inlined_name(struct walker *walker, Dwarf_Die *call, uint64_t entry,
-                                 Dwarf_Die *origin)
+                                 struct declaration declared)
 {
-    struct declaration declared = usp_die_declaration(origin, walker->is_c_family);
     Dwarf_Die class;
     if (usp_class_of_bare_member(&declared, &class))
         return add_member_name(walker, &class, declared.name);
@@ -199,18 +200,19 @@ static uint32_t add_inlined_name(struct walker *walker, Dwarf_Die *call, uint64_
     return add_name(walker, usp_choose_name(declared.name, NULL, false));
 }
 
-static uint32_t inlined_name(struct walker *walker, Dwarf_Die *die, uint64_t entry,
-                             Dwarf_Attribute *reference)
+static struct callee inlined_callee(struct walker *walker, Dwarf_Die *die, uint64_t entry,
+                                    Dwarf_Attribute *reference)
 {
     Dwarf_Die origin;
     if (!usp_die_follow(reference, &origin))
         origin = *die;
     size_t slot = (uintptr_t)origin.addr % RECENT_NAMES;
     if (walker->recent[slot].origin != origin.addr) {
-        walker->recent[slot].origin = origin.addr;
-        walker->recent[slot].name = add_inlined_name(walker, die, entry, &origin);
+        struct declaration declared = usp_die_declaration(&origin, walker->is_c_family);
+        walker->recent[slot] = (struct callee){
+            origin.addr, add_inlined_name(walker, die, entry, declared), declared.line};
     }
-    return walker->recent[slot].name;
+    return walker->recent[slot];
 }
 
 static uint32_t function_name(struct walker *walker, const char *declared, uint64_t entry)
@@ -237,8 +239,10 @@ static uint16_t fit_to_lines(const struct walker *walker, uint64_t entry, uint64
 static struct scope inlined_call(struct walker *walker, Dwarf_Die *die, struct attributes *found,
                                  uint64_t entry, uint32_t caller)
 {
+    struct callee callee = inlined_callee(walker, die, entry, &found->origin);
     return (struct scope){
-        .name = inlined_name(walker, die, entry, &found->origin),
+        .name = callee.name,
+        .start_line = callee.start_line,
         .caller = caller,
         .call_file =
             found->file.valp ? usp_lines_file(walker->from.lines, number_of(&found->file)) : 0,
@@ -268,6 +272,7 @@ static bool add_scope(struct walker *walker, Dwarf_Die *die, bool is_inlined, st
     } else if (entry != UINT64_MAX) {
         struct declaration declared = usp_die_declaration(die, walker->is_c_family);
         scope.name = function_name(walker, declared.name, entry);
+        scope.start_line = declared.line;
         place->fit = fit_to_lines(walker, entry, declared.line);
     } else {
         /* It has no code itself, but gcc puts the functions of its local classes inside it. */

@@ -67,6 +67,7 @@ int usp_unit_index_lookup(const struct unit_index *index, uint64_t address,
     uint32_t limit = index->scopes_size / sizeof *scopes;
     for (uint32_t at = edges_value_at(edges, address); at < limit; at = scopes[at].caller) {
         place.linkage_name = string_at(strings, scopes[at].name);
+        place.start_line = scopes[at].start_line;
         if (length < size)
             locations[length] = place;
         length++;

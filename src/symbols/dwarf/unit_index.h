@@ -20,7 +20,7 @@ struct __attribute__((packed, aligned(4))) line_row {
 
 /* A function, or one inlined copy of a function with the place that called it. */
 struct scope {
-    uint32_t name;
+    uint32_t name, start_line;
     uint32_t caller; /* an earlier scope, or SPAN_NONE */
     uint32_t call_file, call_line;
     uint16_t call_column, call_discriminator;

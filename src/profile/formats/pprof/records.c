@@ -18,15 +18,18 @@ struct group {
 /* Location ids. */
 enum { TRUNCATED_ID = 1, FIRST_ID = 2 };
 
-static uint64_t function_id(struct writer *writer, uint64_t name, uint64_t file)
+static uint64_t function_id(struct writer *writer, uint64_t name, uint64_t file,
+                            uint64_t start_line)
 {
     uint32_t known = interner_count(writer->functions);
-    uint32_t index = interner_add(writer->functions, (uint64_t[]){name, file}, 2 * sizeof name);
+    uint64_t key[] = {name, file, start_line};
+    uint32_t index = interner_add(writer->functions, key, sizeof key);
     if (index == known) {
         Pprof__Function function = PPROF__FUNCTION__INIT;
         function.id = index + 1;
         function.name = name;
         function.file = file;
+        function.start_line = start_line;
         if (writer->is_for_page) {
             g_autofree char *shorter = short_name(interner_value(writer->strings, name));
             uint64_t id = text_id(writer, shorter);
@@ -46,7 +49,8 @@ static void write_location(struct writer *writer, uint64_t id, const uint32_t *r
         const struct profile_frame *frame = profile_frame(writer->profile, run[i]);
         uint64_t name = string_id(writer, frame->function);
         pprof__line__init(pointers[i] = &lines[i]);
-        lines[i].function_id = function_id(writer, name, string_id(writer, frame->file));
+        lines[i].function_id =
+            function_id(writer, name, string_id(writer, frame->file), frame->start_line);
         lines[i].number = frame->line;
         location.mapping_id = frame->module;
         location.kind = frame->kind;
@@ -61,7 +65,7 @@ static void write_location(struct writer *writer, uint64_t id, const uint32_t *r
 static void write_truncated_location(struct writer *writer)
 {
     Pprof__Line line = PPROF__LINE__INIT;
-    line.function_id = function_id(writer, text_id(writer, TRUNCATED_NAME), 0);
+    line.function_id = function_id(writer, text_id(writer, TRUNCATED_NAME), 0, 0);
     Pprof__Location location = PPROF__LOCATION__INIT;
     location.id = TRUNCATED_ID;
     location.n_lines = 1;

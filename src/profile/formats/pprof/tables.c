@@ -116,12 +116,14 @@ static void read_location(struct pprof_tables *tables, const Pprof__Location *lo
     uint64_t offset = place_frame(tables, location, &frame);
     for (size_t i = 0, place; i < MAX(location->n_lines, 1); i++) {
         const Pprof__Line *line = location->n_lines ? location->lines[i] : NULL;
-        frame.function = frame.file = frame.line = 0;
+        frame.function = frame.file = frame.line = frame.start_line = 0;
         if (line && line->function_id &&
             find(tables, &tables->functions, line->function_id, &place)) {
             frame.function = tables->names[place];
             frame.file = pprof_string(tables, tables->file->functions[place]->file);
             frame.line = line->number <= INT32_MAX ? line->number : 0; /* Java has -1 and -2 */
+            uint64_t start_line = tables->file->functions[place]->start_line;
+            frame.start_line = start_line <= INT32_MAX ? start_line : 0;
         }
         if (!frame.function && !tables->file->extras)
             frame.function = name_by_offset(tables->profile, frame.module, offset);

@@ -35,7 +35,8 @@ bool usp_go_function(const struct go_program *go, uint32_t index, struct go_func
     function->lines = read_u32(&record);
     uint64_t table_count = read_u32(&record);
     function->unit = read_u32(&record);
-    read_bytes(&record, go->has_start_lines ? 5 : 1); /* its first line, and its id */
+    function->start_line = go->has_start_lines ? read_u32(&record) : 0;
+    read_u8(&record); /* its id */
     function->flags = read_u8(&record);
     read_u8(&record);
     uint64_t data_count = read_u8(&record);
@@ -108,23 +109,29 @@ static struct go_frame frame_at(const struct go_program *go, const struct go_fun
         file < 0
             ? NULL
             : bytes_string(go->files, word_at(go->unit_files, (uint64_t)function->unit + file));
-    return (struct go_frame){function->name, path ? path : "", line < 0 ? 0 : line};
+    return (struct go_frame){function->name, path ? path : "", line < 0 ? 0 : line,
+                             function->start_line};
 }
 
-/* If `address` is in an inlined call, returns the callee's name and moves to the call site. */
-static const char *leave_inlined_call(const struct go_program *go,
-                                      const struct go_function *function, uint64_t *address)
+/* If `address` is in an inlined call, gives `frame` to the callee and moves to the call site. */
+static bool leave_inlined_call(const struct go_program *go, const struct go_function *function,
+                               uint64_t *address, struct go_frame *frame)
 {
     uint32_t tree = word_at(function->data_offsets, INLINE_TREE_DATA);
     uint32_t table = word_at(function->more_tables, INLINE_INDEX_TABLE);
     int32_t index = tree == ABSENT ? -1 : value_at(go, function, table, *address);
     if (index < 0)
-        return NULL;
-    /* A node has the name and then the call site, at a place that depends on the version. */
+        return false;
+    /* A node has the name, the call site and any start line, at a place that varies by version. */
     uint64_t name_word = go->has_start_lines ? 4 * (uint64_t)index + 1 : 5 * (uint64_t)index + 3;
     struct bytes nodes = bytes_from(go->function_data, tree);
     *address = function->start + word_at(nodes, name_word + 1);
-    return bytes_string(go->names, word_at(nodes, name_word));
+    const char *callee = bytes_string(go->names, word_at(nodes, name_word));
+    if (!callee)
+        return false;
+    frame->function = callee;
+    frame->start_line = go->has_start_lines ? word_at(nodes, name_word + 2) : 0;
+    return true;
 }
 
 size_t usp_go_frames(const struct go_program *go, uint64_t address, struct go_frame *frames,
@@ -142,9 +149,7 @@ size_t usp_go_frames(const struct go_program *go, uint64_t address, struct go_fr
     *start = function.start;
     for (size_t count = 1;; count++) {
         frames[count - 1] = frame_at(go, &function, address);
-        const char *callee = count < capacity ? leave_inlined_call(go, &function, &address) : NULL;
-        if (!callee)
+        if (count == capacity || !leave_inlined_call(go, &function, &address, &frames[count - 1]))
             return count;
-        frames[count - 1].function = callee;
     }
 }

@@ -13,7 +13,7 @@ struct go_function {
     const char *name;
     uint64_t start, end;                /* the end includes padding */
     uint32_t frame_sizes, files, lines; /* tables of values, or 0 */
-    uint32_t unit, flags;
+    uint32_t unit, flags, start_line;
     struct bytes more_tables, data_offsets; /* 32 bits an entry */
 };
 

@@ -24,7 +24,7 @@ bool usp_go_open(struct go_program *go, const struct elf *elf);
 
 struct go_frame {
     const char *function, *file; /* the file is "" if unknown */
-    uint32_t line;
+    uint32_t line, start_line;   /* the start is 0 before Go 1.20 */
 };
 
 /* The calls at `address`, innermost first; all but the last are inlined. Returns how many it

@@ -15,7 +15,8 @@ static int look_up(const struct runtime_table *table, uint64_t address,
         locations[i] = (struct unspool_location){.function = frames[i].function,
                                                  .linkage_name = frames[i].function,
                                                  .file = *frames[i].file ? frames[i].file : NULL,
-                                                 .line = frames[i].line};
+                                                 .line = frames[i].line,
+                                                 .start_line = frames[i].start_line};
     return length;
 }
 
