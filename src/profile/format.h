@@ -13,6 +13,7 @@ struct profile_format {
     void (*write)(const struct profile *profile, struct sink *sink);
     bool gzipped;
     bool shows_comparisons;
+    bool says_notes; /* they are the reader's own, and not stored in the file */
 
     /* NULL if it is only written. A reader trusts nothing in its input, and its errors do not name
      * the file. `measure` is the one that will be shown, or NULL. */

@@ -81,6 +81,16 @@ void text_append_integer(GString *out, int64_t value)
     out->str[out->len] = '\0';
 }
 
+void text_append_fraction(GString *out, uint64_t weight)
+{
+    text_append_integer(out, weight / FRACTION_SCALE);
+    if (weight % FRACTION_SCALE == 0)
+        return;
+    g_string_append_printf(out, ".%06u", (unsigned)(weight % FRACTION_SCALE));
+    while (out->str[out->len - 1] == '0')
+        g_string_truncate(out, out->len - 1);
+}
+
 void text_free(void *string)
 {
     g_string_free(string, true);
@@ -98,6 +108,10 @@ struct short_text text_of_quantity(const char *unit, double weight)
     static const char *const sizes[] = {"B", "KiB", "MiB", "GiB"};
     struct short_text result;
     bool is_time = g_str_equal(unit, "nanoseconds");
+    if (g_str_equal(unit, FRACTION_UNIT)) {
+        snprintf(result.text, sizeof result.text, "%.7g", weight / FRACTION_SCALE);
+        return result;
+    }
     if (weight == 0 || !(is_time || g_str_equal(unit, "bytes"))) {
         snprintf(result.text, sizeof result.text, "%.0f", weight);
         return result;

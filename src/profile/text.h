@@ -18,6 +18,11 @@ void text_append_json(GString *out, const char *text);
 
 void text_append_integer(GString *out, int64_t value);
 
+/* Weights are integers, so those that were read with fractions are scaled. */
+#define FRACTION_UNIT "millionths"
+enum { FRACTION_SCALE = 1000000 };
+void text_append_fraction(GString *out, uint64_t weight);
+
 /* Frees a GString, as an array's free function. */
 void text_free(void *string);
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "profile/formats/codecs.h"
-#include "profile/intake.h"
+#include "profile/formats/text/input.h"
 #include "profile/text.h"
 
 /* Readers are tried in this order. pprof has no magic number, so it comes last. */
@@ -17,6 +17,8 @@
     X(table)       \
     X(tree)        \
     X(trace)       \
+    X(bpftrace)    \
+    X(perf_script) \
     X(folded)      \
     X(pprof)
 
@@ -98,6 +100,12 @@ static void explain_known_formats(struct bytes file, GError **error)
     }
 }
 
+static void say_notes(const struct profile *profile, const struct profile_read_options *options)
+{
+    for (guint i = 0; profile && options && options->say && i < profile->notes->len; i++)
+        options->say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
+}
+
 struct profile *profile_decode(GBytes *file, const struct profile_read_options *options,
                                GError **error)
 {
@@ -106,6 +114,7 @@ struct profile *profile_decode(GBytes *file, const struct profile_read_options *
         bool (*recognize)(struct bytes file);
         GBytes *(*open)(struct bytes file, GError **error);
     } containers[] = {{gzip_recognize, gzip_expand},
+                      {utf16_recognize, utf16_to_utf8},
                       {html_recognize, html_extract},
                       {gzip_recognize, gzip_expand}};
 
@@ -123,6 +132,8 @@ struct profile *profile_decode(GBytes *file, const struct profile_read_options *
     while (!(*format)->read || ((*format)->recognize && !(*format)->recognize(plain)))
         format++;
     struct profile *profile = (*format)->read(plain, measure, error);
+    if ((*format)->says_notes)
+        say_notes(profile, options);
     if (!profile)
         explain_known_formats(plain, error);
     else if (measure && !profile_show_named(profile, measure, error))
@@ -167,8 +178,7 @@ static struct profile *read_from(int fd, const struct profile_read_options *opti
         return file ? profile_decode(file, options, error) : NULL;
     }
     struct profile *profile = options->streamed->read(fd, start, options, error);
-    for (guint i = 0; profile && options->say && i < profile->notes->len; i++)
-        options->say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
+    say_notes(profile, options);
     if (profile && options->measure && !profile_show_named(profile, options->measure, error))
         g_clear_pointer(&profile, profile_free);
     return profile;
