@@ -161,6 +161,13 @@ RUNTIME_INLINE bool hotspot_prove_frame(struct runtime_walker *walker, struct ho
     enum hotspot_evidence evidence = hotspot_try(walker, step, cfa, has_saved_fp);
     if (evidence != HOTSPOT_PLAUSIBLE || step->frame.fp + 16 == cfa)
         return evidence != HOTSPOT_REFUTED;
+    /* A collector's barrier may push any number of registers to call C. And a call that leads to
+     * another method is not this one's, unless it has been patched since. */
+    const struct hotspot_process *process = walker->process;
+    if ((!step->frame.interrupted && !walker->carry[HOTSPOT_HAS_BEGUN]) ||
+        (step->target &&
+         hotspot_heap_of(process, step->target) != hotspot_heap_of(process, process->interpreter)))
+        return false;
     return hotspot_try(walker, step, cfa + 16, true) == HOTSPOT_REFUTED &&
            hotspot_propose(walker, step, cfa, has_saved_fp);
 }
