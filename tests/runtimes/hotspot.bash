@@ -12,7 +12,7 @@ jdk_bin() {
 build_java_fixtures() {
     local source=$UNSPOOL_SOURCE/tests/fixtures/hotspot headers=/usr/lib/jvm/default-java/include
     javac -J-XX:TieredStopAtLevel=1 --release 11 -encoding UTF-8 -d "$1" "$source"/*.java "$source/../jit/Chain.java" "${@:2}" &&
-        gcc -O2 -shared -fPIC -I$headers -I$headers/linux -o "$1/down.so" "$source/down.c"
+        g++ -O2 -shared -fPIC -I$headers -I$headers/linux -o "$1/down.so" "$source/down.cc"
 }
 
 # judge_calls BIN FOLDED_FILE: prints what Edges.java does.

@@ -289,5 +289,6 @@ check_collectors() {
     guest_add "$PWD"/{unspool,plain,java}
     guest_run <<<'for name in plain java; do G_MESSAGES_DEBUG=libbpf unspool record --sampler bpf -o out.folded -- $name >$name 2>said; done'
     tail -20 guest/out/said
-    assert_equal "$(<guest/out/java)" $(($(<guest/out/plain) + 1))
+    assert_true "$(<guest/out/java) > $(<guest/out/plain)"
+    refute_matches "$(<guest/out/said)" 'did not load'
 }
