@@ -1,0 +1,166 @@
+/* Puts together the name, file and line of a PHP frame, for the walk.
+ *
+ * A worker frees a request's code, and the next request's gets the same addresses. So a site is
+ * known by what its strings hold.
+ */
+#pragma once
+
+#include "runtimes/php/layout.h"
+#include "runtimes/site.h"
+
+struct php_walk {
+    uint64_t globals, seed;
+    uint64_t next; /* the address of the frame to read, or 0 */
+    struct php_frame frame;
+    struct php_function function; /* of `frame` */
+    struct php_op op;
+
+    uint64_t generator;     /* the next in a chain of `yield from` */
+    uint32_t chain_start;   /* the index of that chain's first frame in the stack */
+    uint64_t hash, text;    /* for php_hash_word() */
+    uint64_t last_function; /* these three are for recursion */
+    uint64_t last_op, last_site;
+    bool has_failed;
+
+    struct runtime_site site;
+};
+
+/* Pointers can't be kept in an eBPF map, so they are apart. */
+struct php_walker {
+    struct runtime_walker *runtime;
+    struct php_walk *walk;
+};
+
+/* A string is aligned, so no word of it reaches into another page. */
+static long php_hash_word(uint32_t index, struct php_walker *walker)
+{
+    struct php_walk *walk = walker->walk;
+    walk->hash = runtime_mix(walk->hash, runtime_word(walker->runtime, walk->text + 8ULL * index));
+    return 0;
+}
+
+/* Adds to `walk->hash`. PHP has hashed nearly every name already. */
+RUNTIME_INLINE void php_hash_string(struct php_walker *walker, uint64_t address)
+{
+    struct php_walk *walk = walker->walk;
+    struct php_string string;
+    if (!address || !runtime_read(walker->runtime, address, &string, sizeof string))
+        return;
+    walk->hash = runtime_mix(runtime_mix(walk->hash, address), string.hash);
+    if (string.hash)
+        return;
+    walk->hash = runtime_mix(walk->hash, string.size);
+    walk->text = address + sizeof string;
+    uint32_t size = string.size < SITE_MAX_PART ? string.size : SITE_MAX_PART;
+    runtime_loop((size + 7) / 8, php_hash_word, walker);
+}
+
+RUNTIME_INLINE bool php_add_string(struct php_walker *walker, uint64_t address)
+{
+    struct php_string string;
+    return runtime_read(walker->runtime, address, &string, sizeof string) &&
+           site_add(walker->runtime, &walker->walk->site, address + sizeof string, string.size);
+}
+
+/* An anonymous class's name goes on past a NUL, with what makes it unique. */
+static long php_cut_at_nul(uint32_t index, struct php_walker *walker)
+{
+    struct runtime_site *site = &walker->walk->site;
+    if (site->text[runtime_bounded(index, SITE_PART_MASK)])
+        return 0;
+    site->size = index;
+    return 1;
+}
+
+RUNTIME_INLINE bool php_add_function_name(struct php_walker *walker, uint64_t class_name)
+{
+    struct runtime_site *site = &walker->walk->site;
+    if (class_name) {
+        if (!php_add_string(walker, class_name))
+            return false;
+        runtime_loop(site->size, php_cut_at_nul, walker);
+        site_add_literal(site, "::");
+    }
+    return php_add_string(walker, walker->walk->function.name);
+}
+
+/* The construct that runs the top level of a file or a string, or 0 if C does. */
+RUNTIME_INLINE uint32_t php_inclusion(struct php_walker *walker)
+{
+    struct php_walk *walk = walker->walk;
+    uint64_t op = runtime_word(walker->runtime, walk->frame.caller);
+    return runtime_read(walker->runtime, op, &walk->op, sizeof walk->op) &&
+                   walk->op.opcode == PHP_OP_INCLUDE
+               ? walk->op.variant
+               : 0;
+}
+
+RUNTIME_INLINE void php_add_inclusion(struct runtime_site *site, uint32_t inclusion)
+{
+    if (inclusion & (PHP_INCLUDE | PHP_INCLUDE_ONCE))
+        site_add_literal(site, "include");
+    else if (inclusion & (PHP_REQUIRE | PHP_REQUIRE_ONCE))
+        site_add_literal(site, "require");
+    else if (inclusion == PHP_EVAL)
+        site_add_literal(site, "eval");
+    else
+        site_add_literal(site, "{main}");
+    if (inclusion & (PHP_INCLUDE_ONCE | PHP_REQUIRE_ONCE))
+        site_add_literal(site, "_once");
+}
+
+RUNTIME_INLINE bool php_owns_op(const struct php_function *function, uint64_t op)
+{
+    uint64_t offset = op - function->ops;
+    return offset % sizeof(struct php_op) == 0 &&
+           offset / sizeof(struct php_op) < function->op_count;
+}
+
+/* A frame that has just been entered may still hold the op of an earlier one. */
+RUNTIME_INLINE uint32_t php_line(struct php_walker *walker)
+{
+    struct php_walk *walk = walker->walk;
+    uint64_t op = walk->frame.op;
+    if (op == walk->globals + PHP_EXCEPTION_OP)
+        op = runtime_word(walker->runtime, walk->globals + PHP_OP_BEFORE_EXCEPTION);
+    return php_owns_op(&walk->function, op) &&
+                   runtime_read(walker->runtime, op, &walk->op, sizeof walk->op)
+               ? walk->op.line
+               : walk->function.first_line;
+}
+
+/* Of `walk->frame`. Returns 0 if it can't be read. */
+RUNTIME_INLINE uint64_t php_site(struct php_walker *walker)
+{
+    struct php_walk *walk = walker->walk;
+    const struct php_function *function = &walk->function;
+    uint64_t class_name = 0;
+    uint32_t inclusion = 0, line = function->file ? php_line(walker) : 0;
+    if (!function->name) {
+        inclusion = php_inclusion(walker);
+    } else if (function->scope) {
+        class_name = runtime_word(walker->runtime, function->scope + PHP_CLASS_NAME);
+        if (!class_name)
+            return 0;
+    }
+    walk->hash = runtime_mix(walk->seed, (uint64_t)inclusion << 32 | line);
+    php_hash_string(walker, class_name);
+    php_hash_string(walker, function->name);
+    php_hash_string(walker, function->file);
+    uint64_t id = walk->hash | 1;
+    if (runtime_has_shared(walker->runtime, id))
+        return id;
+
+    site_begin(&walk->site, id);
+    walk->site.line = line;
+    if (!function->name)
+        php_add_inclusion(&walk->site, inclusion);
+    else if (!php_add_function_name(walker, class_name))
+        return 0;
+    walk->site.function_size = walk->site.size;
+    if (!function->file)
+        site_add_literal(&walk->site, "[internal]");
+    else if (!php_add_string(walker, function->file))
+        return 0;
+    return site_share(walker->runtime, &walk->site) ? id : 0;
+}
