@@ -20,6 +20,7 @@
 RUNTIME(erlang)
 RUNTIME(go) TABLE(go)
 RUNTIME(hotspot)
+RUNTIME(lua)
 RUNTIME(perf_map)
 RUNTIME(perl)
 RUNTIME(php)

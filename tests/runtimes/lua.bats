@@ -1,0 +1,61 @@
+#!/usr/bin/env bats
+# Lua's frames, against what debug.getinfo says.
+
+load ../support/common
+load ../support/stopped
+load runtimes
+
+PLACES=$FIXTURES/lua/places.lua
+
+# shellcheck disable=SC2034 # for assert_places
+setup() {
+    need_x86_64 "Lua is read on x86-64 only"
+    cd "$BATS_TEST_TMPDIR" || return
+    INTERPRETED='[.]lua(:[0-9]+)?$' LACKING='[[]lua]'
+}
+
+teardown() {
+    end_targets
+}
+
+@test "the command has the stacks that it reports" {
+    for sampler in ptrace bpf; do
+        need_sampler "$sampler"
+        assert_places "$sampler" 99 lua5.4 "$PLACES" 0.04
+        assert_whole out.folded 99
+        assert_share out.folded '\(main\);sort;<places.lua:[0-9]+>;spin' 'sort.*spin' 100
+    done
+}
+
+@test "with liblua, callbacks stand among the host's own frames" {
+    gcc -O2 -o host "$FIXTURES/lua/host.c" -llua5.4
+    local callback='through;call_back;<places.lua:[0-9]+>'
+    for sampler in ptrace bpf; do
+        need_sampler "$sampler"
+        assert_places "$sampler" 99 ./host "$PLACES" 0.04
+        assert_whole out.folded 99
+        assert_share out.folded ";main;\(main\);($callback|resume;resume;<[^;]*>);$callback;spin" \
+            'through.*spin' 100
+    done
+}
+
+@test "a dump has a coroutine's frames and its resumer's, live and in a core" {
+    need_attach
+    start_target lua5.4 -e 'local function rest() print("ready") io.stdout:flush() while true do end end
+        coroutine.wrap(function() rest() end)()'
+    gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
+    for target in "$TARGET" dump; do
+        run -0 "$UNSPOOL" stack "$target"
+        assert_matches "$output" '\(lua\) rest at \(command line\):1.*\(lua\) \(main\) at \(command line\):2'
+    done
+}
+
+@test "an unknown version keeps its native frames, and gets one note" {
+    sed 's/LuaVersion: Lua 5.4/LuaVersion: Lua 5.9/' "$(command -v lua5.4)" >lua
+    chmod +x lua
+    run -0 "$UNSPOOL" record -F 999 -o out.folded -- ./lua "$PLACES" 0.02
+    assert_equal "$(grep -c 'native frames only, since its Lua is not 5.4.4' <<<"$output")" 1
+    assert_whole out.folded 99
+    assert_equal "$(weight out.folded ';spin')" 0
+    assert_true "$(weight out.folded lua_resume) > 0"
+}
