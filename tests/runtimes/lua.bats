@@ -44,8 +44,8 @@ teardown() {
     start_target lua5.4 -e 'local function rest() print("ready") io.stdout:flush() while true do end end
         coroutine.wrap(function() rest() end)()'
     gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
-    for target in "$TARGET" dump; do
-        run -0 "$UNSPOOL" stack "$target"
+    for subject in "$TARGET" dump; do
+        run -0 "$UNSPOOL" stack "$subject"
         assert_matches "$output" '\(lua\) rest at \(command line\):1.*\(lua\) \(main\) at \(command line\):2'
     done
 }

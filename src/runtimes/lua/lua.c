@@ -112,7 +112,7 @@ static size_t describe(struct runtime_process *process, const struct runtime_fra
     bool is_named = site_describe(frame->code, calls);
     if (!calls->function)
         return 0;
-    calls->file = file_of(calls->file);
+    calls->file = frame->detail ? "[C]" : file_of(calls->file);
     if (is_named)
         return 1;
     if (frame->detail || !frame->position) {

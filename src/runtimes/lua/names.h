@@ -167,9 +167,7 @@ RUNTIME_INLINE uint64_t lua_site(struct lua_walker *walker)
     site_begin(&walk->site, id);
     lua_add_string(walker, lua_find_name(walker));
     walk->site.function_size = walk->site.size;
-    if (walk->callee.c_function) {
-        site_add_literal(&walk->site, "=[C]");
-    } else {
+    if (!walk->callee.c_function) {
         lua_add_string(walker, walk->callee.proto.source);
         walk->absolute_lines = 0;
         if (walk->callee.pc == LUA_NOWHERE || walk->callee.pc < LUA_MAX_CODE)
