@@ -22,7 +22,8 @@ struct lua_walk {
     struct lua_activation callee, caller;
     struct lua_string string;
     uint64_t state, seed;
-    uint32_t first; /* the index of its innermost frame in the stack */
+    uint64_t passed; /* where the last protected call's native frame ends */
+    uint32_t first;  /* the index of its innermost frame in the stack */
     bool is_whole;
 
     /* For the searches below. They are here since the verifier tracks no values in a map. */

@@ -92,13 +92,15 @@ static long lua_take_state(uint32_t index, struct lua_walker *walker)
         walk->is_whole = false;
         walk->caller.key = 0;
         walk->caller.call.previous = runtime_word(runtime, state + LUA_STATE_CALL);
-        /* If its newest handler is elsewhere, it was entered again from another state, and nothing
-         * says how its calls divide between the two places. */
-        if (runtime_word(runtime, state + LUA_STATE_ERROR_JUMP) - sp < LUA_PROTECTED_FRAME_SIZE)
+        /* If its newest handler is in a frame that we have passed, it was entered again from
+         * another state, and nothing says how its calls divide between the two places. */
+        uint64_t handler = runtime_word(runtime, state + LUA_STATE_ERROR_JUMP);
+        if (handler > walk->passed && handler < sp + LUA_PROTECTED_FRAME_SIZE)
             runtime_loop(RUNTIME_MAX_FRAMES, lua_take_call, walker);
         if (!walk->is_whole)
             return 1;
     }
+    walk->passed = sp + LUA_PROTECTED_FRAME_SIZE;
     if (runtime->stack->count > walk->first)
         runtime_frame_at(runtime, runtime->stack->count - 1)->host = sp;
     return 0;
@@ -109,7 +111,7 @@ RUNTIME_INLINE enum runtime_walk_end lua_walk(struct runtime_walker *runtime, st
 {
     const struct lua_process *process = runtime->process;
     struct lua_walker walker = {runtime, walk};
-    walk->state = 0;
+    walk->state = walk->passed = 0;
     walk->seed = process->hash_seed ^ runtime->identity;
     walk->first = runtime->stack->count;
     walk->is_whole = true;
