@@ -17,6 +17,7 @@
     X(table)       \
     X(tree)        \
     X(trace)       \
+    X(gperftools)  \
     X(bpftrace)    \
     X(perf_script) \
     X(folded)      \

@@ -116,9 +116,8 @@ bool trace_stacks_add_nodes(struct trace_stacks *stacks, struct bytes chunk)
     return chunk.size % sizeof node.record == 0;
 }
 
-/* `frame` has what the whole module shares. `symbols` may be NULL. */
-static uint32_t name_address(struct profile *profile, struct unspool_symbols *symbols,
-                             const char *path, struct profile_frame frame, uint64_t address)
+uint32_t name_address(struct profile *profile, struct unspool_symbols *symbols, const char *path,
+                      struct profile_frame frame, uint64_t address)
 {
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     g_autoptr(GStringChunk) made_up = g_string_chunk_new(64);

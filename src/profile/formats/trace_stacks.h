@@ -24,3 +24,10 @@ struct named_stack {
 
 bool trace_stacks_get(struct trace_stacks *stacks, uint32_t node, struct intake *intake,
                       struct named_stack *named, GError **error);
+
+struct unspool_symbols;
+
+/* The stack of the calls at one address. `frame` has what the whole module shares. `symbols` may be
+ * NULL. */
+uint32_t name_address(struct profile *profile, struct unspool_symbols *symbols, const char *path,
+                      struct profile_frame frame, uint64_t address);
