@@ -181,6 +181,13 @@ static bool read_record(struct pprof_reader *reader, ProtobufCBinaryData packed,
         return intake_refuse(error, "a sample is over the limit of %d labels", MAX_LABELS);
 
     struct profile_sample sample = read_labels(reader, record, arena);
+    int64_t shown = record->values[reader->columns.of[reader->profile->shown].weight];
+    if (!reader->file->extras && shown && sample.baseline != (shown < 0)) {
+        sample.baseline = shown < 0;
+        profile_note(reader->profile,
+                     "the file is a difference: its decreases are shown as before, and its "
+                     "increases as after, so percentages and the noise test do not hold");
+    }
     if (sample.baseline && !reader->profile->comparison)
         reader->profile->comparison = PROFILE_COMPARE_ABSOLUTE;
     struct profile_value values[PROFILE_MAX_MEASURES];

@@ -123,6 +123,8 @@ static uint64_t samples_behind(const struct pprof_column *column, const Pprof__S
     if (column->count == SIZE_MAX)
         return MAX(column->period ? weight / column->period : 0, weight > 0);
     uint64_t count = sign * record->values[column->count];
+    if (count > INT64_MAX) /* in a difference, fewer objects can take more space */
+        return weight > 0;
     if (!count || !column->heap_period)
         return MAX(count / column->count_step, count > 0);
     /* Heap profilers divide what they saw by the chance that an object of that size is sampled. */
@@ -147,8 +149,7 @@ bool pprof_columns_read(struct pprof_columns *columns, const Pprof__Sample *reco
             continue;
         }
         if (i == profile->shown || profile->timed)
-            return intake_refuse(error, "it has negative values, as a difference does; give the "
-                                        "two profiles to `unspool diff`");
+            return intake_refuse(error, "a value has the wrong sign for its side of a comparison");
         profile_note(profile, "%s has negative values, so only the shown measure is kept",
                      profile_measure(profile, i).name);
         columns->of[0] = columns->of[profile->shown];

@@ -19,7 +19,7 @@ struct pprof_columns {
 bool pprof_columns_init(struct pprof_columns *columns, struct pprof_tables *tables,
                         const char *wanted, GError **error);
 
-/* Fills in a value for each measure. A negative one is an error in the shown measure. In any other,
- * it leaves the profile with the shown measure alone. */
+/* Fills in a value for each measure. One of the wrong sign is an error in the shown measure. In any
+ * other, it leaves the profile with the shown measure alone. */
 bool pprof_columns_read(struct pprof_columns *columns, const Pprof__Sample *record, bool baseline,
                         struct profile_value *values, GError **error);
