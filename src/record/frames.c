@@ -1,5 +1,6 @@
 /* From a sample to its frames: the kernel's, the native ones, and those of runtimes among them. */
 #include "record/state.h"
+#include "report/place.h"
 #include "runtimes/runtimes.h"
 
 /* Leaves the frames in `recorder->walked`, and returns all but the id. */
@@ -32,11 +33,10 @@ static struct kept_stack walk_user(struct recorder *recorder, struct thread *thr
     return kept;
 }
 
-/* A signal trampoline is returned to but calls nothing, so the byte before it is not its own. */
 static uint64_t word_to_name(const struct walked_stack *stack, size_t index)
 {
-    return stack->frames[index] |
-           (index + 1 < stack->depth ? stack->frames[index + 1] & FRAME_INTERRUPTED : 0);
+    return frame_word_to_name(stack->frames[index],
+                              index + 1 < stack->depth ? stack->frames[index + 1] : 0);
 }
 
 static void push_user(struct recorder *recorder, struct layout *layout, const struct sample *sample)

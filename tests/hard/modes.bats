@@ -35,7 +35,9 @@ CALLERS='select(any(.frames[]; (.function // .symbol) == "arrive"))
 # Prints how many are whole.
 same_stack() {
     LABEL="$1, $2" awk '
-        function callers(line) { sub(/;arrive(;.*)? [0-9]+$/, "", line); sub(/^[^;]*/, "", line); return line }
+        # With no symbol, a dump gives the address and a profile the start of the function.
+        function unnamed(line) { gsub(/\+0x[0-9a-f]+/, "+?", line); return line }
+        function callers(line) { sub(/;arrive(;.*)? [0-9]+$/, "", line); sub(/^[^;]*/, "", line); return unnamed(line) }
         NR == FNR { if (/;arrive[; ]/) dumped = callers($0); next }
         !/;arrive[; ]/ { next }
         { own = callers($0); seen++ }

@@ -159,7 +159,7 @@ FetchContent_MakeAvailable(unspool)"
     }
     read -ra commands < <(complete_words '')
     assert_equal "$(printf '%s\n' "${commands[@]}" | sort | xargs)" \
-        'agent diff inspect query record report run stack symbolize'
+        'agent diff inspect query record report run stack symbolize top'
     for command in "${commands[@]}"; do
         grep -q "^unspool-$command " "$PREFIX/share/man/man1/unspool-$command.1"
     done
