@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(unspool VERSION 0.1.0 LANGUAGES C
+project(unspool VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "Whole, exact stack traces without frame pointers")
 
 include(CMakeDependentOption)

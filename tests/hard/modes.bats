@@ -82,8 +82,8 @@ check_modes() {
     done
     kill -ABRT "$HELD"
     wait "$TARGET" 2>/dev/null || true
-    # A report folds recursion.
-    if [[ $1 != @(deep|stack_overflow) ]]; then
+    # A report folds recursion, and its handler is installed by a constructor.
+    if [[ $1 != @(deep|stack_overflow|preinit) ]]; then
         assert_equal "$1, crash: $(jq -r ".threads[] | $CALLERS" crash.json)" "$1, crash: $captured"
     fi
     # What a memfd held is gone with the process.
