@@ -71,3 +71,7 @@ setup() {
     assert_equal "$status" 0
     assert_matches "$output" 'record.*wrote unspool-.*html.*diff.*main.*run.*stack.*nanosleep.*symbolize'
 }
+
+@test "the chart shows the manual's figures" {
+    scripts/chart | cmp - docs/images/ratios.svg
+}
