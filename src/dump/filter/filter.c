@@ -1,6 +1,7 @@
 /* Names the frames in a log, a crash report or a dump.
  *
- * 1. Each line stands alone, so a log may interleave them, and put its own text around each.
+ * 1. Each line stands alone, so a log may interleave them, and put its own text around each. Only
+ *    indented JSON spans lines.
  * 2. A line that is no frame is copied byte for byte.
  * 3. A frame keeps its path and build id until it has a source line, so it can be filtered again.
  */
@@ -16,18 +17,25 @@
 #include "symbols/demangle.h"
 
 /* A log has "in SYMBOL+OFFSET" before the place that report/place.h writes, and a dump has a name.
- */
-#define FRAME_PATTERN                                       \
-    "(#\\d++ ++0x(?:[0-9a-f]{16}|[0-9a-f]{12,15}(?! in )))" \
-    "(?: in (.+?)(\\+0x[0-9a-f]+)?| ([^(].*?))?"            \
-    " \\(([^(]+)\\+(0x[0-9a-f]{1,16})\\)"                   \
+ * A sanitizer has a shorter address, and a second space where it has no name. */
+#define FRAME_PATTERN                                                                            \
+    "(#\\d++ ++0x(?:[0-9a-f]{16}|[0-9a-f]{12,15}(?! in )|[0-9a-f]++(?= ++\\(| in .*\\(BuildId: " \
+    ")))"                                                                                        \
+    "(?: in (.+?)(\\+0x[0-9a-f]+)?| ([^(].*?)| )?"                                               \
+    " \\(([^(]+)\\+(0x[0-9a-f]{1,16})\\)"                                                        \
     "(?: \\(BuildId: ((?:[0-9a-f]{2})+)\\)| \\(Layout: ([0-9a-f]{1,8})\\))?"
+
+/* glibc's backtrace_symbols: "PATH(SYMBOL+OFFSET) [PC]", with no symbol or no offset if it has
+ * none. */
+#define BACKTRACE_PATTERN                                                   \
+    "(?<!\\S)([^\\s(\\[]++)(?:\\(([^\\s()+]*+)(?:\\+(0x[0-9a-f]++))?\\))? " \
+    "?\\[(0x[0-9a-f]++)\\](?=\\r?$)"
 
 enum { HEAD = 1, SYMBOL, OFFSET, DUMP_NAME, PATH, ADDRESS, BUILD_ID, LAYOUT, PART_COUNT };
 
 struct filter {
     FILE *out;
-    GRegex *pattern;
+    GRegex *pattern, *backtrace_pattern;
     struct filter_modules *modules;
     GString *parts[PART_COUNT]; /* of the frame at hand; empty if it lacks them */
     GString *text;              /* the lines that replace it */
@@ -118,6 +126,8 @@ static bool filter_frame(struct filter *filter, const char *line, size_t size)
                                  .address = strtoull(parts[ADDRESS]->str, NULL, 16),
                                  .symbol = parts[OFFSET]->len ? parts[SYMBOL]->str : "",
                                  .offset = strtoull(parts[OFFSET]->str, NULL, 16)};
+    bool is_padded = head_end > 16 && line[head_end - 17] == 'x';
+    frame.is_foreign = !is_padded && !parts[DUMP_NAME]->len;
     struct unspool_location chain[SYMBOLS_MAX_CHAIN];
     int length = filter_modules_lookup(filter->modules, frame, chain);
     bool has_source = length > 1 || (length && chain[0].file);
@@ -136,29 +146,105 @@ static bool filter_frame(struct filter *filter, const char *line, size_t size)
     return true;
 }
 
+/* The line stays, and each call at its return address follows it on a copy of its own. */
+static bool filter_backtrace(struct filter *filter, const char *line, size_t size)
+{
+    g_autoptr(GMatchInfo) match = NULL;
+    if (size > INT_MAX || !memmem(line, size, "[0x", 3) ||
+        !g_regex_match_full(filter->backtrace_pattern, line, size, 0, 0, &match, NULL))
+        return false;
+    g_auto(GStrv) parts = g_match_info_fetch_all(match);
+    const char *path = parts[1], *symbol = parts[2], *offset = parts[3], *pc = parts[4];
+    if (!*offset && !strchr(path, '/'))
+        return false;
+    struct logged_frame frame = {.path = path,
+                                 .is_foreign = true,
+                                 .build_id = "",
+                                 .symbol = "",
+                                 .address = strtoull(*offset ? offset : pc, NULL, 16)};
+    if (*symbol &&
+        !filter_modules_add_symbol(filter->modules, &frame, symbol, strtoull(pc, NULL, 16)))
+        return false;
+    frame.address--;
+    struct unspool_location chain[SYMBOLS_MAX_CHAIN];
+    int length = filter_modules_lookup(filter->modules, frame, chain), end;
+    g_match_info_fetch_pos(match, 0, NULL, &end);
+    GString *text = g_string_truncate(filter->text, 0);
+    for (int i = 0; i < length; i++) {
+        append(g_string_append_len(text, line, end), " in ",
+               chain[i].function ? chain[i].function : "??");
+        if (chain[i].file) {
+            append(text, " at ", chain[i].file);
+            text_append_integer(g_string_append_c(text, ':'), chain[i].line);
+        }
+        g_string_append(text, i + 1 < length ? " [inlined]" : "");
+        g_string_append_len(text, line + end, size - end);
+        if (i + 1 < length && line[size - 1] != '\n')
+            g_string_append_c(text, '\n');
+    }
+    fwrite(text->str, 1, text->len, filter->out);
+    return length > 0;
+}
+
+static void filter_line(struct filter *filter, const char *line, size_t size)
+{
+    if (!filter_json(filter->modules, line, size, filter->out) &&
+        !filter_frame(filter, line, size) && !filter_backtrace(filter, line, size))
+        fwrite(line, 1, size, filter->out);
+}
+
+static void flush_object(struct filter *filter, GString *object)
+{
+    bool is_done = filter_json_reformatted(filter->modules, object->str, object->len, filter->out);
+    for (size_t at = 0, size; !is_done && at < object->len; at += size) {
+        const char *line = object->str + at, *end = memchr(line, '\n', object->len - at);
+        size = end ? (size_t)(end + 1 - line) : object->len - at;
+        filter_line(filter, line, size);
+    }
+    g_string_truncate(object, 0);
+}
+
+/* Holds back the lines of an indented JSON object, from its "{" to its "}". */
+static void take_line(struct filter *filter, GString *object, const char *line, size_t size)
+{
+    enum { MAX_OBJECT_SIZE = 256 << 20 };
+    if (object->len && (!strchr(" \t}", line[0]) || object->len > MAX_OBJECT_SIZE))
+        flush_object(filter, object);
+    if (!object->len && !(line[0] == '{' && strspn(line + 1, " \r\n") == size - 1)) {
+        filter_line(filter, line, size);
+        return;
+    }
+    g_string_append_len(object, line, size);
+    if (line[0] == '}')
+        flush_object(filter, object);
+}
+
 static void copy_lines(struct filter *filter, FILE *in)
 {
     struct stat status;
     bool is_live = fstat(fileno(in), &status) != 0 || !S_ISREG(status.st_mode);
     g_autofree char *line = NULL;
+    g_autoptr(GString) object = g_string_new(NULL);
     size_t capacity = 0;
     for (ssize_t size; !ferror(filter->out) && (size = getline(&line, &capacity, in)) > 0;) {
-        if (!filter_json(filter->modules, line, size, filter->out) &&
-            !filter_frame(filter, line, size))
-            fwrite(line, 1, size, filter->out);
+        take_line(filter, object, line, size);
         /* Behind `tail -f`, show what there is before waiting for more. */
         if (is_live && poll(&(struct pollfd){fileno(in), POLLIN, 0}, 1, 0) == 0)
             fflush(filter->out);
     }
+    flush_object(filter, object);
 }
 
 int filter_log(FILE *in, FILE *out, const struct filter_options *options)
 {
     g_autoptr(GRegex) pattern = g_regex_new(FRAME_PATTERN, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
+    g_autoptr(GRegex) backtrace_pattern =
+        g_regex_new(BACKTRACE_PATTERN, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
     g_autoptr(GString) text = g_string_new(NULL);
     g_autoptr(GStringChunk) symbols = g_string_chunk_new(BUFSIZ);
     struct filter filter = {.out = out,
                             .pattern = pattern,
+                            .backtrace_pattern = backtrace_pattern,
                             .modules = filter_modules_new(options),
                             .text = text,
                             .symbols = symbols};

@@ -10,6 +10,6 @@ struct filter_options {
     void (*say)(const char *format, ...); /* tells the user why names are missing */
 };
 
-/* Copies `in` to `out`, with each frame that libunspool or `unspool stack` wrote named. Returns the
- * exit status. */
+/* Copies `in` to `out`, with each frame that libunspool, `unspool stack`, a sanitizer or
+ * backtrace_symbols wrote named. Returns the exit status. */
 int filter_log(FILE *in, FILE *out, const struct filter_options *options);

@@ -83,34 +83,51 @@ static void name_dump_frames(struct filter_modules *modules, json_t *stack)
         json_object_set(stack, "frames", named);
 }
 
-static const struct {
+struct form {
     const char *start, *stacks_key;
     void (*name_frames)(struct filter_modules *modules, json_t *stack);
-} forms[] = {
-    {CRASH_JSON_START, "threads", name_crash_frames},
-    {STACK_JSON_START, "stacks", name_dump_frames},
 };
+
+static const struct form crash_form = {CRASH_JSON_START, "threads", name_crash_frames};
+static const struct form dump_form = {STACK_JSON_START, "stacks", name_dump_frames};
+
+/* The object begins at `start`, which may be NULL. The text around it is copied. */
+static bool filter_object(struct filter_modules *modules, const struct form *form, const char *text,
+                          size_t size, const char *start, FILE *out)
+{
+    if (!start)
+        return false;
+    json_error_t position;
+    json_auto_t *root = json_loadb(start, text + size - start, JSON_DISABLE_EOF_CHECK, &position);
+    json_t *stacks = json_object_get(root, form->stacks_key);
+    if (!json_is_array(stacks) ||
+        (form == &crash_form && json_integer_value(json_object_get(root, "unspool_crash")) != 1))
+        return false;
+    for (size_t i = 0; i < json_array_size(stacks); i++)
+        form->name_frames(modules, json_array_get(stacks, i));
+    form->name_frames(modules, json_object_get(root, "thrown"));
+    const char *rest = start + position.position;
+    fwrite(text, 1, start - text, out);
+    json_dumpf(root, out, memchr(start, '\n', rest - start) ? JSON_INDENT(2) : JSON_COMPACT);
+    fwrite(rest, 1, text + size - rest, out);
+    return true;
+}
+
+bool filter_json_reformatted(struct filter_modules *modules, const char *text, size_t size,
+                             FILE *out)
+{
+    static const char key[] = "\"unspool_crash\"";
+    return memmem(text, size, key, strlen(key)) &&
+           filter_object(modules, &crash_form, text, size, memchr(text, '{', size), out);
+}
 
 bool filter_json(struct filter_modules *modules, const char *line, size_t size, FILE *out)
 {
-    for (size_t form = 0; form < G_N_ELEMENTS(forms); form++) {
-        const char *start = memmem(line, size, forms[form].start, strlen(forms[form].start));
-        if (!start)
-            continue;
-        json_error_t position;
-        json_auto_t *root =
-            json_loadb(start, line + size - start, JSON_DISABLE_EOF_CHECK, &position);
-        json_t *stacks = json_object_get(root, forms[form].stacks_key);
-        if (!json_is_array(stacks))
-            continue;
-        for (size_t i = 0; i < json_array_size(stacks); i++)
-            forms[form].name_frames(modules, json_array_get(stacks, i));
-        forms[form].name_frames(modules, json_object_get(root, "thrown"));
-        const char *rest = start + position.position;
-        fwrite(line, 1, start - line, out);
-        json_dumpf(root, out, JSON_COMPACT);
-        fwrite(rest, 1, line + size - rest, out);
-        return true;
+    const struct form *forms[] = {&crash_form, &dump_form};
+    for (size_t i = 0; i < G_N_ELEMENTS(forms); i++) {
+        const char *start = memmem(line, size, forms[i]->start, strlen(forms[i]->start));
+        if (filter_object(modules, forms[i], line, size, start, out))
+            return true;
     }
-    return false;
+    return filter_json_reformatted(modules, line, size, out);
 }

@@ -5,3 +5,7 @@
 
 /* Writes the line with its frames named. False, with nothing written, if it holds neither. */
 bool filter_json(struct filter_modules *modules, const char *line, size_t size, FILE *out);
+
+/* The same for a crash report whose spacing or order of keys was changed. It may span lines. */
+bool filter_json_reformatted(struct filter_modules *modules, const char *text, size_t size,
+                             FILE *out);

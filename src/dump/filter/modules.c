@@ -19,7 +19,7 @@ struct logged_module {
     uint32_t layout_sum;
     struct unspool_symbols *symbols; /* NULL if there is no file for it */
     GMappedFile *archive;            /* what `symbols` reads, if it lies inside another file */
-    bool said_problem;
+    bool is_foreign, said_problem;
     bool is_doubted; /* a logged symbol was not in its place */
 };
 
@@ -38,7 +38,7 @@ static gboolean is_same_module(const void *left, const void *right)
 {
     const struct logged_module *a = left, *b = right;
     return g_str_equal(a->build_id, b->build_id) && g_str_equal(a->path, b->path) &&
-           a->layout_sum == b->layout_sum;
+           a->layout_sum == b->layout_sum && a->is_foreign == b->is_foreign;
 }
 
 static void free_module(void *key)
@@ -85,12 +85,13 @@ static char *unescape(const char *text)
 struct wanted {
     struct symbols_origin origin;
     uint32_t layout_sum;
+    bool by_name; /* the log cannot tell builds apart, so the user's word has to do */
 };
 
 static struct unspool_symbols *keep_if_build(struct unspool_symbols *symbols,
                                              const struct wanted *wanted)
 {
-    if (symbols &&
+    if (symbols && !wanted->by_name &&
         !usp_elf_is_build(usp_symbols_elf(symbols), wanted->origin.build_id, wanted->layout_sum))
         unspool_symbols_close(g_steal_pointer(&symbols));
     return symbols;
@@ -127,6 +128,9 @@ static struct unspool_symbols *open_given(const struct filter_options *options,
 {
     struct unspool_symbols *symbols = NULL;
     for (const char *const *binary = options->binaries; !symbols && binary && *binary; binary++) {
+        if (wanted->by_name &&
+            !g_str_equal(text_basename(*binary), text_basename(wanted->origin.path)))
+            continue;
         /* Through /proc/PID/exe, a debug file beside the program would be missed. */
         g_autofree char *target = g_file_read_link(*binary, NULL);
         symbols = target && target[0] == '/' ? open_if_build(wanted, target) : NULL;
@@ -184,13 +188,17 @@ static void open_module(const struct filter_options *options, struct logged_modu
     bool is_deleted = can_tell && g_str_has_suffix(path, DELETED_SUFFIX);
     if (is_deleted)
         path[strlen(path) - strlen(DELETED_SUFFIX)] = '\0';
-    if (can_tell && (module->symbols = open_given(options, &wanted, is_deleted)))
+    wanted.by_name = !can_tell && module->is_foreign;
+    if ((can_tell || wanted.by_name) &&
+        (module->symbols = open_given(options, &wanted, is_deleted)))
         return;
+    wanted.by_name = false;
     const char *why;
     module->symbols = usp_symbols_open(&wanted.origin, &why);
     if (module->symbols && !wanted.origin.build_id.size &&
         !(module->symbols = keep_if_build(module->symbols, &wanted)))
-        why = "it is from another build";
+        why = module->is_foreign ? "the log has no build id to check it by"
+                                 : "it is from another build";
     if (!module->symbols && can_tell)
         module->symbols = open_embedded(&wanted, &module->archive);
     if (!module->symbols && !g_str_equal(path, "[vdso]"))
@@ -217,7 +225,8 @@ static struct logged_module *module_of(struct filter_modules *modules, struct lo
 {
     struct logged_module key = {.path = (char *)frame.path,
                                 .build_id = (char *)frame.build_id,
-                                .layout_sum = frame.layout_sum};
+                                .layout_sum = frame.layout_sum,
+                                .is_foreign = frame.is_foreign};
     struct logged_module *module = g_hash_table_lookup(modules->opened, &key);
     if (!module) {
         key.path = g_strdup(key.path);
@@ -227,6 +236,30 @@ static struct logged_module *module_of(struct filter_modules *modules, struct lo
         g_hash_table_add(modules->opened, module);
     }
     return module;
+}
+
+static void doubt(struct filter_modules *modules, struct logged_module *module)
+{
+    if (!module->is_doubted)
+        modules->options->say(
+            "%s: it is from another build: its symbols are not where the log has them",
+            module->path);
+    module->is_doubted = true;
+}
+
+bool filter_modules_add_symbol(struct filter_modules *modules, struct logged_frame *frame,
+                               const char *symbol, uint64_t pc)
+{
+    enum { SMALLEST_PAGE = 4096 };
+    struct logged_module *module = module_of(modules, *frame);
+    uint64_t start, size;
+    if (!module->symbols || !usp_symbols_find_function(module->symbols, symbol, &start, &size))
+        return false;
+    frame->address += start;
+    if ((pc - frame->address) % SMALLEST_PAGE == 0)
+        return true;
+    doubt(modules, module);
+    return false;
 }
 
 int filter_modules_lookup(struct filter_modules *modules, struct logged_frame frame,
@@ -245,10 +278,6 @@ int filter_modules_lookup(struct filter_modules *modules, struct logged_frame fr
     if (*frame.build_id || !*frame.symbol || !length ||
         has_symbol_in_place(module->symbols, frame, chain[length - 1].linkage_name))
         return length;
-    if (!module->is_doubted)
-        modules->options->say(
-            "%s: it is from another build: its symbols are not where the log has them",
-            module->path);
-    module->is_doubted = true;
+    doubt(modules, module);
     return 0;
 }

@@ -17,7 +17,13 @@ struct logged_frame {
     uint64_t address;
     const char *symbol; /* "" if it has none; an earlier filter may have demangled it */
     uint64_t offset;    /* of the pc in the symbol */
+    bool is_foreign;    /* from a tool that may leave out a build id that the file has */
 };
+
+/* Makes an address that counts from `symbol` count from the file's start. Fails if that does not
+ * put it at the same place in a page as `pc`, since the file is then from another build. */
+bool filter_modules_add_symbol(struct filter_modules *modules, struct logged_frame *frame,
+                               const char *symbol, uint64_t pc);
 
 /* Returns the length of the chain of inlined calls: 0 if nothing is known. Says, once for each
  * module, why names are missing. */
