@@ -5,8 +5,13 @@ load ../support/common
 
 MEASURES=(alloc_objects alloc_space inuse_objects inuse_space)
 
+# Prints why these can't run here, if so. bats takes a skip in setup_file for a failure.
+obstacles() {
+    command -v go >/dev/null || echo "needs go"
+}
+
 setup_file() {
-    command -v go >/dev/null || skip "needs go"
+    [[ ! $(obstacles) ]] || return 0
     cd "$BATS_FILE_TMPDIR" || return
     go build -o allocator "$FIXTURES/profile/allocator.go"
     ./allocator 1 >heap.pb.gz
@@ -14,6 +19,7 @@ setup_file() {
 }
 
 setup() {
+    [[ ! $(obstacles) ]] || skip "$(obstacles | head -1)"
     cd "$BATS_FILE_TMPDIR" || return
 }
 

@@ -5,11 +5,16 @@ load ../support/common
 load ../support/guest
 load record
 
+# Prints why these can't run here, if so. bats takes a skip in setup_file for a failure.
+obstacles() {
+    [[ -n ${UNSPOOL_LONG_TESTS:-} ]] || echo "slow; set UNSPOOL_LONG_TESTS=1"
+    [[ $(uname -m) == x86_64 ]] || echo "needs x86-64"
+    command -v qemu-system-x86_64 >/dev/null || echo "needs qemu-system-x86"
+    ! grep -qaE 'UNSPOOL_BPF=OFF|__[atm]san_init' "$UNSPOOL" || echo "needs a build with eBPF and no sanitizer"
+}
+
 setup_file() {
-    [[ -n ${UNSPOOL_LONG_TESTS:-} ]] || skip "slow; set UNSPOOL_LONG_TESTS=1"
-    [[ $(uname -m) == x86_64 ]] || skip "needs x86-64"
-    command -v qemu-system-x86_64 >/dev/null || skip "needs qemu-system-x86"
-    ! grep -qaE 'UNSPOOL_BPF=OFF|__[atm]san_init' "$UNSPOOL" || skip "needs a build with eBPF and no sanitizer"
+    [[ ! $(obstacles) ]] || return 0
     gcc -O2 -fomit-frame-pointer -pthread -o "$BATS_FILE_TMPDIR/counted" "$FIXTURES/events/counted.c"
     strip --strip-debug -o "$BATS_FILE_TMPDIR/unspool" "$UNSPOOL"
     guest_new "$BATS_FILE_TMPDIR/guest"
@@ -18,6 +23,7 @@ setup_file() {
 }
 
 setup() {
+    [[ ! $(obstacles) ]] || skip "$(obstacles | head -1)"
     cd "$BATS_FILE_TMPDIR/guest/out" || return
 }
 
