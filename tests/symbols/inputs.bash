@@ -21,7 +21,7 @@ build_rust() {
 build_lto() {
     local src=$UNSPOOL_SOURCE/src
     clang -g -O2 -flto -fuse-ld=lld -shared -fPIC -D_GNU_SOURCE -I"$src" -I"$src/../include" \
-        -o "$1" "$src"/image/*.c "$src"/rules/cfi*.c "$UNSPOOL_SOURCE/tests/fixtures/symbols/words.cc"
+        -o "$1" "$src"/image/*.c "$src"/rules/{cfi*,row}.c "$UNSPOOL_SOURCE/tests/fixtures/symbols/words.cc"
 }
 
 # text_range BINARY: the start and size of .text, in decimal.

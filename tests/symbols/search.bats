@@ -126,7 +126,8 @@ load common
 @test "the filter looks inside a container's root, and says when a debug file is of no use" {
     mkdir -p root/bin
     build root/bin/app gcc
-    echo "#0 0x0000000000000001 (/bin/app+$(address_of root/bin/app second))" >log
+    echo "#0 0x0000000000000001 (/bin/app+$(address_of root/bin/app second))" \
+        "(BuildId: $(readelf -n root/bin/app | sed -n 's/.*Build ID: //p'))" >log
     assert_matches "$("$UNSPOOL" symbolize --root root log)" ' in second at .*second.c:[0-9]'
     debug_file=root/usr/lib/debug/$(by_build_id root/bin/app)
     split_off root/bin/app "$debug_file"
