@@ -6,8 +6,8 @@
 #include "sources/bpf/runtimes.h"
 #include "sources/sampler.h"
 
-/* Opens the embedded object of that name: "sample", or a runtime's. NULL if there is none. */
-struct bpf_object *program_open(const char *name);
+/* Opens the embedded object "sample", or a runtime's. NULL if there is none. */
+struct bpf_object *program_open(const char *wanted);
 
 /* NULL, with what is missing and how to get it, if this kernel or this user can't run it. */
 struct bpf_object *program_load(const struct sampler_setup *setup, GError **error);
