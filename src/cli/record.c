@@ -13,6 +13,7 @@
 #include "cli/options/heap.h"
 #include "cli/options/output.h"
 #include "cli/options/targets.h"
+#include "profile/naming/naming.h"
 #include "profile/source_files.h"
 #include "profile/views/latency.h"
 #include "target/clock.h"
@@ -113,6 +114,9 @@ static bool write_profile(struct session *session, struct outputs *outputs, GErr
     bool written = outputs_write(outputs, profile, error);
     for (size_t i = 0; i < notes; i++)
         cli_say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, i)));
+    g_autofree char *advice = naming_advice(profile);
+    if (advice)
+        cli_say("%s", advice);
     say_why_cut_short(profile);
     struct session_progress progress = session_progress(session);
     bool is_heap = g_str_equal(profile_measure(profile, 0).name, "alloc_objects");

@@ -40,6 +40,7 @@ static uint32_t copy_frame(struct copier *copier, uint32_t id)
         g_autofree char *name = matching_function(copier->matching, from, &frame);
         frame.function = profile_intern(copier->to, name);
         frame.file = profile_intern(copier->to, matching_file(from, &frame));
+        frame.address = 0;
     } else {
         frame.function = copy_string(copier, frame.function);
         frame.file = copy_string(copier, frame.file);

@@ -40,6 +40,7 @@ struct profile_frame {
     uint32_t module;
     uint16_t kind;    /* enum frame_kind */
     uint16_t inlined; /* 1 if it was inlined into the next frame towards the root */
+    uint64_t address; /* the link-time one, if a debug file could say more; else 0 */
 };
 
 struct profile_label {

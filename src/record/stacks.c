@@ -3,6 +3,7 @@
 
 #include "arch/step.h"
 #include "image/build_id.h"
+#include "profile/naming/naming.h"
 #include "symbols/parallel.h"
 #include "target/clock.h"
 #include "target/downloads.h"
@@ -285,15 +286,16 @@ static void name_group(struct naming *naming, const struct place_group *group)
     char build_id[BUILD_ID_TEXT_SIZE];
     usp_build_id_format(binary->build_id, build_id);
     uint32_t module = profile_intern_module(naming->profile, binary->path, build_id);
+    /* Whoever asks for no lines wants one frame a function, not one an address. */
+    bool keeps_addresses = !(naming->stacks->symbol_flags & UNSPOOL_SYMBOLS_TABLES_ONLY);
     for (size_t i = 0; i < group->ids->len; i++) {
         struct unspool_location chain[SYMBOLS_MAX_CHAIN];
         size_t length = binary_name(binary, addresses[i], chain);
-        for (size_t link = 0; link < length; link++)
-            add_frame(naming, ids[i], chain[link].function, chain[link].file,
-                      (struct profile_frame){.line = chain[link].line,
-                                             .start_line = chain[link].start_line,
-                                             .module = module,
-                                             .inlined = link + 1 < length});
+        struct profile_frame place = {.module = module,
+                                      .kind = place_at(naming->stacks, ids[i])->kind,
+                                      .address = keeps_addresses ? addresses[i] : 0};
+        naming->spans[ids[i]] = (struct span){naming->frames->len, length};
+        naming_add_chain(naming->profile, place, chain, length, naming->frames);
     }
     if (group->symbols && unspool_symbols_problem(group->symbols))
         profile_note(naming->profile, "%s", unspool_symbols_problem(group->symbols));

@@ -96,6 +96,8 @@ static uint64_t place_frame(struct pprof_tables *tables, const Pprof__Location *
     const char *path = pprof_text(tables, mapping->path);
     frame->module =
         profile_intern_module(tables->profile, path, pprof_text(tables, mapping->build_id));
+    if (file->extras && location->n_lines == 1)
+        frame->address = location->address;
     if (!file->extras && mapping->path != file->mappings[0]->path)
         frame->kind = g_str_has_prefix(path, "[kernel") ? FRAME_KERNEL : FRAME_LIBRARY;
     return location->address - mapping->start + mapping->file_offset;

@@ -1,0 +1,101 @@
+#!/usr/bin/env bats
+# Naming a profile later. The oracle is the same recording, read with the unstripped binary.
+# shellcheck disable=SC2154 # bats sets stderr
+
+load ../support/common
+
+setup_file() {
+    cd "$BATS_FILE_TMPDIR" || return
+    export HOME=$PWD
+    unset PERF_BUILDID_DIR
+    cat >program.c <<'END'
+#include <time.h>
+static inline __attribute__((always_inline)) void step(void)
+{
+    for (volatile int i = 0; i < 1000000; i++)
+        ;
+}
+static __attribute__((noinline)) void spin(void)
+{
+    while (clock() < CLOCKS_PER_SEC * 0.3)
+        step();
+}
+int main(void)
+{
+    spin();
+    return 0;
+}
+END
+    gcc -O2 -g -Wl,--build-id program.c -o program
+    gcc -O1 -g -Wl,--build-id program.c -o other
+    mkdir -p debug/a/b unstripped wrong
+    cp program unstripped/whole
+    cp other wrong/program.debug
+    objcopy --only-keep-debug program debug/a/b/anything
+    objcopy --strip-debug program debug/a/symbols-only
+    ln -s .. debug/a/cycle
+    mkfifo debug/fifo
+    perf record -q -N -m 8M -e cpu-clock:u -F 500 --call-graph dwarf -o perf.data -- ./program ||
+        rm -f perf.data
+    [[ ! -e perf.data ]] || "$UNSPOOL" report perf.data -o whole.pb.gz
+    strip program
+    cp program debug/program
+    [[ ! -e perf.data ]] || "$UNSPOOL" report perf.data -o stripped.pb.gz -o stripped.html
+}
+
+setup() {
+    cd "$BATS_FILE_TMPDIR" || return
+}
+
+needs_recording() {
+    [[ -e perf.data ]] || skip "needs perf, and the right to use it"
+}
+
+# traces FILE: each sample with its files, lines and inlined calls, as pprof reads them.
+traces() {
+    go tool pprof -traces -lines -symbolize=none "$1" | sort
+}
+
+@test "a stripped binary's profile, named later, equals the unstripped one's" {
+    needs_recording
+    local expected folder file
+    expected=$("$UNSPOOL" report whole.pb.gz -o -)
+    assert_matches "$expected" 'main;spin;step '
+    assert_matches "$("$UNSPOOL" report stripped.pb.gz -o -)" ';program\+0x[0-9a-f]+ '
+    for folder in debug unstripped; do
+        for file in stripped.pb.gz stripped.html perf.data; do
+            assert_equal "$("$UNSPOOL" report --debug-dir wrong --debug-dir $folder $file -o -)" "$expected"
+        done
+    done
+    "$UNSPOOL" report --debug-dir debug stripped.pb.gz -o later.pb.gz
+    assert_matches "$(traces later.pb.gz)" 'step .*program\.c:4 \(inline\)'
+    assert_equal "$(traces later.pb.gz)" "$(traces whole.pb.gz)"
+}
+
+@test "filters, sums and comparisons see the later names" {
+    needs_recording
+    "$UNSPOOL" report stripped.pb.gz stripped.pb.gz -o sum.pb.gz
+    assert_equal "$("$UNSPOOL" report --debug-dir debug --focus '^step$' sum.pb.gz -o -)" \
+        "$("$UNSPOOL" report --focus '^step$' whole.pb.gz whole.pb.gz -o -)"
+    run ! "$UNSPOOL" diff --fail-above 1 stripped.pb.gz whole.pb.gz
+    run -0 "$UNSPOOL" diff --fail-above 1 --debug-dir debug stripped.pb.gz whole.pb.gz
+}
+
+@test "another build names nothing, and a missing folder is an error" {
+    needs_recording
+    run -0 --separate-stderr "$UNSPOOL" report --debug-dir wrong stripped.pb.gz -o -
+    assert_equal "$output" "$("$UNSPOOL" report stripped.pb.gz -o -)"
+    assert_matches "$stderr" 'no file under --debug-dir has the build id'
+    run ! "$UNSPOOL" report --debug-dir missing stripped.pb.gz
+    assert_matches "$output" 'cannot search missing: No such file'
+}
+
+@test "record says which binaries have no names" {
+    local id
+    id=$(readelf -n program | awk '/Build ID/ { print $3 }')
+    run -0 "$UNSPOOL" record -F 2000 -o live.pb.gz -- ./program
+    assert_matches "$output" "no names, in [^ ]*/program \(build id $id\).*--debug-dir"
+    assert_matches "$("$UNSPOOL" report --debug-dir debug live.pb.gz -o -)" 'main;spin;step '
+    run -0 "$UNSPOOL" record -F 2000 -o live.pb.gz -- unstripped/whole
+    [[ $output != *'no names'* ]]
+}
