@@ -172,8 +172,8 @@ static const char *note_for(const struct cursor *cursor, const struct walked_sta
         return NULL;
     if ((flags & MERGE_NO_HEAP) && runtime->walk) {
         g_autofree char *note =
-            g_strdup_printf("the stream sampler can't see %s's own frames; to get them, run as "
-                            "root, or with --sampler ptrace",
+            g_strdup_printf("perf and the stream sampler can't see %s's own frames; to get them, "
+                            "run `unspool record` as root, or with --sampler ptrace",
                             runtime->title);
         return g_intern_string(note);
     }

@@ -28,22 +28,28 @@ for (const [, ids] of samples.matchAll(/^ *\d+ +\d+: ([\d ]+)$/gm)) {
 
 const isComparable = ({ name, binary }) => /^[a-zA-Z]\w+$/.test(name) && !/^(libc|ld-)/.test(binary);
 
+const isOurs = (frames) =>
+  byBinaries
+    .get(frames.map((frame) => frame.binary).join())
+    ?.some((stack) =>
+      frames.every((frame, i) => !isComparable(frame) || stack.frames[i].text.includes(frame.name)),
+    );
+
 let finished = 0;
 for (const sample of theirs.split("\n\n")) {
   const frames = [...sample.matchAll(/^\s+([0-9a-f]+) (.*) \((.*)\)$/gm)]
     .filter(([, address]) => address.length < 16)
     .map(([, , name, path]) => ({ name, binary: basename(path) }));
-  // In a program that is not position-independent, perf gets no further than the caller of main.
-  if (frames.at(-1)?.name === "__libc_start_call_main")
-    frames.push(frames.at(-1), { name: "_start", binary: frames.at(-2)?.binary });
-  if (!/^(_start|_*(GI___)?clone3?)$/.test(frames.at(-1)?.name)) continue;
-  const match = byBinaries
-    .get(frames.map((frame) => frame.binary).join())
-    ?.find(
-      (stack) =>
-        frames.every((frame, i) => !isComparable(frame) || stack.frames[i].text.includes(frame.name)),
-    );
-  assert.ok(match, `we lack this stack:\n${sample}`);
+  const root = frames.at(-1)?.name;
+  if (!/^(_start|__libc_start_call_main|_*(GI___)?clone3?)$/.test(root)) continue;
+  // perf often stops at the caller of main. We go two further, unless the copy ends there.
+  const start = [frames.at(-1), { name: "_start", binary: frames.at(-2)?.binary }];
+  const goesFurther = root === "__libc_start_call_main";
+  const ends = goesFurther ? [0, 1, 2].map((count) => start.slice(0, count)) : [[]];
+  assert.ok(
+    ends.some((end) => isOurs([...frames, ...end])),
+    `we lack this stack:\n${sample}`,
+  );
   finished++;
 }
 assert.ok(finished >= 20, `perf finished only ${finished} stacks`);
