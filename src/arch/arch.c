@@ -3,7 +3,7 @@
 
 const struct arch *usp_arch_for(uint16_t elf_machine)
 {
-    static const struct arch *const all[] = {&usp_x86_64, &usp_aarch64};
+    static const struct arch *const all[] = {&usp_x86_64, &usp_aarch64, &usp_i386};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++)
         if (all[i]->elf_machine == elf_machine)
             return all[i];

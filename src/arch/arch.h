@@ -38,7 +38,7 @@ struct arch {
     uint8_t sigreturn_call_offset;
 };
 
-extern const struct arch usp_x86_64, usp_aarch64;
+extern const struct arch usp_x86_64, usp_aarch64, usp_i386;
 
 /* NULL for a CPU that is not supported. */
 const struct arch *usp_arch_for(uint16_t elf_machine);

@@ -62,6 +62,7 @@ struct instruction_set {
     const struct landmark *landmarks; /* up to one of LANDMARK_NONE */
     uint8_t call_push; /* the bytes that a call pushes; 0 if it writes the link register */
     uint8_t min_length, max_length;
+    bool knows_only_calls; /* enough to check a return address, but not to follow code */
 };
 
 extern const struct instruction_set usp_x86_64_instructions, usp_aarch64_instructions;

@@ -40,7 +40,10 @@ const char *usp_elf_open(struct elf *elf, struct bytes file)
     elf->machine = header.e_machine;
     elf->entry = header.e_entry;
     find_header_tables(elf, &header);
-    return elf->is_32_bit ? "32-bit programs are not supported" : NULL;
+    if (elf->is_32_bit == (elf->machine == EM_386))
+        return NULL;
+    return elf->is_32_bit ? "32-bit programs are not supported, except for i386"
+                          : "the ELF class does not match the CPU";
 }
 
 void usp_elf_open_loaded(struct elf *elf, struct bytes program_headers, uint64_t bias)

@@ -28,7 +28,7 @@ static bool holds_frame_record(const struct arch *arch, const struct row *row)
         return !row->is_signal_frame;
     /* GCC for AArch64 gives the CFA from sp even when it keeps a frame pointer. */
     bool may_be_framed = rule.kind == RULE_FP || (rule.kind == RULE_SP && arch->has_link_register);
-    return may_be_framed && rule.ra_offset && rule.fp_offset == rule.ra_offset + 8;
+    return may_be_framed && rule.ra_offset && rule.fp_offset == rule.ra_offset + arch->word_size;
 }
 
 static bool survey_row(void *context, uint64_t start, uint64_t end, const struct row *row)
@@ -239,7 +239,8 @@ static uint32_t common_features(const struct elf *elf, uint32_t property)
             struct reader list = reader_over(note.payload);
             while (note.type == NT_GNU_PROPERTY_TYPE_0 && !strcmp(note.owner, "GNU") && list.left) {
                 uint64_t type = read_unsigned(&list, 4), size = read_unsigned(&list, 4);
-                struct reader value = reader_over(read_bytes(&list, (size + 7) & ~UINT64_C(7)));
+                uint64_t padding = -size & (elf_word_size(elf) - 1);
+                struct reader value = reader_over(read_bytes(&list, size + padding));
                 if (type == property)
                     return read_unsigned(&value, 4);
             }
@@ -256,12 +257,12 @@ static void read_markings(const struct elf *elf, struct inspection *inspection)
         unsigned shadow_stack_bit;
     } x86_64 = {GNU_PROPERTY_X86_FEATURE_1_AND, {"IBT", "SHSTK"}, 1},
       aarch64 = {GNU_PROPERTY_AARCH64_FEATURE_1_AND, {"BTI", "PAC", "GCS"}, 2};
-    const struct features *known = elf->machine == EM_X86_64 ? &x86_64 : &aarch64;
+    const struct features *known = elf->machine == EM_AARCH64 ? &aarch64 : &x86_64;
     uint32_t bits = common_features(elf, known->property);
     for (size_t bit = 0, count = 0; bit < G_N_ELEMENTS(known->names); bit++)
         if (known->names[bit] && (bits >> bit & 1))
             inspection->markings[count++] = known->names[bit];
-    inspection->allows_shadow_stack = bits >> known->shadow_stack_bit & 1;
+    inspection->allows_shadow_stack = !elf->is_32_bit && (bits >> known->shadow_stack_bit & 1);
 }
 
 const char *inspect_obstacle(const struct elf *elf)
@@ -272,7 +273,7 @@ const char *inspect_obstacle(const struct elf *elf)
     if (elf->type != ET_EXEC && elf->type != ET_DYN)
         return "not a linked program or library";
     if (!usp_arch_for(elf->machine))
-        return "only x86-64 and AArch64 are supported";
+        return "only x86-64, i386 and AArch64 are supported";
     if (usp_elf_find_section(elf, ".text", &text) && text.sh_type == SHT_NOBITS)
         return "a debug file, with no code; inspect the binary that it belongs to";
     Elf64_Phdr segment;

@@ -54,7 +54,8 @@ static void *const *binary_data(struct binary *binary)
     if (data)
         return data;
     data = g_new0(void *, RUNTIME_COUNT);
-    for (unsigned i = 0; i < RUNTIME_COUNT; i++)
+    /* Every runtime's layouts are those of its 64-bit builds. */
+    for (unsigned i = 0; i < RUNTIME_COUNT && !binary->elf.is_32_bit; i++)
         data[i] = runtimes[i]->open_binary ? runtimes[i]->open_binary(binary) : NULL;
     binary_release_pages(binary);
     g_datalist_id_set_data_full(&binary->attachments, runtimes_quark(), data, close_binary);

@@ -6,6 +6,8 @@
 
 struct runtime_table *usp_runtime_table_open(const struct elf *elf)
 {
+    if (elf->is_32_bit)
+        return NULL;
     struct runtime_table *table = NULL;
 #define TABLE(name) table = table ? table : usp_##name##_table_open(elf);
 #include "runtimes/registry.h"

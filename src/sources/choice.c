@@ -65,7 +65,10 @@ struct binary *sampler_open_program(const struct sampler_setup *setup)
         return NULL;
     g_autofree char *link = g_strdup_printf("/proc/%d/exe", setup->pid);
     g_autofree char *interpreter = setup->launch ? launch_interpreter(setup->launch) : NULL;
-    return binary_open(interpreter ? interpreter : link, NULL);
+    struct binary *program = binary_open(interpreter ? interpreter : link, NULL);
+    if (program && program->elf.is_32_bit) /* which no sampler walks */
+        g_clear_pointer(&program, binary_unref);
+    return program;
 }
 
 /* A runtime may keep frames on the heap, or on a second stack. */

@@ -239,12 +239,14 @@ static const char *read_header(struct core *core, Elf64_Ehdr *header)
     uint8_t record[sizeof *header];
     struct bytes start = {record, core_file_read(core->file, 0, record, sizeof record)};
     const char *fault = usp_elf_open(&elf, start);
-    if (fault)
-        return core_file_fault(core->file) ? core_file_fault(core->file) : fault;
+    if (fault) {
+        const char *cause = core_file_fault(core->file);
+        return cause ? cause : fault;
+    }
     if (elf.type != ET_CORE)
         return "not a core dump, but a program or library";
     if (!usp_arch_for(elf.machine))
-        return "only x86-64 and AArch64 are supported";
+        return "only x86-64, i386 and AArch64 are supported";
     core->machine = elf.machine;
     core->word_size = elf_word_size(&elf);
     usp_elf_read_header(&elf, start, header);

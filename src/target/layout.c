@@ -180,7 +180,7 @@ void layout_map(struct layout *layout, const struct mapped_file *file, struct bi
 bool layout_map_if_copy(struct layout *layout, const struct memory *memory,
                         const struct mapped_file *file, struct binary *binary, uint64_t bias)
 {
-    if (!binary ||
+    if (!binary || binary->elf.machine != layout->machine ||
         compare_with_code(memory, file->start, file->end, &binary->elf, bias) != CODE_SAME)
         return false;
     insert(layout, file, (struct mapping){.binary = binary, .bias = bias, .is_copy = true});

@@ -166,8 +166,24 @@ static bool copies_known_code(const struct survey *survey, const struct mapped_f
                                   : old->start == file->start && old->end == file->end;
 }
 
+/* A 32-bit process has another vDSO than ours. */
+static void map_32_bit_vdso(const struct survey *survey, const struct mapped_file *file)
+{
+    size_t size = file->end - file->start;
+    g_autofree uint8_t *image = g_malloc(size);
+    struct binary *binary = process_read(survey->tid, file->start, image, size)
+                                ? binary_from_bytes(file->path, (struct bytes){image, size})
+                                : NULL;
+    layout_map(survey->layout, file, binary);
+    binary_unref(binary);
+}
+
 static void map(struct survey *survey, const struct mapped_file *file)
 {
+    if (survey->layout->machine == EM_386 && g_strcmp0(file->path, "[vdso]") == 0) {
+        map_32_bit_vdso(survey, file);
+        return;
+    }
     struct binary *binary = binaries_find(survey->binaries, survey->tid, file);
     const struct mapping *old = layout_covering(survey->layout, file);
     if (binary || (old && !old->binary))
@@ -198,7 +214,7 @@ static void find_program(struct survey *survey)
                 program = mapping->binary;
         }
     }
-    if (program) {
+    if (program && program->elf.machine == layout->machine) {
         binary_ref(program);
         binary_unref(layout->program);
         layout->program = program;

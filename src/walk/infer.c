@@ -54,8 +54,20 @@ static enum inference infer_in_binary(struct walk *walk, struct row *row)
     return usp_follow(&point, row) ? success : INFERRED_NOTHING;
 }
 
+/* A return address is looked up by the byte before it, which some kernels leave out of the CFI of
+ * i386's signal trampolines. */
+static bool find_trampoline_row(const struct walk *walk, struct row *row)
+{
+    return walk->code.info &&
+           usp_unwind_info_row(walk->code.info, walk->frame.pc - walk->code.bias, row) ==
+               ROW_FOUND &&
+           row->is_signal_frame;
+}
+
 enum inference usp_infer_row(struct walk *walk, struct row *row)
 {
+    if (instruction_set_of(walk->space->arch)->knows_only_calls)
+        return find_trampoline_row(walk, row) ? STATED_AT_RUN_TIME : INFERRED_NOTHING;
     if (!walk->in_code) {
         /* Nothing can have run at a wild pc. */
         set_row_after_call(walk->space->arch, row);

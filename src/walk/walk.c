@@ -284,6 +284,12 @@ static bool makes_progress(struct walk *walk, const struct frame *caller)
     return true;
 }
 
+/* Some of glibc's assembly for i386, such as memcpy, pushes a register and does not say so. */
+static bool has_doubtful_rule(const struct walk *walk, const struct frame *caller)
+{
+    return walk->frame.interrupted && !caller->interrupted && walk->space->arch->word_size == 4;
+}
+
 static bool arrive(struct walk *walk, const struct move *move)
 {
     if (!move->done)
@@ -297,8 +303,8 @@ static bool arrive(struct walk *walk, const struct move *move)
         return stop(walk, walk->path == WALK_FRAME_POINTERS ? UNSPOOL_END_NO_FRAME_POINTER
                           : move->inferred                  ? UNSPOOL_END_NO_RULE
                                                             : UNSPOOL_END_BAD_ADDRESS);
-    if (move->inferred && !is_signal_trampoline(walk->space, &code, caller) &&
-        !usp_infer_believes(&code, caller->pc))
+    if ((move->inferred || has_doubtful_rule(walk, caller)) &&
+        !is_signal_trampoline(walk->space, &code, caller) && !usp_infer_believes(&code, caller->pc))
         return stop(walk, UNSPOOL_END_NO_RULE);
     if (!makes_progress(walk, caller))
         return false;

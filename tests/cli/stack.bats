@@ -3,6 +3,7 @@
 
 load ../support/common
 load ../support/stopped
+load frames
 load ../fixtures/hard/hard
 
 setup_file() {
@@ -17,23 +18,6 @@ setup() {
 
 teardown() {
     end_targets
-}
-
-# gdb_frames ARGUMENT...: a line "TID PC:LINE..." for each thread, inlined calls included. gdb also
-# makes up frames for tail calls, which are not on the stack.
-gdb_frames() {
-    gdb -nx -batch -ex 'set backtrace past-main' -ex 'set backtrace past-entry' "$@" \
-        -ex 'thread apply all frame apply all -q info frame' 2>/dev/null | awk '
-        function end_frame() { if (frame != "") frames[tid] = frames[tid] " " frame; frame = "" }
-        /^Thread .*LWP/ { end_frame(); match($0, /LWP [0-9]+/); tid = substr($0, RSTART + 4, RLENGTH - 4) }
-        /^ (rip|pc) = / { end_frame(); frame = $3 ":" (match($0, /:[0-9]+\);/) ? substr($0, RSTART + 1, RLENGTH - 3) : "") }
-        /^ tail call frame/ { frame = "" }
-        END { end_frame(); for (tid in frames) print tid frames[tid] }' | sed 's/;:/:/g' | sort
-}
-
-our_frames() {
-    "$UNSPOOL" stack --json "$1" | jq -r '.stacks[] | select(.truncated | not) |
-        "\(.threads[].tid) \([.frames[] | "\(.pc):\(.line // "")"] | join(" "))"' | sort
 }
 
 @test "frames and lines match gdb's for 200 C++ threads, live and in gcore's core" {
@@ -203,21 +187,6 @@ print(ctypes.CDLL(None).write(os.open("pipe", os.O_WRONLY), bytes(10 ** 7), 10 *
     assert_matches "$output" 'main \(.*odd \\x1b\[31m\\xff'
     refute_matches "$output" $'\e'
     assert_equal "$("$UNSPOOL" stack --json "$TARGET" | jq -r .name)" 'odd \x1b[31m\xff'
-}
-
-@test "a 32-bit process and its core are named as unsupported" {
-    need_x86_64 "needs an x86-64 kernel"
-    TRACEE=small build_tracee i686-linux-gnu-gcc -static
-    run ./small
-    ((status == 2)) || skip "this kernel does not run 32-bit programs"
-    start_target with_cores ./small spin
-    run -1 "$UNSPOOL" stack "$TARGET"
-    assert_equal "$output" "unspool: cannot read pid $TARGET: 32-bit programs are not supported"
-    run -1 "$UNSPOOL" inspect -p "$TARGET"
-    assert_matches "$output" '32-bit programs are not supported'
-    gdb -nx -batch -p "$TARGET" -ex 'gcore dump' >/dev/null 2>&1
-    run -1 "$UNSPOOL" stack dump
-    assert_equal "$output" 'unspool: dump: 32-bit programs are not supported'
 }
 
 @test "the commands of docs/dumps.md work" {

@@ -117,11 +117,11 @@ static bool walk_by_known_mappings(struct ptrace_stacks *stacks, struct sample *
 
 bool ptrace_stacks_read_stopped(struct ptrace_stacks *stacks, struct sample *sample)
 {
-    enum state_result result = tracee_stopped_state(sample->tid, &stacks->state);
+    enum state_result result = tracee_stopped_state(NATIVE_ARCH, sample->tid, &stacks->state);
     uint64_t pc = stacks->state.registers.value[NATIVE_ARCH->pc];
     if (result != STATE_READ) {
         sample->user = USER_STACK_32_BIT;
-        return result == STATE_32_BIT;
+        return result == STATE_OTHER_WIDTH;
     }
     if (walk_by_known_mappings(stacks, sample, pc))
         return true;

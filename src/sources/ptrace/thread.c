@@ -222,7 +222,7 @@ static bool is_in_sampled_sleep(const struct ptrace_thread *thread)
     if (is_running(thread) || thread->status.sleeps != sampled.number)
         return false;
     const uint64_t *value = state.registers.value;
-    return tracee_sleeping_state(thread->tid, &state) == STATE_READ &&
+    return tracee_sleeping_state(NATIVE_ARCH, thread->tid, &state) == STATE_READ &&
            (!sampled.sp ||
             (value[NATIVE_ARCH->sp] == sampled.sp && value[NATIVE_ARCH->pc] - sampled.pc + 4 <= 8));
 }

@@ -185,10 +185,12 @@ static bool recover_fp(const struct sleeper *sleeper)
 bool asleep_walk(pid_t tid, const struct layout *layout, const struct memory *memory,
                  struct thread_state *state, struct walked_stack *stack, size_t capacity)
 {
-    if (tracee_sleeping_state(tid, state) != STATE_READ)
+    const struct arch *arch = usp_arch_for(layout->machine);
+    if (tracee_sleeping_state(arch, tid, state) != STATE_READ)
         return false;
     struct sleeper sleeper = {tid, layout, memory, &state->registers, stack, capacity};
-    if (walk_is_whole(&sleeper))
+    /* On i386, the vDSO saves fp on the stack before each system call. */
+    if (walk_is_whole(&sleeper) || arch != NATIVE_ARCH)
         return true;
     size_t proven_depth = stack->depth;
     if (!recover_fp(&sleeper) || stack->depth <= proven_depth) {

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "arch/native.h"
 #include "runtimes/runtimes.h"
 #include "target/clock.h"
 #include "target/procfs.h"
@@ -52,8 +53,8 @@ void snapshot_free(struct snapshot *snapshot)
     g_free(snapshot);
 }
 
-/* Returns NULL, or why the process can't be read. */
-static const char *check_program(pid_t tid)
+/* Returns NULL, or why the process can't be read. Sets `machine` if it is not ours. */
+static const char *check_program(pid_t tid, uint16_t *machine)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/exe", tid);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -67,18 +68,22 @@ static const char *check_program(pid_t tid)
     ssize_t size = read(fd, header, sizeof header);
     close(fd);
     struct elf elf;
-    return usp_elf_open(&elf, (struct bytes){header, MAX(size, 0)});
+    const char *fault = usp_elf_open(&elf, (struct bytes){header, MAX(size, 0)});
+    if (elf.machine == EM_386)
+        *machine = EM_386;
+    return fault;
 }
 
 struct snapshot *snapshot_open_process(pid_t pid, GError **error)
 {
     struct thread_status status;
     pid_t tid = 0;
+    uint16_t machine = 0;
     const char *fault = "there is no such process";
     if (tracee_status(pid, &status)) {
         tid = procfs_live_thread(status.pid);
         fault = tracee_status(tid, &status) && !strchr("ZX", status.state)
-                    ? check_program(tid)
+                    ? check_program(tid, &machine)
                     : "it has exited, or is in an exec";
     }
     if (fault) {
@@ -89,7 +94,7 @@ struct snapshot *snapshot_open_process(pid_t pid, GError **error)
     g_autoptr(Snapshot) snapshot = snapshot_new(status.pid, name ? name : status.name);
     snapshot->problems = g_ptr_array_new_with_free_func(g_free);
     snapshot->binaries = binaries_new();
-    snapshot->layout = layout_new(status.pid, 0);
+    snapshot->layout = layout_new(status.pid, machine);
     if (!layout_load(snapshot->layout, snapshot->binaries, tid, error))
         return NULL;
     return g_steal_pointer(&snapshot);
@@ -170,6 +175,17 @@ static void note_kernel_stack(struct taking *taking, pid_t tid, char state)
                         strchr("SD", state) ? kernel_stack_read(tid) : NULL);
 }
 
+static bool is_native(const struct taking *taking)
+{
+    return taking->snapshot->layout->machine == NATIVE_ARCH->elf_machine;
+}
+
+/* A 32-bit process has other numbers for its calls, so any of them may be one that a stop harms. */
+static bool is_fragile(const struct taking *taking, pid_t tid)
+{
+    return !is_native(taking) || tracee_call_is_fragile(tid);
+}
+
 static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
 {
     struct taking *taking = context;
@@ -180,12 +196,12 @@ static uint64_t read_sleeper(void *context, pid_t tid, bool is_last_look)
     if (!turns || !tracee_status(tid, &status))
         return 0;
     note_kernel_stack(taking, tid, status.state);
-    if (status.state != 'S' || (is_last_look && !tracee_call_is_fragile(tid)) ||
+    if (status.state != 'S' || (is_last_look && !is_fragile(taking, tid)) ||
         !(thread = walk_live_thread(taking, tid, &status, (struct thread_state){0})))
         return 0;
     bool is_complete = thread->stack.end == UNSPOOL_END_WHOLE &&
                        (thread->thread_pointer || !runtimes_of(taking->snapshot->layout)->walkers);
-    if ((!is_complete && !tracee_call_is_fragile(tid)) || tracee_turns(tid) != turns) {
+    if ((!is_complete && !is_fragile(taking, tid)) || tracee_turns(tid) != turns) {
         free_thread(thread);
         return 0;
     }
@@ -238,7 +254,8 @@ static void walk_frozen(void *context, const struct frozen_thread *threads, size
         uint64_t turns = frozen->is_stopped ? 0 : tracee_turns(frozen->tid);
         enum state_result result = STATE_READ;
         if (frozen->is_stopped)
-            result = tracee_stopped_state(frozen->tid, &state);
+            result =
+                tracee_stopped_state(usp_arch_for(snapshot->layout->machine), frozen->tid, &state);
         else
             note_kernel_stack(taking, frozen->tid, frozen->status.state);
         struct snapshot_thread *thread =
@@ -247,8 +264,8 @@ static void walk_frozen(void *context, const struct frozen_thread *threads, size
         if (thread) {
             thread->turns = turns;
             g_ptr_array_add(snapshot->threads, thread);
-        } else if (result == STATE_32_BIT) {
-            skip_thread(snapshot, frozen->tid, "32-bit code is not supported");
+        } else if (result == STATE_OTHER_WIDTH) {
+            skip_thread(snapshot, frozen->tid, "its code and its program differ in word size");
         } else if (tracee_status(frozen->tid, &status) && !strchr("ZX", status.state)) {
             skip_thread(snapshot, frozen->tid, "it is busy in the kernel, and would not stop");
         }
@@ -275,7 +292,7 @@ static void complete_sleeper(struct taking *taking, struct snapshot_thread **slo
 {
     struct snapshot_thread *cut = *slot, copy = *cut;
     struct thread_state state = {0};
-    if (!cut->turns || cut->stack.end == UNSPOOL_END_WHOLE ||
+    if (!cut->turns || cut->stack.end == UNSPOOL_END_WHOLE || !is_native(taking) ||
         !taking->snapshot->read_saved_state(cut->tid, &state))
         return;
     copy.name = g_strdup(cut->name);

@@ -24,6 +24,7 @@
 enum {
     ERESTARTSYS = 512, /* the kernel's own results, which ask it to restart the call */
     ERESTARTNOHAND = 514,
+    CODE_SEGMENT_32 = 0x23,
     CODE_SEGMENT_64 = 0x33,
     SYSCALL_INSTRUCTION = 0x050f,
     RED_ZONE_BYTES = 128,
@@ -158,11 +159,41 @@ static bool begin_detour(pid_t tid, const struct call *call, struct user_regs_st
     return registers->rip && process_vm_writev(tid, &ours, 1, &theirs, 1, 0) == sizeof detour;
 }
 
+/* As call_can_repeat, by the numbers of i386. */
+static bool i386_call_can_repeat(uint64_t number)
+{
+    static const uint16_t calls[] = {
+        256, 319, 441,                     /* epoll_wait, epoll_pwait, epoll_pwait2 */
+        117, 420, 177, 421,                /* ipc, semtimedop, both rt_sigtimedwait */
+        247, 426,                          /* io_getevents, io_uring_enter */
+        102, 362, 364,                     /* socketcall, connect, accept4 */
+        337, 345, 369, 370, 371, 372, 417, /* the sends and receives */
+        3,   4,   145, 146,                /* read, write, readv, writev */
+        187, 239, 313, 355, 377,           /* both sendfile, splice, getrandom, copy_file_range */
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++)
+        if (calls[i] == number)
+            return true;
+    return false;
+}
+
+/* There is no detour for 32-bit code, so only a call that has done nothing is mended. */
+static void mend_i386_call(pid_t tid, struct user_regs_struct *registers)
+{
+    if ((int32_t)registers->rax != -EINTR || !i386_call_can_repeat(registers->orig_rax))
+        return;
+    registers->rax = -ERESTARTNOHAND;
+    ptrace(PTRACE_SETREGS, tid, NULL, registers);
+}
+
 void tracee_call_before_resume(pid_t tid, bool mend)
 {
-    struct user_regs_struct r;
-    if (!mend || !get_registers(tid, &r))
+    struct user_regs_struct r = {0};
+    if (!mend || !get_registers(tid, &r)) {
+        if (r.cs == CODE_SEGMENT_32)
+            mend_i386_call(tid, &r);
         return;
+    }
     struct call call = {(int64_t)r.orig_rax, {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}};
     if ((int64_t)r.rax == -EINTR && call_can_repeat(&call))
         r.rax = -ERESTARTNOHAND; /* which is EINTR again, should a handler run first */

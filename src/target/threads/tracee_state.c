@@ -36,16 +36,17 @@ static size_t read_register_set(pid_t tid, uintptr_t type, void *out, size_t siz
     return ptrace(PTRACE_GETREGSET, tid, type, &buffer) == 0 ? buffer.iov_len : 0;
 }
 
-enum state_result tracee_stopped_state(pid_t tid, struct thread_state *state)
+enum state_result tracee_stopped_state(const struct arch *arch, pid_t tid,
+                                       struct thread_state *state)
 {
-    const struct arch *arch = NATIVE_ARCH;
     uint8_t user_regs[sizeof(struct user_regs_struct)];
     size_t size = read_register_set(tid, NT_PRSTATUS, user_regs, sizeof user_regs);
     *state = (struct thread_state){0};
     if (size == 0)
         return STATE_UNAVAILABLE;
-    if (!thread_state_decode(arch, (struct bytes){user_regs, size}, state))
-        return STATE_32_BIT;
+    if ((size == sizeof user_regs) != (arch == NATIVE_ARCH) ||
+        !thread_state_decode(arch, (struct bytes){user_regs, size}, state))
+        return STATE_OTHER_WIDTH;
     if (arch->elf_machine == EM_AARCH64) {
         uint64_t data_and_code_masks[2] = {0};
         read_register_set(tid, NT_ARM_TLS, &state->thread_pointer, sizeof state->thread_pointer);
@@ -70,15 +71,16 @@ bool tracee_blocked(pid_t tid, struct blocked_thread *blocked)
     return blocked->pc != 0;
 }
 
-enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state)
+enum state_result tracee_sleeping_state(const struct arch *arch, pid_t tid,
+                                        struct thread_state *state)
 {
     struct blocked_thread blocked;
     if (!tracee_blocked(tid, &blocked))
         return STATE_UNAVAILABLE;
     tracee_call_see_through(tid, &blocked);
     *state = (struct thread_state){.call = blocked.call};
-    register_set(&state->registers, NATIVE_ARCH->pc, blocked.pc);
-    register_set(&state->registers, NATIVE_ARCH->sp, blocked.sp);
+    register_set(&state->registers, arch->pc, blocked.pc);
+    register_set(&state->registers, arch->sp, blocked.sp);
     return STATE_READ;
 }
 

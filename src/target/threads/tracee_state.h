@@ -24,9 +24,10 @@ struct thread_state {
 bool thread_state_decode(const struct arch *arch, struct bytes user_regs,
                          struct thread_state *state);
 
-enum state_result { STATE_READ, STATE_32_BIT, STATE_UNAVAILABLE };
+enum state_result { STATE_READ, STATE_OTHER_WIDTH, STATE_UNAVAILABLE };
 
-enum state_result tracee_stopped_state(pid_t tid, struct thread_state *state);
+enum state_result tracee_stopped_state(const struct arch *arch, pid_t tid,
+                                       struct thread_state *state);
 
 /* What the kernel shows of a thread that is off the CPU, with no need to stop or even seize it. */
 struct blocked_thread {
@@ -38,7 +39,8 @@ struct blocked_thread {
 bool tracee_blocked(pid_t tid, struct blocked_thread *blocked);
 
 /* The pc and sp alone, of such a thread. */
-enum state_result tracee_sleeping_state(pid_t tid, struct thread_state *state);
+enum state_result tracee_sleeping_state(const struct arch *arch, pid_t tid,
+                                        struct thread_state *state);
 
 /* From /proc/TID/schedstat, which costs a tenth of /proc/TID/status. While `turns` stays the same,
  * a thread that was off the CPU has not run. */
