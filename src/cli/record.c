@@ -9,6 +9,7 @@
 
 #include "cli/cli.h"
 #include "cli/heap_summary.h"
+#include "cli/options/debug_dir.h"
 #include "cli/options/events.h"
 #include "cli/options/heap.h"
 #include "cli/options/output.h"
@@ -50,6 +51,7 @@ static const struct argp record_argp = {
                                             {&outputs_argp, 0, "Output:", 3},
                                             {&heap_argp, 0, NULL, 2},
                                             {&events_argp, 0, NULL, 2},
+                                            {&debug_dir_argp, 0, NULL, 4},
                                             {0}},
 };
 

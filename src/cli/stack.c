@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/cli.h"
+#include "cli/options/debug_dir.h"
 #include "dump/dump.h"
 #include "dump/plain_text.h"
 #include "target/downloads.h"
@@ -67,6 +68,7 @@ static const struct argp parser = {
             {0},
         },
     .parser = parse_option,
+    .children = (const struct argp_child[]){{.argp = &debug_dir_argp}, {0}},
     .args_doc = "PID\nCORE",
     .doc = "Print the stack of every thread, with equal stacks grouped.\v"
            "A process is stopped for a moment and runs on. A core may come from the kernel or "

@@ -164,7 +164,9 @@ bool usp_search_debug_file(const struct search *search, const struct elf_file *b
 {
     struct hunt hunt = {.search = search, .id = usp_elf_build_id(&binary->elf), .found = found};
     return end_hunt(&hunt, binary->path,
-                    try_build_id(&hunt) || try_debug_link(&hunt, binary) || try_network(&hunt));
+                    try_build_id(&hunt) || try_debug_link(&hunt, binary) ||
+                        (search->debug_file && try_path(&hunt, -1, "%s", search->debug_file)) ||
+                        try_network(&hunt));
 }
 
 bool usp_search_supplement(const struct search *search, const struct elf_file *file,

@@ -10,9 +10,10 @@
 #include "symbols/problem.h"
 
 struct search {
-    int root_fd;       /* the binary's root, or -1 for ours */
-    char *directories; /* the user's own, in our root and separated by colons; may be NULL */
-    bool use_network;  /* without it, what was downloaded earlier is still found */
+    int root_fd;            /* the binary's root, or -1 for ours */
+    char *directories;      /* the user's own, in our root and separated by colons; may be NULL */
+    const char *debug_file; /* one more to try for the binary, in our root; may be NULL */
+    bool use_network;       /* without it, what was downloaded earlier is still found */
     struct download_watch *watch; /* may be NULL */
     struct problem *problem;
 };

@@ -56,6 +56,7 @@ static const char *set_up(struct unspool_symbols *symbols, const struct symbols_
 {
     struct search *search = &symbols->search;
     *search = (struct search){.root_fd = -1,
+                              .debug_file = origin->debug_file,
                               .use_network = !(origin->flags & UNSPOOL_SYMBOLS_NO_NETWORK),
                               .problem = &symbols->problem};
     if ((origin->root_fd >= 0 &&

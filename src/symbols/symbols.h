@@ -22,6 +22,7 @@ struct symbols_origin {
     struct bytes build_id;
     int root_fd;                   /* the process's root directory, or -1 for ours */
     const char *debug_directories; /* as in struct unspool_symbols_options */
+    const char *debug_file;        /* one more to try, or NULL; must outlive the handle */
     unsigned flags;                /* enum unspool_symbols_flags */
 };
 

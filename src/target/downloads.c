@@ -7,6 +7,7 @@
 #include "symbols/search.h"
 #include "symbols/section.h"
 #include "target/clock.h"
+#include "target/debug/files.h"
 #include "target/names.h"
 
 enum { THREADS = 8 };
@@ -44,6 +45,8 @@ static void run_download(void *data, void *unused)
     const struct binary *binary = download->binary;
     struct problem problem = {.message = NULL};
     struct search search = {.root_fd = binary->root,
+                            .directories = debug_files_folders(),
+                            .debug_file = debug_files_find(binary->build_id),
                             .use_network = true,
                             .watch = &download->watch,
                             .problem = &problem};

@@ -5,6 +5,7 @@
 
 #include "runtimes/runtimes.h"
 #include "symbols/demangle.h"
+#include "target/debug/files.h"
 
 struct names {
     struct unspool_symbols *symbols;
@@ -34,6 +35,8 @@ static struct names *names_of(struct binary *binary)
                                     .fd = binary->file_offset ? -1 : binary->fd,
                                     .path = binary->path,
                                     .root_fd = binary->root,
+                                    .debug_directories = debug_files_folders(),
+                                    .debug_file = debug_files_find(binary->build_id),
                                     .flags = binary->symbol_flags};
     const char *why;
     struct names *older = g_datalist_id_remove_no_notify(&binary->attachments, names_quark());

@@ -97,5 +97,29 @@ traces() {
     assert_matches "$output" "no names, in [^ ]*/program \(build id $id\).*--debug-dir"
     assert_matches "$("$UNSPOOL" report --debug-dir debug live.pb.gz -o -)" 'main;spin;step '
     run -0 "$UNSPOOL" record -F 2000 -o live.pb.gz -- unstripped/whole
-    [[ $output != *'no names'* ]]
+    refute_matches "$output" 'no names'
+}
+
+@test "record and stack take --debug-dir" {
+    run -0 "$UNSPOOL" record --debug-dir debug -o live.folded -- ./program
+    assert_matches "$(<live.folded)" 'main;spin;step '
+
+    cd "$BATS_TEST_TMPDIR"
+    mkdir -p debug/below
+    cat >waiter.c <<'END'
+#include <unistd.h>
+static void hidden(void) { close(1); sleep(20); }
+int main(void) { hidden(); }
+END
+    gcc -g -Wl,--build-id waiter.c -o debug/below/anything
+    strip debug/below/anything -o waiter
+    mkfifo ready
+    ./waiter >ready 2>&- 3>&- &
+    local waiter=$! bare named
+    cat ready
+    bare=$("$UNSPOOL" stack $waiter)
+    named=$("$UNSPOOL" stack --debug-dir debug $waiter)
+    kill $waiter
+    refute_matches "$bare" hidden
+    assert_matches "$named" 'hidden .*waiter\.c:2'
 }

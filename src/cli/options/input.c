@@ -7,14 +7,16 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/options/debug_dir.h"
 #include "profile/combine.h"
 #include "profile/format.h"
 #include "profile/naming/naming.h"
 #include "profile/views/callers.h"
 #include "profile/views/groups.h"
 #include "sources/perf_data/perf_data.h"
+#include "target/debug/files.h"
 
-enum { OPTION_FOCUS = 0x1100, OPTION_IGNORE, OPTION_MEASURE, OPTION_SYSROOT, OPTION_DEBUG_DIR };
+enum { OPTION_FOCUS = 0x1100, OPTION_IGNORE, OPTION_MEASURE, OPTION_SYSROOT };
 enum { OPTION_TREE = 0x1180, OPTION_CALLERS, OPTION_BY };
 
 static const struct argp_option filter_options[] = {
@@ -126,19 +128,8 @@ void view_clear(struct view *view)
 static const struct argp_option input_options[] = {
     {"sysroot", OPTION_SYSROOT, "FOLDER", 0, "Look here first for the binaries of a perf.data file",
      0},
-    {"debug-dir", OPTION_DEBUG_DIR, "DIR", 0,
-     "Name frames with the debug files below this folder; may be repeated", 0},
     {0},
 };
-
-static void add_debug_folder(struct inputs *inputs, const char *folder, struct argp_state *state)
-{
-    if (!inputs->debug_files)
-        inputs->debug_files = debug_files_new();
-    g_autoptr(GError) error = NULL;
-    if (!debug_files_add(inputs->debug_files, folder, &error))
-        argp_error(state, "%s", error->message);
-}
 
 static error_t parse_input(int key, char *argument, struct argp_state *state)
 {
@@ -147,8 +138,6 @@ static error_t parse_input(int key, char *argument, struct argp_state *state)
         state->child_inputs[0] = &inputs->filters;
     } else if (key == OPTION_SYSROOT) {
         inputs->sysroot = argument;
-    } else if (key == OPTION_DEBUG_DIR) {
-        add_debug_folder(inputs, argument, state);
     } else if (key == ARGP_KEY_ARGS) {
         inputs->paths = state->argv + state->next;
         inputs->count = state->argc - state->next;
@@ -160,8 +149,8 @@ static error_t parse_input(int key, char *argument, struct argp_state *state)
 
 const struct argp inputs_argp = {.options = input_options,
                                  .parser = parse_input,
-                                 .children =
-                                     (const struct argp_child[]){{.argp = &filters_argp}, {0}}};
+                                 .children = (const struct argp_child[]){
+                                     {.argp = &filters_argp}, {.argp = &debug_dir_argp}, {0}}};
 
 /* GLib would abort, and a file within our limits can still be too large for the user's. */
 static void exit_if_out_of_memory(const char *domain, GLogLevelFlags level, const char *message,
@@ -180,12 +169,11 @@ static struct profile *load_named(const struct inputs *inputs, const char *path,
                                                 &perf_data_format,
                                                 inputs->outputs->paths ? cli_say : NULL};
     struct profile *profile = profile_load(path, &read_options, error);
-    if (!profile || !inputs->debug_files)
+    if (!profile || !debug_files_folders())
         return profile;
     size_t said = profile->notes->len;
-    if (!naming_apply(profile, inputs->debug_files))
-        cli_say("%s: no file under --debug-dir has the build id of a frame that can be named",
-                path);
+    if (!naming_apply(profile))
+        cli_say("%s: no file under --debug-dir has the build id of any of its binaries", path);
     for (; read_options.say && said < profile->notes->len; said++)
         cli_say("%s", profile_string(profile, g_array_index(profile->notes, uint32_t, said)));
     return profile;
@@ -212,5 +200,4 @@ struct profile *inputs_load(const struct inputs *inputs, size_t first, size_t co
 void inputs_clear(struct inputs *inputs)
 {
     filters_clear(&inputs->filters);
-    g_clear_pointer(&inputs->debug_files, debug_files_free);
 }

@@ -39,8 +39,7 @@ struct inputs {
     size_t count;
     struct filters filters;
     const char *sysroot;
-    struct debug_files *debug_files; /* NULL without --debug-dir */
-    const struct outputs *outputs;   /* if they are files, a reader's notes are also printed */
+    const struct outputs *outputs; /* if they are files, a reader's notes are also printed */
 };
 
 /* An argp child, which takes every argument that is not an option. */

@@ -4,7 +4,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "image/build_id.h"
 #include "profile/text.h"
+#include "target/debug/files.h"
 
 void naming_add_chain(struct profile *profile, struct profile_frame place,
                       const struct unspool_location *chain, size_t length, GArray *ids)
@@ -34,10 +36,20 @@ struct renaming {
     GArray *scratch;
 };
 
-static void name_frames(struct renaming *renaming, const GArray *ids,
-                        struct unspool_symbols *symbols)
+static void name_frames(struct renaming *renaming, const GArray *ids, const char *path)
 {
     struct profile *profile = renaming->profile;
+    struct symbols_origin origin = {.fd = -1,
+                                    .path = path,
+                                    .root_fd = -1,
+                                    .debug_directories = debug_files_folders(),
+                                    .flags = UNSPOOL_SYMBOLS_NO_NETWORK};
+    const char *why;
+    struct unspool_symbols *symbols = usp_symbols_open(&origin, &why);
+    if (!symbols) {
+        profile_note(profile, "%s: %s", path, why);
+        return;
+    }
     g_autofree uint64_t *addresses = g_new(uint64_t, ids->len);
     for (guint i = 0; i < ids->len; i++)
         addresses[i] = profile_frame(profile, g_array_index(ids, uint32_t, i))->address;
@@ -53,10 +65,11 @@ static void name_frames(struct renaming *renaming, const GArray *ids,
     }
     if (unspool_symbols_problem(symbols))
         profile_note(profile, "%s", unspool_symbols_problem(symbols));
+    unspool_symbols_close(symbols);
 }
 
 /* Returns the number of binaries that had a file. */
-static size_t name_modules(struct renaming *renaming, const struct debug_files *files)
+static size_t name_modules(struct renaming *renaming)
 {
     const struct profile *profile = renaming->profile;
     g_autofree GArray **by_module = g_new0(GArray *, interner_count(profile->modules));
@@ -72,12 +85,11 @@ static size_t name_modules(struct renaming *renaming, const struct debug_files *
     for (uint32_t module = 0; module < interner_count(profile->modules); module++) {
         g_autoptr(GArray) ids = by_module[module];
         const char *build_id = profile_string(profile, profile_module(profile, module)->build_id);
-        struct unspool_symbols *symbols = ids ? debug_files_open(files, build_id) : NULL;
-        if (!symbols)
-            continue;
-        name_frames(renaming, ids, symbols);
-        unspool_symbols_close(symbols);
-        found++;
+        uint8_t buffer[BUILD_ID_MAX];
+        const char *path = debug_files_find(usp_build_id_parse(build_id, strlen(build_id), buffer));
+        found += path != NULL;
+        if (path && ids)
+            name_frames(renaming, ids, path);
     }
     return found;
 }
@@ -101,14 +113,14 @@ static void rename_stack(struct renaming *renaming, uint32_t *id)
     *id = renaming->stacks[*id];
 }
 
-size_t naming_apply(struct profile *profile, const struct debug_files *files)
+size_t naming_apply(struct profile *profile)
 {
     g_autoptr(GArray) frames = g_array_new(false, false, sizeof(uint32_t));
     g_autoptr(GArray) scratch = g_array_new(false, false, sizeof(uint32_t));
     g_autofree struct run *runs = g_new0(struct run, interner_count(profile->frames));
     g_autofree uint32_t *stacks = g_new0(uint32_t, stack_set_count(&profile->stacks));
     struct renaming renaming = {profile, frames, runs, stacks, scratch};
-    size_t found = name_modules(&renaming, files);
+    size_t found = name_modules(&renaming);
     if (!found)
         return 0;
     for (guint i = 0; i < profile->samples->len; i++)

@@ -5,17 +5,17 @@
  */
 #pragma once
 
-#include "profile/naming/debug_files.h"
 #include "profile/profile.h"
+#include "symbols/symbols.h"
 
 /* Appends to `ids` a frame for each location of `chain`, innermost first. `place` has their module,
  * kind and address, and the function for any location that has none. */
 void naming_add_chain(struct profile *profile, struct profile_frame place,
                       const struct unspool_location *chain, size_t length, GArray *ids);
 
-/* Replaces each frame that has an address by what `files` say of it. Returns the number of binaries
- * that had such frames and a file. */
-size_t naming_apply(struct profile *profile, const struct debug_files *files);
+/* Replaces each frame that has an address by what the user's debug files say of it. Returns the
+ * number of the profile's binaries that have such a file. */
+size_t naming_apply(struct profile *profile);
 
 /* If many samples end in code with no name: which binaries, and what to do. Otherwise NULL. */
 char *naming_advice(const struct profile *profile);
