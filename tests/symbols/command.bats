@@ -133,5 +133,5 @@ sample_addresses() {
 
 @test "the shared library exports its interface and nothing else" {
     assert_equal "$(nm -D --defined-only "$UNSPOOL_BUILD/libunspool-symbols.so" | awk -F '[ @]' '$2 != "A" { print $3 }' | LC_ALL=C sort | paste -sd ' ')" \
-        "$(printf 'unspool_%s\n' symbolize symbols_{close,lookup,open,prepare,problem} | paste -sd ' ')"
+        "$(printf 'unspool_%s\n' simplify_name symbolize{,_configure} symbols_{close,lookup,open,prepare,problem} | paste -sd ' ')"
 }

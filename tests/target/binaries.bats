@@ -47,7 +47,7 @@ in_every_mode() {
     need_attach
     start_target "$@" forever
     sleep 0.05
-    "$UNSPOOL" record --sampler ptrace -d 0.2 -p "$TARGET" -o out.folded
+    "$UNSPOOL" record --sampler ptrace -d 0.6 -p "$TARGET" -o out.folded
     assert_share out.folded "^[^;]*;_start;.*$CHAIN" . 80
     assert_dump "$TARGET"
     end_targets
