@@ -236,7 +236,7 @@ static struct profile *read_perf_data(int fd, struct bytes magic,
         return NULL;
     }
     g_autofree struct reading *reading = g_new0(struct reading, 1);
-    g_autoptr(GByteArray) measure_of_event = reading->measure_of_event = g_byte_array_new();
+    reading->measure_of_event = g_byte_array_new();
     perf_header_init(&reading->header);
     perf_host_init(&reading->host, &reading->header, sysroot, time_written(fd));
     struct profile *profile = NULL;
@@ -253,6 +253,7 @@ static struct profile *read_perf_data(int fd, struct bytes magic,
     else if (!profile)
         g_set_error(error, COMMAND_ERROR, ERROR_INVALID, "it is perf's format, but has no records");
     g_clear_pointer(&reading->recorder, recorder_free);
+    g_byte_array_unref(reading->measure_of_event);
     perf_host_clear(&reading->host);
     perf_header_clear(&reading->header);
     return profile;

@@ -145,7 +145,7 @@ struct local *local_open(const char *path, enum store_access access, GError **er
 
     struct local *local = g_new(struct local, 1);
     *local = (struct local){
-        .store = {{NULL, local_write, local_close}, local_sum, local_total, local_name},
+        .store = {{NULL, local_write, local_close, false}, local_sum, local_total, local_name},
         .database = database,
         .frame_ids = g_hash_table_new(NULL, NULL),
         .stack_ids = g_hash_table_new(NULL, NULL),
