@@ -112,7 +112,7 @@ static void use_callchain(struct reading *reading, const struct perf_record *rec
     sample->walked = (struct walked_stack){reading->frames,
                                            .depth = MIN(depth, USER_STACK_MAX_DEPTH), .end = end};
     sample->generation = UINT64_MAX;
-    for (size_t i = 0; i < sample->walked.depth; i++)
+    for (size_t i = 0; frames && i < sample->walked.depth; i++)
         reading->frames[i] = frame_word_pc(frames[i]) | (i ? 0 : FRAME_INTERRUPTED);
 }
 
