@@ -42,6 +42,8 @@ for (const sample of theirs.split("\n\n")) {
     .map(([, , name, path]) => ({ name, binary: basename(path) }));
   const root = frames.at(-1)?.name;
   if (!/^(_start|__libc_start_call_main|_*(GI___)?clone3?)$/.test(root)) continue;
+  // clone has no CFI around its system call, so perf stops there in the parent too.
+  if (frames.length === 1) continue;
   // perf often stops at the caller of main. We go two further, unless the copy ends there.
   const start = [frames.at(-1), { name: "_start", binary: frames.at(-2)?.binary }];
   const goesFurther = root === "__libc_start_call_main";
