@@ -52,7 +52,8 @@ static bool is_wanted(const struct wanted *wanted, const struct binary *binary, 
     if (wanted->build_id.size)
         return bytes_equal(wanted->build_id,
                            bytes_slice(binary->build_id, 0, MIN(binary->build_id.size, 20)));
-    struct timespec changed = binary->identity.st_ctim;
+    /* Not st_ctim, which changes whenever perf links the file into its cache. */
+    struct timespec changed = binary->identity.st_mtim;
     return is_in_sysroot ||
            (may_be_this_machine(wanted->host) && binary->identity.st_ino == wanted->file->inode &&
             changed.tv_sec * (int64_t)NS_PER_SECOND + changed.tv_nsec <= wanted->host->written_ns);
