@@ -1,5 +1,6 @@
 // Usage: compare_perf.mjs PPROF_RAW PERF_SCRIPT
-// Fails unless every user stack that perf finishes is one of ours: the same binaries, frame for
+// Fails unless the user stacks that perf finishes are ours too, but for its rare skips:
+// the same binaries, frame for
 // frame, and the same functions where perf has a C name. Aliases of one function are not compared.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
@@ -28,13 +29,23 @@ for (const [, ids] of samples.matchAll(/^ *\d+ +\d+: ([\d ]+)$/gm)) {
 
 const isComparable = ({ name, binary }) => /^[a-zA-Z]\w+$/.test(name) && !/^(libc|ld-)/.test(binary);
 
+const agree = (theirs, own) =>
+  theirs.binary === own.binary && (!isComparable(theirs) || own.text.includes(theirs.name));
+
 const isOurs = (frames) =>
   byBinaries
     .get(frames.map((frame) => frame.binary).join())
-    ?.some((stack) =>
-      frames.every((frame, i) => !isComparable(frame) || stack.frames[i].text.includes(frame.name)),
-    );
+    ?.some((stack) => frames.every((frame, i) => agree(frame, stack.frames[i])));
 
+// Where it fails to use CFI, perf follows the frame pointer, and so skips callers.
+const isPartOfOurs = (frames) =>
+  [...byBinaries.values()].flat().some((stack) => {
+    let found = 0;
+    for (const own of stack.frames) found += found < frames.length && agree(frames[found], own);
+    return found === frames.length && stack.frames.length > found;
+  });
+
+let skipping = 0;
 let finished = 0;
 for (const sample of theirs.split("\n\n")) {
   const frames = [...sample.matchAll(/^\s+([0-9a-f]+) (.*) \((.*)\)$/gm)]
@@ -48,11 +59,10 @@ for (const sample of theirs.split("\n\n")) {
   const start = [frames.at(-1), { name: "_start", binary: frames.at(-2)?.binary }];
   const goesFurther = root === "__libc_start_call_main";
   const ends = goesFurther ? [0, 1, 2].map((count) => start.slice(0, count)) : [[]];
-  assert.ok(
-    ends.some((end) => isOurs([...frames, ...end])),
-    `we lack this stack:\n${sample}`,
-  );
-  finished++;
+  if (ends.some((end) => isOurs([...frames, ...end]))) finished++;
+  else if (isPartOfOurs(frames)) skipping++;
+  else assert.fail(`we lack this stack:\n${sample}`);
 }
+assert.ok(skipping <= 2 + finished / 100, `we have more frames than perf in ${skipping} stacks`);
 assert.ok(finished >= 20, `perf finished only ${finished} stacks`);
 process.stdout.write(`${finished} stacks agree\n`);
