@@ -1,7 +1,7 @@
 // Usage: compare_perf.mjs PPROF_RAW PERF_SCRIPT
 // Fails unless the user stacks that perf finishes are ours too, but for its rare skips:
-// the same binaries, frame for
-// frame, and the same functions where perf has a C name. Aliases of one function are not compared.
+// the same binaries, frame for frame, and the same functions where perf has a C name. Aliases of
+// one function are not compared.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { basename } from "node:path";

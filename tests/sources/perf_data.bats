@@ -115,6 +115,8 @@ agrees_with_perf() {
 }
 
 @test "a cut file gives what it holds, and says so" {
+    # On one CPU, or the mappings could lie in another's records, past the cut.
+    taskset -pc "$(taskset -pc $BASHPID | grep -o '[0-9]*$')" $BASHPID
     record whole.data --call-graph dwarf -- ./program
     head -c $(($(stat -c %s whole.data) / 2 + 3)) whole.data >half.data
     run -0 --separate-stderr fold half.data
